@@ -1,0 +1,1 @@
+"""Losses that are measured: their formulas for one tuple, and their thresholds."""
