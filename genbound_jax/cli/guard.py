@@ -1,0 +1,51 @@
+"""How a command speaks to standard error, and how it ends when something is wrong."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+_KEPT = "Finished runs are kept: the same command resumes."
+
+
+def say(text: str) -> None:
+    """Progress and notes go to standard error, and results to standard output."""
+    print(text, file=sys.stderr)
+
+
+def _stop(status: int, message: str) -> NoReturn:
+    say(f"genbound: {message}")
+    raise SystemExit(status)
+
+
+@contextlib.contextmanager
+def short_errors() -> Iterator[None]:
+    """No traceback: status 2 for bad input, 1 for a full disk or memory, and 130 for Ctrl-C."""
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        say(f"Note: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        try:
+            yield
+        except ValueError as error:
+            if os.environ.get("GENBOUND_TRACEBACK"):
+                raise
+            _stop(2, str(error))
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise SystemExit(141) from None
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                _stop(1, f"The disk is full ({error}). Free some space. {_KEPT}")
+            _stop(2, f"{error}. Check the path and its permissions.")
+        except MemoryError as error:
+            _stop(1, f"Out of memory. {error}")
+        except KeyboardInterrupt:
+            _stop(130, f"Interrupted. {_KEPT}")

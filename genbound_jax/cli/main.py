@@ -1,0 +1,144 @@
+"""The commands and their flags. JAX is imported only once a command needs it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import tyro
+
+from genbound_jax import __version__
+from genbound_jax.cli.guard import say, short_errors
+from genbound_jax.tasks.settings import Machine, Measuring, RunFlags, TaskName
+
+Switch = tyro.conf.FlagCreatePairsOff[bool]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Run(RunFlags):
+    """Train the k1 x k2 models of a task, and bound their gap."""
+
+    task: tyro.conf.Positional[TaskName]
+    """table takes your own features and labels; the others are the paper's experiments."""
+
+    def __call__(self) -> None:
+        from genbound_jax.cli.running import run
+
+        run(self.task, self)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Estimate(Machine, Measuring):
+    """Bound the gap of runs that are already trained."""
+
+    path: tyro.conf.Positional[Path]
+    """An .npz file, or a folder from `design` or `run`."""
+    m: int | None = None
+    """Samples in a loss, where the loss does not fix it."""
+    loss_range: tuple[float, float] = (0.0, 1.0)
+    """The range of stored losses."""
+    clip: Switch = False
+    """Move stored losses outside their range to its ends."""
+    seed: int = 0
+    """For sampled tuples and shuffled masks."""
+    json: Switch = False
+    """Print JSON."""
+    out: Path | None = None
+    """Also write results.json into this folder, for `report`."""
+
+    def __call__(self) -> None:
+        from genbound_jax.cli.running import estimate
+
+        estimate(self)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Design:
+    """Write supersamples and masks, to train the runs anywhere."""
+
+    out: Path
+    """The folder to make."""
+    pool_size: int
+    """How many samples your data has."""
+    n: int
+    """The size of a training set."""
+    k1: int = 5
+    """Supersamples."""
+    k2: int = 40
+    """Masks for each supersample."""
+    masks: Literal["antithetic", "independent"] = "antithetic"
+    """Antithetic masks come in complementary pairs."""
+    seed: int = 0
+    """For supersamples and masks."""
+
+    def __call__(self) -> None:
+        from genbound_jax.design import draw_design
+        from genbound_jax.storage.runs import create_design
+
+        antithetic = self.masks == "antithetic"
+        create_design(
+            self.out,
+            draw_design(
+                self.seed, pool_size=self.pool_size, n=self.n, k1=self.k1, k2=self.k2, antithetic=antithetic
+            ),
+        )
+        print(f"Wrote a design of {self.k1 * self.k2} runs to {self.out}.")
+        say(
+            f"Train each of genbound_jax.load_jobs({str(self.out)!r}), then run: genbound estimate {self.out}"
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Exact:
+    """Enumerate a finite problem: its true risks, informations and bounds."""
+
+    problem: tyro.conf.Positional[Path]
+    """A JSON file with n, m, mu, loss_table and algorithm_table."""
+    json: Switch = False
+    """Print JSON, with the values of every tuple and subset."""
+
+    def __call__(self) -> None:
+        from genbound_jax.bounds._exact import solve_exact
+        from genbound_jax.results.text import exact_table
+        from genbound_jax.storage.files import read_json
+
+        result = solve_exact(read_json(self.problem))
+        print(json.dumps(result) if self.json else exact_table(result))
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """Turn results into one HTML page, with CSV, LaTeX, PDF and PNG exports."""
+
+    folder: tyro.conf.Positional[Path]
+    """A folder with a results.json."""
+    out: Path | None = None
+    """Where to write. Default: the same folder."""
+
+    def __call__(self) -> None:
+        from genbound_jax.results.exports import export_all
+        from genbound_jax.storage.results import read_results
+
+        beside = self.folder if self.folder.is_dir() else self.folder.parent
+        print(*export_all(read_results(self.folder), self.out or beside), sep="\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the command that `arguments`, by default the process's own, name."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if list(arguments) == ["--version"]:
+        print(f"genbound {__version__}")
+        return
+    description = "Information-theoretic generalization bounds for losses over any number of samples."
+    command = tyro.cli(
+        Run | Estimate | Design | Exact | Report,
+        prog="genbound",
+        description=description,
+        args=arguments or ["--help"],
+    )  # type: ignore[call-overload]
+    with short_errors():
+        command()

@@ -1,0 +1,125 @@
+"""Labelled samples from an `.npz` file, IDX files, a folder of class folders or tensorflow-datasets."""
+
+from __future__ import annotations
+
+import gzip
+import itertools
+import math
+import struct
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Shaped, UInt8
+from PIL import Image
+
+from genbound_jax.arrays import as_numbers
+from genbound_jax.data import pictures
+from genbound_jax.data.tensorflow_datasets import read_dataset
+from genbound_jax.storage.files import read_npz
+
+
+class Labelled(NamedTuple):
+    """Feature vectors, or 8-bit images with a channel axis, and their labels as given."""
+
+    samples: Shaped[np.ndarray, "count ..."]
+    labels: Shaped[np.ndarray, " count"]
+
+
+def _as_images(
+    array: Shaped[np.ndarray, "..."], path: Path
+) -> UInt8[np.ndarray, "count height width channels"]:
+    images = array[..., None] if array.ndim == 3 else array
+    if images.ndim != 4 or images.shape[-1] not in (1, 3):
+        raise ValueError(
+            f"image in {path} has shape {array.shape}. Save it as (count, height, width, 1 or 3)."
+        )
+    if images.dtype == np.uint8:
+        return images
+    if not 0 <= images.min() <= images.max() <= 255:
+        raise ValueError(
+            f"image in {path} must hold pixels from 0 to 255, or from 0 to 1. Undo any normalisation."
+        )
+    return np.rint(images * (255.0 if images.max() <= 1 else 1.0)).astype(np.uint8)
+
+
+def _from_npz(path: Path) -> Labelled:
+    arrays = read_npz(path)
+    if "label" not in arrays or ("image" in arrays) == ("features" in arrays):
+        raise ValueError(
+            f"{path} needs the key label, and one of image and features, but has {sorted(arrays)}."
+        )
+    name = "image" if "image" in arrays else "features"
+    samples, labels = as_numbers(arrays[name], name), arrays["label"]
+    if not samples.size or not samples.ndim or labels.shape not in ((len(samples),), (len(samples), 1)):
+        raise ValueError(
+            f"{path} has {name} of shape {samples.shape} and label of shape {labels.shape}. "
+            "Give one label a sample."
+        )
+    for key, array in ((name, samples), ("label", labels)):
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise ValueError(f"{key} in {path} holds NaN or infinity. Fill in or remove those samples.")
+    return Labelled(
+        _as_images(samples, path) if name == "image" else samples.reshape(len(samples), -1), labels.ravel()
+    )
+
+
+def _read_idx(path: Path, rank: int) -> UInt8[np.ndarray, "..."]:
+    with path.open("rb") as file:
+        zipped = file.read(2) == b"\x1f\x8b"
+    try:
+        with gzip.open(path) if zipped else path.open("rb") as file:
+            magic, *shape = struct.unpack(f">{rank + 1}I", file.read(4 * rank + 4))
+            if magic != 0x800 + rank or math.prod(shape) > 2**33:
+                raise ValueError("its header is not that of 8-bit data up to 8 GiB")
+            return np.frombuffer(file.read(), np.uint8).reshape(shape)
+    except (ValueError, struct.error, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path} is truncated or not an IDX file ({error}). Download it again.") from error
+
+
+def _from_idx(path: Path) -> Labelled:
+    labels_path = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
+    if not labels_path.is_file():
+        raise ValueError(f"The labels of {path} are missing. Put {labels_path.name} beside it.")
+    images, labels = _read_idx(path, 3), _read_idx(labels_path, 1)
+    if len(images) != len(labels):
+        raise ValueError(f"{path} has {len(images)} images but {labels_path} has {len(labels)} labels.")
+    return Labelled(images[..., None], labels)
+
+
+def _stacked(images: Iterable[Image.Image], labels: Shaped[np.ndarray, " count"], most_side: int) -> Labelled:
+    """Squares of the first image's size, or `most_side` if that is less. All-grey sets get one channel."""
+    first = next(rest := iter(images))
+    pixels = pictures.stack(itertools.chain([first], rest), len(labels), min(*first.size, most_side))
+    grey = all((image == image[..., :1]).all() for image in pixels)
+    return Labelled(pixels[..., :1] if grey else pixels, labels)
+
+
+def _from_folder(folder: Path, most_side: int) -> Labelled:
+    if idx := sorted(path for path in folder.glob("*images*idx3*") if path.is_file()):
+        return _from_idx(next((path for path in idx if "train" in path.name), idx[0]))
+    paths = sorted(
+        path
+        for path in folder.glob("*/*")
+        if path.suffix.lower() in pictures.SUFFIXES
+        and not any(part.startswith(".") for part in path.parts[-2:])
+    )
+    if not paths:
+        raise ValueError(
+            f"{folder} has no IDX files and no class folders of images. Give the folder that holds them."
+        )
+    return _stacked(
+        map(pictures.open_picture, paths), np.array([path.parent.name for path in paths]), most_side
+    )
+
+
+def read_labelled(source: str, most_side: int) -> Labelled:
+    """Reads a path, or "tfds:NAME". Images that come one by one are cut to at most `most_side` pixels."""
+    if source.startswith("tfds:"):
+        return _stacked(*read_dataset(source.removeprefix("tfds:")), most_side)
+    path = Path(source)
+    if path.is_dir():
+        return _from_folder(path, most_side)
+    return _from_idx(path) if "idx3" in path.name and path.is_file() else _from_npz(path)

@@ -1,0 +1,1 @@
+"""The Flax models of the built-in tasks, and their weights."""

@@ -1,0 +1,82 @@
+"""Hugging Face checkpoints, from the hub or a folder. Only formats that are not pickles are read."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+from flax.serialization import msgpack_restore
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import PyTree
+
+from genbound_jax.extras import require
+from genbound_jax.storage.files import Arrays
+
+_SAFETENSORS, _MSGPACK = "model*.safetensors", "flax_model*.msgpack"
+_TORCH_NAMES = {
+    "kernel": "weight",
+    "scale": "weight",
+    "embedding": "weight",
+    "mean": "running_mean",
+    "var": "running_var",
+}
+
+
+def locate(name: str) -> Path:
+    """The folder of a checkpoint, downloaded if `name` is not a folder already."""
+    if Path(name).is_dir():
+        return Path(name)
+    hub = require("huggingface_hub", "pretrained")
+    try:
+        folder = Path(hub.snapshot_download(name, allow_patterns=["*.json", "merges.txt", _SAFETENSORS]))
+        if not list(folder.glob(_SAFETENSORS)):
+            folder = Path(hub.snapshot_download(name, allow_patterns=[_MSGPACK]))
+    except Exception as error:  # The hub's client raises its own errors and those of its HTTP library.
+        raise ValueError(
+            f"{name} is not a folder, and the hub did not serve it ({type(error).__name__}). Download it "
+            "elsewhere, and give its folder as --checkpoint."
+        ) from error
+    return folder
+
+
+def _read_tensors(folder: Path) -> Arrays:
+    if files := sorted(folder.glob(_SAFETENSORS)):
+        safetensors = require("safetensors", "pretrained")
+        try:
+            load = require("safetensors.numpy", "pretrained").load_file
+            return {name: array for file in files for name, array in load(file).items()}
+        except safetensors.SafetensorError as error:
+            raise ValueError(
+                f"The weights in {folder} are damaged ({error}). Download them again."
+            ) from error
+    if files := sorted(folder.glob(_MSGPACK)):
+        return {
+            name: array
+            for file in files
+            for name, array in flatten_dict(msgpack_restore(file.read_bytes()), sep=".").items()
+        }
+    raise ValueError(
+        f"{folder} has no model.safetensors or flax_model.msgpack. A .bin file is a pickle and is never "
+        "loaded: convert it to safetensors."
+    )
+
+
+def load_variables(folder: Path, shapes: dict[tuple[str, ...], tuple[int, ...]], prefix: str = "") -> PyTree:
+    """Variables for a model whose modules are named as in the checkpoint, after an optional `prefix`."""
+    tensors = {name.removeprefix(prefix): array for name, array in _read_tensors(folder).items()}
+    variables = {}
+    for path, shape in shapes.items():
+        _, *modules, leaf = path
+        array = tensors.get(".".join([*modules, leaf]))
+        if (
+            array is None
+            and (array := tensors.get(".".join([*modules, _TORCH_NAMES.get(leaf, leaf)]))) is not None
+        ):
+            array = array.transpose(*range(2, array.ndim), 1, 0) if leaf == "kernel" else array
+        if array is None or array.shape != shape:
+            raise ValueError(
+                f"The checkpoint in {folder} lacks {'.'.join(path[1:])} of shape {shape}. "
+                "Is it the right model?"
+            )
+        variables[path] = np.array(array, np.float32, order="C")
+    return unflatten_dict(variables)

@@ -1,0 +1,113 @@
+"""A pretrained ResNet-50 with a new head, on CIFAR-10 or any images."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt8
+
+from genbound_jax.data.labelled import read_labelled
+from genbound_jax.models.checkpoints import locate
+from genbound_jax.models.initial import uniform_variables
+from genbound_jax.models.resnet import ResNet, load_resnet, preprocess
+from genbound_jax.models.small import MLP
+from genbound_jax.tasks.descent import Minibatches, Optimizer, labelled_objective, program_of
+from genbound_jax.tasks.features import frozen_features
+from genbound_jax.tasks.settings import Training
+from genbound_jax.tasks.task import LabelledTask, Setup, Workspace
+
+SIDE = 224
+_BACKBONE_WORK = 1.4e10
+Pixels = UInt8[Array, "batch height width channels"]
+
+
+def augment(key: PRNGKeyArray, pixels: Pixels) -> Pixels:
+    """Random flips, and crops after padding each side by an eighth."""
+    pad = pixels.shape[1] // 8
+
+    def one(
+        key: PRNGKeyArray, image: UInt8[Array, "height width channels"]
+    ) -> UInt8[Array, "height width channels"]:
+        top, left, flip = jax.random.randint(key, (3,), 0, np.array([2 * pad + 1, 2 * pad + 1, 2]))
+        crop = jax.lax.dynamic_slice(
+            jnp.pad(image, ((pad, pad), (pad, pad), (0, 0))), (top, left, 0), image.shape
+        )
+        return jnp.where(flip, crop[:, ::-1], crop)
+
+    return jax.vmap(one)(jax.random.split(key, len(pixels)), pixels)
+
+
+def resnet_learner(
+    backbone: ResNet, classes: int, frozen: bool, optimizer: Optimizer, batch_size: int
+) -> Minibatches:
+    """Its constants are (features if `frozen` else pixels, class numbers, pretrained variables)."""
+    width = backbone.hidden_sizes[-1]
+    head = MLP((width, 128), classes)
+
+    def start(constants: Any, key: PRNGKeyArray) -> PyTree:
+        new = uniform_variables(key, head, jnp.zeros((1, width)))["params"]
+        return (
+            {"params": {"head": new}}
+            if frozen
+            else constants[2] | {"params": constants[2]["params"] | {"head": new}}
+        )
+
+    def loss(constants: Any, variables: PyTree, positions: Int[Array, " batch"], key: PRNGKeyArray) -> Any:
+        x = constants[0][positions]
+        updated: Any = {}
+        if not frozen:
+            x, updated = backbone.apply(
+                variables, preprocess(augment(key, x), SIDE), True, mutable=["batch_stats"]
+            )
+        outputs: Any = head.apply({"params": variables["params"]["head"]}, x)
+        return labelled_objective(outputs, constants[1][positions]), updated
+
+    def outputs(constants: Any, variables: PyTree, positions: Int[Array, " batch"]) -> Any:
+        x = constants[0][positions]
+        return head.apply(
+            {"params": variables["params"]["head"]},
+            x if frozen else backbone.apply(variables, preprocess(x, SIDE)),
+        )
+
+    return Minibatches(start, loss, outputs, optimizer, batch_size)
+
+
+class Cifar10(LabelledTask):
+    """A frozen backbone sees each image once, so only full fine-tuning has flips and crops."""
+
+    name = "cifar10"
+
+    def __init__(self, flags: Training) -> None:
+        super().__init__(flags, read_labelled(str(flags.data), SIDE))
+        if self.samples.ndim != 4:
+            raise ValueError("The ResNet needs images, but the data has feature vectors. Use the table task.")
+        self._backbone, self._variables = load_resnet(locate(str(flags.checkpoint)))
+        self._frozen = flags.backbone == "frozen"
+        self._features: Float[np.ndarray, "samples width"] | None = None
+
+    def work(self, n: int, m: int) -> float:
+        head = 20 * self._backbone.hidden_sizes[-1] ** 2
+        return n * (self.flags.epochs + 0.7) * (head if self._frozen else 5 * _BACKBONE_WORK)
+
+    def shared_work(self, used: int) -> float:
+        return used * _BACKBONE_WORK * self._frozen
+
+    def _extract(self, variables: PyTree, pixels: Pixels) -> Any:
+        return self._backbone.apply(variables, preprocess(pixels, SIDE))
+
+    def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
+        if self._frozen and self._features is None:
+            self._features = frozen_features(
+                self._extract, self._variables, self.samples.__getitem__, self.size, workspace
+            )
+        classes = self.classes if m == 1 else 0
+        learner = resnet_learner(
+            self._backbone, classes, self._frozen, Optimizer.of(self.flags), self.flags.batch_size
+        )
+        constants = (
+            (self._features, self.codes) if self._frozen else (self.samples, self.codes, self._variables)
+        )
+        return Setup(program_of(learner, constants, self.flags), np.arange(self.size, dtype=np.int32))

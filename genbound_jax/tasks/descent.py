@@ -1,0 +1,167 @@
+"""The optimizers of the tasks, and a learner that passes over shuffled batches."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from genbound_jax import objectives
+from genbound_jax.tasks.settings import Training
+from genbound_jax.training.gradient_samples import gradient_samples
+from genbound_jax.training.program import Program, make_program
+from genbound_jax.training.sgld import sgld, sgld_information
+
+_SAMPLE_GROUPS = 4
+
+
+class Optimizer(NamedTuple):
+    """A hashable choice of optimizer, so that equal learners share one compiled program."""
+
+    name: str
+    learning_rate: float
+    noise_std: float | None = None
+    sgld_noise: str = "textbook"
+    track_every: int = 1
+    adam: tuple[float, float, float] = (0.9, 0.999, 1e-8)
+
+    @classmethod
+    def of(cls, flags: Any) -> Optimizer:
+        """The choice that the flags make."""
+        return cls(flags.optimizer, flags.learning_rate, flags.noise_std, flags.sgld_noise, flags.track_every)
+
+    def _published_step(self, step: Int[Array, ""]) -> Float[Array, ""]:
+        return self.learning_rate * 0.9 ** (step // 100)
+
+    def _published_noise(self, step: Int[Array, ""]) -> Float[Array, ""]:
+        beta = jnp.clip(10 * jnp.exp(step / 100), 100, 4000)
+        return jnp.sqrt(2 * self._published_step(step) / beta) / (beta if self.sgld_noise == "authors" else 1)
+
+    def build(self, key: PRNGKeyArray) -> optax.GradientTransformationExtraArgs:
+        """The transform. Only its `init` reads the key."""
+        if self.name == "adam":
+            return optax.adam(self.learning_rate, *self.adam)
+        if self.name == "sgd":
+            return optax.sgd(self.learning_rate, momentum=0.9)
+        if self.noise_std is None:
+            return sgld(self._published_step, self._published_noise, key=key, track_every=self.track_every)
+        return sgld(self.learning_rate, self.noise_std, key=key, track_every=self.track_every)
+
+
+def stops(flags: Any) -> Sequence[int]:
+    """The epochs after which there is a report."""
+    return [*range(flags.report_every or flags.epochs, flags.epochs, flags.report_every or 1), flags.epochs]
+
+
+def program_of(learner: Any, constants: PyTree, flags: Training) -> Program:
+    """The program of a hashable learner whose methods take `constants` first."""
+    methods = (_Method(learner, name) for name in ("init", "train_epoch", "predict"))
+    init, train_epoch, predict = (Partial(method, constants) for method in methods)
+    tracked = flags.optimizer == "sgld"
+    summarize = sgld_information if tracked else None
+    return make_program(
+        init, train_epoch, predict, epochs=stops(flags), summarize=summarize, held_out=tracked
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Method:
+    """Unlike a bound method, this is equal for equal learners."""
+
+    learner: Any
+    name: str
+
+    def __call__(self, *arguments: Any) -> Any:
+        return getattr(self.learner, self.name)(*arguments)
+
+
+def in_batches(function: Callable[[PyTree], PyTree], samples: PyTree, size: int) -> PyTree:
+    """`function` on all samples, at most `size` at a time."""
+    count = len(jax.tree.leaves(samples)[0])
+    batches = -(-count // size)
+    chosen = jnp.arange(batches * -(-count // batches)).reshape(batches, -1) % count
+    results = jax.lax.map(lambda part: function(jax.tree.map(lambda leaf: leaf[part], samples)), chosen)
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
+
+
+def labelled_objective(outputs: dict[str, Array], labels: Int[Array, " batch"]) -> Float[Array, ""]:
+    """Cross-entropy for a model with logits, else the supervised contrastive loss."""
+    if "logits" in outputs:
+        return objectives.cross_entropy(outputs["logits"], labels)
+    return objectives.supervised_contrastive(outputs["embeddings"], labels)
+
+
+class State(NamedTuple):
+    """A model's Flax collections, each run with its own batch statistics, and its optimizer's state."""
+
+    variables: PyTree
+    optimizer: optax.OptState
+
+
+@dataclasses.dataclass(frozen=True)
+class Minibatches:
+    """Shuffled passes in equal batches of at most `batch_size`.
+
+    The runs' data is the samples' positions alone. Pixels stay in `constants`, once for all runs and as
+    8-bit numbers, and become floats a batch at a time.
+
+    Attributes:
+        start: from (constants, key) to variables.
+        loss: from (constants, variables, positions, key) to the loss and the updated collections.
+        outputs: from (constants, variables, positions) to outputs, in evaluation mode.
+    """
+
+    start: Callable[..., PyTree]
+    loss: Callable[..., tuple[Float[Array, ""], PyTree]]
+    outputs: Callable[..., dict[str, Array]]
+    optimizer: Optimizer
+    batch_size: int
+
+    def init(self, constants: PyTree, key: PRNGKeyArray, *_: Any) -> State:
+        weights, noise = jax.random.split(key)
+        variables = self.start(constants, weights)
+        return State(variables, self.optimizer.build(noise).init(variables["params"]))
+
+    def _step(
+        self, constants: PyTree, state: State, item: tuple[PRNGKeyArray, list[Array]]
+    ) -> tuple[State, None]:
+        key, batches = item
+        params = state.variables["params"]
+
+        def loss(params: PyTree, positions: Int[Array, " batch"]) -> tuple[Float[Array, ""], PyTree]:
+            return self.loss(constants, state.variables | {"params": params}, positions, key)
+
+        gradient, updated = jax.grad(loss, has_aux=True)(params, batches[0])
+        group_size = max(len(batches[0]) // _SAMPLE_GROUPS, 1)
+        tracking = (
+            gradient_samples(lambda *both: loss(*both)[0], params, *batches, group_size=group_size)
+            if batches[1:]
+            else {}
+        )
+        updates, optimizer = self.optimizer.build(key).update(gradient, state.optimizer, params, **tracking)
+        return State(
+            state.variables | updated | {"params": optax.apply_updates(params, updates)}, optimizer
+        ), None
+
+    def train_epoch(
+        self, constants: PyTree, key: PRNGKeyArray, state: State, *halves: Int[Array, " n"]
+    ) -> State:
+        n = len(halves[0])
+        steps = -(-n // self.batch_size)
+        keys = jax.random.split(key, steps + 1)
+        order = jax.random.permutation(keys[0], n)[: n - n % steps].reshape(steps, -1)
+        return jax.lax.scan(
+            functools.partial(self._step, constants), state, (keys[1:], [half[order] for half in halves])
+        )[0]
+
+    def predict(self, constants: PyTree, state: State, positions: Int[Array, " samples"]) -> dict[str, Array]:
+        return in_batches(
+            functools.partial(self.outputs, constants, state.variables), positions, self.batch_size
+        )

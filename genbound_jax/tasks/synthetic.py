@@ -1,0 +1,58 @@
+"""Five Gaussian classes in five dimensions, with fresh samples for every supersample."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from genbound_jax.design import Design, draw_design
+from genbound_jax.tasks import anchors
+from genbound_jax.tasks.settings import Training
+from genbound_jax.tasks.task import Setup, Task, Workspace, flip_labels
+
+CLASSES, DIMENSIONS, SPREAD = 5, 5, 0.25
+Data = tuple[Float[np.ndarray, "samples 5"], Int[np.ndarray, " samples"]]
+
+
+class Synthetic(Task):
+    """The class centres are distinct vertices of the unit hypercube."""
+
+    name = "synthetic"
+
+    def __init__(self, flags: Training) -> None:
+        super().__init__(flags)
+        self._data = functools.cache(self.draw)
+
+    def draw(self, n: int) -> Data:
+        """The samples of all supersamples at one n, in the order of their rows."""
+        seed, count = self.flags.seed, self.flags.k1 * 2 * n
+        vertices = np.random.default_rng([seed, 2]).choice(2**DIMENSIONS, CLASSES, replace=False)
+        centres = vertices[:, None] >> np.arange(DIMENSIONS) & 1
+        rng = np.random.default_rng([seed, 3, n])
+        labels = rng.integers(CLASSES, size=count)
+        features = rng.normal(centres[labels], SPREAD).astype(np.float32)
+        return features, flip_labels(labels, CLASSES, self.flags.label_noise, [seed, 1, n])
+
+    def design(self, n: int) -> Design:
+        flags = self.flags
+        design = draw_design(
+            flags.seed, pool_size=2 * n, n=n, k1=flags.k1, k2=flags.k2, antithetic=flags.masks == "antithetic"
+        )
+        return design._replace(indices=np.arange(flags.k1 * n * 2, dtype=np.int32).reshape(-1, n, 2))
+
+    def labels(self, n: int) -> Int[np.ndarray, " samples"]:
+        return self._data(n)[1]
+
+    def work(self, n: int, m: int) -> float:
+        return anchors.anchor_work(DIMENSIONS, n, m, self.flags)
+
+    def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
+        size = self.flags.k1 * 2 * anchors.padded_rows(n)
+        data = tuple(np.resize(array, (size, *array.shape[1:])) for array in self._data(n))
+        return anchors.anchor_setup(data, CLASSES, n, m, self.flags)
+
+    def describe(self, n: int, index: int) -> dict[str, Any]:
+        return {"index": index, "label": str(self.labels(n)[index])}
