@@ -1,0 +1,35 @@
+"""Speed and memory on the CPU or GPU that JAX finds. Each case has a process, and a peak, of its own."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+
+import tyro
+
+CASES = {
+    "synthetic": "training",
+    "mlp": "training",
+    "cnn": "training",
+    "sgld": "tracking",
+    "quadruples": "counting",
+    "pairs": "counting",
+    "cifar_pairs": "counting",
+    "retrieval": "counting",
+    "scaling": "scaling",
+}
+
+
+def main(cases: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
+    """Runs the named cases, or all of them."""
+    if unknown := set(cases) - set(CASES):
+        sys.exit(f"Unknown cases {sorted(unknown)}. Choose from {', '.join(CASES)}.")
+    for name in cases or CASES:
+        print(f"{name}:", flush=True)
+        case = f"from benchmarks.{CASES[name]} import {name}; {name}()"
+        script = f"import genbound_jax as gb; gb.use_all_cores(); {case}"
+        subprocess.run([sys.executable, "-c", script], check=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

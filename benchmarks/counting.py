@@ -1,0 +1,97 @@
+"""From embeddings to a whole report, thresholds and uncertainty included, beside dense NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import genbound_jax as gb
+from benchmarks.baselines import dense_information
+from benchmarks.measuring import seconds, show, show_memory, warm_seconds
+from genbound_jax import devices
+
+
+def random_runs(n: int, k2: int, *shape: int) -> tuple[Any, Any, Any]:
+    """Masks, embeddings and labels. No kernel's time depends on the values."""
+    rng = np.random.default_rng(0)
+    masks = gb.draw_design(0, pool_size=2 * n, n=n, k1=1, k2=k2).masks[0]
+    return masks, rng.standard_normal((k2, n, 2, *shape), np.float32), rng.integers(5, size=(n, 2))
+
+
+def estimator(loss: str, m: int, n: int, k2: int, *shape: int, tuples: Any = "all") -> Callable[[], object]:
+    """One call of `estimate` on random runs."""
+    masks, embeddings, labels = random_runs(n, k2, *shape)
+    return lambda: gb.estimate(masks, gb.tuple_losses(loss, embeddings, labels, m=m), tuples=tuples)
+
+
+def _beside_numpy(ours: float, m: int, n: int, k2: int, d: int) -> None:
+    runs = random_runs(n, k2, d)
+    plain = n**m * k2 / seconds(lambda: dense_information(*runs, m))
+    show("throughput", ours, "(tuple, run) a second")
+    show(f"dense NumPy, one information, n = {n}", plain, "(tuple, run) a second")
+    show("ratio", ours / plain, "times")
+
+
+def _product(_: None, matrix: jax.Array) -> jax.Array:
+    return jnp.matmul(matrix, matrix, precision="highest")
+
+
+def _beside_matrix_product(n: int, k2: int, d: int, time: float) -> None:
+    side = 2048 if devices.on_cpu() else 8192
+    matrices = devices.spread(_product, None, np.zeros((jax.device_count(), side, side), np.float32))
+    rate = len(matrices) * 2 * side**3 / warm_seconds(lambda: devices.spread(_product, None, matrices), 5)
+    show("float32 matrix product", rate / 1e9, "GFLOP/s")
+    show(
+        "share of that rate, counting each unordered pair once",
+        100 * math.comb(n, 2) * k2 * 2 * 2 * d / time / rate,
+        "%",
+    )
+
+
+def quadruples() -> None:
+    """All 94 million tuples of m = 4 and n = 100, in 200 runs."""
+    time = seconds(estimator("npair", 4, 100, 200, 16))
+    show("all tuples, m = 4, n = 100, 200 runs, with compilation", time, "s", "40")
+    show_memory("2")
+    _beside_numpy(math.perm(100, 4) * 200 / time, 4, 30, 200, 16)
+
+
+def pairs() -> None:
+    """All pairs of n = 4000 in 30 runs."""
+    time = warm_seconds(estimator("pair", 2, 4000, 30, 128))
+    show("all pairs, n = 4000, 30 runs, d = 128, after compilation", time, "s", "3.5")
+    show_memory()
+    _beside_matrix_product(4000, 30, 128, time)
+    _beside_numpy(math.perm(4000, 2) * 30 / time, 2, 2000, 30, 128)
+
+
+def cifar_pairs() -> None:
+    """All 400 million pairs of n = 20,000 in 40 runs."""
+    time = seconds(estimator("pair", 2, 20_000, 40, 128))
+    show("all pairs, n = 20,000, 40 runs, d = 128, with compilation", time, "s", "150")
+    show_memory("4")
+    _beside_matrix_product(20_000, 40, 128, time)
+
+
+def retrieval() -> None:
+    """Sampled tuples of m = 512, beside fetching each tuple's vectors in NumPy."""
+    reports: list[Any] = []
+    work = estimator("retrieval", 512, 4000, 40, 2, 128, tuples="auto")
+    time = seconds(lambda: reports.append(work()))
+    show(f"m = 512, n = 4000, 40 runs, {reports[0].tuples:,} sampled tuples", time, "s", "60")
+    show_memory("3")
+    views, tuples = (
+        random_runs(4000, 2, 2, 128)[1][0],
+        np.random.default_rng(0).integers(4000, size=(5000, 512)),
+    )
+    plain = seconds(
+        lambda: [
+            (views[rows, role, 1] @ views[rows[0], role, 0]).argmax() for rows in tuples for role in (0, 1)
+        ]
+    )
+    show("NumPy on as many tuples, scaled from 5,000 of one run", plain * 40 * reports[0].tuples / 5000, "s")

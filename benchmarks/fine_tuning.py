@@ -1,0 +1,50 @@
+"""A few steps of full fine-tuning of ResNet-50 or CLIP on one batch, through the task's own program."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import tyro
+
+from benchmarks.measuring import seconds
+from genbound_jax.tasks.runner import load_task
+from genbound_jax.tasks.settings import RunFlags
+from genbound_jax.tasks.task import Workspace
+
+
+def main(
+    task: Literal["cifar10", "clip"],
+    /,
+    data: str,
+    checkpoint: str | None = None,
+    steps: int = 8,
+    batch_size: int = 16,
+) -> None:
+    """Prints the training loss before the first step and after each, with fixed flips and crops."""
+    flags = RunFlags(data=data, checkpoint=checkpoint, backbone="full", batch_size=batch_size)
+    with tempfile.TemporaryDirectory() as folder:
+        workspace = Workspace(Path(folder), np.arange(batch_size), lambda *_: None)
+        program: Any = load_task(task, flags).setup(batch_size, 2, workspace).program
+    key, batch, (constants,) = jax.random.key(0), np.arange(batch_size), program.init.args
+    loss, step = jax.jit(program.init.func.learner.loss), jax.jit(lambda train, *rest: train(*rest))
+    states = [program.init(key, batch)]
+    print(f"before: loss {loss(constants, states[0].variables, batch, key)[0]:.4f}", flush=True)
+    for number in range(1, steps + 1):
+
+        def advance(number: int = number) -> Any:
+            states[0] = step(program.train_epoch, jax.random.fold_in(key, number), states[0], batch)
+            return states
+
+        time = seconds(advance)
+        print(
+            f"step {number}: loss {loss(constants, states[0].variables, batch, key)[0]:.4f} ({time:.1f} s)",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

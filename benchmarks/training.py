@@ -1,0 +1,70 @@
+"""Training in a sweep beside a sequential PyTorch loop."""
+
+from __future__ import annotations
+
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+
+import numpy as np
+
+import genbound_jax as gb
+from benchmarks import baselines
+from benchmarks.measuring import peak_gigabytes, seconds, show, show_memory, warm_seconds
+from genbound_jax.tasks.anchors import anchor_setup
+from genbound_jax.tasks.descent import Optimizer, program_of
+from genbound_jax.tasks.mnist import cnn_learner
+from genbound_jax.tasks.settings import RunFlags, with_defaults
+from genbound_jax.training.chunks import run_chunks
+
+
+def synthetic() -> None:
+    """The default experiment, from the start of Python to the figure."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "experiments.synthetic", "--no-cache", "--out", folder]
+        time = seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+    show("20 cells, 4,000 trainings, no cache", time, "s", "60")
+    show("peak memory", peak_gigabytes(resource.RUSAGE_CHILDREN), "GB", "2")
+    show(
+        "PyTorch loop, its 960,000 steps alone, scaled from 3,000", 960_000 * baselines.torch_mlp_step(), "s"
+    )
+
+
+def trainer(runs: int) -> Callable[[], object]:
+    """A sweep of the synthetic task's MLP at n = 100 and m = 3, which is 400 steps a run."""
+    data = (np.random.default_rng(0).normal(size=(200, 5)).astype(np.float32), np.arange(200) % 5)
+    program, _, rows = anchor_setup(data, 5, 100, 3, with_defaults("synthetic", RunFlags()))
+    design = gb.draw_design(0, pool_size=200, n=100, k1=1, k2=runs)
+    return lambda: list(run_chunks(0, program, data, design, rows=rows))
+
+
+def mlp() -> None:
+    """Steps a second, with initialisation, batch drawing and prediction counted on our side only."""
+    ours = 200 * 400 / warm_seconds(trainer(200), 5)
+    show("sweep of 200 MLPs", ours, "steps a second")
+    show_memory()
+    plain = 1 / baselines.torch_mlp_step()
+    show("sequential PyTorch loop", plain, "steps a second")
+    show("ratio", ours / plain, "times", "at least 50")
+
+
+def cnn() -> None:
+    """The time that each further step of each run adds to a sweep."""
+    pixels, runs = np.random.default_rng(0).integers(256, size=(256, 28, 28, 1), dtype=np.uint8), 8
+    design, learner = (
+        gb.draw_design(0, pool_size=256, n=128, k1=1, k2=runs),
+        cnn_learner(2, Optimizer("adam", 1e-3), 128),
+    )
+
+    def sweep_seconds(epochs: int) -> float:
+        program = program_of(learner, (pixels, np.arange(256) % 2), RunFlags(epochs=epochs))
+        return warm_seconds(lambda: list(run_chunks(0, program, np.arange(256), design)))
+
+    ours = (sweep_seconds(32) - sweep_seconds(2)) / (30 * runs)
+    show("a step at batch 128, inside the sweep", 1e3 * ours, "ms")
+    show_memory()
+    plain = baselines.torch_cnn_step()
+    show("a step in PyTorch", 1e3 * plain, "ms")
+    show("ratio", ours / plain, "times", "at most 1.15")
