@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+from genbound_jax.cli.main import main
+
+os.environ["MPLBACKEND"] = "agg"
+jax.config.update("jax_num_cpu_devices", 2)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_compilation_cache(tmp_path_factory):
+    """Commands under test share a cache that starts empty, and leave the user's alone."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("GENBOUND_TEST_DATA"):
+        pytest.skip("GENBOUND_TEST_DATA is not set")
+    return Path(os.environ["GENBOUND_TEST_DATA"])
+
+
+@pytest.fixture
+def genbound(capsys):
+    """Runs the command in this process, checks its status, and returns what it printed."""
+
+    def call(*arguments, status=0):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+            ended = 0
+        except SystemExit as stop:
+            ended = stop.code
+        printed = capsys.readouterr()
+        assert ended == status, printed.err
+        return printed
+
+    return call
