@@ -6,7 +6,6 @@ from typing import Literal
 
 import tyro
 
-from experiments import published
 from experiments._figure import save
 from genbound_jax.cli.guard import short_errors
 from genbound_jax.cli.running import run
@@ -34,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     flags = tyro.cli(Flags, args=arguments)
     with short_errors():
         if flags.protocol == "published":
+            from experiments import published  # Its imports take half a second.
+
             folder, results = run(
                 "synthetic", flags, published.load, measure=published.measure, protocol="published"
             )

@@ -53,22 +53,19 @@ def unpack(words: UInt32[Array, "k1 words *batch"], k2: int) -> Bool[Array, "k1 
 
 
 def count_cells(
-    sides: UInt32[Array, "2 k1 words *batch"],
-    train: UInt32[Array, "k1 words *batch"],
-    test: UInt32[Array, "k1 words *batch"],
-) -> Int[Array, "2 2 2 k1 *batch"]:
+    sides: UInt32[Any, "2 k1 words *batch"],
+    train: UInt32[Any, "k1 words *batch"],
+    test: UInt32[Any, "k1 words *batch"],
+) -> Int[Any, "2 2 2 k1 *batch"]:
     """The table of (s, minus, plus). `sides` marks the runs with s = 0 and those with s = 1."""
-
-    def ones(words: UInt32[Array, "k1 words *batch"]) -> Int[Array, "k1 *batch"]:
-        return total(jax.lax.population_count(words).astype(jnp.int32).swapaxes(0, 1))
-
-    def table(side: Array, minus: Array, plus: Array) -> Int[Array, "2 2 k1 *batch"]:
-        both = ones(side & minus & plus)
-        only_minus, only_plus = ones(side & minus) - both, ones(side & plus) - both
-        neither = ones(side) - both - only_minus - only_plus
-        return jnp.stack([jnp.stack([neither, only_plus]), jnp.stack([only_minus, both])])
-
-    return jnp.stack([table(sides[0], train, test), table(sides[1], test, train)])
+    xp = namespace(train)
+    cells = [
+        total(xp.bitwise_count(side & one & other).astype(np.int32).swapaxes(0, 1))
+        for side, minus, plus in ((sides[0], train, test), (sides[1], test, train))
+        for one in (~minus, minus)
+        for other in (~plus, plus)
+    ]
+    return xp.stack(cells).reshape(2, 2, 2, *cells[0].shape)
 
 
 def count_by_run(words: UInt32[Array, "k1 words tuples"], k2: int) -> Int[Array, "k1 k2"]:

@@ -15,7 +15,7 @@ from genbound_jax.estimation.source import Route, Source
 # In nanoseconds of one core.
 _QUICK, _PATIENT, _LIMIT, _PER_TABLE = 2e9, 4e10, 2e13, 40.0
 # On less work than this a shortcut saves less than it takes to compile.
-SHORTCUT_FROM = _QUICK
+SHORTCUT_FROM = 1e9
 
 
 class Plan(NamedTuple):

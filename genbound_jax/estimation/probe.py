@@ -8,10 +8,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from genbound_jax.bounds._tables import KINDS, count_tables
+from genbound_jax.estimation import packing
 from genbound_jax.estimation.counting import Recipe
 
 Counts = Float[np.ndarray, "2 levels levels k1 tuples"]
 Replicates = dict[str, Float[np.ndarray, " replicates"]]
+Masks = Bool[np.ndarray, "k1 k2 n"]
+Roles = Float[np.ndarray, "2 k1 k2 tuples"]
+Group = Int[np.ndarray, "k1 size"]
 _TUPLE_GROUPS = 32
 
 
@@ -24,27 +28,49 @@ def _stack(replicates: list[dict[str, Any]]) -> Replicates:
     return {name: np.array([each[name] for each in replicates]) for name in replicates[0]}
 
 
+class _Levels:
+    """Counts of a group of runs, each with its own (minus, plus), under any masks."""
+
+    def __init__(self, first: Int[np.ndarray, " tuples"], losses: Roles, masks: Masks, grid: int) -> None:
+        self._first, self._losses, self._s, self._grid = first, losses, masks[:, :, first], grid
+
+    def __call__(self, masks: Masks, group: Group) -> Counts:
+        runs = (np.arange(len(group)), group.T)
+        s, train, test = masks[runs][:, :, self._first], self._losses[0][runs], self._losses[1][runs]
+        kept = s == self._s[runs]
+        roles = np.where(kept, train, test), np.where(kept, test, train)
+        return count_tables(s, *roles, grid=self._grid).counts.astype(float)
+
+
+class _Bits:
+    """The same for 0/1 losses, from words of runs."""
+
+    def __init__(self, first: Int[np.ndarray, " tuples"], losses: Roles, masks: Masks) -> None:
+        self._rows, self._places = np.unique(first, return_inverse=True)
+        self._s, self._train, self._test = map(packing.pack, (masks[:, :, first], *(losses != 0)))
+
+    def __call__(self, masks: Masks, group: Group) -> Counts:
+        chosen = np.zeros((*masks.shape[:2], 1), bool)
+        chosen[np.arange(len(group)), group.T] = True
+        s = packing.pack(masks[:, :, self._rows])[:, :, self._places]
+        swap = (s ^ self._s) & (self._train ^ self._test)
+        sides = np.stack([~s, s]) & packing.pack(chosen)
+        return packing.count_cells(sides, self._train ^ swap, self._test ^ swap).astype(float)
+
+
 class Probe:
     """Methods named `without_...` return changes from this probe's own means, to add to the full ones."""
 
     def __init__(
-        self,
-        first: Int[np.ndarray, " tuples"],
-        losses: Float[np.ndarray, "2 k1 k2 tuples"],
-        masks: Bool[np.ndarray, "k1 k2 n"],
-        recipe: Recipe,
+        self, first: Int[np.ndarray, " tuples"], losses: Roles, masks: Masks, recipe: Recipe
     ) -> None:
-        self._first, self._recipe, self.size = first, recipe, len(first)
-        self._s = self._bits(masks)
-        self._train, self._test = (np.ascontiguousarray(role.swapaxes(0, 1)) for role in losses)
-        self._counts = self._count(self._s, self._train, self._test)
+        self._masks, self._recipe, self.size = masks, recipe, len(first)
+        self._count = (
+            _Levels(first, losses, masks, recipe.grid) if recipe.grid else _Bits(first, losses, masks)
+        )
+        self._every_run = np.indices(masks.shape[:2])[1]
+        self._counts = self._count(masks, self._every_run)
         self._own = self._means(self._counts)
-
-    def _bits(self, masks: Bool[np.ndarray, "k1 k2 n"]) -> Bool[np.ndarray, "k2 k1 tuples"]:
-        return np.ascontiguousarray(masks[:, :, self._first].swapaxes(0, 1))
-
-    def _count(self, s: np.ndarray, train: np.ndarray, test: np.ndarray) -> Counts:
-        return count_tables(s, train, test, grid=self._recipe.grid or 2).counts.astype(float)
 
     def _pooled(self, counts: Counts) -> Counts:
         counts = np.maximum(counts, 0)  # Leaving out fractional counts can round below zero.
@@ -59,12 +85,9 @@ class Probe:
         means = _stack([self._means(each) for each in counts])
         return {name: values - self._own[name] for name, values in means.items()}
 
-    def without_runs(self, groups: list[Int[np.ndarray, "k1 size"]]) -> Replicates:
+    def without_runs(self, groups: list[Group]) -> Replicates:
         """Leaves out each group of runs in turn, in every supersample at once."""
-        picks = ((group.T, np.arange(len(group))) for group in groups)
-        return self._changes(
-            self._counts - self._count(self._s[runs], self._train[runs], self._test[runs]) for runs in picks
-        )
+        return self._changes(self._counts - self._count(self._masks, group) for group in groups)
 
     def without_supersamples(self, groups: list[Int[np.ndarray, " size"]]) -> Replicates:
         """Leaves out each group of supersamples in turn."""
@@ -79,15 +102,9 @@ class Probe:
         changes = self._changes(self._counts[..., group] for group in groups)
         return {name: -values / max(len(groups) - 1, 1) for name, values in changes.items()}
 
-    def shuffled(self, masks: list[Bool[np.ndarray, "k1 k2 n"]]) -> Replicates:
+    def shuffled(self, masks: list[Masks]) -> Replicates:
         """The means with each run's (minus, plus) kept, and its mask bits replaced."""
-        replicates = []
-        for each in masks:
-            s = self._bits(each)
-            kept = s == self._s
-            train, test = np.where(kept, self._train, self._test), np.where(kept, self._test, self._train)
-            replicates.append(self._means(self._count(s, train, test)))
-        return _stack(replicates)
+        return _stack([self._means(self._count(each, self._every_run)) for each in masks])
 
     def miller_madow(self) -> dict[str, float]:
         """The change that Miller and Madow's correction makes to each information."""

@@ -104,8 +104,10 @@ def _even_part(total: int, most: int, multiple: int) -> int:
 def all_tails(source: Source, halves: Halves, *, quadruplet: bool) -> Shortcut:
     """Each set of tail rows once: its (m - 2)! orders have one loss and one mask bit."""
     n, length = source.n, source.m - 2
-    lines = _even_part(n, 128, 8)
-    width = _even_part(math.comb(n, length), max(2**14 // max(_words(source), 8), 32), 32)
+    count, most = math.comb(n, length), max(2**14 // max(_words(source), 8), 32)
+    # A small problem takes longer to compile than to count, so it is padded to a shape that others share.
+    small = n <= 128 and n * count <= 2**17 and most >= 128
+    lines, width = _even_part(n, 128, 64 if small else 8), _even_part(count, most, 128 if small else 32)
 
     def tiles() -> Iterator[Tile]:
         sets = itertools.combinations(range(n), length)
