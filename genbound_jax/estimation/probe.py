@@ -77,7 +77,9 @@ class Probe:
         return counts.mean(4, keepdims=True) if self._recipe.pool == "all" else counts
 
     def _means(self, counts: Counts) -> dict[str, float]:
-        means = {name: values.mean() for name, values in self._recipe.apply(self._pooled(counts)).items()}
+        # Unpooled tables are many and small. Like the full pass, take their logarithms in float32.
+        tables = self._pooled(counts.astype(np.float32) if self._recipe.pool == "none" else counts)
+        means = {name: values.mean(dtype=float) for name, values in self._recipe.apply(tables).items()}
         whole = self._recipe.tables(counts.sum((3, 4)))
         return means | {"train": whole.loss_sum(0) / whole.runs, "test": whole.loss_sum(1) / whole.runs}
 

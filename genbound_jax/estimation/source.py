@@ -111,7 +111,8 @@ class Source(abc.ABC):
         """The general route, for any `count` tuples. Tile shapes are few, so programs are shared."""
         size = min(2**12 if devices.on_cpu() else 2**16, 2**22 // self.floats, 2**21 // (self.k1 * self.k2))
         size = power_of_two(size / 2 + 0.5)
-        width = min(32, size, power_of_two(count / self.n))
+        # Where one tile holds every row, a narrower one would save nothing and need its own program.
+        width = 32 if self.n <= 128 and size >= 2**12 else min(32, size, power_of_two(count / self.n))
         lines = min(size // width, max(128, power_of_two(count / width)))
         return Route(tile(blocks, lines, width), self.losses)
 

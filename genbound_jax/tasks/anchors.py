@@ -48,7 +48,7 @@ def draw_tuples(
         return anchors
     labels = jnp.where(jnp.arange(len(labels)) < n, labels, jnp.iinfo(labels.dtype).max)
     order = labels.argsort()
-    start, end = (labels[order].searchsorted(labels, side)[anchors] for side in ("left", "right"))
+    start, end = labels[order].searchsorted(jnp.stack([labels, labels + 1]))[:, anchors]
     count, uniform = end - start, uniform[..., 1:]
     positive = start + (uniform * count).astype(int).clip(max=count - 1)
     negative = (end + (uniform * (n - count)).astype(int).clip(max=n - count - 1)) % n
@@ -94,12 +94,13 @@ class AnchorLearner:
         outputs = self._apply(params, scaling, x.reshape(-1, x.shape[-1]))
         if self.m == 1:
             return objectives.cross_entropy(outputs["logits"], labels[:, 0], weights=weights)
-        unit = outputs["embeddings"].reshape(*labels.shape, -1)
+        # The gradient of a split is one concatenation, where that of each slice is a padded copy.
+        anchor, second, rest = jnp.split(outputs["embeddings"].reshape(*labels.shape, -1), [1, 2], 1)
         if self.m == 2:
             return objectives.contrastive(
-                unit[:, 0], unit[:, 1], labels[:, 0] == labels[:, 1], weights=weights
+                anchor[:, 0], second[:, 0], labels[:, 0] == labels[:, 1], weights=weights
             )
-        return objectives.npair(unit[:, 0], unit[:, 1], unit[:, 2:], weights=weights)
+        return objectives.npair(anchor[:, 0], second[:, 0], rest, weights=weights)
 
     def train_epoch(self, sizes: Sizes, key: PRNGKeyArray, state: _State, *halves: Samples) -> _State:
         weights = (jnp.arange(self.anchors) < sizes.anchors).astype(jnp.float32)
