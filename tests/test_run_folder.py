@@ -44,6 +44,34 @@ def test_the_same_command_trains_nothing_and_a_larger_one_reuses(genbound, finis
     assert cells(finished) == cells(tmp_path / "fresh")
 
 
+def test_measuring_beside_the_training_changes_no_report(genbound, tmp_path, monkeypatch):
+    several = (*SMALL, "--n", 20, 30, "--m", 2, 3)
+    genbound(*several, "--out", tmp_path / "beside")
+    monkeypatch.setattr(runner, "_QUICK_ROWS", 0)
+    genbound(*several, "--out", tmp_path / "after")
+    assert cells(tmp_path / "beside") == cells(tmp_path / "after")
+    assert [(cell["m"], cell["n"]) for cell in cells(tmp_path / "after")] == [
+        (2, 20),
+        (2, 30),
+        (3, 20),
+        (3, 30),
+    ]
+
+
+def test_a_cell_that_cannot_be_measured_stops_the_training():
+    def endless():
+        for n in range(10_000):
+            time.sleep(0.001)
+            yield n, 1
+        pytest.fail("Every cell was trained.")
+
+    def measure(cell):
+        raise ValueError(f"{cell} diverged")
+
+    with pytest.raises(ValueError, match=r"\(0, 1\) diverged"):
+        runner._measure_each(endless(), measure, quick=True)
+
+
 def test_estimate_applies_another_loss_to_stored_outputs(genbound, finished):
     stored = snapshot(finished)
     assert json.loads(genbound("estimate", finished, "--json").out) == cells(finished)[0]

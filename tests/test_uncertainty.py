@@ -3,11 +3,15 @@ import dataclasses
 import json
 
 import numpy as np
+import plain
 import pytest
 from helpers import draw_masks
 
 import genbound_jax as gb
 from benchmarks import coverage, memorisation
+from genbound_jax.bounds._catalog import CORE_TERMS
+from genbound_jax.estimation.counting import Recipe
+from genbound_jax.estimation.probe import Probe
 
 
 @pytest.mark.parametrize(
@@ -53,6 +57,32 @@ def test_the_floor_keeps_the_pairing():
     losses = (np.random.default_rng(0).random((1, 10, 50, 2)) < 0.3).repeat(2, 1)
     bound = gb.estimate(draw_masks(50, 1, 20), gb.stored_losses(losses)).bounds["square_root"]
     assert bound.gap == bound.floor == 0
+
+
+@pytest.mark.parametrize("grid", [None, 2])
+@pytest.mark.parametrize(("pool", "k2"), [("none", 6), ("none", 70), ("supersamples", 33), ("all", 33)])
+def test_replicates_equal_plain_recounts(grid, pool, k2):
+    rng, masks, others = np.random.default_rng(k2), draw_masks(5, 2, k2), draw_masks(5, 2, k2, seed=1)
+    losses = rng.random((2, 2, k2, 5, 5)) < np.reshape([0.2, 0.5], (2, 1, 1, 1, 1))
+    tuples = [(3, 0), (0, 1), (3, 4), (2, 1), (0, 4)]
+    first, second = np.transpose(tuples)
+    recipe = Recipe(tuple(CORE_TERMS.items()), pool, False, grid)
+    probe = Probe(first, losses[..., first, second].astype(np.float32), masks, recipe)
+
+    def recount(masks, losses):
+        numbers = plain.report(masks, *losses, pool, tuples)
+        risks = {"train": numbers["train_risk"], "test": numbers["test_risk"]}
+        return risks | {kind: numbers[kind] for kind in ("difference", "pair", "minus", "plus")}
+
+    shuffled = probe.shuffled([others])
+    swapped = np.where((masks != others)[..., None], losses[::-1], losses)
+    for name, value in recount(others, swapped).items():
+        assert shuffled[name][0] == pytest.approx(value, abs=1e-6), name
+
+    order = np.array([rng.permutation(k2) for _ in masks])
+    changes, whole, kept = probe.without_runs([order[:, :2]]), recount(masks, losses), order[:, 2:]
+    for name, value in recount(masks[[[0], [1]], kept], losses[:, [[0], [1]], kept]).items():
+        assert changes[name][0] == pytest.approx(value - whole[name], abs=1e-6), name
 
 
 @pytest.mark.parametrize("k1", [1, 5])

@@ -9,6 +9,7 @@ import json
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ from genbound_jax.training.chunks import Chunk, run_chunks
 
 Cell = tuple[int, int]
 _PATHS = ("data", "images")
+_QUICK_ROWS = 1000
 
 
 def checked_flags(name: str, flags: RunFlags) -> Any:
@@ -131,6 +133,27 @@ def _train(task: Task, setup: Setup, folder: Path, design: Design, runs: Runs) -
         yield len(chunk.runs)
 
 
+def _measure_each(
+    cells: Iterator[Cell], measure: Callable[[Cell], list[Report]], *, quick: bool
+) -> dict[Cell, list[Report]]:
+    """Quick measuring is mostly compiling and NumPy on one core, so it goes on while the next cells train.
+
+    Slow measuring does not, as Ctrl-C would wait for it. Nor does it on accelerators, whose memory the runs
+    fill, or on several hosts, which must call their programs in one order.
+    """
+    if not (quick and devices.on_cpu() and jax.process_count() == 1):
+        return {cell: measure(cell) for cell in cells}
+    worker, pending = ThreadPoolExecutor(1), {}
+    try:
+        for cell in cells:
+            pending[cell] = worker.submit(measure, cell)
+            for future in filter(Future.done, pending.values()):
+                future.result()  # A cell that cannot be measured stops the training too.
+        return {cell: future.result() for cell, future in pending.items()}
+    finally:
+        worker.shutdown(cancel_futures=True)
+
+
 def run_task(
     task: Task,
     say: Callable[[str], None],
@@ -162,18 +185,27 @@ def run_task(
             say(f"Data: {task.summary}")
         say(_announcement(task, missing, workspace))
 
-        total, reports = len(cells) * flags.k1 * flags.k2, []
-        samples: list[list[dict[str, Any]]] = []
-        done = total - sum(map(len, missing.values()))
-        for cell, path in cells.items():
-            if len(missing[cell]):
-                setup = task.setup(*cell, workspace)
-                progress("Runs", done, total)
-                for count in _train(task, setup, path, stored[cell], missing[cell]):
-                    progress("Runs", done := done + count, total)
-            stages = measure(path, request)
-            reports += stages
-            samples += [[] for _ in stages[1:]] + [_memorised(task, stored[cell], stages[-1])]
+        total = len(cells) * flags.k1 * flags.k2
+
+        def trained() -> Iterator[Cell]:
+            done = total - sum(map(len, missing.values()))
+            # The largest m takes longest to measure, so it goes first, while there is still training to do.
+            for cell in sorted(cells, key=lambda cell: -cell[1]):
+                if len(missing[cell]):
+                    setup = task.setup(*cell, workspace)
+                    progress("Runs", done, total)
+                    for count in _train(task, setup, cells[cell], stored[cell], missing[cell]):
+                        progress("Runs", done := done + count, total)
+                yield cell
+
+        quick = flags.tuples == "auto" and max(designs) <= _QUICK_ROWS
+        measured = _measure_each(trained(), lambda cell: measure(cells[cell], request), quick=quick)
+        reports = [report for cell in cells for report in measured[cell]]
+        samples = [
+            _memorised(task, stored[cell], report) if report is measured[cell][-1] else []
+            for cell in cells
+            for report in measured[cell]
+        ]
         results = Results(reports, config | values(flags, Measuring), versions(), samples)
         devices.on_first_host(lambda: write_json(folder / RESULTS_FILE, results.to_dict()))
     return folder, results
