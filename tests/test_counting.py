@@ -241,6 +241,18 @@ def test_tuple_streams(n, m):
     assert set(seen) == set(everything) and chisquare(list(seen.values())).pvalue > 1e-3
 
 
+def test_blocks_that_split_a_row_change_no_report(monkeypatch):
+    masks = draw_masks(9, 2, 6)
+    losses = gb.tuple_losses("triplet", *leaky_embeddings(masks)[:2])
+    whole = gb.estimate(masks, losses, tuples="all")
+    monkeypatch.setattr(tuples, "_BLOCK_TUPLES", 100)
+    assert plain.numbers(gb.estimate(masks, losses, tuples="all")) == pytest.approx(
+        plain.numbers(whole), abs=1e-6
+    )
+    blocks = list(tuples.sample_tuples(np.random.default_rng(0), 9, 3, 450))
+    assert len(blocks) == 5 and np.array_equal(np.concatenate(blocks)[:, 0], np.repeat(np.arange(9), 50))
+
+
 @pytest.mark.parametrize("k2", [2, 32, 33, 300])
 def test_packing(k2):
     bits = np.random.default_rng(k2).random((2, k2, 300)) < np.reshape([0.5, 1], (2, 1, 1))

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int, PyTree
 from genbound_jax.arrays import as_numbers
 
 Tuples = Int[np.ndarray, "count m"]
-_BLOCK_ENTRIES = 2**21
+_BLOCK_TUPLES, _BLOCK_ENTRIES = 2**17, 2**21
 
 
 class Tile(NamedTuple):
@@ -27,7 +27,7 @@ class Tile(NamedTuple):
 
 
 def _blocks(count: int, m: int) -> Iterator[Int[np.ndarray, " block"]]:
-    step = max(_BLOCK_ENTRIES // m, 1)
+    step = min(_BLOCK_TUPLES, max(_BLOCK_ENTRIES // m, 1))
     return (np.arange(start, min(start + step, count)) for start in range(0, count, step))
 
 
