@@ -76,8 +76,10 @@ def _spread(function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, items:
 @functools.cache
 def _compiled_spread() -> Any:
     # On CPUs LLVM's first level compiles in two thirds of the time, and these kernels run as fast.
-    options = {"xla_backend_optimization_level": 1} if on_cpu() else None
-    return jax.jit(_spread, static_argnums=0, compiler_options=options)
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    if jax.__version__ == "0.10.2":  # Installed despite our requirements. Its fused sums can be wrong.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return jax.jit(_spread, static_argnums=0, compiler_options=options if on_cpu() else None)
 
 
 def spread(function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, items: PyTree) -> PyTree:

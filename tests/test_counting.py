@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import plain
@@ -14,7 +15,10 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import genbound_jax as gb
+from genbound_jax import devices
+from genbound_jax.bounds._catalog import CORE_TERMS, FURTHER_TERMS
 from genbound_jax.estimation import packing, planning, tuples
+from genbound_jax.estimation.counting import Recipe
 from genbound_jax.losses.thresholds import balanced_threshold
 
 seeds = st.integers(0, 10**6)
@@ -239,6 +243,17 @@ def test_tuple_streams(n, m):
         map(tuple, np.concatenate(list(tuples.sample_tuples(np.random.default_rng(0), n, m, 20001))))
     )
     assert set(seen) == set(everything) and chisquare(list(seen.values())).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(("k1", "grid"), [(1, 2), (1, 5), (3, 5), (1, 9)])
+def test_every_compiled_term_equals_numpy_on_a_full_tile(k1, grid):
+    """Compilers fuse sums differently at this size than in small tests, and one release did it wrongly."""
+    recipe = Recipe(tuple((CORE_TERMS | FURTHER_TERMS).items()), "none", False, grid)
+    shape = (jax.device_count(), 2, grid, grid, k1, 128, 32)
+    counts = np.random.default_rng(grid).integers(1, 5, shape).astype(np.float32)
+    compiled = devices.spread(lambda _, tile: recipe.apply(tile), None, counts)
+    for name, values in recipe.apply(counts[0].astype(float)).items():
+        np.testing.assert_allclose(compiled[name][0], values, atol=1e-4, err_msg=name)
 
 
 def test_blocks_that_split_a_row_change_no_report(monkeypatch):
