@@ -186,10 +186,12 @@ def test_one_device_four_devices_and_two_processes_agree(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_compilation_cache_can_be_switched_off(tmp_path):
-    for flag, kept in (("--no-cache", False), ("--cache", True)):
-        finish(start("estimate", SAMPLES / "format1" / "run", flag, env={"XDG_CACHE_HOME": str(tmp_path)}))
+def test_the_compilation_cache_is_silent_and_can_be_switched_off(tmp_path):
+    said, env = set(), {"XDG_CACHE_HOME": str(tmp_path)}
+    for flag, kept in (("--no-cache", False), ("--cache", True), ("--cache", True)):
+        said.add(finish(start("estimate", SAMPLES / "format1" / "run", flag, env=env)))
         assert any(tmp_path.rglob("*-cache")) == kept
+    assert len(said) == 1
 
 
 def test_format_1_still_opens(genbound, tmp_path):

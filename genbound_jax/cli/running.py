@@ -67,6 +67,9 @@ def start(machine: Machine) -> None:
         _join(machine)
     elif (machine.coordinator, machine.processes, machine.process_id) != (None, None, None):
         raise ValueError("--coordinator, --processes and --process-id need --distributed.")
+    if machine.cache and jax.__version_info__ < (0, 10, 2) and devices.on_cpu():
+        # These releases log a false CPU mismatch for each cached program. Real failures still raise.
+        jax.config.update("jax_logging_level", "CRITICAL")
 
 
 @contextlib.contextmanager
