@@ -21,7 +21,7 @@ def _product(a: Array, b: Array) -> Array:
 
 
 def _column_sums(matrix: Float[Array, "samples size"]) -> Float[Array, " size"]:
-    """XLA's CPU reduction over a leading axis is twenty times slower than this product."""
+    """In some JAX releases a CPU sum over the leading axis is many times slower than this product."""
     return _product(jnp.ones(len(matrix), matrix.dtype), matrix)
 
 
