@@ -6,13 +6,14 @@ import functools
 import itertools
 from collections.abc import Callable
 
+import jax
 import numpy as np
 import tyro
 from jaxtyping import Bool, Float, Int
 
 import genbound_jax as gb
-from genbound_jax.bounds._catalog import CORE, CORE_TERMS, gap_bounds
-from genbound_jax.results.text import print_table
+from genbound_jax.core.catalog import CORE, CoreTerms, Risks, gap_bounds
+from genbound_jax.reports.text import print_table
 
 N = 12
 MASKS = np.array(list(itertools.product((0, 1), repeat=N)), np.uint8)
@@ -62,17 +63,17 @@ LEARNERS: dict[str, Learner] = {
 }
 
 
-def _true_means(losses: Losses) -> dict[str, float]:
+def _true_means(losses: Losses) -> tuple[Risks, CoreTerms]:
     """The means of one supersample over every mask and seed."""
     rows = np.array(list(itertools.permutations(range(N), losses.ndim - 3))).T
     train, test = losses[(slice(None),) * 3 + tuple(rows)].reshape(2, -1, rows.shape[1])
     tables = gb.bounds.count_tables(np.tile(MASKS[:, rows[0]], (losses.shape[1], 1)), train, test)
-    risks = {"train": train.mean(), "train_square": (train.mean(1) ** 2).mean()}
-    return {name: term(tables).mean() for name, term in CORE_TERMS.items()} | risks
+    risks = Risks(train.mean(), test.mean(), (train.mean(1) ** 2).mean())
+    return risks, jax.tree.map(np.mean, CoreTerms.of(tables))
 
 
 @functools.lru_cache(1)
-def _population(learner: Learner, size: int) -> tuple[list[Losses], list[dict[str, float]]]:
+def _population(learner: Learner, size: int) -> tuple[list[Losses], list[tuple[Risks, CoreTerms]]]:
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=(size, N, 2))
     losses = [
@@ -102,12 +103,8 @@ def study(
             1,
         )
         report = gb.estimate(MASKS[runs], gb.stored_losses(train=train, test=test), seed=repeat)
-        mean = (
-            means[chosen[0]]
-            if k1 == 1
-            else {name: np.mean([each[name] for each in means]) for name in means[0]}
-        )
-        truth = np.array(list(gap_bounds(mean, binary=True).values()))
+        mean = means[chosen[0]] if k1 == 1 else jax.tree.map(lambda *each: np.mean(each), *means)
+        truth = np.array(list(gap_bounds(*mean, binary=True).values()))
         low, high = np.array([report.bounds[name].interval for name in CORE]).T
         hits.append((low - 1e-6 <= truth) & (truth <= high + 1e-6))
         widths.append(high - low)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from scipy.stats import mannwhitneyu
 
 import genbound_jax as gb
-from genbound_jax.tasks.task import flip_labels
+from genbound_jax.tasks.labelled import flip_labels
 
 N, CLASSES, FLIPPED = 300, 5, 0.1
 

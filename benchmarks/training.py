@@ -13,11 +13,12 @@ import numpy as np
 import genbound_jax as gb
 from benchmarks import baselines
 from benchmarks.measuring import peak_gigabytes, seconds, show, show_memory, warm_seconds
+from genbound_jax.studies.settings import Filled, RunFlags
 from genbound_jax.tasks.anchors import anchor_setup
-from genbound_jax.tasks.descent import Optimizer, program_of
+from genbound_jax.tasks.defaults import with_defaults
+from genbound_jax.tasks.descent import Optimizer, Pool, program_of
 from genbound_jax.tasks.mnist import cnn_learner
-from genbound_jax.tasks.settings import RunFlags, with_defaults
-from genbound_jax.training.chunks import run_chunks
+from genbound_jax.training.chunks import train_in_memory
 
 
 def synthetic() -> None:
@@ -37,7 +38,7 @@ def trainer(runs: int) -> Callable[[], object]:
     data = (np.random.default_rng(0).normal(size=(200, 5)).astype(np.float32), np.arange(200) % 5)
     program, _, rows = anchor_setup(data, 5, 100, 3, with_defaults("synthetic", RunFlags()))
     design = gb.draw_design(0, pool_size=200, n=100, k1=1, k2=runs)
-    return lambda: list(run_chunks(0, program, data, design, rows=rows))
+    return lambda: train_in_memory(0, program, data, design, rows=rows)
 
 
 def mlp() -> None:
@@ -59,8 +60,8 @@ def cnn() -> None:
     )
 
     def sweep_seconds(epochs: int) -> float:
-        program = program_of(learner, (pixels, np.arange(256) % 2), RunFlags(epochs=epochs))
-        return warm_seconds(lambda: list(run_chunks(0, program, np.arange(256), design)))
+        program = program_of(learner, Pool(pixels, np.arange(256) % 2), Filled(epochs=epochs))
+        return warm_seconds(lambda: train_in_memory(0, program, np.arange(256), design))
 
     ours = (sweep_seconds(32) - sweep_seconds(2)) / (30 * runs)
     show("a step at batch 128, inside the sweep", 1e3 * ours, "ms")

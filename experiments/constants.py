@@ -7,7 +7,7 @@ import tyro
 from matplotlib.figure import Figure
 
 from experiments._figure import save
-from genbound_jax.bounds._formulas import fast_rate_slope, linear_slope
+from genbound_jax.core.formulas import fast_rate_slope, linear_slope
 
 _TOP = 3.0
 

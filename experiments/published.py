@@ -10,7 +10,6 @@ import bisect
 import dataclasses
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -18,15 +17,14 @@ from jaxtyping import Bool, Float, Int
 from scipy.optimize import minimize_scalar
 
 from genbound_jax import bounds
-from genbound_jax.bounds._tables import KINDS
+from genbound_jax.core.tables import KINDS
 from genbound_jax.design import Design
-from genbound_jax.losses.evaluation import default_loss, npair_related
+from genbound_jax.losses.builtin import default_loss, npair_related
 from genbound_jax.report import Bound, Report
-from genbound_jax.results.text import print_table
-from genbound_jax.storage.runs import read_design, read_runs
-from genbound_jax.tasks.measure import Request
-from genbound_jax.tasks.runner import checked_flags
-from genbound_jax.tasks.settings import Measuring, RunFlags, values
+from genbound_jax.reports.text import print_table
+from genbound_jax.storage.store import FolderStore
+from genbound_jax.studies.settings import Measuring, Request, RunFlags, values
+from genbound_jax.tasks.defaults import with_defaults
 from genbound_jax.tasks.synthetic import CLASSES, DIMENSIONS, SPREAD, Data, Synthetic
 
 SIZES = (20, 40, 60, 80, 100)
@@ -56,7 +54,7 @@ class Published(Synthetic):
 
 def load(name: str, flags: RunFlags) -> Published:
     """The task, with 200 independent masks unless --k2 says otherwise."""
-    filled = checked_flags(
+    filled = with_defaults(
         name, dataclasses.replace(flags, k1=1, k2=200 if flags.k2 is None else flags.k2, masks="independent")
     )
     if flags.k1 not in (None, 1) or not set(filled.n) <= set(range(10, 101, CLASSES)) or max(filled.m) > 4:
@@ -105,12 +103,12 @@ def _losses(
     return np.array([(each >= _own_threshold(each, related)) ^ related for each in scores])
 
 
-def measure(folder: Path, request: Request) -> list[Report]:
+def measure(store: FolderStore, request: Request) -> list[Report]:
     """A cell's report, as the authors' code computes it."""
-    design, shared = read_design(folder)
+    design, shared = store.design, store.shared
     masks, m, labels = design.masks[0], int(shared["m"]), shared["labels"][0, :, 0]
     k2, n = masks.shape
-    outputs = read_runs(folder, design)["logits" if m == 1 else "embeddings"][0, :, -1]
+    outputs = store.read()["logits" if m == 1 else "embeddings"][0, :, -1]
     tuples, kept = _kept_tuples(n, m, request.seed)
     train, test = (
         _losses(outputs[np.arange(k2)[:, None], np.arange(n), masks ^ role], labels, tuples)

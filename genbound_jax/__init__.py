@@ -5,27 +5,28 @@ frameworks do not wait for JAX.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from genbound_jax import bounds as bounds
+    from genbound_jax import functional as functional
     from genbound_jax import objectives as objectives
     from genbound_jax import plots as plots
-    from genbound_jax.bounds._exact import solve_exact as solve_exact
     from genbound_jax.design import Design as Design
     from genbound_jax.design import draw_design as draw_design
     from genbound_jax.design import sample_design as sample_design
     from genbound_jax.devices import use_all_cores as use_all_cores
-    from genbound_jax.estimation.describe import mixture as mixture
-    from genbound_jax.estimation.describe import stored_losses as stored_losses
-    from genbound_jax.estimation.describe import tuple_losses as tuple_losses
     from genbound_jax.estimation.estimate import estimate as estimate
+    from genbound_jax.exact.solver import solve_exact as solve_exact
+    from genbound_jax.losses.describe import mixture as mixture
+    from genbound_jax.losses.describe import stored_losses as stored_losses
+    from genbound_jax.losses.describe import tuple_losses as tuple_losses
     from genbound_jax.report import Report as Report
+    from genbound_jax.reports.results import load_reports as load_reports
+    from genbound_jax.reports.results import save_reports as save_reports
     from genbound_jax.storage.jobs import load_jobs as load_jobs
-    from genbound_jax.storage.results import load_reports as load_reports
-    from genbound_jax.storage.results import save_reports as save_reports
     from genbound_jax.training.gradient_samples import gradient_samples as gradient_samples
     from genbound_jax.training.sgld import sgld as sgld
     from genbound_jax.training.sgld import sgld_information as sgld_information
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from genbound_jax.training.sweep import sweep as sweep
     from genbound_jax.training.sweep import sweep_epochs as sweep_epochs
 
-_MODULES = ("bounds", "objectives", "plots")
+_MODULES = ("bounds", "functional", "objectives", "plots")
 _HOMES = {
     "Design": "design",
     "Report": "report",
@@ -41,24 +42,24 @@ _HOMES = {
     "estimate": "estimation.estimate",
     "gradient_samples": "training.gradient_samples",
     "load_jobs": "storage.jobs",
-    "load_reports": "storage.results",
-    "mixture": "estimation.describe",
+    "load_reports": "reports.results",
+    "mixture": "losses.describe",
     "sample_design": "design",
-    "save_reports": "storage.results",
+    "save_reports": "reports.results",
     "sgld": "training.sgld",
     "sgld_information": "training.sgld",
-    "solve_exact": "bounds._exact",
-    "stored_losses": "estimation.describe",
+    "solve_exact": "exact.solver",
+    "stored_losses": "losses.describe",
     "sweep": "training.sweep",
     "sweep_epochs": "training.sweep",
-    "tuple_losses": "estimation.describe",
+    "tuple_losses": "losses.describe",
     "use_all_cores": "devices",
     "with_sgld_bounds": "training.sgld_bounds",
 }
 __all__ = [*_MODULES, *_HOMES]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _MODULES:
         return importlib.import_module(f"{__name__}.{name}")
     if name in _HOMES:

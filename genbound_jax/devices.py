@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
+import hashlib
+import itertools
 import os
-from collections.abc import Callable
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
 
 import jax
+import jax.extend
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.stages import Compiled, Lowered
 from jaxtyping import PyTree
 
 _AXIS = "devices"
+# From what all devices share, and one device's item, to that device's result.
+Kernel = Callable[[PyTree, PyTree], PyTree]
 
 
 def use_all_cores() -> None:
@@ -21,6 +29,8 @@ def use_all_cores() -> None:
 
     XLA barely spreads small models over cores by itself. This does nothing if JAX has already started or
     the number of CPU devices was chosen through `JAX_NUM_CPU_DEVICES` or `XLA_FLAGS`.
+
+    >>> use_all_cores()
     """
     if "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get("XLA_FLAGS", ""):
         return
@@ -44,7 +54,7 @@ def _mesh() -> Mesh:
 def _place(tree: PyTree, spec: PartitionSpec) -> PyTree:
     sharding = NamedSharding(_mesh(), spec)
 
-    def place(leaf: Any) -> jax.Array:
+    def place(leaf: object) -> jax.Array:
         if isinstance(leaf, jax.Array):
             if leaf.sharding.is_equivalent_to(sharding, leaf.ndim):
                 return leaf
@@ -61,7 +71,7 @@ def replicate(tree: PyTree) -> PyTree:
     return _place(tree, PartitionSpec())
 
 
-def _spread(function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, items: PyTree) -> PyTree:
+def _spread(function: Kernel, shared: PyTree, items: PyTree) -> PyTree:
     def local(shared: PyTree, items: PyTree) -> PyTree:
         result = function(shared, jax.tree.map(lambda leaf: leaf[0], items))
         return jax.tree.map(lambda leaf: leaf[None], result)
@@ -73,30 +83,125 @@ def _spread(function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, items:
     return mapped(shared, items)
 
 
-@functools.cache
-def _compiled_spread() -> Any:
+def _compiler_options() -> dict[str, int | str] | None:
+    if not on_cpu():
+        return None
     # On CPUs LLVM's first level compiles in two thirds of the time, and these kernels run as fast.
-    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    options: dict[str, int | str] = {"xla_backend_optimization_level": 1}
     if jax.__version__ == "0.10.2":  # Installed despite our requirements. Its fused sums can be wrong.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    return jax.jit(_spread, static_argnums=0, compiler_options=options if on_cpu() else None)
+    return options
 
 
-def spread(function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, items: PyTree) -> PyTree:
-    """`function(shared, item)` for a leading axis of one item a device. Equal functions compile once."""
+@functools.cache
+def _compiled_spread() -> Callable[..., PyTree]:
+    return jax.jit(_spread, static_argnums=0, compiler_options=_compiler_options())
+
+
+def spread(function: Kernel, shared: PyTree, items: PyTree) -> PyTree:
+    """`function(shared, item)` for a leading axis of one item a device.
+
+    Equal functions are traced once, so this is for our own code. A user's needs a `Spreader`.
+    """
     return _compiled_spread()(function, replicate(shared), _place(items, PartitionSpec(_AXIS)))
+
+
+_RECENT_PROGRAMS: collections.OrderedDict[tuple[bytes, object], Compiled] = collections.OrderedDict()
+_KEPT_PROGRAMS = 32
+
+
+def _compile(lowered: Lowered) -> Compiled:
+    """Compiles, unless the very same program was compiled lately."""
+    text = lowered.as_text()
+    # The text names a Python callback without holding it, and may leave constants to be passed in.
+    if "callback" in text or getattr(jax.config, "jax_use_simplified_jaxpr_constants", True):
+        return lowered.compile()
+    key = (hashlib.sha256(text.encode()).digest(), lowered.out_tree)
+    program = _RECENT_PROGRAMS.pop(key, None) or lowered.compile()
+    _RECENT_PROGRAMS[key] = program
+    if len(_RECENT_PROGRAMS) > _KEPT_PROGRAMS:
+        _RECENT_PROGRAMS.popitem(last=False)
+    return program
+
+
+# JAX reuses nothing that it traced under another value of this.
+_GENERATION = jax.make_user_context(default_value=0)
+_GENERATIONS = itertools.count(1)
+
+
+class Spreader:
+    """`spread` of one function, for the length of one public call.
+
+    `jit`, `scan` and the like know a function by its identity, and so miss a global or an attribute that
+    has changed. Users' code is therefore traced anew by each of these objects. It is compiled only if that
+    gives another program than before.
+    """
+
+    def __init__(self, function: Kernel, *, users_code: bool) -> None:
+        self._function = function
+        self._generation = next(_GENERATIONS) if users_code else 0
+        self._programs: dict[object, Compiled] = {}
+
+    def tracing(self) -> contextlib.AbstractContextManager[object]:
+        """The context in which to trace anything that the function calls."""
+        return _GENERATION(self._generation) if self._generation else contextlib.nullcontext()
+
+    def __call__(self, shared: PyTree, items: PyTree) -> PyTree:
+        if not self._generation:
+            return spread(self._function, shared, items)
+        leaves, structure = jax.tree.flatten((replicate(shared), _place(items, PartitionSpec(_AXIS))))
+        signature = (structure, *map(jax.typeof, leaves))
+
+        def of_leaves(*leaves: jax.Array) -> PyTree:
+            return _spread(self._function, *jax.tree.unflatten(structure, leaves))
+
+        if signature not in self._programs:
+            jitted = jax.jit(of_leaves, keep_unused=True, compiler_options=_compiler_options())
+            with self.tracing():
+                lowered = jitted.lower(*leaves)
+            self._programs[signature] = _compile(lowered)
+        return self._programs[signature](*leaves)
+
+
+def wait_for(tree: PyTree) -> None:
+    """Waits for a long computation in a way that Ctrl-C can interrupt, which JAX's own waiting cannot."""
+    while not all(leaf.is_ready() for leaf in jax.tree.leaves(tree)):
+        time.sleep(0.001)
 
 
 def to_host(tree: PyTree) -> PyTree:
     """The whole of a spread result as NumPy arrays, on every host."""
     if jax.process_count() == 1:
         return jax.device_get(tree)
-    return jax.tree.map(
-        lambda leaf: (
-            multihost_utils.process_allgather(leaf, tiled=True) if isinstance(leaf, jax.Array) else leaf
-        ),
-        tree,
-    )
+
+    def gather(leaf: object) -> object:
+        return multihost_utils.process_allgather(leaf, tiled=True) if isinstance(leaf, jax.Array) else leaf
+
+    return jax.tree.map(gather, tree)
+
+
+@contextlib.contextmanager
+def memory_errors(message: str) -> Iterator[None]:
+    """Turns running out of memory, on a device or on the host, into a short `MemoryError`."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, MemoryError) as error:
+        text = str(error).lower()
+        if isinstance(error, MemoryError) or "resource_exhausted" in text or "out of memory" in text:
+            raise MemoryError(message) from error
+        raise
+
+
+def check_untraced(name: str) -> None:
+    """Refuses a call of the eager function `name` inside `jit`, `vmap` or `grad`."""
+    inside = jax.extend.core.get_opaque_trace_state()
+    with jax.core.eval_context():
+        outside = jax.extend.core.get_opaque_trace_state()
+    if inside != outside:
+        raise ValueError(
+            f"gb.{name} cannot run inside jit, vmap or grad. There, use gb.functional.sweep and "
+            "gb.functional.estimate."
+        )
 
 
 def least_over_hosts(value: int) -> int:

@@ -27,7 +27,8 @@ _AXES = {"n": "Training set size $n$", "m": "Samples in a loss $m$", "epoch": "E
 
 def literal(text: str) -> str:
     """Text that matplotlib will not read as mathematics, nor leave out of a legend."""
-    return (" " * text.startswith("_") + text).replace("$", r"\$")
+    shown = f" {text}" if text.startswith("_") else text
+    return shown.replace("$", r"\$")
 
 
 def _axis(ax: Axes | None) -> Axes:
@@ -41,7 +42,12 @@ def _axis(ax: Axes | None) -> Axes:
 
 
 def _series(
-    ax: Axes, x: Sequence[float], y: Sequence[float], intervals: Sequence[Any], shift: float, **style: Any
+    ax: Axes,
+    x: Sequence[float],
+    y: Sequence[float],
+    intervals: Sequence[tuple[float, float] | None],
+    shift: float,
+    **style: Any,
 ) -> None:
     """A line with its intervals, moved sideways by `shift` points so that those of others stay apart."""
     ax.plot(x, y, markersize=4, **style)
@@ -59,7 +65,13 @@ def plot_bounds(
     intervals: bool = True,
     floors: bool = True,
 ) -> Axes:
-    """The gap and its bounds against "n", "m" or "epoch". Bars are intervals; dotted lines, floors."""
+    """The gap and its bounds against "n", "m" or "epoch". Bars are intervals; dotted lines, floors.
+
+    >>> import genbound_jax as gb
+    >>> report = gb.estimate([[0], [1]], gb.stored_losses([[[0, 1]], [[1, 0]]]))
+    >>> plot_bounds([report]).get_ylabel()
+    'Generalization gap'
+    """
     check_choice("x", x, _AXES)
     places = sorted(getattr(report, x) or 0 for report in reports)
     if not places or len(set(places)) < len(places):
@@ -109,7 +121,13 @@ def plot_bounds(
 
 
 def plot_rows(report: Report, ax: Axes | None = None) -> Axes:
-    """A histogram of the information of single rows. A long tail means that a few samples are memorised."""
+    """A histogram of the information of single rows. A long tail means that a few samples are memorised.
+
+    >>> import genbound_jax as gb
+    >>> report = gb.estimate([[0], [1]], gb.stored_losses([[[0, 1]], [[1, 0]]]))
+    >>> plot_rows(report).get_ylabel()
+    'Rows'
+    """
     if report.rows is None:
         raise ValueError("This report has no row scores. Estimate it again.")
     ax = _axis(ax)

@@ -4,21 +4,33 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Self, get_type_hints
 
 import numpy as np
+import typeguard
 from jaxtyping import Float
 
 FORMAT = 1
 
 
-def check_format(stored: Any, what: object) -> None:
+def check_format(stored: object, what: object) -> None:
     """Refuses a stored format that this release cannot read."""
     if stored != FORMAT:
         raise ValueError(
             f"{what} has format {stored}, but this release reads format {FORMAT}. "
             "If it came from a later genbound-jax, upgrade."
         )
+
+
+class Note(str):
+    """A note's text. Notes of one `kind` differ only in their figures. Files do not keep it."""
+
+    kind: str
+
+    def __new__(cls, text: str, kind: str = "") -> Self:
+        note = super().__new__(cls, text)
+        note.kind = kind or text
+        return note
 
 
 class _ReadOnly(Mapping[str, Any]):
@@ -54,6 +66,22 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _check_types(record: Bound | Report) -> None:
+    """Refuses fields that a damaged or edited file left without their type."""
+    every_item = typeguard.CollectionCheckStrategy.ALL_ITEMS
+    for name, hint in get_type_hints(type(record)).items():
+        value = getattr(record, name)
+        try:
+            typeguard.check_type(value, hint, collection_check_strategy=every_item)
+        except typeguard.TypeCheckError as error:
+            raise TypeError(f"its {name} is {value!r:.60}") from error
+
+
+def _thresholds_by_name(loss: str) -> int:
+    """Reports that were stored without `thresholds` have only the name of their loss to tell by."""
+    return sum(word in ("pair", "triplet", "npair", "quadruplet", "clip") for word in loss.split())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -107,7 +135,13 @@ class Rows:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
-    """Risks, informations in nats, and bounds. docs/formats.md describes every field."""
+    """Risks, informations in nats, and bounds. docs/formats.md describes every field.
+
+    >>> import genbound_jax as gb
+    >>> report = gb.estimate(np.array([[0], [1]]), gb.stored_losses(np.array([[[0, 1]], [[1, 0]]])))
+    >>> report.gap, Report.from_dict(report.to_dict()) == report
+    (1.0, True)
+    """
 
     n: int
     m: int
@@ -121,6 +155,8 @@ class Report:
     bounds: Mapping[str, Bound]
     loss: str = "stored"
     loss_range: tuple[float, float] = (0.0, 1.0)
+    thresholds: int = 0
+    clipped: float | None = None
     sampled: bool = False
     pool: str = "none"
     estimator: str = "plugin"
@@ -147,12 +183,21 @@ class Report:
         """Undoes `to_dict`."""
         try:
             check_format(stored["format"], "The report")
-            values = {
-                field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored
-            }
+            names = [field.name for field in dataclasses.fields(cls)]
+            values = {name: stored[name] for name in names if name in stored}
             values["bounds"] = {name: Bound(**bound) for name, bound in stored["bounds"].items()}
             values["rows"] = Rows(**stored["rows"]) if "rows" in stored else None
-            return cls(**values)
+            values.setdefault("thresholds", _thresholds_by_name(stored.get("loss", "")))
+            report = cls(**values)
+            _check_types(report)
+            for bound in report.bounds.values():
+                _check_types(bound)
+            if report.rows and not report.rows.information.shape == report.rows.gap.shape == (
+                report.k1,
+                report.n,
+            ):
+                raise TypeError("its rows do not have the shape (k1, n)")
+            return report
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"This is not a genbound report ({error}). Estimate it again.") from error
 
@@ -161,30 +206,34 @@ class Report:
 
     def table(self) -> str:
         """The report as printed, without its notes."""
-        names = max(len(name) for name in (*self.bounds, "measured"))
-
-        def line(name: str, bound: Bound) -> str:
-            floor = "" if bound.floor is None else f"{bound.floor:.4f}"
-            interval = "[{:.4f}, {:.4f}]".format(*bound.interval) if bound.interval else ""
-            error = "" if bound.sampling_error is None else f"{bound.sampling_error:.4f}"
-            cells = f"{bound.gap:8.4f}  {bound.risk:7.4f}  {floor:>7}  {interval:>17}"
-            cells += f"  {error:>8}" * self.sampled + "  vacuous" * bound.vacuous
-            return f"{name:{names}}{cells}".rstrip()
-
         measured = Bound(
             gap=self.gap,
             risk=self.test_risk,
             interval=self.gap_interval,
             sampling_error=self.gap_sampling_error,
         )
+        width = max(len(name) for name in (*self.bounds, "measured"))
+        header = f"{'':{width}}{'gap':>8}  {'risk':>7}  {'floor':>7}  {'95% interval':>17}"
+        lines = [self._title(), f"{header}  sampling" if self.sampled else header]
+        for name, bound in (("measured", measured), *self.bounds.items()):
+            lines.append(f"{name:{width}}{self._cells(bound)}".rstrip())
+        return "\n".join(lines)
+
+    def _title(self) -> str:
         epoch = "" if self.epoch is None else f", epoch {self.epoch}"
-        return "\n".join(
-            [
-                f"{self.loss} loss, m = {self.m}, n = {self.n}{epoch}: {self.k1} x {self.k2} runs, "
-                f"{self.tuples:,}{' sampled' * self.sampled} tuples, training risk {self.train_risk:.4f}",
-                f"{'':{names}}{'gap':>8}  {'risk':>7}  {'floor':>7}  "
-                f"{'95% interval':>17}{'  sampling' * self.sampled}",
-                line("measured", measured),
-                *(line(name, bound) for name, bound in self.bounds.items()),
-            ]
+        tuples = "sampled tuples" if self.sampled else "tuples"
+        return (
+            f"{self.loss} loss, m = {self.m}, n = {self.n}{epoch}: {self.k1} x {self.k2} runs, "
+            f"{self.tuples:,} {tuples}, training risk {self.train_risk:.4f}"
         )
+
+    def _cells(self, bound: Bound) -> str:
+        floor = "" if bound.floor is None else f"{bound.floor:.4f}"
+        interval = "[{:.4f}, {:.4f}]".format(*bound.interval) if bound.interval else ""
+        cells = [f"{bound.gap:8.4f}", f"{bound.risk:7.4f}", f"{floor:>7}", f"{interval:>17}"]
+        if self.sampled:
+            error = "" if bound.sampling_error is None else f"{bound.sampling_error:.4f}"
+            cells.append(f"{error:>8}")
+        if bound.vacuous:
+            cells.append("vacuous")
+        return "  ".join(cells)

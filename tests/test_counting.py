@@ -16,9 +16,9 @@ from scipy.stats import chisquare
 
 import genbound_jax as gb
 from genbound_jax import devices
-from genbound_jax.bounds._catalog import CORE_TERMS, FURTHER_TERMS
-from genbound_jax.estimation import packing, planning, tuples
-from genbound_jax.estimation.counting import Recipe
+from genbound_jax.core.catalog import FURTHER_TERMS
+from genbound_jax.counting import packing, planning, tuples
+from genbound_jax.counting.means import Recipe
 from genbound_jax.losses.thresholds import balanced_threshold
 
 seeds = st.integers(0, 10**6)
@@ -248,12 +248,13 @@ def test_tuple_streams(n, m):
 @pytest.mark.parametrize(("k1", "grid"), [(1, 2), (1, 5), (3, 5), (1, 9)])
 def test_every_compiled_term_equals_numpy_on_a_full_tile(k1, grid):
     """Compilers fuse sums differently at this size than in small tests, and one release did it wrongly."""
-    recipe = Recipe(tuple((CORE_TERMS | FURTHER_TERMS).items()), "none", False, grid)
+    recipe = Recipe("none", False, grid, tuple(FURTHER_TERMS.items()))
     shape = (jax.device_count(), 2, grid, grid, k1, 128, 32)
     counts = np.random.default_rng(grid).integers(1, 5, shape).astype(np.float32)
     compiled = devices.spread(lambda _, tile: recipe.apply(tile), None, counts)
-    for name, values in recipe.apply(counts[0].astype(float)).items():
-        np.testing.assert_allclose(compiled[name][0], values, atol=1e-4, err_msg=name)
+    expected = jax.tree.leaves_with_path(recipe.apply(counts[0].astype(float)))
+    for (name, values), ours in zip(expected, jax.tree.leaves(compiled), strict=True):
+        np.testing.assert_allclose(ours[0], values, atol=1e-4, err_msg=str(name))
 
 
 def test_blocks_that_split_a_row_change_no_report(monkeypatch):

@@ -1,5 +1,6 @@
 """Arrays and files as people hold them, and what happens to bad ones."""
 
+import dataclasses
 import io
 import json
 import mmap
@@ -12,7 +13,7 @@ import pytest
 from helpers import draw_masks, leaky_embeddings
 
 import genbound_jax as gb
-from genbound_jax import arrays
+from genbound_jax import scratch
 from genbound_jax.storage.files import read_npz
 
 MASKS = draw_masks(6, 1, 8)[0]
@@ -95,8 +96,8 @@ def test_embeddings_as_people_hold_them(estimate_file):
 
 def test_large_arrays_go_through_temporary_files(estimate_file, monkeypatch):
     expected = estimate_file({"embeddings": EMBEDDINGS, "labels": LABELS})
-    monkeypatch.setattr(arrays, "_IN_MEMORY_BYTES", 16)
-    assert isinstance(arrays.allocate((100,), float).base, mmap.mmap)
+    monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 16)
+    assert isinstance(scratch.allocate((100,), float).base, mmap.mmap)
     assert estimate_file({"embeddings": EMBEDDINGS, "labels": LABELS}) == expected
 
 
@@ -136,7 +137,8 @@ def test_a_declared_range_rescales_and_clipping_is_on_request(estimate_file):
         assert (other.gap, other.risk, other.floor) == pytest.approx(
             (5 * bound.gap, 5 * bound.risk - 2, 5 * bound.floor)
         )
-    assert estimate_file({"losses": 5 * ERRORS - 2}, "--clip") == unit
+    clipped = estimate_file({"losses": 5 * ERRORS - 2}, "--clip")
+    assert dataclasses.replace(clipped, clipped=None, notes=unit.notes) == unit and clipped.clipped == 1
     function = gb.tuple_losses(lambda loss: loss[0], 0.3 * ERRORS, m=1, loss_range=(0, 0.3))
     assert gb.estimate(MASKS, function).information == unit.information
 
@@ -248,5 +250,5 @@ def test_a_header_that_claims_a_huge_array_allocates_nothing(genbound, tmp_path,
     )
     with zipfile.ZipFile(tmp_path / "in.npz", "w") as archive:
         archive.writestr("masks.npy", header.getvalue())
-    monkeypatch.setattr("genbound_jax.storage.files.allocate", lambda *_: pytest.fail("allocated"))
+    monkeypatch.setattr("numpy.lib.format.read_array", lambda *_, **__: pytest.fail("allocated"))
     assert "claims shape" in genbound("estimate", tmp_path / "in.npz", status=2).err

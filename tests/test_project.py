@@ -17,24 +17,10 @@ import genbound_jax as gb
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A package may import only from those before it.
 LAYERS = [
-    "arrays",
-    "extras",
-    "devices",
-    "design",
-    "report",
-    "objectives",
-    "bounds",
-    "losses",
-    "estimation",
-    "training",
-    "storage",
-    "plots",
-    "results",
-    "models",
-    "data",
-    "tasks",
-    "cli",
-    "__main__",
+    *("arrays", "scratch", "precision", "extras", "devices", "core", "bounds"),
+    *("design", "report", "objectives", "exact", "storage", "counting", "losses"),
+    *("training", "langevin", "estimation", "functional", "plots", "reports"),
+    *("studies", "models", "data", "tasks", "cli", "__main__"),
 ]
 
 
@@ -65,7 +51,7 @@ def test_commands_in_the_docs_parse_and_links_lead_somewhere(monkeypatch, genbou
 
 def test_every_public_name_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
-    for module in (gb, gb.bounds, gb.objectives, gb.plots):
+    for module in (gb, gb.bounds, gb.functional, gb.objectives, gb.plots):
         for name in module.__all__:
             assert getattr(module, name).__doc__ and re.search(rf"`(\w+\.)*{name}\b", manual), name
 
@@ -80,7 +66,7 @@ def test_imports_point_one_way():
                     if top == "genbound_jax" and rest[0] in LAYERS:
                         assert LAYERS.index(rest[0]) <= LAYERS.index(own), (path, rest)
                     assert top not in ("torch", "transformers", "pickle"), path
-                    if LAYERS.index(own) <= LAYERS.index("training"):
+                    if LAYERS.index(own) <= LAYERS.index("functional"):
                         assert top not in ("flax", "matplotlib", "rich", "tyro", "PIL"), path
 
 

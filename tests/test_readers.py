@@ -54,10 +54,10 @@ def test_csv_files_give_the_clean_result(saved, content):
     ("content", "cause"),
     [
         ("", "no header"),
-        ("a,b\n1,2\n", "Check --label"),
+        ("a,b\n1,2\n", "Check `label`"),
         ("a,kind\n", "no rows"),
         ("a,kind,kind\n1,2,3\n", "2 columns named"),
-        ("a;kind\n1,234;x\n2;y\n", "--decimal"),
+        ("a;kind\n1,234;x\n2;y\n", "`decimal="),
         ("a;kind\n1,5;x\n2.5;y\n", "not a number"),
         (CLEAN + "1,5,2,x\n", "line 4"),
         (CLEAN + ",2,x\n", "line 4, column 'a'"),

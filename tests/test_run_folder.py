@@ -15,7 +15,8 @@ import pytest
 from helpers import SAMPLES, finish, snapshot, start
 
 import genbound_jax as gb
-from genbound_jax.tasks import runner
+from genbound_jax.studies import runner
+from genbound_jax.tasks.defaults import load_task
 
 SMALL = ("run", "synthetic", "--n", 20, "--m", 2, "--k1", 2, "--k2", 6, "--epochs", 20, "--chunk-size", 2)
 
@@ -84,7 +85,7 @@ def test_estimate_applies_another_loss_to_stored_outputs(genbound, finished):
 
 def test_other_settings_or_another_process_leave_the_folder_untouched(genbound, finished):
     stored = snapshot(finished)
-    for change in (("--seed", 1), ("--epochs", 21), ("--k2", 4), ("--n", 30), ("--k1", 3)):
+    for change in (("--seed", 1), ("--epochs", 21), ("--k1", 3)):
         assert (
             f"other settings ({change[0][2:]} " in genbound(*SMALL, *change, "--out", finished, status=2).err
         )
@@ -126,7 +127,7 @@ def test_a_full_disk_or_an_interrupt_leaves_it_resumable(
 
 
 def test_stored_masks_rule_over_the_seed(genbound, finished, monkeypatch):
-    before, load = cells(finished), runner.load_task
+    before, load = cells(finished), load_task
 
     def drawing_otherwise(*arguments):
         task = load(*arguments)

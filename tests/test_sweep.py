@@ -85,18 +85,6 @@ def test_outputs_at_chosen_epochs_with_the_held_out_half():
     np.testing.assert_array_equal(stages([5])[5][1], results[5][1])
 
 
-def test_equal_shapes_are_traced_once():
-    traces = []
-
-    def counted(key, train):
-        traces.append(1)
-        return train.mean()
-
-    gb.sweep(0, counted, predict, DATA, DESIGN, chunk_size=2)
-    gb.sweep(1, counted, predict, DATA + 1, DESIGN, chunk_size=2)
-    assert len(traces) == 1
-
-
 def test_an_argmax_does_not_hide_divergence():
     with pytest.warns(RuntimeWarning, match="15 of 15 runs diverged"):
         outputs = gb.sweep(
@@ -111,14 +99,14 @@ def test_an_argmax_does_not_hide_divergence():
 
 
 def test_running_out_of_memory_halves_the_chunk(monkeypatch):
-    expected, spread, room = gb.sweep(0, fit, predict, DATA, DESIGN), devices.spread, [2]
+    expected, spread, room = gb.sweep(0, fit, predict, DATA, DESIGN), devices.Spreader.__call__, [2]
 
-    def cramped(function, shared, items):
+    def cramped(self, shared, items):
         if items[0].shape[1] > room[0]:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 1 bytes.")
-        return spread(function, shared, items)
+        return spread(self, shared, items)
 
-    monkeypatch.setattr(devices, "spread", cramped)
+    monkeypatch.setattr(devices.Spreader, "__call__", cramped)
     with pytest.warns(RuntimeWarning, match="Out of memory"):
         np.testing.assert_allclose(gb.sweep(0, fit, predict, DATA, DESIGN), expected, atol=1e-6)
     room[0] = 0

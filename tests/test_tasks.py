@@ -10,18 +10,19 @@ from PIL import Image
 
 import genbound_jax as gb
 from experiments import constants, label_noise, published, synthetic, tightest
-from genbound_jax.tasks import anchors, runner
+from genbound_jax.studies.settings import RunFlags
+from genbound_jax.tasks import anchors
+from genbound_jax.tasks.defaults import load_task, with_defaults
 from genbound_jax.tasks.descent import Optimizer
-from genbound_jax.tasks.settings import RunFlags, with_defaults
-from genbound_jax.tasks.task import flip_labels
-from genbound_jax.training.chunks import run_chunks
+from genbound_jax.tasks.labelled import flip_labels
+from genbound_jax.training.chunks import train_in_memory
 
 
 def test_the_synthetic_experiment(tmp_path, capsys):
     synthetic.main(["--n", "20", "100", "--m", "1", "3", "--k1", "2", "--k2", "10", "--out", str(tmp_path)])
     results, printed = json.loads((tmp_path / "results.json").read_text()), capsys.readouterr()
     assert (results["format"], results["config"]["protocol"]) == (1, "default")
-    assert "fast_rate" in printed.out and "small scale" in printed.err and "Estimated time" in printed.err
+    assert "fast_rate" in printed.out and "small scale" in printed.err and " left" in printed.err
     small, large = results["cells"][::2], results["cells"][1::2]
     for few, many in zip(small, large, strict=True):
         assert few["train_risk"] < 0.1 and 0 < many["gap"] < few["gap"] <= few["bounds"]["fast_rate"]["gap"]
@@ -86,8 +87,8 @@ def test_training_and_scaling_never_see_the_held_out_half():
 
     def on_training_half(features):
         program, data, rows = anchors.anchor_setup((features, labels), 2, 20, 2, flags, "feature")
-        outputs = next(run_chunks(0, program, data, design, rows=rows)).result.outputs["embeddings"]
-        return outputs[0, 0, np.arange(20), design.masks[0, 0]]
+        outputs = train_in_memory(0, program, data, design, rows=rows).outputs["embeddings"]
+        return outputs[0, 0, 0, np.arange(20), design.masks[0, 0]]
 
     assert np.isfinite(on_training_half(x)).all()
     np.testing.assert_array_equal(on_training_half(x), on_training_half(changed))
@@ -164,7 +165,7 @@ def test_the_label_noise_experiment_with_sgld(digits, tmp_path, monkeypatch):
 
 def test_classes_label_noise_and_the_paper_scale(digits):
     usual, every = (
-        runner.load_task("mnist", RunFlags(data=str(digits), classes=classes)) for classes in ((), ("all",))
+        load_task("mnist", RunFlags(data=str(digits), classes=classes)) for classes in ((), ("all",))
     )
     assert (usual.size, every.size, usual.describe(8, 2)["index"]) == (32, 48, 3)
     assert np.mean(flip_labels(np.zeros(20_000, int), 3, 0.1, 0) != 0) == pytest.approx(0.1, abs=0.007)

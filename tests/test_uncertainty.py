@@ -9,8 +9,7 @@ from helpers import draw_masks
 
 import genbound_jax as gb
 from benchmarks import coverage, memorisation
-from genbound_jax.bounds._catalog import CORE_TERMS
-from genbound_jax.estimation.counting import Recipe
+from genbound_jax.counting.means import Recipe
 from genbound_jax.estimation.probe import Probe
 
 
@@ -66,7 +65,7 @@ def test_replicates_equal_plain_recounts(grid, pool, k2):
     losses = rng.random((2, 2, k2, 5, 5)) < np.reshape([0.2, 0.5], (2, 1, 1, 1, 1))
     tuples = [(3, 0), (0, 1), (3, 4), (2, 1), (0, 4)]
     first, second = np.transpose(tuples)
-    recipe = Recipe(tuple(CORE_TERMS.items()), pool, False, grid)
+    recipe = Recipe(pool, False, grid)
     probe = Probe(first, losses[..., first, second].astype(np.float32), masks, recipe)
 
     def recount(masks, losses):
@@ -74,13 +73,16 @@ def test_replicates_equal_plain_recounts(grid, pool, k2):
         risks = {"train": numbers["train_risk"], "test": numbers["test_risk"]}
         return risks | {kind: numbers[kind] for kind in ("difference", "pair", "minus", "plus")}
 
-    shuffled = probe.shuffled([others])
+    def by_name(replicates):
+        return {"train": replicates.train, "test": replicates.test, **replicates.core.informations()}
+
+    shuffled = by_name(probe.shuffled([others]))
     swapped = np.where((masks != others)[..., None], losses[::-1], losses)
     for name, value in recount(others, swapped).items():
         assert shuffled[name][0] == pytest.approx(value, abs=1e-6), name
 
     order = np.array([rng.permutation(k2) for _ in masks])
-    changes, whole, kept = probe.without_runs([order[:, :2]]), recount(masks, losses), order[:, 2:]
+    changes, whole, kept = by_name(probe.without_runs([order[:, :2]])), recount(masks, losses), order[:, 2:]
     for name, value in recount(masks[[[0], [1]], kept], losses[:, [[0], [1]], kept]).items():
         assert changes[name][0] == pytest.approx(value - whole[name], abs=1e-6), name
 

@@ -3,19 +3,44 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import errno
 import os
+import re
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
+
+from genbound_jax.cli.interrupts import ending_promptly
+from genbound_jax.studies.settings import Request, RunFlags
 
 _KEPT = "Finished runs are kept: the same command resumes."
+_QUOTES = "'\""
+_FLAGS = {field.name for group in (RunFlags, Request) for field in dataclasses.fields(group)}
+
+
+def in_flags(text: str) -> str:
+    """The library names arguments, as `name` or `name=value`. The command has a flag for each.
+
+    >>> in_flags("Give `loss_range`, `clip=True` or `tuples='auto'`.")
+    'Give --loss-range, --clip or --tuples auto.'
+    """
+
+    def flag(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        if name not in _FLAGS:
+            return found[0]
+        spelt = "--" + name.replace("_", "-")
+        return spelt if value in (None, "True") else f"{spelt} {shlex.quote(value.strip(_QUOTES))}"
+
+    return re.sub(r"`(\w+)(?:=([^`]+))?`", flag, text)
 
 
 def say(text: str) -> None:
     """Progress and notes go to standard error, and results to standard output."""
-    print(text, file=sys.stderr)
+    print(in_flags(text), file=sys.stderr)
 
 
 def _stop(status: int, message: str) -> NoReturn:
@@ -27,13 +52,14 @@ def _stop(status: int, message: str) -> NoReturn:
 def short_errors() -> Iterator[None]:
     """No traceback: status 2 for bad input, 1 for a full disk or memory, and 130 for Ctrl-C."""
 
-    def show(message: Any, *_: Any, **__: Any) -> None:
+    def show(message: Warning | str, *_: object, **__: object) -> None:
         say(f"Note: {message}")
 
     with warnings.catch_warnings():
         warnings.showwarning = show
         try:
-            yield
+            with ending_promptly(f"genbound: Interrupted. {_KEPT}"):
+                yield
         except ValueError as error:
             if os.environ.get("GENBOUND_TRACEBACK"):
                 raise

@@ -13,7 +13,8 @@ import tyro
 
 from genbound_jax import __version__
 from genbound_jax.cli.guard import say, short_errors
-from genbound_jax.tasks.settings import Machine, Measuring, RunFlags, TaskName
+from genbound_jax.studies.settings import Machine, Request, RunFlags, values
+from genbound_jax.tasks.defaults import TaskName
 
 Switch = tyro.conf.FlagCreatePairsOff[bool]
 
@@ -32,19 +33,11 @@ class Run(RunFlags):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Estimate(Machine, Measuring):
+class Estimate(Machine, Request):
     """Bound the gap of runs that are already trained."""
 
     path: tyro.conf.Positional[Path]
     """An .npz file, or a folder from `design` or `run`."""
-    m: int | None = None
-    """Samples in a loss, where the loss does not fix it."""
-    loss_range: tuple[float, float] = (0.0, 1.0)
-    """The range of stored losses."""
-    clip: Switch = False
-    """Move stored losses outside their range to its ends."""
-    seed: int = 0
-    """For sampled tuples and shuffled masks."""
     json: Switch = False
     """Print JSON."""
     out: Path | None = None
@@ -53,7 +46,7 @@ class Estimate(Machine, Measuring):
     def __call__(self) -> None:
         from genbound_jax.cli.running import estimate
 
-        estimate(self)
+        estimate(self.path, Request(**values(self, Request)), self, as_json=self.json, out=self.out)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,15 +70,13 @@ class Design:
 
     def __call__(self) -> None:
         from genbound_jax.design import draw_design
-        from genbound_jax.storage.runs import create_design
+        from genbound_jax.storage.jobs import create_jobs
 
         antithetic = self.masks == "antithetic"
-        create_design(
-            self.out,
-            draw_design(
-                self.seed, pool_size=self.pool_size, n=self.n, k1=self.k1, k2=self.k2, antithetic=antithetic
-            ),
+        design = draw_design(
+            self.seed, pool_size=self.pool_size, n=self.n, k1=self.k1, k2=self.k2, antithetic=antithetic
         )
+        create_jobs(self.out, design)
         print(f"Wrote a design of {self.k1 * self.k2} runs to {self.out}.")
         say(
             f"Train each of genbound_jax.load_jobs({str(self.out)!r}), then run: genbound estimate {self.out}"
@@ -102,8 +93,8 @@ class Exact:
     """Print JSON, with the values of every tuple and subset."""
 
     def __call__(self) -> None:
-        from genbound_jax.bounds._exact import solve_exact
-        from genbound_jax.results.text import exact_table
+        from genbound_jax.exact.solver import solve_exact
+        from genbound_jax.reports.text import exact_table
         from genbound_jax.storage.files import read_json
 
         result = solve_exact(read_json(self.problem))
@@ -120,8 +111,8 @@ class Report:
     """Where to write. Default: the same folder."""
 
     def __call__(self) -> None:
-        from genbound_jax.results.exports import export_all
-        from genbound_jax.storage.results import read_results
+        from genbound_jax.reports.exports import export_all
+        from genbound_jax.reports.results import read_results
 
         beside = self.folder if self.folder.is_dir() else self.folder.parent
         print(*export_all(read_results(self.folder), self.out or beside), sep="\n")

@@ -6,22 +6,23 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
-import rich.console
-import rich.progress
 
 from genbound_jax import devices
 from genbound_jax.cli.guard import say
-from genbound_jax.results import text
-from genbound_jax.storage.results import Results, check_writable, save_reports, versions
-from genbound_jax.tasks.measure import Request, measure_path
-from genbound_jax.tasks.runner import load_task, run_task
-from genbound_jax.tasks.settings import Machine, RunFlags, values
-from genbound_jax.tasks.task import Progress, Task
+from genbound_jax.cli.progress import progress_bars
+from genbound_jax.report import Report
+from genbound_jax.reports import text
+from genbound_jax.reports.results import Results, check_writable, versions, write_results
+from genbound_jax.storage.store import FolderStore
+from genbound_jax.studies.measure import measure_path, measure_store
+from genbound_jax.studies.runner import run_task
+from genbound_jax.studies.settings import Machine, Measuring, Request, RunFlags, values
+from genbound_jax.studies.task import Task
+from genbound_jax.tasks.defaults import load_task
 
 
 def _use_cache() -> None:
@@ -72,43 +73,21 @@ def start(machine: Machine) -> None:
         jax.config.update("jax_logging_level", "CRITICAL")
 
 
-@contextlib.contextmanager
-def _progress_bars() -> Iterator[Progress]:
-    console, bars = rich.console.Console(stderr=True), {}
-    columns = (
-        *rich.progress.Progress.get_default_columns()[:2],
-        rich.progress.MofNCompleteColumn(),
-        rich.progress.TimeElapsedColumn(),
-    )
-    with rich.progress.Progress(
-        *columns, console=console, disable=jax.process_index() > 0, redirect_stdout=False
-    ) as shown:
-
-        def progress(name: str, done: int, total: int) -> None:
-            if name not in bars:
-                bars[name] = shown.add_task(name, total=total)
-            before = shown.tasks[bars[name]].completed
-            shown.update(bars[name], completed=done)
-            # A log file cannot redraw a bar, so it gets a line for each tenth.
-            if (
-                not console.is_terminal
-                and not shown.disable
-                and before * 10 // total < done * 10 // total < 10
-            ):
-                say(f"{name}: {done}/{total}")
-
-        yield progress
-
-
 def run(
-    name: str, flags: RunFlags, load: Callable[[str, RunFlags], Task] = load_task, **options: Any
+    name: str,
+    flags: RunFlags,
+    load: Callable[[str, RunFlags], Task] = load_task,
+    *,
+    measure: Callable[[FolderStore, Request], list[Report]] = measure_store,
+    protocol: str = "default",
 ) -> tuple[Path, Results]:
     """`genbound run`. It returns the run folder and its results."""
     start(flags)
-    task, first = load(name, flags), jax.process_index() == 0
-    with _progress_bars() as progress:
-        folder, results = run_task(task, say if first else lambda _: None, progress, **options)
-    if first:
+    task, is_first = load(name, flags), jax.process_index() == 0
+    announce = say if is_first else lambda _: None
+    with progress_bars(shown=is_first) as progress:
+        folder, results = run_task(task, announce, progress, measure=measure, protocol=protocol)
+    if is_first:
         text.print_summary(results.reports, sys.stdout)
         for note in text.summary_notes(results.reports):
             say(f"Note: {note}")
@@ -116,26 +95,21 @@ def run(
     return folder, results
 
 
-def estimate(flags: Any) -> None:
+def estimate(path: Path, request: Request, machine: Machine, *, as_json: bool, out: Path | None) -> None:
     """`genbound estimate`."""
-    start(flags)
-    if flags.out:
-        check_writable(flags.out)
-    request = values(flags, Request)
-    reports = measure_path(flags.path, Request(**request))
+    start(machine)
+    if out:
+        check_writable(out, config_keys=("path", *values(request, Measuring)))
+    reports = measure_path(path, request)
     if jax.process_index() > 0:
         return
-    config = {"path": str(flags.path)} | request
-    if flags.out:
-        save_reports(flags.out, reports, config)
-    if flags.json:
-        print(
-            json.dumps(
-                reports[0].to_dict() if len(reports) == 1 else Results(reports, config, versions()).to_dict()
-            )
-        )
+    results = Results(reports, {"path": str(path)} | values(request, Request), versions())
+    if out:
+        write_results(out, results)
+    if as_json:
+        print(json.dumps(reports[0].to_dict() if len(reports) == 1 else results.to_dict()))
     for report in reports:
-        if not flags.json:
+        if not as_json:
             print(report.table(), flush=True)
         for note in report.notes:
             say(f"Note: {note}")

@@ -130,7 +130,7 @@ def read_captioned(source: Path, images: Path | None = None, encoding: str | Non
         found = [path for pattern in _FILES for path in sorted(source.glob(pattern))]
         if len(found) != 1:
             raise ValueError(
-                f"{source} holds {len(found)} caption files, but needs one. Give the file as --data."
+                f"{source} holds {len(found)} caption files, but needs one. Give the file as `data`."
             )
         source = found[0]
     captions = first_captions(source, encoding)
@@ -141,6 +141,6 @@ def read_captioned(source: Path, images: Path | None = None, encoding: str | Non
     if missing := [path for path in paths if not path.is_file()]:
         raise ValueError(
             f"{len(missing)} of {len(paths)} images are missing, such as {missing[0]}. "
-            "Give their folder as --images."
+            "Give their folder as `images`."
         )
     return Captioned(paths, list(captions.values()))

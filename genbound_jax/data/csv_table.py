@@ -61,7 +61,7 @@ def _find_table(text: str, label: str, path: Path) -> tuple[str, list[str], Rows
                 )
     raise ValueError(
         f"{path} has no header with the column {label!r} among others, split by commas, semicolons, tabs or "
-        f"pipes. It starts with {text.strip()[:80]!r}. Check --label."
+        f"pipes. It starts with {text.strip()[:80]!r}. Check `label`."
     )
 
 
@@ -110,14 +110,14 @@ def _features(
         line, name, cell = max(failures)
         raise ValueError(
             f"{path}, line {line}, column {name!r}: {cell!r} is not a number written like the others. "
-            f"Fill it in, or leave the column out with --ignore {name!r}."
+            f"Fill it in, or leave the column out with `ignore={name!r}`."
         )
     first, *others = readings.values()
     if others and (first != others[0]).any():
         row, column = np.argwhere(first != others[0])[0]
         raise ValueError(
             f"{path}, line {rows[row][0]}: {rows[row][1][column]!r} could be a fraction or a number with "
-            "thousands. Say which with --decimal point or --decimal comma."
+            "thousands. Say which with `decimal='point'` or `decimal='comma'`."
         )
     if not (abs(first) < 1e38).all():
         raise ValueError(f"{path} holds a number too large for 32 bits. Rescale that column.")

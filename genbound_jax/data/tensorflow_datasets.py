@@ -17,7 +17,7 @@ from genbound_jax.data.pictures import from_pixels
 from genbound_jax.extras import require
 
 _STORE = "https://storage.googleapis.com/tfds-data/"
-_OTHERWISE = "Or give --data a file or folder, or set TFDS_DATA_DIR to prepared data."
+_OTHERWISE = "Or give `data` a file or folder, or set TFDS_DATA_DIR to prepared data."
 
 
 def _require_tensorflow(name: str, reason: str) -> None:

@@ -3,87 +3,132 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Bool
 
-from genbound_jax.arrays import as_masks, check_choice, check_count
-from genbound_jax.bounds import _catalog as catalog
-from genbound_jax.bounds._tables import KINDS
-from genbound_jax.estimation import wide
-from genbound_jax.estimation.counting import NotBinary, Recipe, count
-from genbound_jax.estimation.describe import TupleLosses
+from genbound_jax import devices
+from genbound_jax.arrays import ArrayInput, check_count
+from genbound_jax.core.catalog import Term
+from genbound_jax.counting import stream
+from genbound_jax.counting.means import Recipe, mix, weighted_sum
+from genbound_jax.counting.planning import plan
+from genbound_jax.counting.tuples import Tuples, at_most
+from genbound_jax.counting.wide import wide_terms
 from genbound_jax.estimation.notes import write_notes
-from genbound_jax.estimation.planning import plan
+from genbound_jax.estimation.point import BoundValue, bind, listed_tuples, point_estimate, recipe_of
 from genbound_jax.estimation.probe import Probe, probe_size
-from genbound_jax.estimation.source import Source
-from genbound_jax.estimation.tuples import at_most, checked_list
-from genbound_jax.estimation.uncertainty import Part, assess, group_means, mix
+from genbound_jax.estimation.uncertainty import Part, assess
+from genbound_jax.losses.binding import Binding
+from genbound_jax.losses.describe import TupleLosses, Weighted
 from genbound_jax.report import Bound, Report, Rows
 
-_ROUNDING = 2e-6
+_OUT_OF_MEMORY = "Counting does not fit. Lower `grid`, or measure fewer runs or smaller outputs at a time."
 
 
 def _measure(
-    source: Source,
-    weight: float,
+    weighted: Weighted,
     masks: Bool[np.ndarray, "k1 k2 n"],
     recipe: Recipe,
-    tuples: Any,
+    tuples: str | int | Tuples,
     seed: int,
-    further: bool,
-) -> tuple[Part, int, bool]:
-    """One source's part of the report, its number of tuples, and whether its losses were 0/1."""
+) -> Part:
+    """One source's part of the report."""
+    source = weighted.source
     rng, size = np.random.default_rng([seed, 1]), probe_size(*masks.shape)
-    if not np.isscalar(tuples):
-        tuples = checked_list(tuples, source.n, source.m)
+    if isinstance(tuples, np.ndarray):
+        tuples = tuples[:, : source.m]
         few = tuples[np.sort(rng.permutation(len(tuples))[:size])]
+        saw_all = len(few) == len(tuples)
     else:
-        plan(source, tuples, seed, wide=False)  # Refuses impossible work before any is done.
+        plan(source, tuples, seed, wide=False, levels=2)  # Refuses impossible work before any is done.
         few = at_most(rng, source.n, source.m, size)
+        saw_all = len(few) == math.perm(source.n, source.m)
     losses = source.dense(few)
 
-    def measure(recipe: Recipe) -> tuple[Part, int, bool]:
-        host_terms = wide.wide_terms(source, masks, recipe) if further else None
-        chosen = plan(source, tuples, seed, wide=host_terms is not None)
-        counted = count(source, chosen.route, masks, recipe, host_terms)
-        core = dataclasses.replace(recipe, terms=tuple(catalog.CORE_TERMS.items()))
-        probe = Probe(few[:, 0], losses, masks, core)
-        return (
-            Part(weight, counted, probe, chosen.size if chosen.sampled else None),
-            chosen.size,
-            not recipe.grid,
+    # Numbers are 0/1 only if every one is. Where the few leave that open, the others are looked at first.
+    wide = wide_terms(source, masks, reference=recipe.reference) if recipe.further else None
+    binary = bool(((losses == 0) | (losses == 1)).all())
+    if binary and losses.dtype != bool and not saw_all:
+        binary = stream.is_binary(plan(source, tuples, seed, wide=wide is not None, levels=2).route)
+    if binary:
+        recipe = dataclasses.replace(recipe, grid=None)
+    else:
+        wide = None
+
+    chosen = plan(source, tuples, seed, wide=wide is not None, levels=recipe.levels)
+    counted = stream.count(source, chosen.route, masks, recipe, wide)
+    probe = Probe(few[:, 0], losses, masks, recipe)
+    return Part(weighted.weight, counted, probe, chosen.size, chosen.sampled, binary)
+
+
+def _report(
+    losses: TupleLosses,
+    sources: Sequence[Weighted],
+    parts: Sequence[Part],
+    binding: Binding,
+    recipe: Recipe,
+    seed: int,
+) -> Report:
+    weights = [part.weight for part in parts]
+    means = mix(weights, [part.counted.means for part in parts])
+    binary = all(part.binary for part in parts)
+    loss_range = sources[0].source.loss_range
+    point = point_estimate(means, recipe, loss_range, binary=binary)
+    doubt = assess(parts, binding.masks, seed).scaled(loss_range.span)
+
+    def bound(name: str, value: BoundValue) -> Bound:
+        gap = float(value.gap)
+        interval = doubt.intervals.get(name)
+        return Bound(
+            gap=gap,
+            risk=float(value.risk),
+            floor=doubt.floors.get(name),
+            interval=interval and (min(interval[0], gap), max(interval[1], gap)),
+            sampling_error=doubt.sampling_errors.get(name),
+            vacuous=bool(value.risk >= loss_range.low + loss_range.span),
         )
 
-    if ((losses == 0) | (losses == 1)).all():
-        try:
-            return measure(dataclasses.replace(recipe, grid=None))
-        except NotBinary:
-            pass
-    return measure(recipe)
-
-
-def _own_terms(custom: Mapping[str, catalog.Term]) -> dict[str, catalog.Term]:
-    taken = catalog.RESERVED | {*catalog.FURTHER_TERMS, *wide.NAMES, "counts", "gap"}
-    for name, term in custom.items():
-        if name in taken or not callable(term):
-            raise ValueError(
-                f"A bound of your own needs a new name and a function, but {name!r} is not that."
-            )
-    return dict(custom)
+    rows = weighted_sum(weights, [part.counted.rows for part in parts])
+    diverged = np.any([source.diverged for _, source in sources], 0)
+    return Report(
+        n=binding.n,
+        m=max(source.m for _, source in sources),
+        k1=binding.k1,
+        k2=binding.k2,
+        tuples=sum(part.tuples for part in parts),
+        train_risk=float(point.train_risk),
+        test_risk=float(point.test_risk),
+        gap=float(point.gap),
+        information={kind: float(value) for kind, value in point.information.items()},
+        bounds={name: bound(name, value) for name, value in point.bounds.items()},
+        loss=losses.name,
+        loss_range=(loss_range.low, loss_range.high),
+        thresholds=losses.thresholds,
+        clipped=float(means.clipped) if means.clipped else None,
+        sampled=any(part.sampled for part in parts),
+        pool=recipe.pool,
+        estimator="reference" if recipe.reference else "plugin",
+        grid=None if binary else recipe.grid,
+        gap_interval=doubt.intervals.get("gap"),
+        gap_sampling_error=doubt.sampling_errors.get("gap"),
+        information_estimates=doubt.information_estimates,
+        rows=Rows(rows.information / binding.k1, loss_range.span * (rows.test - rows.train) / binding.k1),
+        diverged_runs=int(diverged.sum()),
+    )
 
 
 def estimate(
-    masks: Any,
+    masks: ArrayInput,
     losses: TupleLosses,
     *,
-    tuples: Any = "auto",
+    tuples: str | int | ArrayInput = "auto",
     pool: str = "none",
     estimator: str = "plugin",
     bounds: str = "core",
-    custom_bounds: Mapping[str, catalog.Term] | None = None,
+    custom_bounds: Mapping[str, Term] | None = None,
     grid: int = 5,
     seed: int = 0,
 ) -> Report:
@@ -108,72 +153,16 @@ def estimate(
     >>> report.gap, round(report.bounds["fast_rate"].gap, 5)
     (1.0, 1.0)
     """
-    check_choice("pool", pool, ("none", "supersamples", "all"))
-    check_choice("estimator", estimator, ("plugin", "reference"))
-    check_choice("bounds", bounds, ("core", "all"))
-    check_count("grid", grid, 2, 17)
+    devices.check_untraced("estimate")
+    recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
     check_count("The seed", seed, 0)
-    if not isinstance(losses, TupleLosses):
-        raise ValueError("losses must come from tuple_losses, stored_losses or mixture. Wrap arrays in one.")
-    masks, further = as_masks(masks), bounds == "all"
-    sources = losses._bind(masks)
-    masks = masks.reshape(-1, *masks.shape[-2:])
-    direct = (catalog.FURTHER_TERMS if further else {}) | _own_terms(custom_bounds or {})
-    recipe = Recipe(tuple((catalog.CORE_TERMS | direct).items()), pool, estimator == "reference", grid)
-    parts, counts, flags = zip(
-        *(_measure(source, weight, masks, recipe, tuples, seed, further) for weight, source in sources),
-        strict=True,
-    )
-    binary = all(flags)
-
-    mean = {name: float(values.mean()) for name, values in group_means(parts).items()}
-    mean["train"], mean["test"] = min(mean["train"], 1.0), min(mean["test"], 1.0)
-    gaps = catalog.gap_bounds(mean, binary=binary, further=further)
-    gaps |= {name: mean[name] for name in (*wide.NAMES, *direct) if name in mean}
-    doubt = assess(parts, masks, seed, binary=binary)
-    low, high = sources[0][1].loss_range.low, sources[0][1].loss_range.high
-    if any((source.loss_range.low, source.loss_range.high) != (low, high) for _, source in sources):
-        raise ValueError("The losses of a mixture must share one range. Declare the same one for all.")
-    span, gap = high - low, mean["test"] - mean["train"]
-
-    def scaled(values: Mapping[str, Any], name: str) -> Any:
-        return (span * np.array(values[name])).tolist() if name in values else None
-
-    def bound(name: str, value: float) -> Bound:
-        # A bound that is tight can land a float32 rounding error below the gap.
-        value = gap if 0 < gap - value < _ROUNDING else value
-        interval = scaled(doubt.intervals, name)
-        return Bound(
-            gap=span * value,
-            risk=low + span * min(mean["train"] + value, 1.0),
-            floor=scaled(doubt.floors, name),
-            interval=interval and (min(interval[0], span * value), max(interval[1], span * value)),
-            sampling_error=scaled(doubt.sampling_errors, name),
-            vacuous=mean["train"] + value >= 1,
-        )
-
-    rows = mix(parts, lambda part: part.counted.rows)
-    report = Report(
-        n=masks.shape[2],
-        m=max(source.m for _, source in sources),
-        k1=masks.shape[0],
-        k2=masks.shape[1],
-        tuples=sum(counts),
-        train_risk=low + span * mean["train"],
-        test_risk=low + span * mean["test"],
-        gap=span * gap,
-        information={kind: mean[kind] for kind in KINDS},
-        bounds={name: bound(name, float(value)) for name, value in gaps.items()},
-        loss=losses.name,
-        loss_range=(low, high),
-        sampled=any(part.sample_size for part in parts),
-        pool=pool,
-        estimator=estimator,
-        grid=None if binary else grid,
-        gap_interval=scaled(doubt.intervals, "gap"),
-        gap_sampling_error=scaled(doubt.sampling_errors, "gap"),
-        information_estimates=doubt.information_estimates,
-        rows=Rows(rows["information"] / len(masks), span * (rows["test"] - rows["train"]) / len(masks)),
-        diverged_runs=int(np.any([source.diverged for _, source in sources], 0).sum()),
-    )
-    return dataclasses.replace(report, notes=write_notes(report, balanced=bool((masks.mean(1) == 0.5).all())))
+    binding = Binding(masks, traced=False)
+    with devices.memory_errors(_OUT_OF_MEMORY):
+        sources = bind(losses, binding)
+        if not isinstance(tuples, str | int | float | np.number):
+            listed = listed_tuples(tuples, sources, binding)
+            tuples = listed[listed[:, 0].argsort(kind="stable")]
+        parts = [_measure(weighted, binding.masks, recipe, tuples, seed) for weighted in sources]  # type: ignore[arg-type]
+        report = _report(losses, sources, parts, binding, recipe, seed)
+    balanced = bool((binding.masks.mean(1) == 0.5).all())
+    return dataclasses.replace(report, notes=(*binding.notes, *write_notes(report, balanced=balanced)))

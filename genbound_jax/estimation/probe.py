@@ -2,44 +2,60 @@
 
 from __future__ import annotations
 
-from typing import Any
+import dataclasses
+from collections.abc import Iterable
+from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from genbound_jax.bounds._tables import KINDS, count_tables
-from genbound_jax.estimation import packing
-from genbound_jax.estimation.counting import Recipe
+from genbound_jax.core.catalog import CoreTerms
+from genbound_jax.core.numerics import Values
+from genbound_jax.core.tables import KINDS, count_levels
+from genbound_jax.counting import packing
+from genbound_jax.counting.means import Recipe
 
 Counts = Float[np.ndarray, "2 levels levels k1 tuples"]
-Replicates = dict[str, Float[np.ndarray, " replicates"]]
 Masks = Bool[np.ndarray, "k1 k2 n"]
 Roles = Float[np.ndarray, "2 k1 k2 tuples"]
 Group = Int[np.ndarray, "k1 size"]
 _TUPLE_GROUPS = 32
 
 
+class Replicates(NamedTuple):
+    """Both risks and the means of the core terms, or changes of them, with one entry a replicate."""
+
+    train: Values
+    test: Values
+    core: CoreTerms
+
+
+def _stack(replicates: Iterable[Replicates]) -> Replicates:
+    return jax.tree.map(lambda *values: np.array(values), *replicates)
+
+
 def probe_size(k1: int, k2: int, n: int) -> int:
     """Some 8,000 tables, or one for each row, within a fixed amount of memory."""
-    return max(min(max(2**13 // k1, min(n, 2**15)), 2**21 // (k1 * k2)), 64)
-
-
-def _stack(replicates: list[dict[str, Any]]) -> Replicates:
-    return {name: np.array([each[name] for each in replicates]) for name in replicates[0]}
+    wanted = max(2**13 // k1, min(n, 2**15))
+    return max(min(wanted, 2**21 // (k1 * k2)), 64)
 
 
 class _Levels:
     """Counts of a group of runs, each with its own (minus, plus), under any masks."""
 
     def __init__(self, first: Int[np.ndarray, " tuples"], losses: Roles, masks: Masks, grid: int) -> None:
-        self._first, self._losses, self._s, self._grid = first, losses, masks[:, :, first], grid
+        self._first, self._grid = first, grid
+        self._train, self._test = losses
+        self._s = masks[:, :, first]
 
     def __call__(self, masks: Masks, group: Group) -> Counts:
         runs = (np.arange(len(group)), group.T)
-        s, train, test = masks[runs][:, :, self._first], self._losses[0][runs], self._losses[1][runs]
+        s = masks[runs][:, :, self._first]
+        train, test = self._train[runs], self._test[runs]
         kept = s == self._s[runs]
         roles = np.where(kept, train, test), np.where(kept, test, train)
-        return count_tables(s, *roles, grid=self._grid).counts.astype(float)
+        return count_levels(s, *roles, self._grid).astype(float)
 
 
 class _Bits:
@@ -47,7 +63,8 @@ class _Bits:
 
     def __init__(self, first: Int[np.ndarray, " tuples"], losses: Roles, masks: Masks) -> None:
         self._rows, self._places = np.unique(first, return_inverse=True)
-        self._s, self._train, self._test = map(packing.pack, (masks[:, :, first], *(losses != 0)))
+        self._s = packing.pack(masks[:, :, first])
+        self._train, self._test = map(packing.pack, losses != 0)
 
     def __call__(self, masks: Masks, group: Group) -> Counts:
         chosen = np.zeros((*masks.shape[:2], 1), bool)
@@ -55,7 +72,7 @@ class _Bits:
         s = packing.pack(masks[:, :, self._rows])[:, :, self._places]
         swap = (s ^ self._s) & (self._train ^ self._test)
         sides = np.stack([~s, s]) & packing.pack(chosen)
-        return packing.count_cells(sides, self._train ^ swap, self._test ^ swap).astype(float)
+        return np.asarray(packing.count_cells(sides, self._train ^ swap, self._test ^ swap), float)
 
 
 class Probe:
@@ -64,7 +81,9 @@ class Probe:
     def __init__(
         self, first: Int[np.ndarray, " tuples"], losses: Roles, masks: Masks, recipe: Recipe
     ) -> None:
-        self._masks, self._recipe, self.size = masks, recipe, len(first)
+        self.size = len(first)
+        self._masks = masks
+        self._recipe = dataclasses.replace(recipe, further=(), custom=())
         self._count = (
             _Levels(first, losses, masks, recipe.grid) if recipe.grid else _Bits(first, losses, masks)
         )
@@ -76,16 +95,15 @@ class Probe:
         counts = np.maximum(counts, 0)  # Leaving out fractional counts can round below zero.
         return counts.mean(4, keepdims=True) if self._recipe.pool == "all" else counts
 
-    def _means(self, counts: Counts) -> dict[str, float]:
+    def _means(self, counts: Counts) -> Replicates:
         # Unpooled tables are many and small. Like the full pass, take their logarithms in float32.
         tables = self._pooled(counts.astype(np.float32) if self._recipe.pool == "none" else counts)
-        means = {name: values.mean(dtype=float) for name, values in self._recipe.apply(tables).items()}
+        core = CoreTerms._make(values.mean(dtype=float) for values in self._recipe.apply(tables).core)
         whole = self._recipe.tables(counts.sum((3, 4)))
-        return means | {"train": whole.loss_sum(0) / whole.runs, "test": whole.loss_sum(1) / whole.runs}
+        return Replicates(whole.loss_sum(0) / whole.runs, whole.loss_sum(1) / whole.runs, core)
 
-    def _changes(self, counts: Any) -> Replicates:
-        means = _stack([self._means(each) for each in counts])
-        return {name: values - self._own[name] for name, values in means.items()}
+    def _changes(self, counts: Iterable[Counts]) -> Replicates:
+        return jax.tree.map(np.subtract, _stack(map(self._means, counts)), self._own)
 
     def without_runs(self, groups: list[Group]) -> Replicates:
         """Leaves out each group of runs in turn, in every supersample at once."""
@@ -102,14 +120,15 @@ class Probe:
             return self._changes(np.delete(self._counts, group, 4) for group in groups)
         # For a mean over tuples that follows from the group alone, which is far cheaper.
         changes = self._changes(self._counts[..., group] for group in groups)
-        return {name: -values / max(len(groups) - 1, 1) for name, values in changes.items()}
+        return jax.tree.map(lambda values: -values / max(len(groups) - 1, 1), changes)
 
     def shuffled(self, masks: list[Masks]) -> Replicates:
         """The means with each run's (minus, plus) kept, and its mask bits replaced."""
-        return _stack([self._means(self._count(each, self._every_run)) for each in masks])
+        return _stack(self._means(self._count(each, self._every_run)) for each in masks)
 
     def miller_madow(self) -> dict[str, float]:
         """The change that Miller and Madow's correction makes to each information."""
         counts = self._pooled(self._counts)
         tables = self._recipe.tables(counts if self._recipe.pool == "none" else counts.sum(3))
-        return {kind: getattr(tables, kind).miller_madow.mean() - self._own[kind] for kind in KINDS}
+        own = self._own.core.informations()
+        return {kind: getattr(tables, kind).miller_madow.mean() - own[kind] for kind in KINDS}

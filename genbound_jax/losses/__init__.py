@@ -1,1 +1,1 @@
-"""Losses that are measured: their formulas for one tuple, and their thresholds."""
+"""The losses that are measured: the built-in ones, functions of one tuple, and stored arrays."""

@@ -1,12 +1,28 @@
-"""The threshold that balances false negatives and false positives."""
+"""Thresholds on scores. Each run's balances false negatives and false positives on its training half."""
 
 from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from genbound_jax import devices
+from genbound_jax.arrays import AnyArray, ArrayInput, as_numbers, namespace, round_up
+from genbound_jax.counting.source import TileRows
+from genbound_jax.counting.tuples import Tuples, at_most
+from genbound_jax.losses.binding import Binding
+from genbound_jax.losses.halves import Halves
+
+# The score of each tuple of a tile, and whether the tuple is related, and so should pass the threshold.
+Scored = tuple[Float[Array, "lines width"], Bool[Array, "lines width"]]
+Scorer = Callable[[Halves, TileRows], Scored]
+_BLOCK = 1024
 MAX_SCORES = 2**16  # Keeps the integer weights below within 32 bits.
 
 
@@ -44,3 +60,98 @@ def balanced_threshold(
     middle = (low + high) / 2
     threshold = jnp.where(middle > low, middle, high)  # Neighbouring floats have no middle.
     return jnp.where(positives == 0, jnp.inf, jnp.where(negatives == 0, -jnp.inf, threshold))
+
+
+@dataclasses.dataclass(frozen=True)
+class Thresholded:
+    """The kernel whose loss is 1 where passing the threshold and being related disagree."""
+
+    scorer: Scorer
+
+    def __call__(self, half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
+        scores, related = self.scorer(half, tuples)
+        return (scores >= half.threshold) ^ related
+
+
+class _Shared(NamedTuple):
+    halves: Halves
+    tuples: Int[np.ndarray, "blocks lines 1 m"]
+    valid: Bool[np.ndarray, " count"]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fit:
+    """The threshold of each of some runs, and whether it was fitted on any related tuple."""
+
+    scorer: Scorer
+
+    def __call__(
+        self, shared: _Shared, runs: Int[AnyArray, " runs"]
+    ) -> tuple[Float[Array, " runs"], Bool[Array, " runs"]]:
+        def fit(run: Int[Array, ""]) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+            half = jax.lax.stop_gradient(shared.halves).take(run, 0)
+            with jax.default_matmul_precision("highest"):
+                scores, related = jax.lax.map(lambda block: self.scorer(half, block), shared.tuples)
+            threshold = balanced_threshold(scores.ravel(), related.ravel(), jnp.asarray(shared.valid))
+            return threshold, related.any()
+
+        return jax.lax.map(fit, runs)
+
+
+def _tuples_to_fit(n: int, m: int, views: bool) -> Tuples:
+    """All training tuples, or a sample that depends on nothing but n and m."""
+    rng = np.random.default_rng(0)
+    if views:
+        matched = at_most(rng, n, 1, MAX_SCORES // 2).repeat(2, 1)
+        unmatched = at_most(rng, n, 2, MAX_SCORES // 2)
+        return np.vstack([matched, unmatched])
+    small = n <= 128 and math.perm(n, m) > MAX_SCORES
+    return at_most(rng, n, m, MAX_SCORES // 4 if small else MAX_SCORES)
+
+
+def fit_thresholds(scorer: Scorer, halves: Halves, m: int, binding: Binding) -> Float[AnyArray, " runs"]:
+    """Each run's balanced threshold on its training half."""
+    tuples = _tuples_to_fit(binding.n, m, views=halves.labels is None)
+    runs = binding.k1 * binding.k2
+    if binding.traced:
+        size = round_up(len(tuples), _BLOCK)
+    else:  # Two sizes serve every problem, so that programs are shared.
+        size = MAX_SCORES // 4 if len(tuples) <= MAX_SCORES // 4 else MAX_SCORES
+    blocks = np.resize(tuples, (size // _BLOCK, _BLOCK, 1, tuples.shape[1]))
+    shared = _Shared(halves, blocks, np.arange(size) < len(tuples))
+    if binding.traced:
+        thresholds, saw_related = _Fit(scorer)(shared, np.arange(runs))
+    else:
+        by_device = np.resize(np.arange(runs), (jax.device_count(), math.ceil(runs / jax.device_count())))
+        fitted = devices.to_host(devices.spread(_Fit(scorer), shared, by_device))
+        thresholds, saw_related = (values.ravel()[:runs] for values in fitted)
+
+    cause = f"none of the {len(tuples):,} training tuples that a threshold is fitted on is related at m = {m}"
+    binding.require(saw_related.any(), lambda: f"In every run, {cause}. Lower m, or give `thresholds`.")
+    explained = any(note.kind == "needs" for note in binding.notes)
+    if not binding.traced and not saw_related.all() and not explained:
+        lacking = (~saw_related).sum()
+        binding.note("needs", f"In {lacking} of {runs} runs, {cause}, so nothing passes it. Lower m.")
+    return thresholds
+
+
+def given_thresholds(value: ArrayInput, binding: Binding) -> Float[AnyArray, " runs"]:
+    """A user's thresholds: one for all runs, or one for each."""
+    thresholds = as_numbers(value, "thresholds")
+    xp = namespace(thresholds)
+
+    def complaint() -> str:
+        return (
+            f"thresholds must be one number for each run, of shape {binding.run_shape} and without NaN, "
+            f"but has shape {thresholds.shape}. Leave it out to have thresholds fitted."
+        )
+
+    if thresholds.shape not in (binding.run_shape, ()):
+        raise ValueError(complaint())
+    binding.require(~xp.isnan(thresholds).any(), complaint)
+    return xp.broadcast_to(thresholds, binding.run_shape).ravel()
+
+
+def with_thresholds(halves: Halves, thresholds: Float[AnyArray, " runs"]) -> Halves:
+    """The halves, with each run's one threshold for both of its own."""
+    return halves._replace(threshold=thresholds.astype(np.float32).reshape(-1, 1).repeat(2, 1))

@@ -34,7 +34,7 @@ def locate(name: str) -> Path:
     except Exception as error:  # The hub's client raises its own errors and those of its HTTP library.
         raise ValueError(
             f"{name} is not a folder, and the hub did not serve it ({type(error).__name__}). Download it "
-            "elsewhere, and give its folder as --checkpoint."
+            "elsewhere, and give its folder as `checkpoint`."
         ) from error
     return folder
 

@@ -1,1 +1,1 @@
-"""What is kept on disk: arrays, designs with their runs, run folders and results."""
+"""What is kept on disk: arrays, designs with their runs, and run folders."""

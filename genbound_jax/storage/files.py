@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import math
 import os
+import tempfile
 import tokenize
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from jaxtyping import Shaped
+from numpy.typing import ArrayLike
 
-from genbound_jax.arrays import MAX_ARRAY_BYTES, allocate
+from genbound_jax import scratch
+from genbound_jax.scratch import MAX_ARRAY_BYTES
 from genbound_jax.storage.text import read_text
 
 Arrays = dict[str, Shaped[np.ndarray, "..."]]
@@ -35,47 +39,48 @@ _DAMAGE = (
 )
 
 
-def _read_member(
-    archive: zipfile.ZipFile, member: zipfile.ZipInfo, archive_size: int
-) -> Shaped[np.ndarray, "..."]:
-    name = member.filename.removesuffix(".npy")
+def _check_size(archive: zipfile.ZipFile, member: zipfile.ZipInfo, archive_size: int) -> None:
+    """NumPy allocates whatever a header claims, so the claim is first held against the file."""
     with archive.open(member) as stream:
-        version = np.lib.format.read_magic(stream)
-        header = (
-            np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+        if np.lib.format.read_magic(stream) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
+        held = member.file_size - stream.tell()
+    name = member.filename.removesuffix(".npy")
+    if dtype.hasobject:
+        raise ValueError(f"{name} is an object array, which is a pickle. Save it as numbers or strings.")
+    size = math.prod(shape) * dtype.itemsize
+    if size != held or size > min(_DEFLATE_RATIO * archive_size, MAX_ARRAY_BYTES):
+        raise ValueError(
+            f"{name} claims shape {shape}, or {size:,} bytes, which is not what the file holds or passes "
+            "the limit of 256 GiB. Save it again."
         )
-        shape, fortran, dtype = header(stream)
-        if dtype.hasobject:
-            raise ValueError(f"{name} is an object array, which is a pickle. Save it as numbers or strings.")
-        size = math.prod(shape) * dtype.itemsize
-        held = min(member.file_size - stream.tell(), _DEFLATE_RATIO * archive_size)
-        if not 0 <= size <= min(held, MAX_ARRAY_BYTES):
-            raise ValueError(
-                f"{name} claims shape {shape}, or {size:,} bytes, which is more than the file holds or than "
-                "the limit of 256 GiB. Save it again."
-            )
-        array = allocate(shape[::-1] if fortran else shape, dtype)
-        target = array.reshape(-1).view(np.uint8)
-        for start in range(0, size, 2**24):
-            block = stream.read(min(2**24, size - start))
-            if len(block) < min(2**24, size - start):
-                raise EOFError("it ends early")
-            target[start : start + len(block)] = np.frombuffer(block, np.uint8)
-        stream.read(1)  # The checksum is tested at the end of the stream.
-    array = array.astype(dtype.newbyteorder("="), copy=False)
-    return array.T if fortran else array
 
 
-def read_npz(path: Path) -> Arrays:
-    """Every array of a file. Sizes are checked before anything is allocated, and no pickle is loaded."""
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Shaped[np.ndarray, "..."]:
+    if member.file_size <= scratch.IN_MEMORY_BYTES:
+        with archive.open(member) as stream:
+            array = np.lib.format.read_array(stream, allow_pickle=False)
+    else:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            array = np.asarray(np.load(archive.extract(member, folder), mmap_mode="r", allow_pickle=False))
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def read_npz(path: Path, only: Collection[str] | None = None) -> Arrays:
+    """The arrays of a file, or `only` some. Sizes are checked first, and no pickle is loaded."""
     if not path.is_file():
         raise ValueError(f"There is no file {path}. Check the path.")
     try:
         with zipfile.ZipFile(path) as archive:
-            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-            return {
-                member.filename[:-4]: _read_member(archive, member, path.stat().st_size) for member in members
-            }
+            arrays = {}
+            for member in archive.infolist():
+                name = member.filename.removesuffix(".npy")
+                if name != member.filename and (only is None or name in only):
+                    _check_size(archive, member, path.stat().st_size)
+                    arrays[name] = _read_member(archive, member)
+            return arrays
     except _DAMAGE as error:
         raise ValueError(
             f"{path} is truncated, damaged or not an .npz file ({error}). Save it again with numpy.savez."
@@ -83,7 +88,9 @@ def read_npz(path: Path) -> Arrays:
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     except OSError as error:
-        if error.errno != 22:  # A damaged directory can send the reader to before the start of the file.
+        if (
+            error.errno != errno.EINVAL
+        ):  # A damaged directory can send the reader to before the start of the file.
             raise
         raise ValueError(f"{path} is damaged. Save it again with numpy.savez.") from error
 
@@ -111,7 +118,7 @@ def atomically(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
+def write_npz(path: Path, arrays: Mapping[str, ArrayLike]) -> None:
     """Writes arrays atomically."""
     with atomically(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
@@ -123,6 +130,6 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="replace"))
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     """Writes strict JSON atomically."""
     write_text(path, json.dumps(value, allow_nan=False) + "\n")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
-from genbound_jax.arrays import as_array
+from genbound_jax.arrays import ArrayInput, as_array
 from genbound_jax.design import Design
-from genbound_jax.storage.runs import read_design, write_runs
+from genbound_jax.storage.files import DESIGN_FILE, SETTINGS_FILE
+from genbound_jax.storage.store import FolderStore, write_design
 
 OUTPUT_KEYS = ("embeddings", "logits", "predictions", "scores", "losses", "train_losses")
 _OTHER_KEYS = ("labels", "thresholds", "test_losses")
@@ -23,20 +23,19 @@ class Job:
     """One run. `number` counts from 0 to k1 x k2 - 1, and serves as its training seed."""
 
     number: int
-    _folder: Path = dataclasses.field(repr=False)
-    _design: Design = dataclasses.field(repr=False)
+    _store: FolderStore = dataclasses.field(repr=False)
 
     @property
     def _run(self) -> tuple[int, int]:
-        return divmod(self.number, self._design.masks.shape[1])
+        return divmod(self.number, self._store.design.masks.shape[1])
 
     @property
     def indices(self) -> Int[np.ndarray, " 2*n"]:
         """The samples to save outputs for, in this order: both columns of each row in turn."""
-        return self._design.indices[self._run[0]].ravel().astype(np.int64)
+        return self._store.design.indices[self._run[0]].ravel().astype(np.int64)
 
     def _half(self, role: int) -> Int[np.ndarray, " n"]:
-        mask = self._design.masks[self._run]
+        mask = self._store.design.masks[self._run]
         return self.indices[2 * np.arange(len(mask)) + (mask ^ role)]
 
     @property
@@ -50,15 +49,11 @@ class Job:
         return self._half(1)
 
     @property
-    def _path(self) -> Path:
-        return self._folder / "runs" / f"{self.number}.npz"
-
-    @property
     def done(self) -> bool:
         """Whether this run's outputs are saved."""
-        return self._path.exists()
+        return self._store.holds(self._run)
 
-    def save(self, **arrays: Any) -> None:
+    def save(self, **arrays: ArrayInput) -> None:
         """Saves this run atomically, under the keys of an input file, such as `embeddings` and `labels`."""
         if not set(arrays) & set(OUTPUT_KEYS) or set(arrays) - {*OUTPUT_KEYS, *_OTHER_KEYS}:
             raise ValueError(
@@ -66,22 +61,43 @@ class Job:
                 f"{sorted(arrays)}."
             )
         checked = {name: as_array(array, name) for name, array in arrays.items()}
-        n = self._design.masks.shape[2]
+        n = self._store.design.masks.shape[2]
         for name in set(checked) - {"thresholds", "train_losses", "test_losses"}:
             shape = checked[name].shape
             if shape[:1] != (2 * n,) and shape[:2] != (n, 2):
                 raise ValueError(
                     f"{name} has shape {shape}, but needs an entry for each of the {2 * n} job.indices."
                 )
-        write_runs(
-            self._path,
-            self._design,
-            np.array([self._run]),
-            {name: array[None] for name, array in checked.items()},
+        self._store.add(np.array([self._run]), {name: array[None] for name, array in checked.items()})
+
+
+def create_jobs(folder: Path, design: Design) -> None:
+    """Writes a design for jobs to train. One that is there already may only gain supersamples."""
+    if (folder / SETTINGS_FILE).exists():
+        raise ValueError(f"{folder} is a run folder. Choose another `out`.")
+    if (folder / DESIGN_FILE).exists():
+        stored = FolderStore(folder)
+        extends = all(
+            np.array_equal(old, new[: len(old)]) for old, new in zip(stored.design, design, strict=True)
         )
+        if not extends or "epochs" in stored.shared:
+            raise ValueError(
+                f"{folder} holds another design, whose runs would be lost. Choose another `out`."
+            )
+    write_design(folder, design, {"train_indices": design.train_indices})
+    (folder / "runs").mkdir(exist_ok=True)
 
 
 def load_jobs(folder: str | os.PathLike[str]) -> list[Job]:
-    """The jobs of a folder that `genbound design` made, in order of their numbers."""
-    design, _ = read_design(Path(folder))
-    return [Job(number, Path(folder), design) for number in range(design.masks[..., 0].size)]
+    """The k1 x k2 jobs of a folder that `genbound design` made, in order of their numbers.
+
+    >>> import tempfile, genbound_jax as gb
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     create_jobs(Path(folder), gb.draw_design(0, pool_size=100, n=10, k1=1, k2=2))
+    ...     first, second = load_jobs(folder)
+    ...     first.save(scores=np.zeros(20))
+    ...     first.done, second.done
+    (True, False)
+    """
+    store = FolderStore(Path(folder))
+    return [Job(number, store) for number in range(store.design.masks[..., 0].size)]

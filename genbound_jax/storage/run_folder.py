@@ -1,17 +1,20 @@
-"""The folder of a `genbound run`: its settings, its lock, and which of its runs are still to do."""
+"""The folder of a `genbound run`: its settings, its lock, and a store of runs for each n and m."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import re
 import warnings
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import filelock
 import numpy as np
 from jaxtyping import Int
+from numpy.typing import ArrayLike
 
 from genbound_jax.design import Design
 from genbound_jax.report import FORMAT, check_format
@@ -21,97 +24,173 @@ from genbound_jax.storage.files import (
     RESULTS_FILE,
     SETTINGS_FILE,
     read_json,
+    read_npz,
     write_json,
 )
-from genbound_jax.storage.runs import Runs, read_design, read_run_file, run_files, write_design
+from genbound_jax.storage.store import FolderStore, run_files, write_design
 
 
-def cell_folder(folder: Path, n: int, m: int) -> Path:
-    """Where the design and runs of one n and m are kept."""
-    return folder / f"n{n}_m{m}"
+class Cell(NamedTuple):
+    """One size of the training set, with one number of samples in a loss."""
+
+    n: int
+    m: int
+
+    def within(self, folder: Path) -> Path:
+        """Where its design and runs are kept."""
+        return folder / f"n{self.n}_m{self.m}"
 
 
-def read_settings(folder: Path) -> dict[str, Any]:
-    """The settings that a run folder was made with."""
-    stored = read_json(folder / SETTINGS_FILE)
-    if not isinstance(stored, dict) or not isinstance(stored.get("settings"), dict):
-        raise ValueError(f"{folder / SETTINGS_FILE} is not a genbound settings file. Use another folder.")
-    check_format(stored.get("format"), folder)
-    return stored["settings"]
+class Settings(NamedTuple):
+    """What a folder's runs were trained with. `fixed` is JSON, and must match; the others may differ."""
+
+    fixed: dict[str, object]
+    n: list[int]
+    m: list[int]
+    k2: int
+
+    @classmethod
+    def of(cls, values: Mapping[str, object]) -> Settings:
+        """From all settings by name, as the file has them."""
+        fixed = json.loads(json.dumps(values))
+        n, m, k2 = (fixed.pop(name, None) for name in ("n", "m", "k2"))
+        if not (
+            isinstance(n, list) and isinstance(m, list) and all(isinstance(x, int) for x in (*n, *m, k2))
+        ):
+            raise ValueError("its n, m or k2 is missing")
+        return cls(fixed, n, m, k2)
+
+    def covering(self, other: Settings) -> Settings:
+        """The settings of a folder that holds the runs of both."""
+        n, m = sorted({*self.n, *other.n}), sorted({*self.m, *other.m})
+        return Settings(self.fixed, n, m, max(self.k2, other.k2))
 
 
-def _extends(name: str, old: Any, new: Any) -> bool:
-    if name in ("n", "m"):
-        return set(old) <= set(new)
-    return old <= new if name == "k2" else old == new
+def stored_cells(folder: Path) -> list[Cell]:
+    """The cells that a folder has, by m and then by n."""
+    names = (re.fullmatch(r"n(\d+)_m(\d+)", path.name) for path in folder.glob("n*_m*") if path.is_dir())
+    cells = [Cell(int(name[1]), int(name[2])) for name in names if name]
+    return sorted(cells, key=lambda cell: (cell.m, cell.n))
 
 
-def _check_settings(folder: Path, settings: Mapping[str, Any]) -> None:
-    if not (folder / SETTINGS_FILE).exists():
-        if (folder / RESULTS_FILE).exists() or (folder / DESIGN_FILE).exists():
-            raise ValueError(f"{folder} holds other results, which a run would overwrite. Use another --out.")
-        return
-    stored, wanted = read_settings(folder), json.loads(json.dumps(settings))
-    if changes := [
-        f"{name} {old}, not {wanted.get(name)}"
-        for name, old in stored.items()
-        if not _extends(name, old, wanted.get(name))
-    ]:
+def read_settings(folder: Path) -> Settings | None:
+    """A folder's settings, or None if their file is gone or damaged. A later format is refused."""
+    try:
+        stored = read_json(folder / SETTINGS_FILE)
+        version, values = stored["format"], stored["settings"]
+    except (ValueError, KeyError, TypeError):
+        return None
+    check_format(version, folder)
+    try:
+        return Settings.of(values)
+    except (ValueError, AttributeError, TypeError):
+        return None
+
+
+def _copy_in_cell(cell: Path) -> dict[str, object] | None:
+    """The fixed settings that a cell keeps beside its design, if it has them."""
+    try:
+        return dict(json.loads(str(read_npz(cell / DESIGN_FILE, ["settings"])["settings"])))
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _check_same(folder: Path, stored: Mapping[str, object], wanted: Mapping[str, object]) -> None:
+    changes = [
+        f"{name} {old}, not {wanted.get(name)}" for name, old in stored.items() if old != wanted.get(name)
+    ]
+    if changes:
         raise ValueError(
-            f"{folder} was made with other settings ({'; '.join(changes)}). Use another --out. "
-            "Only k2 and the lists of n and m may grow."
+            f"{folder} was made with other settings ({'; '.join(changes)}). Choose another `out`. "
+            "Only k2 and the lists of n and m may differ."
         )
 
 
+def _merged_settings(folder: Path, wanted: Settings, trust_runs: bool) -> Settings:
+    """The settings to store, once it is sure that every run in the folder was trained as wanted."""
+    stored = read_settings(folder)
+    if stored:
+        _check_same(folder, stored.fixed, wanted.fixed)
+    complete = stored is not None and stored.fixed.keys() == wanted.fixed.keys()
+    cells = [cell.within(folder) for cell in stored_cells(folder)]
+    has_files = any((folder / name).exists() for name in (RESULTS_FILE, DESIGN_FILE, SETTINGS_FILE))
+    if has_files and not stored and not cells:
+        raise ValueError(f"{folder} holds other results, which a run would overwrite. Choose another `out`.")
+    for cell in filter(run_files, cells):
+        if copy := _copy_in_cell(cell):
+            _check_same(cell, copy, wanted.fixed)
+        elif not complete and not trust_runs:
+            raise ValueError(
+                f"{folder / SETTINGS_FILE} is missing or damaged, so nothing says how the runs in {cell} "
+                "were trained. If it was with these very settings, add `trust_runs=True`. If not, choose "
+                "another `out`."
+            )
+    return wanted.covering(stored) if stored else wanted
+
+
 @contextlib.contextmanager
-def claim(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
+def claim(folder: Path, settings: Settings, *, trust_runs: bool = False) -> Iterator[None]:
     """Holds the folder for this process. One that is in use or has other settings is left untouched."""
-    _check_settings(folder, settings)
+    _merged_settings(folder, settings, trust_runs)
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock", blocking=False)
     try:
         lock.acquire()
     except filelock.Timeout as error:
         raise ValueError(
-            f"{folder} is in use by another process. Wait for it, or use another --out."
+            f"{folder} is in use by another process. Wait for it, or choose another `out`."
         ) from error
     try:
-        _check_settings(folder, settings)  # Another process may have finished with it since the first look.
+        # Another process may have finished with it since the first look.
+        merged = _merged_settings(folder, settings, trust_runs)
         for partial in folder.rglob(f".*{PARTIAL_SUFFIX}"):
             partial.unlink()
-        write_json(folder / SETTINGS_FILE, {"format": FORMAT, "settings": settings})
+        values = merged.fixed | {"n": merged.n, "m": merged.m, "k2": merged.k2}
+        write_json(folder / SETTINGS_FILE, {"format": FORMAT, "settings": values})
         yield
     finally:
         lock.release()
 
 
+def default_folder(task: str, settings: Settings) -> Path:
+    """A folder in `runs` that is the same for any k2, n and m, or an existing one that has more to reuse."""
+    digest = zlib.crc32(json.dumps(settings.fixed).encode())
+    fitting = [Path("runs") / f"{task}-{digest:08x}"]
+    for folder in sorted(Path("runs").glob(f"{task}-{'[0-9a-f]' * 8}")):
+        with contextlib.suppress(ValueError):  # It has a later format.
+            stored = read_settings(folder)
+            if stored and stored.fixed == settings.fixed:
+                fitting.append(folder)
+
+    def reusable(folder: Path) -> int:
+        return sum(len(run_files(Cell(n, m).within(folder))) for n in settings.n for m in settings.m)
+
+    return max(fitting, key=reusable)
+
+
 def settle_cell(
-    folder: Path, design: Design, labels: Int[np.ndarray, " samples"] | None, extras: Mapping[str, Any]
+    folder: Path,
+    design: Design,
+    settings: Settings,
+    labels: Int[np.ndarray, " samples"] | None,
+    shared: Mapping[str, ArrayLike],
 ) -> None:
     """Writes a cell's design, keeping stored masks, and sets aside damaged files so that they are redone."""
     if (folder / DESIGN_FILE).exists():
         try:
-            stored, _ = read_design(folder)
+            stored = FolderStore(folder).design
         except ValueError as error:
             warnings.warn(f"{error} It is drawn again from the seed.", stacklevel=2)
         else:
+            if stored.indices.shape != design.indices.shape:
+                raise ValueError(
+                    f"{folder} has k1 = {len(stored.indices)}. Give that, or choose another `out`."
+                )
             # The stored design rules: another NumPy release may draw differently from the same seed.
-            masks = np.concatenate([stored.masks, design.masks[:, stored.masks.shape[1] :]], 1)
-            design = Design(stored.indices, masks)
-    write_design(folder, design, **extras, **({} if labels is None else {"labels": labels[design.indices]}))
-    for path in run_files(folder):
-        try:
-            if not read_run_file(path, design)[1]:
-                raise ValueError("It holds no outputs.")
-        except ValueError as error:
-            warnings.warn(f"The chunk {path} is damaged, so its runs are recomputed. {error}", stacklevel=2)
-            path.replace(path.with_suffix(".damaged"))
-
-
-def missing_runs(folder: Path, design: Design) -> Runs:
-    """The (supersample, mask) of every run with no stored outputs."""
-    missing = np.ones(design.masks.shape[:2], bool)
-    for path in run_files(folder):
-        with np.load(path, allow_pickle=False) as chunk:
-            missing[tuple(chunk["runs"].T)] = False
-    return np.argwhere(missing)
+            added = design.masks[:, stored.masks.shape[1] :]
+            design = Design(stored.indices, np.concatenate([stored.masks, added], 1))
+    shared = {**shared, "settings": json.dumps(settings.fixed)}
+    if labels is not None:
+        shared["labels"] = labels[design.indices]
+    write_design(folder, design, shared)
+    FolderStore(folder).set_aside_damaged()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,20 +14,27 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from genbound_jax import objectives
 from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.small import MLP
+from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.task import Setup
 from genbound_jax.tasks.descent import Optimizer, program_of
-from genbound_jax.tasks.task import Setup
 from genbound_jax.training.gradient_samples import gradient_samples
 
 Samples = tuple[Float[Array, "*batch features"], Int[Array, "*batch"]]
+Count = int | Int[Array, ""]
 _SHARED_ROWS = 128
 
 
 class Sizes(NamedTuple):
     """The true sizes within the padded ones. They are arguments, so nearby n share a compiled program."""
 
-    n: Any
-    anchors: Any
-    steps_an_epoch: Any
+    n: int
+    anchors: int
+    steps_an_epoch: int
+
+
+class _Scaling(NamedTuple):
+    mean: Float[Array, "..."]
+    factor: Float[Array, "..."]
 
 
 class _State(NamedTuple):
@@ -35,24 +42,31 @@ class _State(NamedTuple):
     optimizer: optax.OptState
     step: Int[Array, ""]
     schedules: list[Int[Array, "steps anchors m"]]
-    scaling: tuple[Float[Array, "..."], Float[Array, "..."]] | None
+    scaling: _Scaling | None
+
+
+def _below(limit: int | Int[Array, "..."], uniform: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    return (uniform * limit).astype(int).clip(max=limit - 1)
 
 
 def draw_tuples(
-    uniform: Float[Array, "steps anchors m"], labels: Int[Array, " rows"], n: Any
+    uniform: Float[Array, "steps anchors m"], labels: Int[Array, " rows"], n: Count
 ) -> Int[Array, "steps anchors m"]:
     """An anchor, a sample of its class, then samples of other classes. At m = 2 the two kinds alternate."""
     m = uniform.shape[-1]
-    anchors = (uniform[..., :1] * n).astype(int).clip(max=n - 1)
+    anchors = _below(n, uniform[..., :1])
     if m == 1:
         return anchors
     labels = jnp.where(jnp.arange(len(labels)) < n, labels, jnp.iinfo(labels.dtype).max)
     order = labels.argsort()
+    # In this order, each anchor's class is the stretch from start to end, and the others wrap around it.
     start, end = labels[order].searchsorted(jnp.stack([labels, labels + 1]))[:, anchors]
-    count, uniform = end - start, uniform[..., 1:]
-    positive = start + (uniform * count).astype(int).clip(max=count - 1)
-    negative = (end + (uniform * (n - count)).astype(int).clip(max=n - count - 1)) % n
-    wants_positive = np.arange(uniform.shape[1])[:, None] % 2 == 0 if m == 2 else np.arange(m - 1) == 0
+    count = end - start
+    positive = start + _below(count, uniform[..., 1:])
+    negative = (end + _below(n - count, uniform[..., 1:])) % n
+    is_even_anchor = np.arange(uniform.shape[1])[:, None] % 2 == 0
+    is_second = np.arange(m - 1) == 0
+    wants_positive = is_even_anchor if m == 2 else is_second
     return jnp.concatenate([anchors, order[jnp.where(wants_positive, positive, negative)]], -1)
 
 
@@ -67,15 +81,17 @@ class AnchorLearner:
     optimizer: Optimizer
     scaling: str | None
 
-    def _fit_scaling(self, x: Float[Array, "rows features"], n: Any) -> Any:
-        axis, real = 0 if self.scaling == "feature" else None, (jnp.arange(len(x)) < n)[:, None]
+    def _fit_scaling(self, x: Float[Array, "rows features"], n: Count) -> _Scaling:
+        axis = 0 if self.scaling == "feature" else None
+        real = (jnp.arange(len(x)) < n)[:, None]
         # Measuring from the first sample makes the spread of a constant feature exactly zero.
         origin = x[0] if axis == 0 else x[0, 0]
+        mean = origin + (x - origin).mean(axis, where=real)
         spread = (x - origin).std(axis, where=real)
-        return origin + (x - origin).mean(axis, where=real), 1 / jnp.where(spread > 0, spread, jnp.inf)
+        return _Scaling(mean, 1 / jnp.where(spread > 0, spread, jnp.inf))
 
-    def _apply(self, params: PyTree, scaling: Any, x: Float[Array, "batch features"]) -> Any:
-        return self.model.apply(params, x if scaling is None else (x - scaling[0]) * scaling[1])
+    def _apply(self, params: PyTree, scaling: _Scaling | None, x: Float[Array, "batch features"]) -> PyTree:
+        return self.model.apply(params, x if scaling is None else (x - scaling.mean) * scaling.factor)
 
     def init(self, sizes: Sizes, key: PRNGKeyArray, *halves: Samples) -> _State:
         weights, noise, batches = jax.random.split(key, 3)
@@ -88,7 +104,7 @@ class AnchorLearner:
         return _State(params, self.optimizer.build(noise).init(params), jnp.int32(0), schedules, scaling)
 
     def _objective(
-        self, params: PyTree, scaling: Any, batch: Samples, weights: Any = None
+        self, params: PyTree, scaling: _Scaling | None, batch: Samples, weights: objectives.Weights = None
     ) -> Float[Array, ""]:
         x, labels = batch
         outputs = self._apply(params, scaling, x.reshape(-1, x.shape[-1]))
@@ -105,14 +121,14 @@ class AnchorLearner:
     def train_epoch(self, sizes: Sizes, key: PRNGKeyArray, state: _State, *halves: Samples) -> _State:
         weights = (jnp.arange(self.anchors) < sizes.anchors).astype(jnp.float32)
 
-        def step(_: Any, state: _State) -> _State:
-            def loss(params: PyTree, batch: Samples, weights: Any = None) -> Float[Array, ""]:
+        def step(_: object, state: _State) -> _State:
+            def loss(params: PyTree, batch: Samples, weights: objectives.Weights = None) -> Float[Array, ""]:
                 return self._objective(params, state.scaling, batch, weights)
 
             chosen = [schedule[state.step] for schedule in state.schedules]
             batches = [(x[rows], labels[rows]) for (x, labels), rows in zip(halves, chosen, strict=True)]
             gradient = jax.grad(loss)(state.params, batches[0], weights)
-            tracking = gradient_samples(loss, state.params, *batches) if batches[1:] else {}
+            tracking = gradient_samples(loss, state.params, *batches) if len(batches) > 1 else {}
             updates, optimizer = self.optimizer.build(key).update(
                 gradient, state.optimizer, state.params, **tracking
             )
@@ -122,11 +138,11 @@ class AnchorLearner:
 
         return jax.lax.fori_loop(0, sizes.steps_an_epoch, step, state)
 
-    def predict(self, sizes: Sizes, state: _State, samples: Samples) -> Any:
+    def predict(self, sizes: Sizes, state: _State, samples: Samples) -> PyTree:
         return self._apply(state.params, state.scaling, samples[0])
 
 
-def sizes_at(n: int, flags: Any) -> Sizes:
+def sizes_at(n: int, flags: Filled) -> Sizes:
     """The published schedule: min(50, n) // 5 anchors a step, and max(n // 50, 1) steps an epoch."""
     return Sizes(n, flags.batch_size or max(min(50, n) // 5, 2), max(n // 50, 1))
 
@@ -136,7 +152,9 @@ def padded_rows(n: int) -> int:
     return max(n, _SHARED_ROWS)
 
 
-def anchor_setup(data: Any, classes: int, n: int, m: int, flags: Any, scaling: str | None = None) -> Setup:
+def anchor_setup(
+    data: PyTree, classes: int, n: int, m: int, flags: Filled, scaling: str | None = None
+) -> Setup:
     """The learner of one cell, on data of (features, class numbers)."""
     sizes, padded = sizes_at(n, flags), sizes_at(padded_rows(n), flags)
     # Gradient samples are those of single tuples, so SGLD's batches cannot be padded.
@@ -146,15 +164,3 @@ def anchor_setup(data: Any, classes: int, n: int, m: int, flags: Any, scaling: s
         model, m, anchors, flags.epochs * padded.steps_an_epoch, Optimizer.of(flags), scaling
     )
     return Setup(program_of(learner, sizes, flags), data, padded_rows(n))
-
-
-def anchor_work(features: int, n: int, m: int, flags: Any) -> float:
-    """See `Task.work`."""
-    sizes, weights = sizes_at(n, flags), 32 * features + 1600
-    step = weights * (6 * sizes.anchors * m + 400)
-    return (
-        flags.epochs
-        * sizes.steps_an_epoch
-        * step
-        * (1 + 20 / flags.track_every if flags.optimizer == "sgld" else 1)
-    )

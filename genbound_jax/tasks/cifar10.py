@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,13 +12,13 @@ from genbound_jax.models.checkpoints import locate
 from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.resnet import ResNet, load_resnet, preprocess
 from genbound_jax.models.small import MLP
-from genbound_jax.tasks.descent import Minibatches, Optimizer, labelled_objective, program_of
+from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.task import Setup, Workspace
+from genbound_jax.tasks.descent import Minibatches, Optimizer, Pool, labelled_objective, program_of
 from genbound_jax.tasks.features import frozen_features
-from genbound_jax.tasks.settings import Training
-from genbound_jax.tasks.task import LabelledTask, Setup, Workspace
+from genbound_jax.tasks.labelled import LabelledTask
 
 SIDE = 224
-_BACKBONE_WORK = 1.4e10
 Pixels = UInt8[Array, "batch height width channels"]
 
 
@@ -43,34 +41,31 @@ def augment(key: PRNGKeyArray, pixels: Pixels) -> Pixels:
 def resnet_learner(
     backbone: ResNet, classes: int, frozen: bool, optimizer: Optimizer, batch_size: int
 ) -> Minibatches:
-    """Its constants are (features if `frozen` else pixels, class numbers, pretrained variables)."""
+    """Its constants are a `Pool` of features if `frozen`, and otherwise of pixels."""
     width = backbone.hidden_sizes[-1]
     head = MLP((width, 128), classes)
 
-    def start(constants: Any, key: PRNGKeyArray) -> PyTree:
+    def start(pool: Pool, key: PRNGKeyArray) -> PyTree:
         new = uniform_variables(key, head, jnp.zeros((1, width)))["params"]
-        return (
-            {"params": {"head": new}}
-            if frozen
-            else constants[2] | {"params": constants[2]["params"] | {"head": new}}
-        )
+        if frozen:
+            return {"params": {"head": new}}
+        return pool.pretrained | {"params": pool.pretrained["params"] | {"head": new}}
 
-    def loss(constants: Any, variables: PyTree, positions: Int[Array, " batch"], key: PRNGKeyArray) -> Any:
-        x = constants[0][positions]
-        updated: Any = {}
+    def loss(pool: Pool, variables: PyTree, positions: Int[Array, " batch"], key: PRNGKeyArray) -> PyTree:
+        x = pool.inputs[positions]
+        updated: PyTree = {}
         if not frozen:
             x, updated = backbone.apply(
                 variables, preprocess(augment(key, x), SIDE), True, mutable=["batch_stats"]
             )
-        outputs: Any = head.apply({"params": variables["params"]["head"]}, x)
-        return labelled_objective(outputs, constants[1][positions]), updated
+        outputs: PyTree = head.apply({"params": variables["params"]["head"]}, x)
+        return labelled_objective(outputs, pool.labels[positions]), updated
 
-    def outputs(constants: Any, variables: PyTree, positions: Int[Array, " batch"]) -> Any:
-        x = constants[0][positions]
-        return head.apply(
-            {"params": variables["params"]["head"]},
-            x if frozen else backbone.apply(variables, preprocess(x, SIDE)),
-        )
+    def outputs(pool: Pool, variables: PyTree, positions: Int[Array, " batch"]) -> PyTree:
+        x = pool.inputs[positions]
+        if not frozen:
+            x = backbone.apply(variables, preprocess(x, SIDE))
+        return head.apply({"params": variables["params"]["head"]}, x)
 
     return Minibatches(start, loss, outputs, optimizer, batch_size)
 
@@ -80,7 +75,7 @@ class Cifar10(LabelledTask):
 
     name = "cifar10"
 
-    def __init__(self, flags: Training) -> None:
+    def __init__(self, flags: Filled) -> None:
         super().__init__(flags, read_labelled(str(flags.data), SIDE))
         if self.samples.ndim != 4:
             raise ValueError("The ResNet needs images, but the data has feature vectors. Use the table task.")
@@ -88,14 +83,7 @@ class Cifar10(LabelledTask):
         self._frozen = flags.backbone == "frozen"
         self._features: Float[np.ndarray, "samples width"] | None = None
 
-    def work(self, n: int, m: int) -> float:
-        head = 20 * self._backbone.hidden_sizes[-1] ** 2
-        return n * (self.flags.epochs + 0.7) * (head if self._frozen else 5 * _BACKBONE_WORK)
-
-    def shared_work(self, used: int) -> float:
-        return used * _BACKBONE_WORK * self._frozen
-
-    def _extract(self, variables: PyTree, pixels: Pixels) -> Any:
+    def _extract(self, variables: PyTree, pixels: Pixels) -> PyTree:
         return self._backbone.apply(variables, preprocess(pixels, SIDE))
 
     def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
@@ -105,9 +93,10 @@ class Cifar10(LabelledTask):
             )
         classes = self.classes if m == 1 else 0
         learner = resnet_learner(
-            self._backbone, classes, self._frozen, Optimizer.of(self.flags), self.flags.batch_size
+            self._backbone, classes, self._frozen, Optimizer.of(self.flags), self.flags.batch
         )
-        constants = (
-            (self._features, self.codes) if self._frozen else (self.samples, self.codes, self._variables)
-        )
-        return Setup(program_of(learner, constants, self.flags), np.arange(self.size, dtype=np.int32))
+        if self._frozen:
+            pool = Pool(self._features, self.codes)
+        else:
+            pool = Pool(self.samples, self.codes, self._variables)
+        return Setup(program_of(learner, pool, self.flags), np.arange(self.size, dtype=np.int32))

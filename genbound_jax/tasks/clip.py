@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt8
 from genbound_jax import objectives
 from genbound_jax.data import pictures
 from genbound_jax.data.captions import read_captioned
+from genbound_jax.losses.builtin import suitable
 from genbound_jax.models import clip_inputs
 from genbound_jax.models.checkpoints import locate
 from genbound_jax.models.clip import CLIP, Tower, load_clip
 from genbound_jax.models.initial import uniform_variables
+from genbound_jax.reports.results import Sample
+from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.task import Setup, Task, Workspace, fingerprint
 from genbound_jax.tasks.descent import Minibatches, Optimizer, program_of
 from genbound_jax.tasks.features import frozen_features
-from genbound_jax.tasks.settings import Training
-from genbound_jax.tasks.task import Setup, Task, Workspace, fingerprint
 
 _SMALL_TOWER = Tower(
     64, 128, 2, 2, vocab_size=1024, max_position_embeddings=16, eos_token_id=1023, image_size=32, patch_size=8
@@ -28,30 +30,37 @@ _SMALL_TOWER = Tower(
 SMALL = CLIP(_SMALL_TOWER, _SMALL_TOWER, 32)
 _PROJECTIONS = ("visual_projection", "text_projection", "logit_scale")
 ADAM = (0.9, 0.98, 1e-6)
+_Batch = tuple[UInt8[np.ndarray, "batch side side 3"], Int[np.ndarray, "batch length"]]
+
+
+class _Constants(NamedTuple):
+    """`inputs` is both towers' features or (pixels, tokens). `start` is None for new weights."""
+
+    inputs: PyTree
+    start: PyTree
+    pixel_statistics: PyTree
 
 
 def clip_learner(model: CLIP, frozen: bool, optimizer: Optimizer, batch_size: int) -> Minibatches:
-    """Its constants are (inputs, starting variables or None for new ones, pixel statistics).
+    """A learner of the projections alone if `frozen`, and otherwise of the whole model."""
 
-    The inputs are both towers' features if `frozen`, and otherwise (pixels, tokens).
-    """
-
-    def start(constants: Any, key: PRNGKeyArray) -> PyTree:
-        if constants[1] is not None:
-            return constants[1]
+    def start(constants: _Constants, key: PRNGKeyArray) -> PyTree:
+        if constants.start is not None:
+            return constants.start
         params = uniform_variables(key, model, *model.example())["params"]
         return {"params": params | {"logit_scale": jnp.log(jnp.float32(1 / 0.07))}}
 
-    def outputs(constants: Any, variables: PyTree, positions: Int[Array, " batch"]) -> Any:
+    def outputs(constants: _Constants, variables: PyTree, positions: Int[Array, " batch"]) -> PyTree:
         inputs, _, (mean, spread) = constants
         if frozen:
             features = jnp.split(inputs[positions], [model.vision.hidden_size], 1)
             return {"embeddings": model.apply(variables, *features, method=CLIP.project)}
-        return {
-            "embeddings": model.apply(variables, (inputs[0][positions] - mean) / spread, inputs[1][positions])
-        }
+        pixels, tokens = inputs
+        return {"embeddings": model.apply(variables, (pixels[positions] - mean) / spread, tokens[positions])}
 
-    def loss(constants: Any, variables: PyTree, positions: Int[Array, " batch"], key: PRNGKeyArray) -> Any:
+    def loss(
+        constants: _Constants, variables: PyTree, positions: Int[Array, " batch"], key: PRNGKeyArray
+    ) -> PyTree:
         views = outputs(constants, variables, positions)["embeddings"]
         temperature = jnp.maximum(jnp.exp(-variables["params"]["logit_scale"]), 0.01)
         return objectives.info_nce(views[:, 0], views[:, 1], temperature=temperature), {}
@@ -59,22 +68,12 @@ def clip_learner(model: CLIP, frozen: bool, optimizer: Optimizer, batch_size: in
     return Minibatches(start, loss, outputs, optimizer, batch_size)
 
 
-def _tower_work(tower: Tower, length: int) -> float:
-    return (
-        3.0
-        * length
-        * tower.num_hidden_layers
-        * (tower.hidden_size + 100)
-        * (4 * tower.hidden_size + 2 * tower.intermediate_size)
-    )
-
-
 class Clip(Task):
     """Each image with its first caption. Images are decoded a batch at a time, and never kept as floats."""
 
     name = "clip"
 
-    def __init__(self, flags: Training) -> None:
+    def __init__(self, flags: Filled) -> None:
         super().__init__(flags)
         self._data = read_captioned(
             Path(str(flags.data)), Path(flags.images) if flags.images else None, flags.encoding
@@ -84,11 +83,11 @@ class Clip(Task):
             np.array(self._data.captions), np.array([path.stat().st_size for path in self._data.images])
         )
         self.summary = f"{self.size:,} captioned images."
-        self._inputs: Any = None
+        self._inputs: PyTree = None
         if flags.checkpoint == "random":
             if self._frozen:
                 raise ValueError(
-                    "A new model has nothing worth freezing. Use --backbone full, or a checkpoint."
+                    "A new model has nothing worth freezing. Use `backbone='full'`, or a checkpoint."
                 )
             self._model, self._variables, folder = SMALL, None, None
             self._tokens = clip_inputs.hash_words(self._data.captions, SMALL.text)
@@ -97,7 +96,7 @@ class Clip(Task):
                 folder = locate(str(flags.checkpoint))
             except ValueError as error:
                 raise ValueError(
-                    f"{error} Or train a small model from scratch: --checkpoint random."
+                    f"{error} Or train a small model from scratch: `checkpoint='random'`."
                 ) from error
             self._model, self._variables = load_clip(folder)
             self._tokens = clip_inputs.tokenize(folder, self._data.captions, self._model.text)
@@ -106,36 +105,24 @@ class Clip(Task):
     def losses(self, m: int) -> tuple[str, ...]:
         if m != 2:
             raise ValueError(
-                "The clip task measures m = 1 and m = 2 together, as --m 2. "
-                "For other m, use `genbound estimate DIR --loss retrieval --m M` afterwards."
+                "The clip task measures m = 1 and m = 2 together, as `m=2`. "
+                "For other m, estimate its folder afterwards with `loss='retrieval'` and `m`."
             )
-        return ("clip", "retrieval")
+        return tuple(record.name for record in suitable(m, "views"))
 
-    def _towers_work(self) -> float:
-        vision = self._model.vision
-        return _tower_work(vision, (vision.image_size // vision.patch_size) ** 2) + _tower_work(
-            self._model.text, self._tokens.shape[1]
-        )
-
-    def work(self, n: int, m: int) -> float:
-        return n * (self.flags.epochs + 0.7) * (2e7 if self._frozen else 3 * self._towers_work())
-
-    def shared_work(self, used: int) -> float:
-        return used * self._towers_work() * self._frozen
-
-    def _batch(
-        self, positions: Int[np.ndarray, " batch"]
-    ) -> tuple[UInt8[np.ndarray, "batch side side 3"], Any]:
+    def _batch(self, positions: Int[np.ndarray, " batch"]) -> _Batch:
         opened = (pictures.open_picture(self._data.images[index]) for index in positions)
         return pictures.stack(opened, len(positions), self._model.vision.image_size), self._tokens[positions]
 
-    def _extract(self, variables: PyTree, batch: Any) -> Float[Array, "batch width"]:
+    def _extract(self, variables: PyTree, batch: _Batch) -> Float[Array, "batch width"]:
         mean, spread = self._statistics
-        features: Any = self._model.apply(variables, (batch[0] - mean) / spread, batch[1], method=CLIP.towers)
+        features: PyTree = self._model.apply(
+            variables, (batch[0] - mean) / spread, batch[1], method=CLIP.towers
+        )
         return jnp.concatenate(features, 1)
 
     def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
-        variables: Any = self._variables
+        variables: PyTree = self._variables
         places = np.arange(self.size, dtype=np.int32)
         if self._frozen:
             if self._inputs is None:
@@ -147,10 +134,11 @@ class Clip(Task):
             self._inputs = self._inputs or self._batch(workspace.used)
             places = workspace.used.searchsorted(places).astype(np.int32)
         learner = clip_learner(
-            self._model, self._frozen, Optimizer.of(self.flags)._replace(adam=ADAM), self.flags.batch_size
+            self._model, self._frozen, Optimizer.of(self.flags)._replace(adam=ADAM), self.flags.batch
         )
-        return Setup(program_of(learner, (self._inputs, variables, self._statistics), self.flags), places)
+        constants = _Constants(self._inputs, variables, self._statistics)
+        return Setup(program_of(learner, constants, self.flags), places)
 
-    def describe(self, n: int, index: int) -> dict[str, Any]:
+    def describe(self, n: int, index: int) -> Sample:
         picture = pictures.thumbnail(pictures.square(pictures.open_picture(self._data.images[index]), 64))
-        return {"index": index, "label": self._data.captions[index], "thumbnail": picture}
+        return Sample(index=index, label=self._data.captions[index], thumbnail=picture)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,8 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from genbound_jax import objectives
-from genbound_jax.tasks.settings import Training
+from genbound_jax.arrays import round_up
+from genbound_jax.studies.settings import Filled
 from genbound_jax.training.gradient_samples import gradient_samples
 from genbound_jax.training.program import Program, make_program
 from genbound_jax.training.sgld import sgld, sgld_information
@@ -33,7 +35,7 @@ class Optimizer(NamedTuple):
     adam: tuple[float, float, float] = (0.9, 0.999, 1e-8)
 
     @classmethod
-    def of(cls, flags: Any) -> Optimizer:
+    def of(cls, flags: Filled) -> Optimizer:
         """The choice that the flags make."""
         return cls(flags.optimizer, flags.learning_rate, flags.noise_std, flags.sgld_noise, flags.track_every)
 
@@ -42,7 +44,8 @@ class Optimizer(NamedTuple):
 
     def _published_noise(self, step: Int[Array, ""]) -> Float[Array, ""]:
         beta = jnp.clip(10 * jnp.exp(step / 100), 100, 4000)
-        return jnp.sqrt(2 * self._published_step(step) / beta) / (beta if self.sgld_noise == "authors" else 1)
+        textbook = jnp.sqrt(2 * self._published_step(step) / beta)
+        return textbook / beta if self.sgld_noise == "authors" else textbook
 
     def build(self, key: PRNGKeyArray) -> optax.GradientTransformationExtraArgs:
         """The transform. Only its `init` reads the key."""
@@ -55,19 +58,33 @@ class Optimizer(NamedTuple):
         return sgld(self.learning_rate, self.noise_std, key=key, track_every=self.track_every)
 
 
-def stops(flags: Any) -> Sequence[int]:
-    """The epochs after which there is a report."""
-    return [*range(flags.report_every or flags.epochs, flags.epochs, flags.report_every or 1), flags.epochs]
+class Learner(Protocol):
+    """A hashable learner. Its arrays are not its own: each method takes them first, as `constants`."""
+
+    @property
+    def init(self) -> Callable[..., PyTree]: ...
+
+    @property
+    def train_epoch(self) -> Callable[..., PyTree]: ...
+
+    @property
+    def predict(self) -> Callable[..., PyTree]: ...
 
 
-def program_of(learner: Any, constants: PyTree, flags: Training) -> Program:
-    """The program of a hashable learner whose methods take `constants` first."""
+def program_of(learner: Learner, constants: PyTree, flags: Filled) -> Program:
+    """The program of a learner. Equal learners share one compiled program."""
     methods = (_Method(learner, name) for name in ("init", "train_epoch", "predict"))
     init, train_epoch, predict = (Partial(method, constants) for method in methods)
     tracked = flags.optimizer == "sgld"
     summarize = sgld_information if tracked else None
     return make_program(
-        init, train_epoch, predict, epochs=stops(flags), summarize=summarize, held_out=tracked
+        init,
+        train_epoch,
+        predict,
+        epochs=flags.stops,
+        summarize=summarize,
+        held_out=tracked,
+        users_code=False,
     )
 
 
@@ -75,18 +92,18 @@ def program_of(learner: Any, constants: PyTree, flags: Training) -> Program:
 class _Method:
     """Unlike a bound method, this is equal for equal learners."""
 
-    learner: Any
+    learner: Learner
     name: str
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: PyTree) -> PyTree:
         return getattr(self.learner, self.name)(*arguments)
 
 
 def in_batches(function: Callable[[PyTree], PyTree], samples: PyTree, size: int) -> PyTree:
     """`function` on all samples, at most `size` at a time."""
     count = len(jax.tree.leaves(samples)[0])
-    batches = -(-count // size)
-    chosen = jnp.arange(batches * -(-count // batches)).reshape(batches, -1) % count
+    batches = math.ceil(count / size)
+    chosen = jnp.arange(round_up(count, batches)).reshape(batches, -1) % count
     results = jax.lax.map(lambda part: function(jax.tree.map(lambda leaf: leaf[part], samples)), chosen)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
@@ -96,6 +113,14 @@ def labelled_objective(outputs: dict[str, Array], labels: Int[Array, " batch"]) 
     if "logits" in outputs:
         return objectives.cross_entropy(outputs["logits"], labels)
     return objectives.supervised_contrastive(outputs["embeddings"], labels)
+
+
+class Pool(NamedTuple):
+    """A learner's constants: the inputs and classes of all samples, and any pretrained weights."""
+
+    inputs: PyTree
+    labels: PyTree
+    pretrained: PyTree = None
 
 
 class State(NamedTuple):
@@ -124,7 +149,7 @@ class Minibatches:
     optimizer: Optimizer
     batch_size: int
 
-    def init(self, constants: PyTree, key: PRNGKeyArray, *_: Any) -> State:
+    def init(self, constants: PyTree, key: PRNGKeyArray, *_: object) -> State:
         weights, noise = jax.random.split(key)
         variables = self.start(constants, weights)
         return State(variables, self.optimizer.build(noise).init(variables["params"]))
@@ -140,26 +165,23 @@ class Minibatches:
 
         gradient, updated = jax.grad(loss, has_aux=True)(params, batches[0])
         group_size = max(len(batches[0]) // _SAMPLE_GROUPS, 1)
-        tracking = (
-            gradient_samples(lambda *both: loss(*both)[0], params, *batches, group_size=group_size)
-            if batches[1:]
-            else {}
-        )
+        tracking = {}
+        if len(batches) > 1:
+            tracking = gradient_samples(lambda *both: loss(*both)[0], params, *batches, group_size=group_size)
         updates, optimizer = self.optimizer.build(key).update(gradient, state.optimizer, params, **tracking)
-        return State(
-            state.variables | updated | {"params": optax.apply_updates(params, updates)}, optimizer
-        ), None
+        variables = state.variables | updated | {"params": optax.apply_updates(params, updates)}
+        return State(variables, optimizer), None
 
     def train_epoch(
         self, constants: PyTree, key: PRNGKeyArray, state: State, *halves: Int[Array, " n"]
     ) -> State:
         n = len(halves[0])
-        steps = -(-n // self.batch_size)
+        steps = math.ceil(n / self.batch_size)
         keys = jax.random.split(key, steps + 1)
         order = jax.random.permutation(keys[0], n)[: n - n % steps].reshape(steps, -1)
-        return jax.lax.scan(
-            functools.partial(self._step, constants), state, (keys[1:], [half[order] for half in halves])
-        )[0]
+        batches = [half[order] for half in halves]
+        state, _ = jax.lax.scan(functools.partial(self._step, constants), state, (keys[1:], batches))
+        return state
 
     def predict(self, constants: PyTree, state: State, positions: Int[Array, " samples"]) -> dict[str, Array]:
         return in_batches(

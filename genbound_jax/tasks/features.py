@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -11,10 +12,10 @@ import numpy as np
 from jaxtyping import Float, Int, PyTree
 
 from genbound_jax import devices
-from genbound_jax.arrays import allocate
 from genbound_jax.report import FORMAT
+from genbound_jax.scratch import allocate
 from genbound_jax.storage.files import read_npz, write_npz
-from genbound_jax.tasks.task import Workspace, fingerprint
+from genbound_jax.studies.task import Workspace, fingerprint
 
 _BLOCK = 256
 
@@ -31,7 +32,8 @@ def frozen_features(
 
     def compute(positions: Int[np.ndarray, " block"]) -> Float[np.ndarray, "block width"]:
         parts = []
-        for batch in np.resize(positions, (-(-len(positions) // (shape[0] * shape[1])), shape[0] * shape[1])):
+        batch_size = math.prod(shape)
+        for batch in np.resize(positions, (math.ceil(len(positions) / batch_size), batch_size)):
             items = jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), inputs(batch))
             parts.append(devices.to_host(devices.spread(backbone, variables, items)).reshape(len(batch), -1))
         return np.concatenate(parts)[: len(positions)]

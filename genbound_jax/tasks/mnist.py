@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,33 +11,32 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from genbound_jax.data.labelled import read_labelled
 from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.small import CNN
-from genbound_jax.tasks.descent import Minibatches, Optimizer, labelled_objective, program_of
-from genbound_jax.tasks.settings import Training
-from genbound_jax.tasks.task import LabelledTask, Setup, Workspace
+from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.task import Setup, Workspace
+from genbound_jax.tasks.descent import Minibatches, Optimizer, Pool, labelled_objective, program_of
+from genbound_jax.tasks.labelled import LabelledTask
 
 _MEAN, _SPREAD = 33.3, 78.6  # Of MNIST's 8-bit pixels.
 
 
-def _inputs(constants: Any, positions: Int[Array, " batch"]) -> Float[Array, "batch height width channels"]:
-    return (constants[0][positions] - _MEAN) / _SPREAD
+def _inputs(pool: Pool, positions: Int[Array, " batch"]) -> Float[Array, "batch height width channels"]:
+    return (pool.inputs[positions] - _MEAN) / _SPREAD
 
 
 @functools.cache
 def cnn_learner(classes: int, optimizer: Optimizer, batch_size: int) -> Minibatches:
-    """A learner whose constants are (pixels, class numbers). With no classes it trains an embedding."""
+    """A learner whose constants are a `Pool` of pixels. With no classes it trains an embedding."""
     model = CNN(classes)
 
-    def start(constants: Any, key: PRNGKeyArray) -> PyTree:
-        return uniform_variables(key, model, _inputs(constants, jnp.arange(2)))
+    def start(pool: Pool, key: PRNGKeyArray) -> PyTree:
+        return uniform_variables(key, model, _inputs(pool, jnp.arange(2)))
 
-    def loss(constants: Any, variables: PyTree, positions: Int[Array, " batch"], key: PRNGKeyArray) -> Any:
-        outputs, updated = model.apply(
-            variables, _inputs(constants, positions), True, mutable=["batch_stats"]
-        )
-        return labelled_objective(outputs, constants[1][positions]), updated
+    def loss(pool: Pool, variables: PyTree, positions: Int[Array, " batch"], key: PRNGKeyArray) -> PyTree:
+        outputs, updated = model.apply(variables, _inputs(pool, positions), True, mutable=["batch_stats"])
+        return labelled_objective(outputs, pool.labels[positions]), updated
 
-    def outputs(constants: Any, variables: PyTree, positions: Int[Array, " batch"]) -> Any:
-        return model.apply(variables, _inputs(constants, positions))
+    def outputs(pool: Pool, variables: PyTree, positions: Int[Array, " batch"]) -> PyTree:
+        return model.apply(variables, _inputs(pool, positions))
 
     return Minibatches(start, loss, outputs, optimizer, batch_size)
 
@@ -48,7 +46,7 @@ class Mnist(LabelledTask):
 
     name = "mnist"
 
-    def __init__(self, flags: Training) -> None:
+    def __init__(self, flags: Filled) -> None:
         super().__init__(flags, read_labelled(str(flags.data), 32), usual_classes=("4", "9"))
         if self.samples.ndim != 4 or min(self.samples.shape[1:3]) < 28:
             raise ValueError(
@@ -59,15 +57,7 @@ class Mnist(LabelledTask):
     def fitted_numbers(self) -> int:
         return 2 * (32 + 32 + 64 + 256)  # The running means and variances.
 
-    def work(self, n: int, m: int) -> float:
-        tracking = 1.6 / self.flags.track_every if self.flags.optimizer == "sgld" else 0
-        reports = self.flags.epochs / (self.flags.report_every or self.flags.epochs)
-        return (
-            n * 3e4 * np.prod(self.samples.shape[1:3]) * (self.flags.epochs * (1 + tracking) + 0.6 * reports)
-        )
-
     def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
-        learner = cnn_learner(self.classes if m == 1 else 0, Optimizer.of(self.flags), self.flags.batch_size)
-        return Setup(
-            program_of(learner, (self.samples, self.codes), self.flags), np.arange(self.size, dtype=np.int32)
-        )
+        learner = cnn_learner(self.classes if m == 1 else 0, Optimizer.of(self.flags), self.flags.batch)
+        program = program_of(learner, Pool(self.samples, self.codes), self.flags)
+        return Setup(program, np.arange(self.size, dtype=np.int32))

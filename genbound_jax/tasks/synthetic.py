@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from genbound_jax.design import Design, draw_design
+from genbound_jax.design import Design, fresh_design
+from genbound_jax.reports.results import Sample
+from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.task import Setup, Task, Workspace
 from genbound_jax.tasks import anchors
-from genbound_jax.tasks.settings import Training
-from genbound_jax.tasks.task import Setup, Task, Workspace, flip_labels
+from genbound_jax.tasks.labelled import flip_labels
 
 CLASSES, DIMENSIONS, SPREAD = 5, 5, 0.25
 Data = tuple[Float[np.ndarray, "samples 5"], Int[np.ndarray, " samples"]]
@@ -22,7 +23,7 @@ class Synthetic(Task):
 
     name = "synthetic"
 
-    def __init__(self, flags: Training) -> None:
+    def __init__(self, flags: Filled) -> None:
         super().__init__(flags)
         self._data = functools.cache(self.draw)
 
@@ -30,7 +31,7 @@ class Synthetic(Task):
         """The samples of all supersamples at one n, in the order of their rows."""
         seed, count = self.flags.seed, self.flags.k1 * 2 * n
         vertices = np.random.default_rng([seed, 2]).choice(2**DIMENSIONS, CLASSES, replace=False)
-        centres = vertices[:, None] >> np.arange(DIMENSIONS) & 1
+        centres = (vertices[:, None] >> np.arange(DIMENSIONS)) & 1
         rng = np.random.default_rng([seed, 3, n])
         labels = rng.integers(CLASSES, size=count)
         features = rng.normal(centres[labels], SPREAD).astype(np.float32)
@@ -38,21 +39,16 @@ class Synthetic(Task):
 
     def design(self, n: int) -> Design:
         flags = self.flags
-        design = draw_design(
-            flags.seed, pool_size=2 * n, n=n, k1=flags.k1, k2=flags.k2, antithetic=flags.masks == "antithetic"
-        )
-        return design._replace(indices=np.arange(flags.k1 * n * 2, dtype=np.int32).reshape(-1, n, 2))
+        antithetic = flags.masks == "antithetic"
+        return fresh_design(flags.seed, n=n, k1=flags.k1, k2=flags.k2, antithetic=antithetic)
 
     def labels(self, n: int) -> Int[np.ndarray, " samples"]:
         return self._data(n)[1]
-
-    def work(self, n: int, m: int) -> float:
-        return anchors.anchor_work(DIMENSIONS, n, m, self.flags)
 
     def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
         size = self.flags.k1 * 2 * anchors.padded_rows(n)
         data = tuple(np.resize(array, (size, *array.shape[1:])) for array in self._data(n))
         return anchors.anchor_setup(data, CLASSES, n, m, self.flags)
 
-    def describe(self, n: int, index: int) -> dict[str, Any]:
-        return {"index": index, "label": str(self.labels(n)[index])}
+    def describe(self, n: int, index: int) -> Sample:
+        return Sample(index=index, label=str(self.labels(n)[index]))

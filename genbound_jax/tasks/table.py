@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from genbound_jax.data.csv_table import read_csv
 from genbound_jax.data.labelled import Labelled, read_labelled
+from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.task import Setup, Workspace
 from genbound_jax.tasks import anchors
-from genbound_jax.tasks.settings import Training
-from genbound_jax.tasks.task import LabelledTask, Setup, Workspace
+from genbound_jax.tasks.labelled import LabelledTask
 
 
-def _read(flags: Any) -> Labelled:
-    path = Path(flags.data)
+def _read(flags: Filled) -> Labelled:
+    path = Path(str(flags.data))
     is_text = path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".xls")
     if flags.label is None and is_text and path.is_file():
-        raise ValueError(f"Say which column of {path} holds the labels, with --label COLUMN.")
+        raise ValueError(f"Say which column of {path} holds the labels, with `label=COLUMN`.")
     if flags.label is None:
-        return read_labelled(flags.data, 32)
+        return read_labelled(str(flags.data), 32)
     if path.suffix.lower() == ".npz":
-        raise ValueError("--label is for CSV files. An .npz file has its labels under the key label.")
+        raise ValueError("`label` is for CSV files. An .npz file has its labels under the key label.")
     return read_csv(path, flags.label, ignore=flags.ignore, decimal=flags.decimal, encoding=flags.encoding)
 
 
@@ -32,19 +32,18 @@ class Table(LabelledTask):
 
     name = "table"
 
-    def __init__(self, flags: Training) -> None:
+    def __init__(self, flags: Filled) -> None:
         super().__init__(flags, _read(flags))
-        self._features, self._is_image = math.prod(self.samples.shape[1:]), self.samples.ndim == 4
+        self._features = math.prod(self.samples.shape[1:])
+        self._is_image = self.samples.ndim == 4
 
     def sizes(self) -> tuple[int, ...]:
         most = max(min(self.size // 2, 200), 1)
-        return self.flags.n or tuple(sorted({n for n in (most // 4, most // 2) if n >= 10} | {most}))
+        smaller = [n for n in (most // 4, most // 2) if n >= 10]
+        return self.flags.n or (*smaller, most)
 
     def fitted_numbers(self) -> int:
         return 2 if self._is_image else 2 * self._features
-
-    def work(self, n: int, m: int) -> float:
-        return anchors.anchor_work(self._features, n, m, self.flags)
 
     def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
         x = self.samples.reshape(self.size, -1)

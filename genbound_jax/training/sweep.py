@@ -5,65 +5,36 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from genbound_jax.arrays import allocate, as_masks, as_numbers, check_count
-from genbound_jax.design import Design
-from genbound_jax.training.chunks import run_chunks
-from genbound_jax.training.program import Program, Result, make_program
+from genbound_jax import devices
+from genbound_jax.arrays import check_count
+from genbound_jax.design import Design, Key
+from genbound_jax.training.chunks import train_in_memory
+from genbound_jax.training.program import Program, checked_inputs, make_program
 
 
-def _checked(data: PyTree, design: Design) -> tuple[PyTree, Design]:
-    masks, indices = as_masks(design.masks), as_numbers(design.indices, "design.indices")
-    if masks.ndim != 3 or indices.shape != (len(masks), masks.shape[2], 2) or indices.dtype.kind not in "iu":
-        raise ValueError(
-            f"A design needs integer indices (k1, n, 2) and masks (k1, k2, n), but has {indices.shape} and "
-            f"{masks.shape}."
-        )
-    data = jax.tree.map(lambda leaf: as_numbers(leaf, "data"), data)
-    sizes = {leaf.shape[:1] for leaf in jax.tree.leaves(data)}
-    if len(sizes) != 1 or sizes == {()}:
-        raise ValueError("Every array of data must have the samples, equally many, on its first axis.")
-    ((size,),) = sizes
-    if indices.min() < 0 or indices.max() >= size:
-        raise ValueError(
-            f"The design uses samples {indices.min()} to {indices.max()}, but data has {size}. "
-            f"Draw it with pool_size={size}."
-        )
-    for leaf in jax.tree.leaves(data):
-        if (
-            leaf.dtype.kind in "iu"
-            and (leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype), copy=False) != leaf).any()
-        ):
-            raise ValueError("data holds integers past 32 bits, which JAX would cut short. Renumber them.")
-    return data, Design(indices.astype(np.int32), masks.astype(np.uint8))
+def _stages(key: Key, program: Program, data: PyTree, design: Design, chunk_size: int | None) -> list[PyTree]:
+    """What a sweep returns, for each of the program's stops."""
+    data, design, _ = checked_inputs(program, data, design)
+    whole = train_in_memory(key, program, data, design, chunk_size=chunk_size)
+    diverged = np.any(whole.diverged, -1)
+    if diverged.any():
+        count = f"{diverged.sum()} of {diverged.size} runs"
+        warnings.warn(f"{count} diverged. `estimate` gives their outputs the worst loss.", RuntimeWarning, 3)
 
+    def at(stage: int) -> PyTree:
+        outputs, summary, _ = jax.tree.map(lambda leaf: leaf[:, :, stage], whole)
+        return (outputs, summary) if program.summarize else outputs
 
-def _stages(key: Any, program: Program, data: PyTree, design: Design, chunk_size: int | None) -> list[Any]:
-    data, design = _checked(data, design)
-    k1, k2, _ = design.masks.shape
-    whole: Any = None
-    for chunk in run_chunks(key, program, data, design, chunk_size=chunk_size):
-        if whole is None:
-            whole = jax.tree.map(lambda leaf: allocate((k1, k2, *leaf.shape[1:]), leaf.dtype), chunk.result)
-        for target, leaf in zip(jax.tree.leaves(whole), jax.tree.leaves(chunk.result), strict=True):
-            target[tuple(chunk.runs.T)] = leaf
-    if diverged := int(whole.diverged.any(-1).sum()):
-        message = f"{diverged} of {k1 * k2} runs diverged. `estimate` gives their outputs the worst loss."
-        warnings.warn(message, RuntimeWarning, 3)
-    stages: list[Result] = [
-        jax.tree.map(lambda leaf, stage=stage: leaf[:, :, stage], whole)
-        for stage in range(len(program.stops))
-    ]
-    return [(stage.outputs, stage.summary) if program.summarize else stage.outputs for stage in stages]
+    return [at(stage) for stage in range(len(program.stops))]
 
 
 def sweep(
-    key: Any,
+    key: Key,
     fit: Callable[..., PyTree],
     predict: Callable[[PyTree, PyTree], PyTree],
     data: PyTree,
@@ -72,11 +43,12 @@ def sweep(
     held_out: bool = False,
     summarize: Callable[[PyTree], PyTree] | None = None,
     chunk_size: int | None = None,
-) -> Any:
+) -> PyTree:
     """Trains every run of a design, and returns its outputs with shape (k1, k2, n, 2, ...).
 
     Args:
-        key: a JAX key or an integer seed. Each run gets its own key from it.
+        key: a JAX key or an integer seed. Each run gets its own key from it and from its place in the
+            design, so a slice of later masks needs another key than the first ones had.
         fit: `fit(key, train) -> state`, a pure JAX function. `train` is `data` at the n training samples.
         predict: `predict(state, samples) -> outputs`, with one output for each sample.
         data: a pytree of arrays with the samples on their first axis.
@@ -91,12 +63,13 @@ def sweep(
     >>> sweep(0, lambda key, x: x.mean(), lambda mean, x: x - mean, np.arange(50.0), design).shape
     (2, 4, 10, 2)
     """
+    devices.check_untraced("sweep")
     program = make_program(fit, None, predict, summarize=summarize, held_out=held_out)
     return _stages(key, program, data, design, chunk_size)[0]
 
 
 def sweep_epochs(
-    key: Any,
+    key: Key,
     init: Callable[..., PyTree],
     train_epoch: Callable[..., PyTree],
     predict: Callable[[PyTree, PyTree], PyTree],
@@ -107,12 +80,21 @@ def sweep_epochs(
     held_out: bool = False,
     summarize: Callable[[PyTree], PyTree] | None = None,
     chunk_size: int | None = None,
-) -> dict[int, Any]:
+) -> dict[int, PyTree]:
     """Like `sweep`, with a result after each of `epochs`, from one pass of training.
 
     `init(key, train)` gives the first state and `train_epoch(key, state, train)` the next. With `held_out`
-    both get that half as a last argument.
+    both get that half as a last argument. Each epoch's outputs have shape (k1, k2, n, 2, ...).
+
+    >>> import genbound_jax as gb
+    >>> design = gb.draw_design(0, pool_size=50, n=10, k1=2, k2=4)
+    >>> init, predict = lambda key, x: 0.0 * x[0], lambda w, x: x - w
+    >>> train_epoch = lambda key, w, x: (w + x.mean()) / 2
+    >>> stages = sweep_epochs(0, init, train_epoch, predict, np.arange(50.0), design, epochs=[1, 5])
+    >>> list(stages), stages[5].shape
+    ([1, 5], (2, 4, 10, 2))
     """
+    devices.check_untraced("sweep_epochs")
     for epoch in epochs:
         check_count("An epoch", epoch, 0, 2**31 - 2)
     if not len(epochs) or any(a >= b for a, b in itertools.pairwise(epochs)):

@@ -1,0 +1,60 @@
+"""The plug-in mutual information of variables with too many values for a count table."""
+
+from __future__ import annotations
+
+import jax
+import numpy as np
+
+from genbound_jax.arrays import ArrayInput, as_array, namespace, ranks
+from genbound_jax.core.numerics import Values
+
+
+def _running_max(values: Values) -> Values:
+    if isinstance(values, jax.Array):
+        return jax.lax.cummax(values, values.ndim - 1)
+    return np.maximum.accumulate(values, -1)
+
+
+def places_in_group(*ordered: Values) -> Values:
+    """For each entry of arrays sorted along their last axis, how many equal ones come before it."""
+    xp = namespace(*ordered)
+    places = np.arange(ordered[0].shape[-1], dtype=np.int32)
+    starts = False
+    for values in ordered:
+        starts = starts | (values != xp.roll(values, 1, -1))
+    return places - _running_max(xp.where(starts, places, 0))
+
+
+def _entropy_of_sorted(*ordered: Values) -> Values:
+    runs = ordered[0].shape[-1]
+    sizes = np.arange(1, runs + 1)
+    # The j-th repeat of a value raises c log c, for its count c, by these steps.
+    steps = namespace(*ordered).asarray(np.diff(sizes * np.log(sizes), prepend=0))
+    return float(np.log(runs)) - steps[places_in_group(*ordered)].sum(-1) / runs
+
+
+def entropy(codes: Values) -> Values:
+    """The plug-in entropy of integers with shape (*batch, runs)."""
+    return _entropy_of_sorted(namespace(codes).sort(codes))
+
+
+def mutual_information(x: ArrayInput, y: ArrayInput, *, axis: int = 0) -> Values:
+    """The plug-in mutual information of two discrete variables, in nats, from paired observations.
+
+    Values are only compared for equality, so any integers, booleans or floats will do.
+
+    Args:
+        x: shape (observations, *batch).
+        y: a shape that broadcasts with it.
+        axis: the axis of the observations.
+
+    >>> round(float(mutual_information(np.array([0, 0, 1, 1]), np.array([7, 7, 3, 3]))), 4)
+    0.6931
+    """
+    xp = namespace(x, y)
+    x, y = xp.broadcast_arrays(ranks(as_array(x, "x")), ranks(as_array(y, "y")))
+    x, y = xp.moveaxis(x, axis, -1), xp.moveaxis(y, axis, -1)
+    order = xp.lexsort((y, x))
+    x_sorted, y_by_x = xp.take_along_axis(x, order, -1), xp.take_along_axis(y, order, -1)
+    information = _entropy_of_sorted(x_sorted) + entropy(y) - _entropy_of_sorted(x_sorted, y_by_x)
+    return xp.maximum(information, 0)

@@ -1,0 +1,135 @@
+"""How count tables become terms, and sums of those become means over tuples."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from genbound_jax.arrays import namespace
+from genbound_jax.core.catalog import CoreTerms, Risks, Term
+from genbound_jax.core.numerics import Values, total
+from genbound_jax.core.tables import Tables
+
+Tree = TypeVar("Tree")
+
+
+class Terms(NamedTuple):
+    """The core terms, and by name the further ones, each of which is a bound by itself."""
+
+    core: CoreTerms
+    further: dict[str, Values]
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How losses become terms.
+
+    Attributes:
+        pool: what count tables are added over.
+        reference: see `Joint`.
+        grid: the number of levels, or None for 0/1 losses.
+        further: the library's terms besides the core ones.
+        custom: users' terms.
+    """
+
+    pool: str
+    reference: bool
+    grid: int | None
+    further: tuple[tuple[str, Term], ...] = ()
+    custom: tuple[tuple[str, Term], ...] = ()
+
+    @property
+    def levels(self) -> int:
+        """The number of values that a loss is counted on."""
+        return self.grid or 2
+
+    def tables(self, counts: Values) -> Tables:
+        """Counts of shape (2, levels, levels, *batch) on this recipe's grid."""
+        return Tables(counts, np.linspace(0, 1, self.levels), self.reference)
+
+    def apply(self, counts: Values) -> Terms:
+        """The terms of counts (2, levels, levels, k1, *tuples), each with shape (groups, *tuples).
+
+        A group is one supersample, or all of them pooled.
+        """
+        if self.pool != "none":
+            by_supersample = namespace(counts).moveaxis(counts, 3, 0)
+            counts = total(by_supersample)[:, :, :, None]
+        tables = self.tables(counts)
+        further = {name: term(tables) for name, term in (*self.further, *self.custom)}
+        for name, values in further.items():
+            if np.shape(values) != counts.shape[3:]:
+                raise ValueError(f"The bound {name!r} must return one number for each table.")
+        return Terms(CoreTerms.of(tables), further)
+
+
+class Totals(NamedTuple):
+    """Sums over tuples.
+
+    Attributes:
+        train: shape (k1,); the training losses of all runs.
+        test: the same for test losses.
+        runs: shape (k1, k2); the training losses of each run.
+        outside: how many losses were outside the range, or NaN.
+        terms: each with shape (groups,); None where the tuples are pooled.
+        counts: shape (2, levels, levels, k1); None unless the tuples are pooled.
+    """
+
+    train: Values
+    test: Values
+    runs: Values
+    outside: Values
+    terms: Terms | None
+    counts: Values
+
+
+class Means(NamedTuple):
+    """Means over tuples, with the shapes of `Totals`. `clipped` is the share of losses outside the range."""
+
+    train: Values
+    test: Values
+    run_risks: Values
+    clipped: Values
+    terms: Terms
+
+    @classmethod
+    def of(cls, totals: Totals, tuples: int, recipe: Recipe) -> Means:
+        """The means of sums over so many tuples."""
+        k1, k2 = totals.runs.shape
+        if totals.terms is None:
+            terms = recipe.apply(totals.counts / float(tuples))
+        else:
+            terms = jax.tree.map(lambda sums: sums / float(tuples), totals.terms)
+        # Whole counts are added before they are divided, so the risks of 0/1 losses are exact.
+        losses = float(tuples * k2)
+        run_risks = totals.runs / float(tuples)
+        clipped = totals.outside / (2 * k1 * losses)
+        return cls(totals.train / losses, totals.test / losses, run_risks, clipped, terms)
+
+    @property
+    def risks(self) -> Risks:
+        """The risks of each supersample."""
+        return Risks(self.train, self.test, (self.run_risks**2).mean(1))
+
+
+def weighted_sum(weights: Sequence[float], trees: Sequence[Tree]) -> Tree:
+    """The weighted sum, leaf by leaf, of pytrees with one structure."""
+
+    def add(*leaves: Values) -> Values:
+        return sum(weight * leaf for weight, leaf in zip(weights, leaves, strict=True))
+
+    return jax.tree.map(add, *trees)
+
+
+def mix(weights: Sequence[float], parts: Sequence[Means]) -> Means:
+    """The means of a mixture of losses. It has the further terms that all of its parts have."""
+    common = set.intersection(*(set(part.terms.further) for part in parts))
+    alike = []
+    for part in parts:
+        further = {name: part.terms.further[name] for name in common}
+        alike.append(part._replace(terms=Terms(part.terms.core, further)))
+    return weighted_sum(weights, alike)

@@ -1,0 +1,83 @@
+"""0/1 losses as bits: up to 32 runs in a word, so that one AND and one population count serve them all."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, UInt32
+
+from genbound_jax.arrays import AnyArray, namespace
+from genbound_jax.core.numerics import total
+
+
+def word_shape(k2: int) -> tuple[int, int]:
+    """The words for one supersample's runs, and the bits used in each: 33 runs are 2 words of 17."""
+    words = -(-k2 // 32)
+    return words, -(-k2 // words)
+
+
+def pack(bits: Bool[AnyArray, "k1 k2 *batch"]) -> UInt32[AnyArray, "k1 words *batch"]:
+    """Packs the run axis. Spare bits are 0."""
+    xp = namespace(bits)
+    k1, k2, *batch = bits.shape
+    words, used = word_shape(k2)
+    padded = xp.pad(bits, [(0, 0), (0, words * used - k2), *[(0, 0)] * len(batch)])
+    values = (np.uint32(1) << np.arange(used, dtype=np.uint32)).reshape(-1, *[1] * len(batch))
+    return xp.where(padded.reshape(k1, words, used, *batch), values, 0).sum(2, dtype=np.uint32)
+
+
+def pack_runs(
+    bits_of: Callable[[Int[Array, ""]], Bool[Array, "*batch"]], k1: int, k2: int
+) -> UInt32[Array, "k1*words *batch"]:
+    """Like `pack`, computing one run at a time and storing only words. Spare bits are arbitrary."""
+    words, used = word_shape(k2)
+    runs = np.arange(k1)[:, None] * k2 + np.minimum(np.arange(words * used), k2 - 1)
+    empty = jnp.zeros(jax.eval_shape(bits_of, jnp.int32(0)).shape, jnp.uint32)
+
+    def word(runs: Int[Array, " used"]) -> UInt32[Array, "*batch"]:
+        def add(place: Array, word: UInt32[Array, "*batch"]) -> UInt32[Array, "*batch"]:
+            bit = np.uint32(1) << place.astype(jnp.uint32)
+            return word | jnp.where(bits_of(runs[place]), bit, 0)
+
+        return jax.lax.fori_loop(0, used, add, empty)
+
+    return jax.lax.map(word, runs.reshape(-1, used).astype(np.int32))
+
+
+def unpack(words: UInt32[AnyArray, "k1 words *batch"], k2: int) -> Bool[Array, "k1 k2 *batch"]:
+    """Undoes `pack`."""
+    places = np.arange(word_shape(k2)[1], dtype=np.uint32).reshape(-1, *[1] * (words.ndim - 2))
+    bits = jnp.right_shift(words[:, :, None], places) & 1
+    return bits.astype(bool).reshape(len(words), -1, *words.shape[2:])[:, :k2]
+
+
+def count_cells(
+    sides: UInt32[AnyArray, "2 k1 words *batch"],
+    train: UInt32[AnyArray, "k1 words *batch"],
+    test: UInt32[AnyArray, "k1 words *batch"],
+) -> Int[AnyArray, "2 2 2 k1 *batch"]:
+    """The table of (s, minus, plus). `sides` marks the runs with s = 0 and those with s = 1."""
+    xp = namespace(train)
+    cells = []
+    for side, minus, plus in ((sides[0], train, test), (sides[1], test, train)):
+        for one, other in itertools.product((~minus, minus), (~plus, plus)):
+            in_each_word = xp.bitwise_count(side & one & other).astype(np.int32)
+            cells.append(total(in_each_word.swapaxes(0, 1)))
+    return xp.stack(cells).reshape(2, 2, 2, *cells[0].shape)
+
+
+def count_by_run(words: UInt32[Array, "k1 words tuples"], k2: int) -> Int[Array, "k1 k2"]:
+    """The number of tuples at which each run's bit is set."""
+    k1, count, _ = words.shape
+    padded = jnp.pad(words, [(0, 0), (0, 0), (0, -words.shape[2] % 128)])
+    blocks = padded.reshape(k1, count, 1, -1, 128)
+    # Each byte of a word counts for one run, so four runs share an addition. 128 tuples cannot overflow it.
+    shifts = np.arange(8, dtype=np.uint32)[:, None, None]
+    lanes = ((blocks >> shifts) & np.uint32(0x01010101)).sum(-1, dtype=jnp.uint32)
+    counts = ((lanes[:, :, None] >> 8 * shifts[:4]) & 255).sum(-1, dtype=jnp.uint32)
+    used = counts.reshape(k1, count, 32)[..., : word_shape(k2)[1]]
+    return used.reshape(k1, -1)[:, :k2]

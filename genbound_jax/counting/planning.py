@@ -1,0 +1,92 @@
+"""Choosing the tuples and the route. Costs are fixed figures, so the choice never depends on the machine."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from genbound_jax import devices
+from genbound_jax.arrays import check_choice, check_count, power_of_two
+from genbound_jax.counting import tuples as streams
+from genbound_jax.counting.source import Route, Shortcut, Source
+
+# In nanoseconds of one core.
+_QUICK, _PATIENT, _LIMIT, _PER_TABLE = 2e9, 4e10, 2e13, 40.0
+# On less work than this a shortcut saves less than it takes to compile.
+SHORTCUT_FROM = 1e9
+
+
+class Plan(NamedTuple):
+    """The route over `size` tuples. `sampled` says that they were drawn at random."""
+
+    route: Route
+    size: int
+    sampled: bool = False
+
+
+def _sample_size(source: Source, nanoseconds: float) -> int:
+    """Enough for an error near 0.001 and for 16 tuples a row, unless that takes too long."""
+    wanted = source.n * max(16, power_of_two(2**16 / source.n))
+    return min(wanted, max(2**13, int(_PATIENT / nanoseconds)))
+
+
+def _check_work(amount: int, nanoseconds: float, n: int, m: int, runs: int) -> None:
+    if amount > _LIMIT * (1 if devices.on_cpu() else 30) / nanoseconds:
+        raise ValueError(
+            f"About 10^{math.log10(amount):.0f} tuples of m = {m} from n = {n} in {runs} runs are too many "
+            "to count. Sample instead: `tuples='auto'`, or a count such as `tuples=1000000`."
+        )
+
+
+def check_exhaustive(n: int, m: int, runs: int) -> None:
+    """Refuses, before any training, all tuples where even the fastest route could not finish."""
+    orders = math.factorial(min(max(m - 2, 0), 20))
+    _check_work(math.perm(n, m), (0.5 * runs + _PER_TABLE) / orders, n, m, runs)
+
+
+def _nanoseconds(source: Source, each_run: float) -> float:
+    """The cost of one tuple, in all runs."""
+    return source.k1 * source.k2 * each_run + source.k1 * _PER_TABLE
+
+
+def _shortcut(source: Source, general: float) -> Shortcut | None:
+    worthwhile = SHORTCUT_FROM / general < math.perm(source.n, source.m) < 2**62
+    return source.shortcut() if worthwhile else None
+
+
+def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide: bool, levels: int) -> Plan:
+    """Resolves "auto", "all", a count, or a list sorted by first row. `wide` terms need the general route."""
+    if isinstance(tuples, np.ndarray):
+        return Plan(source.route(lambda: [tuples], len(tuples), levels), len(tuples))
+    if isinstance(tuples, str):
+        check_choice("tuples", tuples, ("auto", "all"))
+    else:
+        check_count("The number of tuples", tuples, 1)
+    n, m, runs = source.n, source.m, source.k1 * source.k2
+    everything = math.perm(n, m)
+
+    each_run = source.cost.nanoseconds * (1 + 2**m) + 100 if wide else source.cost.nanoseconds
+    general = _nanoseconds(source, each_run)
+    shortcut = None if wide else _shortcut(source, general)
+    fastest = _nanoseconds(source, shortcut.nanoseconds) / shortcut.multiplicity if shortcut else general
+    if not isinstance(tuples, str):
+        count = int(tuples)
+    elif tuples == "all" or everything <= _QUICK / fastest:
+        count = everything
+    else:
+        count = _sample_size(source, general)
+
+    if count >= everything:
+        _check_work(everything, fastest, n, m, runs)
+        every_tuple = functools.partial(streams.all_tuples, n, m)
+        return Plan(shortcut.route if shortcut else source.route(every_tuple, everything, levels), everything)
+    _check_work(count, general, n, m, runs)
+
+    def sample() -> Iterator[streams.Tuples]:
+        return streams.sample_tuples(np.random.default_rng([seed, 0]), n, m, count)
+
+    return Plan(source.route(sample, count, levels), count, sampled=True)

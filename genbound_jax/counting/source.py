@@ -1,0 +1,174 @@
+"""What counting needs from a loss: its values on tiles of tuples, in every run."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
+
+from genbound_jax import devices
+from genbound_jax.arrays import AnyArray, check_m, namespace, power_of_two
+from genbound_jax.core.numerics import Values
+from genbound_jax.counting.tuples import Tile, Tuples, tile
+
+TileRows = Int[Array, "lines width m"]
+# Losses by role (training, test): booleans, floats on the scale of [0, 1], or words of up to 32 runs each.
+TileLosses = Shaped[Array, "runs_or_words 2 lines width"]
+# The same for one tile on each device.
+SpreadLosses = Callable[[PyTree], Shaped[AnyArray, "devices runs_or_words roles lines width"]]
+
+
+class Route(NamedTuple):
+    """A way to list tiles, and the function from one `Tile.where` a device to their losses."""
+
+    tiles: Callable[[], Iterable[Tile]]
+    losses: SpreadLosses
+
+    def batches(self) -> Iterator[Tile]:
+        """The tiles stacked one to a device. The last batch is filled with empty tiles."""
+        tiles, size = iter(self.tiles()), jax.device_count()
+        while batch := list(itertools.islice(tiles, size)):
+            empty = batch[0]._replace(valid=np.zeros_like(batch[0].valid))
+            batch += [empty] * (size - len(batch))
+            yield jax.tree.map(lambda *leaves: np.stack(leaves), *batch)
+
+
+class Shortcut(NamedTuple):
+    """A faster route over all tuples. Each of its entries stands for `multiplicity` tuples of equal loss."""
+
+    route: Route
+    nanoseconds: float
+    multiplicity: int = 1
+
+
+class Cost(NamedTuple):
+    """What one tuple of one run takes, roughly. These are fixed figures, the same on every machine.
+
+    Attributes:
+        floats: the numbers held at once. It sizes the tiles.
+        nanoseconds: the time of one CPU core. It decides between all tuples and a sample.
+    """
+
+    floats: int = 1
+    nanoseconds: float = 10.0
+
+
+@dataclasses.dataclass(frozen=True)
+class LossRange:
+    """The declared range of a loss, which is mapped to [0, 1]."""
+
+    low: float = 0.0
+    high: float = 1.0
+    clip: bool = False
+
+    def __post_init__(self) -> None:
+        if not -np.inf < self.low < self.high < np.inf:
+            raise ValueError(f"A loss range needs finite low < high, but is ({self.low}, {self.high}).")
+
+    @property
+    def span(self) -> float:
+        """The length of the range."""
+        return self.high - self.low
+
+    def is_end(self, losses: Values, end: float) -> Values:
+        """Which losses equal `end`, as their own type rounds it or as float32 did before it was widened."""
+        equal = losses == end
+        with np.errstate(over="ignore"):
+            single = float(np.float32(end))
+        if single != end and abs(single - end) < 1e-6 * self.span:
+            equal |= losses == single
+        return equal
+
+    def to_unit(self, losses: Values) -> Values:
+        """Rescales. The ends map to exactly 0 and 1, NaN stays NaN, and what is outside stays outside."""
+        if losses.dtype == bool and (self.low, self.high) == (0, 1):
+            return losses
+        xp = namespace(losses)
+        wide = losses.astype(float if xp is np else xp.promote_types(losses.dtype, np.float32))
+        unit = (wide - self.low) / self.span
+        inside = (wide >= self.low) & (wide <= self.high)
+        unit = xp.where(inside & (unit > 1), 1, unit)
+        unit = xp.where(self.is_end(losses, self.low), 0, unit)
+        return xp.where(self.is_end(losses, self.high), 1, unit)
+
+    def check(self, least: float, most: float, where: str = "") -> None:
+        """Refuses rescaled losses whose extremes are NaN, or outside [0, 1] and not to be clipped."""
+        if np.isnan(least) or np.isnan(most):
+            raise ValueError(f"A loss is NaN{where}. Give a diverged run the worst loss, or train it again.")
+        if not self.clip and (least < 0 or most > 1):
+            value = self.low + self.span * (least if least < 0 else most)
+            raise ValueError(
+                f"Losses must lie in the range [{self.low:g}, {self.high:g}], but one is {value:.8g}{where}. "
+                "Declare their range with `loss_range`, or ask for clipping with `clip=True`."
+            )
+
+
+class Source(abc.ABC):
+    """A loss over m samples, bound to the outputs and masks of k1 x k2 runs.
+
+    Attributes:
+        diverged: for each run, whether any output was not finite.
+        predictions: for a classifier, each row's two predicted classes as one code.
+    """
+
+    cost: Cost = Cost()
+    predictions: Int[np.ndarray, "k1 k2 n"] | None = None
+
+    def __init__(self, shape: tuple[int, ...], m: int, loss_range: LossRange) -> None:
+        self.k1, self.k2, self.n = shape
+        check_m(m, self.n)
+        self.m, self.loss_range = m, loss_range
+        self.diverged: Bool[AnyArray, "k1 k2"] = np.zeros((self.k1, self.k2), bool)
+
+    @abc.abstractmethod
+    def traced(self) -> Callable[[TileRows], TileLosses]:
+        """Each run's training and test loss of each tuple of a tile, as a pure JAX function."""
+
+    @abc.abstractmethod
+    def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[AnyArray, "devices ..."]:
+        """The same for one tile on each device."""
+
+    def shortcut(self) -> Shortcut | None:
+        """A faster route over all tuples, if this loss has one."""
+        return None
+
+    def mixed_losses(self) -> SpreadLosses | None:
+        """Like `losses`, for all 2^m mixtures of training and held-out samples, if those are known."""
+        return self.losses if self.m == 1 else None
+
+    def tile_size(self, levels: int) -> int:
+        """The most tuples in a tile: a power of two that bounds the inputs, the losses and the tables."""
+        size = min(
+            2**12 if devices.on_cpu() else 2**16,
+            2**22 // self.cost.floats,
+            2**21 // (self.k1 * self.k2),
+            2**22 // (self.k1 * levels**2),
+        )
+        return power_of_two(size / 2 + 0.5)
+
+    def route(self, blocks: Callable[[], Iterable[Tuples]], count: int, levels: int = 2) -> Route:
+        """The general route, for any `count` tuples. Tile shapes are few, so programs are shared."""
+        size = self.tile_size(levels)
+        # Where one tile holds every row, a narrower one would save nothing and need its own program.
+        width = 32 if self.n <= 128 and size >= 2**12 else min(32, size, power_of_two(count / self.n))
+        lines = min(size // width, max(128, power_of_two(count / width)))
+        return Route(lambda: tile(blocks(), lines, width), self.losses)
+
+    def dense(self, tuples: Tuples) -> Bool[np.ndarray, "2 k1 k2 count"] | Float[np.ndarray, "2 k1 k2 count"]:
+        """The checked losses of a few tuples, sorted by first row, on the host. Booleans stay booleans."""
+        route = self.route(lambda: [tuples], len(tuples))
+        parts = []
+        for batch in route.batches():
+            by_device = devices.to_host(route.losses(batch.where))
+            parts.append(np.moveaxis(by_device, 0, 2)[:, :, batch.valid])
+        losses = np.concatenate(parts, -1)
+        if losses.dtype != bool:
+            self.loss_range.check(losses.min(), losses.max())
+            losses = losses.clip(0, 1).astype(np.float32)
+        return losses.swapaxes(0, 1).reshape(2, self.k1, self.k2, -1)

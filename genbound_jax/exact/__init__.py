@@ -1,0 +1,1 @@
+"""Finite learning problems, solved by enumeration."""

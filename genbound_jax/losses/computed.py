@@ -1,0 +1,148 @@
+"""Losses computed from outputs: a kernel on tiles of tuples, applied to both halves of every run."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Int, PyTree, Shaped
+
+from genbound_jax import devices
+from genbound_jax.arrays import as_numbers
+from genbound_jax.counting.source import Cost, LossRange, Shortcut, Source, SpreadLosses, TileLosses, TileRows
+from genbound_jax.losses.binding import Binding
+from genbound_jax.losses.halves import Halves, arrange
+from genbound_jax.losses.labels import for_a_function
+from genbound_jax.precision import check_survives
+
+# From one half of one run, and a tile of tuples, to their losses.
+Kernel = Callable[[Halves, TileRows], Shaped[Array, "lines width"]]
+FastRoute = Callable[[Source, Halves], Shortcut]
+
+
+@dataclasses.dataclass(frozen=True)
+class OfOneTuple:
+    """The kernel of a function of one tuple's m outputs, and of its m labels where there are labels."""
+
+    function: Callable[..., ArrayLike]
+
+    def __call__(self, half: Halves, tuples: TileRows) -> Shaped[Array, "lines width"]:
+        def one(rows: Int[Array, " m"]) -> Shaped[Array, ""]:
+            outputs = jax.tree.map(lambda leaf: leaf[rows], half.outputs)
+            labels = () if half.labels is None else (half.labels[rows],)
+            loss = jnp.asarray(self.function(outputs, *labels))
+            if loss.shape or jnp.iscomplexobj(loss):
+                raise ValueError(
+                    f"A loss must return one real number for a tuple, but gave {loss.dtype} of shape "
+                    f"{loss.shape}."
+                )
+            return loss
+
+        return jax.vmap(jax.vmap(one))(tuples)
+
+
+@dataclasses.dataclass(frozen=True)
+class _EveryRun:
+    """A kernel on both halves of every run, or on all mixtures of the halves."""
+
+    kernel: Kernel
+    loss_range: LossRange
+    mixed: bool = False
+
+    def _half(self, half: Halves, tuples: TileRows) -> Shaped[Array, "lines width"]:
+        # Accelerators multiply at lower precision by default, and a threshold turns that into flipped losses.
+        with jax.default_matmul_precision("highest"):
+            losses = self.loss_range.to_unit(self.kernel(half, tuples))
+        if half.broken is None:
+            return losses
+        return jnp.where(half.broken[tuples].any(-1), jnp.ones_like(losses), losses)
+
+    def _run(self, tuples: TileRows, run: Halves) -> Shaped[Array, "roles lines width"]:
+        if not self.mixed:
+            return jax.vmap(self._half, (0, None))(run, tuples)
+
+        def end_to_end(leaf: Shaped[Array, "2 ..."]) -> Shaped[Array, "..."]:
+            is_threshold = leaf.ndim == 1
+            return leaf[0] if is_threshold else leaf.reshape(-1, *leaf.shape[2:])
+
+        both = jax.tree.map(end_to_end, run)
+        rows = jax.tree.leaves(run.outputs)[0].shape[1]
+        mixtures = np.array(list(itertools.product((0, rows), repeat=tuples.shape[-1])))
+        return jax.lax.map(lambda offsets: self._half(both, tuples + offsets), mixtures)
+
+    def __call__(self, halves: Halves, tuples: TileRows) -> Shaped[Array, "runs roles lines width"]:
+        run = functools.partial(self._run, tuples)
+        return jax.lax.map(run, halves, batch_size=None if devices.on_cpu() else 32)
+
+
+class Computed(Source):
+    """A kernel over outputs. A tuple with an output that is not finite takes the worst loss.
+
+    By default its cost is that of fetching each tuple's outputs. `users_code` marks a kernel that may do
+    something else at each call.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        halves: Halves,
+        binding: Binding,
+        m: int,
+        loss_range: LossRange,
+        *,
+        cost: Cost | None = None,
+        fast_route: FastRoute | None = None,
+        users_code: bool = False,
+    ) -> None:
+        super().__init__(binding.masks.shape, m, loss_range)
+        if halves.broken is not None:
+            self.diverged = halves.broken.reshape(self.k1, self.k2, -1).any(-1)
+        floats = m * sum(math.prod(leaf.shape[3:]) for leaf in jax.tree.leaves(halves.outputs))
+        self.cost = cost or Cost(floats, 4.0 * m + floats)
+        self._kernel = _EveryRun(kernel, loss_range)
+        self._halves = halves if binding.traced else devices.replicate(halves)
+        self._fast_route = fast_route
+        self._spreader = functools.partial(devices.Spreader, users_code=users_code)
+        self._spread = self._spreader(self._kernel)
+
+    def traced(self) -> Callable[[TileRows], TileLosses]:
+        return functools.partial(self._kernel, self._halves)
+
+    def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[Array, "devices ..."]:
+        return self._spread(self._halves, tuples)
+
+    def shortcut(self) -> Shortcut | None:
+        return self._fast_route(self, self._halves) if self._fast_route else None
+
+    def mixed_losses(self) -> SpreadLosses:
+        return functools.partial(self._spreader(dataclasses.replace(self._kernel, mixed=True)), self._halves)
+
+
+def function_source(
+    function: Callable[..., ArrayLike],
+    outputs: PyTree,
+    labels: object,
+    m: int,
+    loss_range: LossRange,
+    binding: Binding,
+) -> Source:
+    """A user's JAX function of one tuple."""
+
+    def columns(leaf: object) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
+        array = as_numbers(leaf, "outputs")
+        if array.dtype.kind == "f":
+            check_survives(array, "outputs")
+        return binding.by_column(array, "outputs")
+
+    # A list holds the runs of one array, and is no branch of the tree.
+    outputs = jax.tree.map(columns, outputs, is_leaf=lambda node: isinstance(node, list))
+    given = None if labels is None else for_a_function(binding.labels(labels), binding)
+    halves = arrange(outputs, given, binding)
+    return Computed(OfOneTuple(function), halves, binding, m, loss_range, users_code=True)

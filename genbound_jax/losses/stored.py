@@ -1,0 +1,107 @@
+"""Losses that are already in arrays."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Int, Shaped
+
+from genbound_jax.arrays import AnyArray, ArrayInput, as_numbers, is_traced, namespace
+from genbound_jax.core.numerics import Values
+from genbound_jax.counting.source import LossRange, Source, TileLosses, TileRows
+from genbound_jax.losses.binding import Binding
+from genbound_jax.precision import check_survives
+
+ByRole = Shaped[np.ndarray, "k1 k2 *rows"]
+
+
+def _distinct_rows(n: int, m: int) -> Bool[np.ndarray, "*rows"]:
+    distinct = np.ones((n,) * m, bool)
+    for one, other in itertools.combinations(np.ix_(*[np.arange(n)] * m), 2):
+        distinct &= one != other
+    return distinct
+
+
+def _at(losses: Values, tuples: Int[AnyArray, "*tile m"]) -> Values:
+    """The losses of some tuples, with shape (runs, *tile)."""
+    values = losses[:, :, *namespace(tuples).moveaxis(tuples, -1, 0)]
+    return values.reshape(-1, *values.shape[2:])
+
+
+class Stored(Source):
+    """Losses by role. They stay where they are, in memory or on disk, and are read a tile at a time."""
+
+    def __init__(self, train: ByRole, test: ByRole, loss_range: LossRange) -> None:
+        super().__init__(train.shape[:3], train.ndim - 2, loss_range)
+        self._train, self._test = train, test
+        # Traced losses cannot be looked at here. The pass over the tuples checks them.
+        self._only_ends = not is_traced(train, test) and self._check(train) & self._check(test)
+
+    def _check(self, losses: ByRole) -> bool:
+        """Refuses losses outside the range, and says whether all of them are at its ends."""
+        declared, distinct = self.loss_range, _distinct_rows(self.n, self.m)
+        step = max(2**22 // distinct.size, 1)
+        only_ends = True
+        for supersample, start in itertools.product(range(self.k1), range(0, self.k2, step)):
+            runs = losses[supersample, start : start + step]
+            plain = declared.is_end(runs, declared.low) | declared.is_end(runs, declared.high) | ~distinct
+            for run in np.flatnonzero(~plain.reshape(len(runs), -1).all(1)):
+                unit = declared.to_unit(runs[run][distinct])
+                declared.check(unit.min(), unit.max(), f" in run {start + run} of supersample {supersample}")
+                only_ends = False
+        return only_ends
+
+    def _rescaled(self, losses: Values) -> Values:
+        if self._only_ends:
+            return self.loss_range.is_end(losses, self.loss_range.high)
+        unit = self.loss_range.to_unit(losses)
+        if is_traced(unit) or unit.dtype == bool:
+            return unit
+        with np.errstate(over="ignore"):
+            return unit.astype(np.float32)
+
+    def traced(self) -> Callable[[TileRows], TileLosses]:
+        train, test = jnp.asarray(self._rescaled(self._train)), jnp.asarray(self._rescaled(self._test))
+        return lambda tuples: jnp.stack([_at(train, tuples), _at(test, tuples)], 1)
+
+    def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[np.ndarray, "devices ..."]:
+        by_role = [self._rescaled(_at(losses, tuples)) for losses in (self._train, self._test)]
+        return np.moveaxis(np.stack(by_role, 1), 2, 0)
+
+
+def from_columns(losses: Shaped[AnyArray, "k1 k2 n 2"], binding: Binding, loss_range: LossRange) -> Stored:
+    """Pointwise losses of both samples of each row."""
+    xp = namespace(losses, binding.masks)
+    if is_traced(binding.masks) and not is_traced(losses):
+        check_survives(np.asarray(losses), "losses")
+    first, second = losses[..., 0], losses[..., 1]
+    return Stored(xp.where(binding.masks, second, first), xp.where(binding.masks, first, second), loss_range)
+
+
+def column_source(losses: ArrayInput, loss_range: LossRange, binding: Binding) -> Source:
+    """A user's losses by column."""
+    array = as_numbers(losses, "losses")
+    columns = binding.by_column(array, "losses")
+    if columns.ndim != 4:
+        raise ValueError(
+            f"losses has shape {array.shape}, but by column it is one number a sample. "
+            "For m > 1 give train_losses and test_losses."
+        )
+    return from_columns(columns, binding, loss_range)
+
+
+def role_source(train: ArrayInput, test: ArrayInput, loss_range: LossRange, binding: Binding) -> Source:
+    """A user's losses of every tuple on the training half and on the held-out half."""
+    train, test = as_numbers(train, "train_losses"), as_numbers(test, "test_losses")
+    runs, n = binding.run_shape, binding.n
+    rows = (n,) * max(train.ndim - len(runs), 1)
+    if not train.shape == test.shape == (*runs, *rows):
+        raise ValueError(
+            f"train_losses has shape {train.shape} and test_losses {test.shape}, but masks of shape "
+            f"{(*runs, n)} need both to be {runs} followed by m axes of size {n}."
+        )
+    shape = (binding.k1, binding.k2, *rows)
+    return Stored(train.reshape(shape), test.reshape(shape), loss_range)

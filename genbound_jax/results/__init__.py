@@ -1,1 +1,0 @@
-"""Showing results: tables for the terminal, the HTML page, and exports."""

@@ -1,0 +1,163 @@
+"""What a study trains and measures. The commands make their flags from these, without importing JAX."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Literal
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Measuring:
+    """How outputs become a report. None of this changes what is trained."""
+
+    loss: str | None = None
+    """A built-in loss, such as zero_one, pair, triplet, npair, auc or retrieval. Default: by m."""
+    tuples: str = "auto"
+    """auto, all, or how many tuples to sample."""
+    pool: Literal["none", "supersamples", "all"] = "none"
+    """What to add count tables over."""
+    estimator: Literal["plugin", "reference"] = "plugin"
+    """reference stays above the gap even with unbalanced masks, for a little more bias."""
+    bounds: Literal["core", "all"] = "core"
+    """Four bounds, or every one that runs can estimate."""
+    grid: int = 5
+    """Levels for losses that are not 0/1."""
+
+    def parsed_tuples(self) -> str | int:
+        """`tuples` as `estimate` takes it."""
+        if self.tuples in ("auto", "all"):
+            return self.tuples
+        if not self.tuples.isdecimal() or not int(self.tuples):
+            raise ValueError(f"`tuples` must be auto, all or a count of at least 1, but is {self.tuples!r}.")
+        return int(self.tuples)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Machine:
+    """Where and how the work is done. None of this changes a result beyond rounding."""
+
+    cache: bool = True
+    """Keep compiled programs in the user's cache folder."""
+    distributed: bool = False
+    """Join the other hosts of a Slurm or TPU job, or those at the coordinator."""
+    coordinator: str | None = None
+    """HOST:PORT of process 0, where no scheduler tells it."""
+    processes: int | None = None
+    """The number of processes, with a coordinator."""
+    process_id: int | None = None
+    """This process's number, with a coordinator."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Training:
+    """What is trained. A run folder keeps these. Those left out take the task's defaults."""
+
+    data: str | None = None
+    """A file, a folder, or tfds:NAME."""
+    n: tuple[int, ...] = ()
+    """Sizes of the training set."""
+    m: tuple[int, ...] = ()
+    """Samples in a loss."""
+    k1: int | None = None
+    """Supersamples."""
+    k2: int | None = None
+    """Masks for each supersample."""
+    epochs: int | None = None
+    """Passes over the training set."""
+    seed: int = 0
+    """For data, masks and training."""
+    scale: Literal["small", "paper"] = "small"
+    """small suits 2 cores; paper has the published settings, for an accelerator."""
+    masks: Literal["antithetic", "independent"] = "antithetic"
+    """Antithetic masks come in complementary pairs."""
+    report_every: int | None = None
+    """Also give a report after every so many epochs."""
+    optimizer: Literal["adam", "sgd", "sgld"] | None = None
+    """sgld also tracks information, for bounds on the weights."""
+    learning_rate: float | None = None
+    """The step size, or the start of its schedule."""
+    batch_size: int | None = None
+    """Samples in a step; anchors, for synthetic and table."""
+    noise_std: float | None = None
+    """SGLD's noise. For mnist it replaces the published schedule."""
+    sgld_noise: Literal["textbook", "authors"] = "textbook"
+    """mnist's schedule: sqrt(2 eta / beta), or that over beta as in the paper's code."""
+    track_every: int = 1
+    """Track SGLD's information only every so many steps, which makes it an estimate."""
+    label_noise: float = 0.0
+    """The chance that a label is changed, once, before supersamples are drawn."""
+    classes: tuple[str, ...] = ()
+    """Labels to keep, or all. mnist keeps 4 and 9 if the data has them."""
+    backbone: Literal["frozen", "full"] | None = None
+    """cifar10 and clip: train on features computed once, or fine-tune everything."""
+    checkpoint: str | None = None
+    """cifar10 and clip: a Hugging Face name or folder. For clip, random is a small new model."""
+    label: str | None = None
+    """The column of a CSV file that holds the labels."""
+    ignore: tuple[str, ...] = ()
+    """Columns of a CSV file that are not features."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark of a CSV file, where it is ambiguous."""
+    encoding: str | None = None
+    """The encoding of a text file that is not Unicode or Windows-1252."""
+    images: str | None = None
+    """clip: the folder of the images, if not beside the captions."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunFlags(Machine, Measuring, Training):
+    """Every flag of `genbound run`."""
+
+    out: Path | None = None
+    """The run folder. The same command resumes it. Default: runs/TASK-HASH."""
+    chunk_size: int | None = None
+    """Runs a device at a time. Default: by the model and the memory."""
+    trust_runs: bool = False
+    """Where a folder has lost its settings, take its runs to have been trained with these."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Filled(RunFlags):
+    """The flags of a run, with its task's defaults in place of those left out."""
+
+    k1: int = 5
+    k2: int = 40
+    epochs: int = 1
+    optimizer: Literal["adam", "sgd", "sgld"] = "adam"
+    learning_rate: float = 0.001
+
+    @property
+    def batch(self) -> int:
+        """The batch size of a task that has a default for it."""
+        assert self.batch_size is not None
+        return self.batch_size
+
+    @property
+    def stops(self) -> list[int]:
+        """The epochs after which there is a report."""
+        every = self.report_every or self.epochs
+        return [*range(every, self.epochs, every), self.epochs]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request(Measuring):
+    """What to measure on runs that are already trained."""
+
+    m: int | None = None
+    """Samples in a loss, where the loss does not fix it."""
+    seed: int = 0
+    """For sampled tuples and shuffled masks."""
+    loss_range: tuple[float, float] = (0.0, 1.0)
+    """The range of stored losses."""
+    clip: bool = False
+    """Move stored losses outside their range to its ends."""
+    k1: int | None = None
+    """Measure only a folder's first so many supersamples."""
+    k2: int | None = None
+    """Measure only a folder's first so many masks."""
+
+
+def values(flags: object, group: type) -> dict[str, Any]:
+    """The flags of one group, by name."""
+    return {field.name: getattr(flags, field.name) for field in dataclasses.fields(group)}

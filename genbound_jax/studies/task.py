@@ -1,0 +1,93 @@
+"""What a task gives the runner: its data, and a learner for each n and m."""
+
+from __future__ import annotations
+
+import abc
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int, PyTree, Shaped
+
+from genbound_jax.design import Design, draw_design
+from genbound_jax.losses.builtin import suitable
+from genbound_jax.reports.results import Sample
+from genbound_jax.studies.settings import Filled
+from genbound_jax.training.program import Program
+
+# Reports the progress of a named step: its name, the amount done and the total.
+Progress = Callable[[str, int, int], None]
+
+
+class Setup(NamedTuple):
+    """A cell's learner and data, and the number of rows to pad supersamples to."""
+
+    program: Program
+    data: PyTree
+    rows: int | None = None
+
+
+class Workspace(NamedTuple):
+    """What a task needs to compute something once for all runs, and keep it."""
+
+    folder: Path
+    used: Int[np.ndarray, " samples"]
+    progress: Progress
+
+
+def fingerprint(*arrays: Shaped[np.ndarray, "..."]) -> str:
+    """A short digest of arrays, so that a folder is not resumed with other data."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()[:16]
+
+
+class Task(abc.ABC):
+    """Data and a learner. `digest` and `summary` identify the data, to the run folder and to the user."""
+
+    name: str
+    digest: str = ""
+    summary: str = ""
+    size: int
+
+    def __init__(self, flags: Filled) -> None:
+        self.flags = flags
+
+    def sizes(self) -> tuple[int, ...]:
+        """The values of n."""
+        return self.flags.n
+
+    def design(self, n: int) -> Design:
+        """The supersamples and masks at one n, which every m shares."""
+        flags = self.flags
+        return draw_design(
+            flags.seed,
+            pool_size=self.size,
+            n=n,
+            k1=flags.k1,
+            k2=flags.k2,
+            antithetic=flags.masks == "antithetic",
+        )
+
+    def labels(self, n: int) -> Int[np.ndarray, " samples"] | None:
+        """The class number of every sample, if there are classes."""
+        return None
+
+    def losses(self, m: int) -> tuple[str, ...]:
+        """The evaluation losses that suit the outputs at m, the default first."""
+        return tuple(record.name for record in suitable(m, "classes", "embeddings"))
+
+    def fitted_numbers(self) -> int:
+        """How many numbers training fits outside the optimizer."""
+        return 0
+
+    @abc.abstractmethod
+    def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
+        """The learner and data of one cell."""
+
+    @abc.abstractmethod
+    def describe(self, n: int, index: int) -> Sample:
+        """What the report's page shows of a sample."""

@@ -1,0 +1,140 @@
+"""The built-in tasks by name, with the defaults of each. Nothing here imports JAX, so help is instant."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from typing import TYPE_CHECKING, Literal
+
+from genbound_jax.arrays import check_count
+from genbound_jax.studies.settings import Filled, RunFlags, Training, values
+
+if TYPE_CHECKING:
+    from genbound_jax.studies.task import Task
+
+TaskName = Literal["synthetic", "table", "mnist", "cifar10", "clip"]
+
+_MLP: dict[str, object] = {"k1": 5, "k2": 40, "epochs": 200, "optimizer": "adam"}
+_SMALL: dict[str, dict[str, object]] = {
+    "synthetic": _MLP | {"n": (20, 40, 60, 80, 100), "m": (1, 2, 3, 4), "learning_rate": 0.01},
+    "table": _MLP | {"m": (1, 2), "learning_rate": 0.001, "batch_size": 32},
+    "mnist": {
+        "data": "tfds:mnist",
+        "n": (75, 250, 1000),
+        "m": (1, 2),
+        "k1": 1,
+        "k2": 20,
+        "epochs": 40,
+        "optimizer": "adam",
+        "learning_rate": 0.001,
+        "batch_size": 128,
+    },
+    "cifar10": {
+        "data": "tfds:cifar10",
+        "n": (100, 250, 500),
+        "m": (2,),
+        "k1": 1,
+        "k2": 20,
+        "epochs": 15,
+        "optimizer": "sgd",
+        "learning_rate": 0.01,
+        "batch_size": 64,
+        "backbone": "frozen",
+        "checkpoint": "microsoft/resnet-50",
+    },
+    "clip": {
+        "n": (60, 120, 240),
+        "m": (2,),
+        "k1": 1,
+        "k2": 20,
+        "epochs": 20,
+        "optimizer": "adam",
+        "learning_rate": 5e-5,
+        "batch_size": 64,
+        "backbone": "frozen",
+        "checkpoint": "openai/clip-vit-base-patch32",
+    },
+}
+_PAPER: dict[str, dict[str, object]] = {
+    "mnist": {"n": (75, 250, 1000, 4000), "m": (2,), "k1": 5, "k2": 30, "epochs": 100},
+    "cifar10": {"n": (1000, 5000, 20000), "k2": 40, "epochs": 40, "backbone": "full"},
+    "clip": {"n": (1000, 4000, 15000), "k2": 40, "epochs": 40, "batch_size": 512, "backbone": "full"},
+}
+# Flags that only some tasks read. Given to another, they would silently do nothing.
+_ONLY_FOR = {
+    "data": ("table", "mnist", "cifar10", "clip"),
+    "label_noise": ("synthetic", "table", "mnist", "cifar10"),
+    "classes": ("table", "mnist", "cifar10"),
+    "backbone": ("cifar10", "clip"),
+    "checkpoint": ("cifar10", "clip"),
+    "sgld_noise": ("mnist",),
+    "label": ("table",),
+    "ignore": ("table",),
+    "decimal": ("table",),
+    "encoding": ("table", "clip"),
+    "images": ("clip",),
+}
+
+
+def _defaults(task: str, flags: RunFlags) -> dict[str, object]:
+    paper = flags.scale == "paper"
+    defaults = _SMALL[task] | (_PAPER.get(task, {}) if paper else {})
+    if flags.optimizer == "sgld" and task == "mnist":
+        defaults |= {"n": (4000,) if paper else (500,), "m": (2,), "epochs": 40, "report_every": 4}
+        defaults |= {"batch_size": 100, "learning_rate": 0.004}
+    elif flags.optimizer == "sgld":
+        defaults |= {"learning_rate": 0.1, "noise_std": 0.01}
+    if flags.checkpoint == "random":
+        defaults |= {"backbone": "full", "learning_rate": 0.001}
+    return defaults
+
+
+def _check_applicable(task: str, flags: RunFlags) -> None:
+    def given(name: str) -> bool:
+        return getattr(flags, name) != getattr(Training, name)
+
+    for name, tasks in _ONLY_FOR.items():
+        if task not in tasks and given(name):
+            raise ValueError(f"`{name}` is for {', '.join(tasks)}, not {task}. Leave it out.")
+    if flags.optimizer != "sgld" and any(map(given, ("noise_std", "sgld_noise", "track_every"))):
+        raise ValueError("`noise_std`, `sgld_noise` and `track_every` need `optimizer='sgld'`.")
+    if flags.optimizer == "sgld" and task in ("cifar10", "clip"):
+        raise ValueError(f"`optimizer='sgld'` is for synthetic, table and mnist, not {task}.")
+
+
+def _check_values(flags: Filled) -> None:
+    check_count("`seed`", flags.seed, 0, 2**32 - 1)
+    check_count("`grid`", flags.grid, 2, 17)
+    for m in flags.m:
+        check_count("`m`", m, 1)
+    least = {"epochs": 1, "report_every": 1, "batch_size": 2, "track_every": 1, "chunk_size": 1}
+    for name, low in least.items():
+        if getattr(flags, name) is not None:
+            check_count(f"`{name}`", getattr(flags, name), low, 10**6)
+    for name in ("learning_rate", "noise_std"):
+        value = getattr(flags, name)
+        if value is not None and not 0 < value < math.inf:
+            raise ValueError(f"`{name}` must be positive, but is {value}.")
+    if not 0 <= flags.label_noise <= 1:
+        raise ValueError(f"`label_noise` is a chance from 0 to 1, but is {flags.label_noise}.")
+    flags.parsed_tuples()
+
+
+def with_defaults(task: str, flags: RunFlags) -> Filled:
+    """The flags with the task's defaults for those left out, checked before any data is read."""
+    _check_applicable(task, flags)
+    chosen = values(flags, RunFlags)
+    chosen |= {name: value for name, value in _defaults(task, flags).items() if chosen[name] in (None, ())}
+    chosen |= {name: tuple(sorted(set(chosen[name]))) for name in ("n", "m")}
+    filled = Filled(**chosen)
+    if filled.data is None and task != "synthetic":
+        raise ValueError(f"The {task} task needs your data. Give it as `data=PATH`.")
+    _check_values(filled)
+    return filled
+
+
+def load_task(name: str, flags: RunFlags) -> Task:
+    """A built-in task with its data."""
+    filled = with_defaults(name, flags)
+    module = importlib.import_module(f"genbound_jax.tasks.{name}")
+    return getattr(module, name.capitalize())(filled)

@@ -1,0 +1,81 @@
+"""What the tasks on a pool of labelled samples share."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from genbound_jax.arrays import ranks
+from genbound_jax.data.labelled import Labelled
+from genbound_jax.data.pictures import thumbnail
+from genbound_jax.reports.results import Sample
+from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.task import Task, fingerprint
+
+
+def flip_labels(
+    labels: Int[np.ndarray, " samples"], classes: int, chance: float, seed: int | Sequence[int]
+) -> Int[np.ndarray, " samples"]:
+    """Each label, with the given chance, becomes one of the other classes."""
+    rng = np.random.default_rng(seed)
+    shifts = np.where(rng.random(len(labels)) < chance, rng.integers(1, classes, len(labels)), 0)
+    return ((labels + shifts) % classes).astype(np.int32)
+
+
+def _kept_positions(
+    labels: Shaped[np.ndarray, " samples"], asked: tuple[str, ...], usual: tuple[str, ...]
+) -> Int[np.ndarray, " kept"]:
+    """The samples of the classes asked for; by default, of the usual ones if the data has them."""
+    names = labels.astype(str)
+    present = set(np.unique(names))
+    wanted = asked or (usual if present >= set(usual) else ())
+    if wanted in ((), ("all",)):
+        return np.arange(len(names))
+    if absent := sorted(set(wanted) - present):
+        raise ValueError(
+            f"The data has no class {', '.join(absent)}. Some that it has: {', '.join(sorted(present)[:12])}."
+        )
+    return np.flatnonzero(np.isin(names, wanted))
+
+
+class LabelledTask(Task):
+    """A task on a pool of labelled samples, after `classes` and `label_noise`."""
+
+    def __init__(self, flags: Filled, data: Labelled, usual_classes: tuple[str, ...] = ()) -> None:
+        super().__init__(flags)
+        self.positions = _kept_positions(data.labels, flags.classes, usual_classes)
+        self.size = len(self.positions)
+        self.samples = data.samples if self.size == len(data.samples) else data.samples[self.positions]
+        labels = data.labels[self.positions]
+        self.class_names = np.unique(labels).astype(str)
+        self.classes = len(self.class_names)
+        clean = ranks(labels)
+        self._check_classes(np.bincount(clean))
+        shown = ", ".join(map(repr, self.class_names[:10].tolist()))
+        more = ", ..." if self.classes > 10 else ""
+        self.summary = f"{self.size:,} samples of shape {self.samples.shape[1:]}, in classes {shown}{more}."
+        self.codes = flip_labels(clean, self.classes, flags.label_noise, [flags.seed, 1])
+        self.digest = fingerprint(self.samples, clean)
+
+    def _check_classes(self, sizes: Int[np.ndarray, " classes"]) -> None:
+        if not 2 <= self.classes <= max(self.size // 2, 2):
+            raise ValueError(
+                f"The labels must name at least 2 classes that repeat, but {self.size} samples have "
+                f"{self.classes} different ones. Check which column or key holds them."
+            )
+        if lone := self.class_names[sizes == 1].tolist():
+            warnings.warn(
+                f"These classes have one sample each, and may be misspelt: {lone[:10]}.", stacklevel=3
+            )
+
+    def labels(self, n: int) -> Int[np.ndarray, " samples"]:
+        return self.codes
+
+    def describe(self, n: int, index: int) -> Sample:
+        sample = Sample(index=int(self.positions[index]), label=str(self.class_names[self.codes[index]]))
+        if self.samples.ndim == 4:
+            sample["thumbnail"] = thumbnail(self.samples[index])
+        return sample
