@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import tyro
@@ -16,8 +17,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 import genbound_jax as gb
 from genbound_jax.arrays import check_count
 from genbound_jax.cli.guard import short_errors
+from genbound_jax.langevin.information import SGLDInformation
 
 _CHUNK = 250
+_LARGEST = 10**6
+
+Carry = tuple[Float[Array, ""], optax.OptState]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +51,24 @@ class Flags:
     """Print JSON."""
 
 
+class Result(TypedDict):
+    """What `--json` prints. Informations are in nats, and the exact one is known for the full batch alone."""
+
+    format: int
+    exact_information: float | None
+    printed_information: float
+    printed_standard_error: float
+    valid_information: float
+    valid_standard_error: float
+    config: dict[str, float | None]
+
+
 def mean_information(flags: Flags) -> float:
     """I(W_T; Z) with a full batch, where W_T is the data's mean times a number, plus Gaussian noise."""
     kept = (1 - flags.learning_rate) ** np.arange(flags.steps)
     signal = (flags.learning_rate * kept.sum()) ** 2 / flags.n
-    return float(np.log1p(signal / (flags.noise_std**2 * (kept**2).sum())) / 2)
+    noise = flags.noise_std**2 * (kept**2).sum()
+    return float(np.log1p(signal / noise) / 2)
 
 
 def _loss(w: Float[Array, ""], tuples: Float[Array, "batch m"]) -> Float[Array, ""]:
@@ -62,68 +80,76 @@ def _batch(key: PRNGKeyArray, data: Float[Array, " n"], flags: Flags) -> Float[A
         return data[:, None]
     if flags.m == 1:
         return jax.random.choice(key, data, (flags.batch_size, 1), replace=False)
-    rows = jax.random.randint(key, (flags.m, flags.batch_size), 0, flags.n - np.arange(flags.m)[:, None])
+    choices = flags.n - np.arange(flags.m)[:, None]
+    rows = jax.random.randint(key, (flags.m, flags.batch_size), 0, choices)
     for place in reversed(range(flags.m - 1)):  # Later rows step over earlier ones, so they are distinct.
-        rows = rows.at[place + 1 :].add(rows[place + 1 :] >= rows[place])
+        later = slice(place + 1, None)
+        rows = rows.at[later].add(rows[later] >= rows[place])
     return data[rows.T]
 
 
-def _run(key: PRNGKeyArray, flags: Flags) -> Any:
+def _run(key: PRNGKeyArray, flags: Flags) -> SGLDInformation:
+    """One training, on a new data set."""
     data_key, noise_key, batch_key = jax.random.split(key, 3)
-    samples = jax.random.normal(data_key, (flags.n + flags.held_out // flags.m * flags.m,))
+    held_out_tuples = flags.held_out // flags.m
+    samples = jax.random.normal(data_key, (flags.n + held_out_tuples * flags.m,))
     data, held_out = samples[: flags.n], samples[flags.n :].reshape(-1, flags.m)
     optimizer = gb.sgld(flags.learning_rate, flags.noise_std, key=noise_key)
 
-    def step(carry: tuple[Array, Any], key: PRNGKeyArray) -> tuple[tuple[Any, Any], None]:
+    def step(carry: Carry, key: PRNGKeyArray) -> tuple[Carry, None]:
         w, state = carry
         batch = _batch(key, data, flags)
         tracking = gb.gradient_samples(_loss, w, batch, held_out)
         if flags.m == 1:
             # Every sample's gradient gives the batch covariance exactly; a batch's own reads a little low.
-            every = gb.gradient_samples(_loss, w, data[:, None])["samples"]
-            tracking |= {"samples": every, "sample_scale": 1 / len(batch) - 1 / flags.n}
+            tracking["samples"] = gb.gradient_samples(_loss, w, data[:, None])["samples"]
+            tracking["sample_scale"] = 1 / len(batch) - 1 / flags.n
         updates, state = optimizer.update(jax.grad(_loss)(w, batch), state, w, **tracking)
-        return (optax.apply_updates(w, updates), state), None
+        return (jnp.add(w, updates), state), None
 
-    start = jax.numpy.zeros(())
-    return gb.sgld_information(
-        jax.lax.scan(step, (start, optimizer.init(start)), jax.random.split(batch_key, flags.steps))[0]
-    )
+    start = jnp.zeros(())
+    batch_keys = jax.random.split(batch_key, flags.steps)
+    (_, state), _ = jax.lax.scan(step, (start, optimizer.init(start)), batch_keys)
+    return gb.sgld_information(state)
 
 
-def measure(flags: Flags) -> dict[str, Any]:
-    """The three informations, with standard errors over runs."""
-    for name, least in (
-        ("n", 2),
-        ("steps", 1),
-        ("m", 1),
-        ("held_out", 2 * flags.m),
-        ("runs", 2),
-        ("seed", 0),
-    ):
-        check_count(f"--{name.replace('_', '-')}", getattr(flags, name), least, 10**6)
+def _check(flags: Flags) -> None:
+    check_count("--n", flags.n, 2, _LARGEST)
+    check_count("--steps", flags.steps, 1, _LARGEST)
+    check_count("--m", flags.m, 1, _LARGEST)
+    check_count("--held-out", flags.held_out, 2 * flags.m, _LARGEST)
+    check_count("--runs", flags.runs, 2, _LARGEST)
+    check_count("--seed", flags.seed, 0, _LARGEST)
     if flags.batch_size is not None:
-        check_count("--batch-size", flags.batch_size, 2, flags.n if flags.m == 1 else 10**6)
+        check_count("--batch-size", flags.batch_size, 2, flags.n if flags.m == 1 else _LARGEST)
     if flags.m > 1 and (flags.batch_size is None or flags.m > flags.n):
         raise ValueError("With --m above 1, give a --batch-size, and keep m at most n.")
+
+
+def _mean_and_error(values: Float[Array | np.ndarray, " runs"]) -> tuple[float, float]:
+    doubles = np.asarray(values, float)
+    return float(doubles.mean()), float(doubles.std(ddof=1) / np.sqrt(len(doubles)))
+
+
+def measure(flags: Flags) -> Result:
+    """The three informations, with standard errors over runs."""
+    _check(flags)
     keys = jax.random.split(jax.random.key(flags.seed), flags.runs)
     runs = jax.lax.map(lambda key: _run(key, flags), keys, batch_size=_CHUNK)
     if not np.isfinite(runs.valid).all():
         raise ValueError("The runs diverged. Use a learning rate below 2.")
     full_batch = flags.m == 1 and flags.batch_size in (None, flags.n)
-    result: dict[str, Any] = {
-        "format": 1,
-        "exact_information": mean_information(flags) if full_batch else None,
-    }
-    for name, each in (
-        ("printed", np.asarray(runs.printed_full, float)),
-        ("valid", np.asarray(runs.valid, float)),
-    ):
-        result |= {
-            f"{name}_information": each.mean(),
-            f"{name}_standard_error": each.std(ddof=1) / np.sqrt(flags.runs),
-        }
-    return result | {"config": dataclasses.asdict(flags)}
+    printed, printed_error = _mean_and_error(runs.printed_full)
+    valid, valid_error = _mean_and_error(runs.valid)
+    return Result(
+        format=1,
+        exact_information=mean_information(flags) if full_batch else None,
+        printed_information=printed,
+        printed_standard_error=printed_error,
+        valid_information=valid,
+        valid_standard_error=valid_error,
+        config=dataclasses.asdict(flags),
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -136,11 +162,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         return
     exact = result["exact_information"]
     print("I(W; Z) in nats\nexact  ", "no closed form" if exact is None else f"{exact:.5f}")
-    for name, remark in (("printed", "Theorem 3.12 as printed: no bound"), ("valid", "an upper bound")):
-        print(
-            f"{name:8}{result[f'{name}_information']:.5f} +/- {result[f'{name}_standard_error']:.5f}  "
-            f"({remark})"
-        )
+    printed = f"{result['printed_information']:.5f} +/- {result['printed_standard_error']:.5f}"
+    valid = f"{result['valid_information']:.5f} +/- {result['valid_standard_error']:.5f}"
+    print(f"printed {printed}  (Theorem 3.12 as printed: no bound)")
+    print(f"valid   {valid}  (an upper bound)")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from genbound_jax.devices import use_all_cores as use_all_cores
     from genbound_jax.estimation.estimate import estimate as estimate
     from genbound_jax.exact.solver import solve_exact as solve_exact
+    from genbound_jax.langevin.bounds import with_sgld_bounds as with_sgld_bounds
+    from genbound_jax.langevin.gradient_samples import gradient_samples as gradient_samples
+    from genbound_jax.langevin.information import sgld_information as sgld_information
+    from genbound_jax.langevin.sgld import sgld as sgld
     from genbound_jax.losses.describe import mixture as mixture
     from genbound_jax.losses.describe import stored_losses as stored_losses
     from genbound_jax.losses.describe import tuple_losses as tuple_losses
@@ -27,10 +31,6 @@ if TYPE_CHECKING:
     from genbound_jax.reports.results import load_reports as load_reports
     from genbound_jax.reports.results import save_reports as save_reports
     from genbound_jax.storage.jobs import load_jobs as load_jobs
-    from genbound_jax.training.gradient_samples import gradient_samples as gradient_samples
-    from genbound_jax.training.sgld import sgld as sgld
-    from genbound_jax.training.sgld import sgld_information as sgld_information
-    from genbound_jax.training.sgld_bounds import with_sgld_bounds as with_sgld_bounds
     from genbound_jax.training.sweep import sweep as sweep
     from genbound_jax.training.sweep import sweep_epochs as sweep_epochs
 
@@ -40,21 +40,21 @@ _HOMES = {
     "Report": "report",
     "draw_design": "design",
     "estimate": "estimation.estimate",
-    "gradient_samples": "training.gradient_samples",
+    "gradient_samples": "langevin.gradient_samples",
     "load_jobs": "storage.jobs",
     "load_reports": "reports.results",
     "mixture": "losses.describe",
     "sample_design": "design",
     "save_reports": "reports.results",
-    "sgld": "training.sgld",
-    "sgld_information": "training.sgld",
+    "sgld": "langevin.sgld",
+    "sgld_information": "langevin.information",
     "solve_exact": "exact.solver",
     "stored_losses": "losses.describe",
     "sweep": "training.sweep",
     "sweep_epochs": "training.sweep",
     "tuple_losses": "losses.describe",
     "use_all_cores": "devices",
-    "with_sgld_bounds": "training.sgld_bounds",
+    "with_sgld_bounds": "langevin.bounds",
 }
 __all__ = [*_MODULES, *_HOMES]
 

@@ -11,6 +11,8 @@ import typeguard
 from jaxtyping import Float
 
 FORMAT = 1
+# The value of a hyper-parameter, as JSON holds it.
+Setting = bool | int | float | str
 
 
 def check_format(stored: object, what: object) -> None:
@@ -20,6 +22,27 @@ def check_format(stored: object, what: object) -> None:
             f"{what} has format {stored}, but this release reads format {FORMAT}. "
             "If it came from a later genbound-jax, upgrade."
         )
+
+
+def as_params(params: Mapping[str, object] | None) -> dict[str, Setting]:
+    """Hyper-parameters as a report keeps them: finite numbers and booleans as such, all else as its text.
+
+    >>> as_params({"rate": np.float32(0.1), "layers": (64, 64), "depth": None})
+    {'rate': 0.1, 'layers': '(64, 64)', 'depth': 'None'}
+    """
+    if not isinstance(params or {}, Mapping):
+        raise ValueError(f"params must be a dict such as {{'width': 512}}, but is {params!r:.60}.")
+    return {str(name): _as_setting(value) for name, value in (params or {}).items()}
+
+
+def _as_setting(value: object) -> Setting:
+    if getattr(value, "shape", None) == ():
+        scalar = np.asarray(value)[()]
+        # Through text, a float32 0.1 stays 0.1.
+        value = float(str(scalar)) if isinstance(scalar, np.floating) else np.asarray(value).item()
+    if isinstance(value, int | str) or (isinstance(value, float) and np.isfinite(value)):
+        return value
+    return getattr(value, "__name__", str(value))
 
 
 class Note(str):
@@ -153,6 +176,8 @@ class Report:
     gap: float
     information: Mapping[str, float]
     bounds: Mapping[str, Bound]
+    name: str | None = None
+    params: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
     loss: str = "stored"
     loss_range: tuple[float, float] = (0.0, 1.0)
     thresholds: int = 0

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 
 import genbound_jax as gb
 from experiments import gaussian_mean
-from genbound_jax.training.sgld import SGLDInformation
+from genbound_jax.langevin.information import SGLDInformation
 
 KEY = jax.random.key(0)
 

@@ -23,7 +23,7 @@ from genbound_jax.estimation.probe import Probe, probe_size
 from genbound_jax.estimation.uncertainty import Part, assess
 from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.describe import TupleLosses, Weighted
-from genbound_jax.report import Bound, Report, Rows
+from genbound_jax.report import Bound, Report, Rows, as_params
 
 _OUT_OF_MEMORY = "Counting does not fit. Lower `grid`, or measure fewer runs or smaller outputs at a time."
 
@@ -131,6 +131,8 @@ def estimate(
     custom_bounds: Mapping[str, Term] | None = None,
     grid: int = 5,
     seed: int = 0,
+    name: str | None = None,
+    params: Mapping[str, object] | None = None,
 ) -> Report:
     """Measures how much the losses reveal about the masks, and bounds the generalization gap.
 
@@ -144,6 +146,8 @@ def estimate(
         custom_bounds: functions of `bounds.Tables`, by name. The mean of each over tuples is reported.
         grid: the number of levels for losses that are not 0/1.
         seed: for sampled tuples and shuffled masks.
+        name: the learner's name, for tables and legends.
+        params: its hyper-parameters, such as {"width": 512}. Plots can take any of them as x.
 
     A learner that is right on just the samples that it trained on has a gap of 1:
 
@@ -156,6 +160,7 @@ def estimate(
     devices.check_untraced("estimate")
     recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
     check_count("The seed", seed, 0)
+    settings = as_params(params)
     binding = Binding(masks, traced=False)
     with devices.memory_errors(_OUT_OF_MEMORY):
         sources = bind(losses, binding)
@@ -165,4 +170,5 @@ def estimate(
         parts = [_measure(weighted, binding.masks, recipe, tuples, seed) for weighted in sources]  # type: ignore[arg-type]
         report = _report(losses, sources, parts, binding, recipe, seed)
     balanced = bool((binding.masks.mean(1) == 0.5).all())
-    return dataclasses.replace(report, notes=(*binding.notes, *write_notes(report, balanced=balanced)))
+    notes = (*binding.notes, *write_notes(report, balanced=balanced))
+    return dataclasses.replace(report, name=None if name is None else str(name), params=settings, notes=notes)

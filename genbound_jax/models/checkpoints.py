@@ -39,26 +39,44 @@ def locate(name: str) -> Path:
     return folder
 
 
+def _read_safetensors(file: Path) -> Arrays:
+    safetensors = require("safetensors", "pretrained")
+    try:
+        return require("safetensors.numpy", "pretrained").load_file(file)
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"The weights in {file.parent} are damaged ({error}). Download them again."
+        ) from error
+
+
+def _read_msgpack(file: Path) -> Arrays:
+    nested = msgpack_restore(file.read_bytes())
+    return flatten_dict(nested, sep=".")
+
+
 def _read_tensors(folder: Path) -> Arrays:
-    if files := sorted(folder.glob(_SAFETENSORS)):
-        safetensors = require("safetensors", "pretrained")
-        try:
-            load = require("safetensors.numpy", "pretrained").load_file
-            return {name: array for file in files for name, array in load(file).items()}
-        except safetensors.SafetensorError as error:
-            raise ValueError(
-                f"The weights in {folder} are damaged ({error}). Download them again."
-            ) from error
-    if files := sorted(folder.glob(_MSGPACK)):
-        return {
-            name: array
-            for file in files
-            for name, array in flatten_dict(msgpack_restore(file.read_bytes()), sep=".").items()
-        }
+    """Every tensor by its dotted name, from all shards of the first format that the folder has."""
+    for pattern, read in ((_SAFETENSORS, _read_safetensors), (_MSGPACK, _read_msgpack)):
+        if files := sorted(folder.glob(pattern)):
+            return {name: array for file in files for name, array in read(file).items()}
     raise ValueError(
         f"{folder} has no model.safetensors or flax_model.msgpack. A .bin file is a pickle and is never "
         "loaded: convert it to safetensors."
     )
+
+
+def _find(tensors: Arrays, path: tuple[str, ...]) -> np.ndarray | None:
+    """A variable in Flax's layout, whether the checkpoint has it under Flax's name or PyTorch's."""
+    _collection, *modules, leaf = path
+    flax_name = ".".join([*modules, leaf])
+    if flax_name in tensors:
+        return tensors[flax_name]
+    torch_name = ".".join([*modules, _TORCH_NAMES.get(leaf, leaf)])
+    array = tensors.get(torch_name)
+    if array is None or leaf != "kernel":
+        return array
+    # PyTorch's kernels are (outputs, inputs, *window), and Flax's (*window, inputs, outputs).
+    return array.transpose(*range(2, array.ndim), 1, 0)
 
 
 def load_variables(folder: Path, shapes: dict[tuple[str, ...], tuple[int, ...]], prefix: str = "") -> PyTree:
@@ -66,13 +84,7 @@ def load_variables(folder: Path, shapes: dict[tuple[str, ...], tuple[int, ...]],
     tensors = {name.removeprefix(prefix): array for name, array in _read_tensors(folder).items()}
     variables = {}
     for path, shape in shapes.items():
-        _, *modules, leaf = path
-        array = tensors.get(".".join([*modules, leaf]))
-        if (
-            array is None
-            and (array := tensors.get(".".join([*modules, _TORCH_NAMES.get(leaf, leaf)]))) is not None
-        ):
-            array = array.transpose(*range(2, array.ndim), 1, 0) if leaf == "kernel" else array
+        array = _find(tensors, path)
         if array is None or array.shape != shape:
             raise ValueError(
                 f"The checkpoint in {folder} lacks {'.'.join(path[1:])} of shape {shape}. "

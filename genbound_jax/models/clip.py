@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -19,7 +20,7 @@ from genbound_jax.storage.files import read_json
 
 Features = Float[Array, "batch width"]
 Sequences = Float[Array, "batch length width"]
-_ACTIVATIONS: dict[str, Any] = {
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x),
     "gelu": functools.partial(nn.gelu, approximate=False),
     "gelu_new": nn.gelu,
@@ -52,62 +53,74 @@ _VISION = Tower(hidden_size=768, intermediate_size=3072, num_attention_heads=12)
 
 
 class _Encoder(nn.Module):
+    """Transformer layers that normalise before each block."""
+
     tower: Tower
     causal: bool
 
+    @nn.nowrap
+    def _attention(self, x: Sequences, name: str) -> Sequences:
+        batch, length, width = x.shape
+
+        def heads(part: str) -> Float[Array, "batch length heads head_width"]:
+            projected = nn.Dense(width, name=f"{name}.{part}_proj")(x)
+            return projected.reshape(batch, length, self.tower.num_attention_heads, -1)
+
+        attended = jax.nn.dot_product_attention(heads("q"), heads("k"), heads("v"), is_causal=self.causal)
+        return nn.Dense(width, name=f"{name}.out_proj")(attended.reshape(x.shape))
+
+    @nn.nowrap
+    def _mlp(self, x: Sequences, name: str) -> Sequences:
+        activation = _ACTIVATIONS[self.tower.hidden_act]
+        hidden = nn.Dense(self.tower.intermediate_size, name=f"{name}.fc1")(x)
+        return nn.Dense(self.tower.hidden_size, name=f"{name}.fc2")(activation(hidden))
+
     @nn.compact
     def __call__(self, x: Sequences) -> Sequences:
-        tower, width = self.tower, self.tower.hidden_size
-        for layer in range(tower.num_hidden_layers):
+        for layer in range(self.tower.num_hidden_layers):
             name = f"layers.{layer}"
-            y = tower.norm(f"{name}.layer_norm1")(x)
-            query, key, value = (
-                nn.Dense(width, name=f"{name}.self_attn.{part}_proj")(y).reshape(
-                    *x.shape[:2], tower.num_attention_heads, -1
-                )
-                for part in "qkv"
-            )
-            y = jax.nn.dot_product_attention(query, key, value, is_causal=self.causal).reshape(x.shape)
-            x += nn.Dense(width, name=f"{name}.self_attn.out_proj")(y)
-            y = nn.Dense(tower.intermediate_size, name=f"{name}.mlp.fc1")(
-                tower.norm(f"{name}.layer_norm2")(x)
-            )
-            x += nn.Dense(width, name=f"{name}.mlp.fc2")(_ACTIVATIONS[tower.hidden_act](y))
+            normalised = self.tower.norm(f"{name}.layer_norm1")(x)
+            x += self._attention(normalised, f"{name}.self_attn")
+            normalised = self.tower.norm(f"{name}.layer_norm2")(x)
+            x += self._mlp(normalised, f"{name}.mlp")
         return x
 
 
 class _Vision(nn.Module):
+    """A transformer over patches, read at a class token in front of them."""
+
     tower: Tower
 
     @nn.compact
     def __call__(self, images: Images) -> Features:
-        tower, width = self.tower, self.tower.hidden_size
+        tower, batch, width = self.tower, len(images), self.tower.hidden_size
         patches = Conv(width, tower.patch_size, tower.patch_size, name="embeddings.patch_embedding")(images)
-        start = self.param("embeddings.class_embedding", nn.initializers.normal(), (width,))
-        x = jnp.concatenate(
-            [jnp.broadcast_to(start, (len(images), 1, width)), patches.reshape(len(images), -1, width)], 1
-        )
+        class_token = self.param("embeddings.class_embedding", nn.initializers.normal(), (width,))
+        class_tokens = jnp.broadcast_to(class_token, (batch, 1, width))
+        x = jnp.concatenate([class_tokens, patches.reshape(batch, -1, width)], 1)
         x += nn.Embed(x.shape[1], width, name="embeddings.position_embedding").embedding
-        x = _Encoder(tower, causal=False, name="encoder")(
-            tower.norm("pre_layrnorm")(x)
-        )  # Spelled as in checkpoints.
+        x = tower.norm("pre_layrnorm")(x)  # Spelled as in checkpoints.
+        x = _Encoder(tower, causal=False, name="encoder")(x)
         return tower.norm("post_layernorm")(x[:, 0])
 
 
 class _Text(nn.Module):
+    """A causal transformer over tokens, read at the first end token."""
+
     tower: Tower
 
     @nn.compact
     def __call__(self, tokens: Int[Array, "batch length"]) -> Features:
         tower, width = self.tower, self.tower.hidden_size
+        batch, length = tokens.shape
         x = nn.Embed(tower.vocab_size, width, name="embeddings.token_embedding")(tokens)
-        x += nn.Embed(tower.max_position_embeddings, width, name="embeddings.position_embedding").embedding[
-            : x.shape[1]
-        ]
+        positions = nn.Embed(tower.max_position_embeddings, width, name="embeddings.position_embedding")
+        x += positions.embedding[:length]
         x = _Encoder(tower, causal=True, name="encoder")(x)
         # Older configurations wrongly give 2 as the end token; theirs is the largest in the vocabulary.
-        end = (tokens if tower.eos_token_id == 2 else tokens == tower.eos_token_id).argmax(1)
-        return tower.norm("final_layer_norm")(x[jnp.arange(len(x)), end])
+        peaks_at_end = tokens if tower.eos_token_id == 2 else tokens == tower.eos_token_id
+        ends = x[jnp.arange(batch), peaks_at_end.argmax(1)]
+        return tower.norm("final_layer_norm")(ends)
 
 
 class CLIP(nn.Module):
@@ -135,12 +148,12 @@ class CLIP(nn.Module):
         return self.project(*self.towers(images, tokens))
 
     @nn.nowrap
-    def example(self) -> tuple[Any, Any]:
+    def example(self) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]:
         """The shapes of one image and one caption."""
         side, length = self.vision.image_size, self.text.max_position_embeddings
-        return jax.ShapeDtypeStruct((1, side, side, 3), jnp.float32), jax.ShapeDtypeStruct(
-            (1, length), jnp.int32
-        )
+        image = jax.ShapeDtypeStruct((1, side, side, 3), jnp.float32)
+        caption = jax.ShapeDtypeStruct((1, length), jnp.int32)
+        return image, caption
 
 
 def load_clip(folder: Path) -> tuple[CLIP, PyTree]:
@@ -153,11 +166,11 @@ def load_clip(folder: Path) -> tuple[CLIP, PyTree]:
 
     def tower(name: str, defaults: Tower) -> Tower:
         given = config.get(f"{name}_config_dict") or config.get(f"{name}_config") or {}
-        result = defaults._replace(
-            **{field: given[field] for field in Tower._fields if given.get(field) is not None}
-        )
+        stated = {field: given[field] for field in Tower._fields if given.get(field) is not None}
+        result = defaults._replace(**stated)
         check_choice("activation", result.hidden_act, _ACTIVATIONS)
         return result
 
     model = CLIP(tower("text", Tower()), tower("vision", _VISION), config.get("projection_dim", 512))
-    return model, load_variables(folder, variable_shapes(model, *model.example()))
+    shapes = variable_shapes(model, *model.example())
+    return model, load_variables(folder, shapes)

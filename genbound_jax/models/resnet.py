@@ -15,10 +15,13 @@ from genbound_jax.models.convolution import Conv, Images
 from genbound_jax.models.initial import variable_shapes
 from genbound_jax.storage.files import read_json
 
-_IMAGENET_MEAN, _IMAGENET_STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 class _Unit(nn.Module):
+    """A convolution and its batch normalisation."""
+
     filters: int
     size: int = 1
     stride: int = 1
@@ -27,22 +30,27 @@ class _Unit(nn.Module):
     def __call__(self, x: Images, train: bool) -> Images:
         x = Conv(self.filters, self.size, self.stride, self.size // 2, name="convolution")(x)
         norm = nn.BatchNorm(use_running_average=not train, momentum=0.9, name="normalization")
-        return norm(x.reshape(-1, self.filters)).reshape(x.shape)
+        # Statistics over a matrix are faster than over three axes.
+        flat = norm(x.reshape(-1, self.filters))
+        return flat.reshape(x.shape)
 
 
 class _Bottleneck(nn.Module):
+    """A residual block of three units. `stride_first` puts the stride in the first, not the second."""
+
     filters: int
     stride: int
     stride_first: bool
 
     @nn.compact
     def __call__(self, x: Images, train: bool) -> Images:
-        first, second = (self.stride, 1) if self.stride_first else (1, self.stride)
-        y = nn.relu(_Unit(self.filters // 4, 1, first, name="layer.0")(x, train))
-        y = nn.relu(_Unit(self.filters // 4, 3, second, name="layer.1")(y, train))
+        first_stride, second_stride = (self.stride, 1) if self.stride_first else (1, self.stride)
+        narrow = self.filters // 4
+        y = nn.relu(_Unit(narrow, size=1, stride=first_stride, name="layer.0")(x, train))
+        y = nn.relu(_Unit(narrow, size=3, stride=second_stride, name="layer.1")(y, train))
         y = _Unit(self.filters, name="layer.2")(y, train)
         if self.stride > 1 or x.shape[-1] != self.filters:
-            x = _Unit(self.filters, 1, self.stride, name="shortcut")(x, train)
+            x = _Unit(self.filters, stride=self.stride, name="shortcut")(x, train)
         return nn.relu(x + y)
 
 
@@ -57,11 +65,12 @@ class ResNet(nn.Module):
 
     @nn.compact
     def __call__(self, x: Images, train: bool = False) -> Float[Array, "batch features"]:
-        x = nn.relu(_Unit(self.embedding_size, 7, 2, name="embedder.embedder")(x, train))
-        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        x = nn.relu(_Unit(self.embedding_size, size=7, stride=2, name="embedder.embedder")(x, train))
+        x = nn.max_pool(x, (3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
         for stage, (depth, filters) in enumerate(zip(self.depths, self.hidden_sizes, strict=True)):
+            downsamples = stage > 0 or self.downsample_in_first_stage
             for layer in range(depth):
-                stride = 2 if layer == 0 and (stage > 0 or self.downsample_in_first_stage) else 1
+                stride = 2 if downsamples and layer == 0 else 1
                 name = f"encoder.stages.{stage}.layers.{layer}"
                 x = _Bottleneck(filters, stride, self.downsample_in_bottleneck, name=name)(x, train)
         return x.mean((1, 2))
@@ -69,7 +78,8 @@ class ResNet(nn.Module):
 
 def preprocess(pixels: Shaped[Array, "batch height width channels"], side: int) -> Images:
     """From 8-bit grey or colour images to the network's input."""
-    resized = jax.image.resize(pixels / 255, (len(pixels), side, side, pixels.shape[-1]), "bilinear")
+    batch, _, _, channels = pixels.shape
+    resized = jax.image.resize(pixels / 255, (batch, side, side, channels), "bilinear")
     return (resized - _IMAGENET_MEAN) / _IMAGENET_STD
 
 
@@ -79,12 +89,11 @@ def load_resnet(folder: Path) -> tuple[ResNet, PyTree]:
     if config.get("model_type") != "resnet" or config.get("layer_type", "bottleneck") != "bottleneck":
         raise ValueError(f"{folder} is not a bottleneck ResNet. Use one such as microsoft/resnet-50.")
     model = ResNet(
-        tuple(config["depths"]),
-        tuple(config["hidden_sizes"]),
-        config["embedding_size"],
-        config.get("downsample_in_first_stage", False),
-        config.get("downsample_in_bottleneck", False),
+        depths=tuple(config["depths"]),
+        hidden_sizes=tuple(config["hidden_sizes"]),
+        embedding_size=config["embedding_size"],
+        downsample_in_first_stage=config.get("downsample_in_first_stage", False),
+        downsample_in_bottleneck=config.get("downsample_in_bottleneck", False),
     )
-    return model, load_variables(
-        folder, variable_shapes(model, jax.ShapeDtypeStruct((1, 32, 32, 3), jnp.float32)), "resnet."
-    )
+    image = jax.ShapeDtypeStruct((1, 32, 32, 3), jnp.float32)
+    return model, load_variables(folder, variable_shapes(model, image), prefix="resnet.")

@@ -9,6 +9,8 @@ from genbound_jax.models.convolution import Conv
 from genbound_jax.objectives import normalize
 
 Outputs = dict[str, Float[Array, "batch _size"]]
+# The filters, size, stride and padding of each.
+_CONVOLUTIONS = ((32, 4, 2, 1), (32, 4, 2, 1), (64, 3, 2, 0), (256, 3, 1, 0))
 
 
 class MLP(nn.Module):
@@ -22,8 +24,10 @@ class MLP(nn.Module):
         for width in self.widths[:-1]:
             x = nn.relu(nn.Dense(width)(x))
         embeddings = normalize(nn.Dense(self.widths[-1])(x))
-        logits = {"logits": nn.Dense(self.classes)(nn.relu(embeddings))} if self.classes else {}
-        return {"embeddings": embeddings} | logits
+        if not self.classes:
+            return {"embeddings": embeddings}
+        logits = nn.Dense(self.classes)(nn.relu(embeddings))
+        return {"embeddings": embeddings, "logits": logits}
 
 
 class CNN(nn.Module):
@@ -33,10 +37,13 @@ class CNN(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch height width channels"], train: bool = False) -> Outputs:
-        for filters, size, stride, padding in ((32, 4, 2, 1), (32, 4, 2, 1), (64, 3, 2, 0), (256, 3, 1, 0)):
+        for filters, size, stride, padding in _CONVOLUTIONS:
             x = Conv(filters, size, stride, padding)(x)
             # Statistics over a matrix are faster than over three axes.
             flat = nn.BatchNorm(use_running_average=not train, momentum=0.9)(x.reshape(-1, filters))
             x = nn.relu(flat).reshape(x.shape)
-        x = nn.Dense(self.classes or 128)(nn.relu(nn.Dense(128)(x.reshape(len(x), -1))))
+        # Flax numbers layers as they are made, and a seed's weights follow those names: the head is Dense_0.
+        head = nn.Dense(self.classes or 128)
+        hidden = nn.Dense(128)(x.reshape(len(x), -1))
+        x = head(nn.relu(hidden))
         return {"logits": x} if self.classes else {"embeddings": normalize(x)}

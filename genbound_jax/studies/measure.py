@@ -7,6 +7,8 @@ import warnings
 from pathlib import Path
 
 from genbound_jax.estimation.estimate import estimate
+from genbound_jax.langevin.bounds import with_sgld_bounds
+from genbound_jax.langevin.information import SGLDInformation
 from genbound_jax.losses.builtin import builtin
 from genbound_jax.report import Note, Report
 from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz
@@ -14,8 +16,6 @@ from genbound_jax.storage.run_folder import Cell, read_settings, stored_cells
 from genbound_jax.storage.store import FolderStore
 from genbound_jax.studies.inputs import requested_losses
 from genbound_jax.studies.settings import Request
-from genbound_jax.training.sgld import SGLDInformation
-from genbound_jax.training.sgld_bounds import with_sgld_bounds
 
 
 def measure_arrays(arrays: Arrays, request: Request) -> Report:

@@ -12,12 +12,12 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from genbound_jax import objectives
+from genbound_jax.langevin.gradient_samples import gradient_samples
 from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.small import MLP
 from genbound_jax.studies.settings import Filled
 from genbound_jax.studies.task import Setup
 from genbound_jax.tasks.descent import Optimizer, program_of
-from genbound_jax.training.gradient_samples import gradient_samples
 
 Samples = tuple[Float[Array, "*batch features"], Int[Array, "*batch"]]
 Count = int | Int[Array, ""]

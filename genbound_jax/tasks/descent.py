@@ -16,10 +16,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from genbound_jax import objectives
 from genbound_jax.arrays import round_up
+from genbound_jax.langevin.gradient_samples import gradient_samples
+from genbound_jax.langevin.information import sgld_information
+from genbound_jax.langevin.sgld import sgld
 from genbound_jax.studies.settings import Filled
-from genbound_jax.training.gradient_samples import gradient_samples
 from genbound_jax.training.program import Program, make_program
-from genbound_jax.training.sgld import sgld, sgld_information
 
 _SAMPLE_GROUPS = 4
 

@@ -1,1 +1,1 @@
-"""Training all runs of a design at once, and SGLD with its information."""
+"""Training all runs of a design at once."""

@@ -11,8 +11,8 @@ from scipy.special import stdtrit
 
 from genbound_jax.arrays import check_count
 from genbound_jax.core import formulas
+from genbound_jax.langevin.information import SGLDInformation
 from genbound_jax.report import Bound, Note, Report
-from genbound_jax.training.sgld import SGLDInformation
 
 _NATS_A_FLOAT = 32 * float(np.log(2))
 

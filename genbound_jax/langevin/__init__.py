@@ -1,0 +1,1 @@
+"""Stochastic gradient Langevin dynamics, and the information that its steps accumulate."""
