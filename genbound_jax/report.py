@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any, Self, get_type_hints
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
-import typeguard
 from jaxtyping import Float
 
-FORMAT = 1
+from genbound_jax.records import Record, plain
+from genbound_jax.tabular import Table, interval_cell, number_cell
+
+# The format of design and run folders, and that of reports and the results files that hold them.
+FORMAT, REPORT_FORMAT = 1, 2
 # The value of a hyper-parameter, as JSON holds it.
 Setting = bool | int | float | str
+_LEGEND = "A bound's estimate is its limit at unlimited masks. Only its plug-in value has a guarantee."
 
 
-def check_format(stored: object, what: object) -> None:
+def check_format(stored: object, what: object, newest: int = FORMAT) -> None:
     """Refuses a stored format that this release cannot read."""
-    if stored != FORMAT:
+    if stored not in range(1, newest + 1):
+        known = "format 1" if newest == 1 else f"formats 1 to {newest}"
         raise ValueError(
-            f"{what} has format {stored}, but this release reads format {FORMAT}. "
+            f"{what} has format {stored}, but this release reads {known}. "
             "If it came from a later genbound-jax, upgrade."
         )
 
@@ -56,64 +61,19 @@ class Note(str):
         return note
 
 
-class _ReadOnly(Mapping[str, Any]):
-    """Unlike a mapping proxy, this can be copied and sent to another process."""
-
-    def __init__(self, items: Mapping[str, Any]) -> None:
-        self._items = {name: _freeze(value) for name, value in items.items()}
-
-    def __getitem__(self, name: str) -> Any:
-        return self._items[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __repr__(self) -> str:
-        return repr(self._items)
-
-
-def _freeze(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return _ReadOnly(value)
-    return tuple(map(_freeze, value)) if isinstance(value, list) else value
-
-
-def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {name: _plain(item) for name, item in value.items() if item is not None}
-    if isinstance(value, tuple):
-        return [_plain(item) for item in value]
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-
-
-def _check_types(record: Bound | Report) -> None:
-    """Refuses fields that a damaged or edited file left without their type."""
-    every_item = typeguard.CollectionCheckStrategy.ALL_ITEMS
-    for name, hint in get_type_hints(type(record)).items():
-        value = getattr(record, name)
-        try:
-            typeguard.check_type(value, hint, collection_check_strategy=every_item)
-        except typeguard.TypeCheckError as error:
-            raise TypeError(f"its {name} is {value!r:.60}") from error
-
-
 def _thresholds_by_name(loss: str) -> int:
     """Reports that were stored without `thresholds` have only the name of their loss to tell by."""
     return sum(word in ("pair", "triplet", "npair", "quadruplet", "clip") for word in loss.split())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Bound:
+class Bound(Record):
     """One bound. All but `risk` are on the scale of the gap.
 
     Attributes:
-        gap: the bound on test risk less training risk.
+        gap: the plug-in bound on test risk less training risk.
         risk: the bound on the test risk, at most the largest loss.
+        limit: an estimate of the value that the bound would have with unlimited masks. It is no bound.
         floor: what the bound reads when the masks are shuffled.
         interval: a 95% interval for the value that the bound would have with unlimited runs.
         sampling_error: the standard error from sampling tuples.
@@ -122,13 +82,37 @@ class Bound:
 
     gap: float
     risk: float
+    limit: float | None = None
     floor: float | None = None
     interval: tuple[float, float] | None = None
     sampling_error: float | None = None
     vacuous: bool = False
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "interval", _freeze(self.interval))
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ByMasks(Record):
+    """The plug-in value of each core bound at each number of masks in `k2`, which rises to the report's."""
+
+    k2: tuple[int, ...]
+    bounds: Mapping[str, tuple[float, ...]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pairing(Record):
+    """What `compare` needs of a report. Mappings are by the name of a core bound, or "gap".
+
+    Attributes:
+        masks: a digest of the masks.
+        indices: a digest of the design's indices, if they were given.
+        changes: how the gap and each limit move when each group of supersamples is left out, or with
+            k1 = 1 each group of masks. The groups depend on the masks alone.
+        errors: the standard errors that those changes do not show, from sampling tuples and from the fit.
+    """
+
+    masks: str
+    indices: str | None = None
+    changes: Mapping[str, tuple[float, ...]]
+    errors: Mapping[str, float]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -148,7 +132,7 @@ class Rows:
             object.__setattr__(self, name, values)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rows) and _plain(self) == _plain(other)
+        return isinstance(other, Rows) and plain(self) == plain(other)
 
     def most_memorised(self, count: int = 10) -> list[tuple[int, int]]:
         """The (supersample, row) of the `count` largest shares of information, largest first."""
@@ -157,7 +141,7 @@ class Rows:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Report:
+class Report(Record):
     """Risks, informations in nats, and bounds. docs/formats.md describes every field.
 
     >>> import genbound_jax as gb
@@ -189,76 +173,81 @@ class Report:
     gap_interval: tuple[float, float] | None = None
     gap_sampling_error: float | None = None
     information_estimates: Mapping[str, Mapping[str, float]] | None = None
+    overlap: float | None = None
+    by_masks: ByMasks | None = None
+    pairing: Pairing | None = None
     diverged_runs: int = 0
     epoch: int | None = None
     sgld: Mapping[str, Any] | None = None
     notes: tuple[str, ...] = ()
     rows: Rows | None = None
 
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            object.__setattr__(self, field.name, _freeze(getattr(self, field.name)))
-
     def to_dict(self) -> dict[str, Any]:
         """The report as plain values, ready for `json.dump`."""
-        return {"format": FORMAT} | _plain(self)
+        return {"format": REPORT_FORMAT} | plain(self)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Report:
         """Undoes `to_dict`."""
         try:
-            check_format(stored["format"], "The report")
+            check_format(stored["format"], "The report", REPORT_FORMAT)
             names = [field.name for field in dataclasses.fields(cls)]
             values = {name: stored[name] for name in names if name in stored}
             values["bounds"] = {name: Bound(**bound) for name, bound in stored["bounds"].items()}
-            values["rows"] = Rows(**stored["rows"]) if "rows" in stored else None
+            for name, record in (("rows", Rows), ("by_masks", ByMasks), ("pairing", Pairing)):
+                values[name] = record(**stored[name]) if name in stored else None
             values.setdefault("thresholds", _thresholds_by_name(stored.get("loss", "")))
             report = cls(**values)
-            _check_types(report)
-            for bound in report.bounds.values():
-                _check_types(bound)
-            if report.rows and not report.rows.information.shape == report.rows.gap.shape == (
-                report.k1,
-                report.n,
-            ):
-                raise TypeError("its rows do not have the shape (k1, n)")
+            report.check_types()
+            report._check_shapes()
             return report
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"This is not a genbound report ({error}). Estimate it again.") from error
 
+    def _check_shapes(self) -> None:
+        if self.rows and {self.rows.information.shape, self.rows.gap.shape} != {(self.k1, self.n)}:
+            raise TypeError("its rows do not have the shape (k1, n)")
+        if self.by_masks and set(map(len, self.by_masks.bounds.values())) != {len(self.by_masks.k2)}:
+            raise TypeError("its by_masks do not have one value for each k2")
+        if self.pairing:
+            changes, errors = self.pairing.changes, self.pairing.errors
+            if changes.keys() != errors.keys() or set(map(len, changes.values())) != {len(changes["gap"])}:
+                raise TypeError("its pairing is incomplete")
+
     def __repr__(self) -> str:
-        return "\n".join([self.table(), *(f"Note: {note}" for note in self.notes)])
+        return self._table(notes=True).text()
+
+    def _repr_html_(self) -> str:
+        return self._table(notes=True).html()
 
     def table(self) -> str:
         """The report as printed, without its notes."""
-        measured = Bound(
-            gap=self.gap,
-            risk=self.test_risk,
-            interval=self.gap_interval,
-            sampling_error=self.gap_sampling_error,
-        )
-        width = max(len(name) for name in (*self.bounds, "measured"))
-        header = f"{'':{width}}{'gap':>8}  {'risk':>7}  {'floor':>7}  {'95% interval':>17}"
-        lines = [self._title(), f"{header}  sampling" if self.sampled else header]
-        for name, bound in (("measured", measured), *self.bounds.items()):
-            lines.append(f"{name:{width}}{self._cells(bound)}".rstrip())
-        return "\n".join(lines)
+        return self._table(notes=False).text()
+
+    def _table(self, *, notes: bool) -> Table:
+        rows = [
+            ["", "estimate", "95% interval", "plug-in", ""],
+            ["measured gap", number_cell(self.gap), interval_cell(self.gap_interval), "", ""],
+        ]
+        for name, bound in self.bounds.items():
+            figures = number_cell(bound.limit), interval_cell(bound.interval), number_cell(bound.gap)
+            rows.append([name, *figures, "vacuous" if bound.vacuous else ""])
+        legend = [_LEGEND] if any(bound.limit is not None for bound in self.bounds.values()) else []
+        if notes:
+            legend += [f"Note: {note}" for note in self.notes]
+        return Table(self._title(), rows, legend)
+
+    @property
+    def learner(self) -> str:
+        """The name with the hyper-parameters, such as "wide (width=512)". It is empty without both."""
+        settings = ", ".join(f"{name}={value}" for name, value in self.params.items())
+        return f"{self.name} ({settings})" if self.name and settings else self.name or settings
 
     def _title(self) -> str:
+        learner = f"{self.learner}: " if self.learner else ""
         epoch = "" if self.epoch is None else f", epoch {self.epoch}"
         tuples = "sampled tuples" if self.sampled else "tuples"
         return (
-            f"{self.loss} loss, m = {self.m}, n = {self.n}{epoch}: {self.k1} x {self.k2} runs, "
+            f"{learner}{self.loss} loss, m = {self.m}, n = {self.n}{epoch}: {self.k1} x {self.k2} runs, "
             f"{self.tuples:,} {tuples}, training risk {self.train_risk:.4f}"
         )
-
-    def _cells(self, bound: Bound) -> str:
-        floor = "" if bound.floor is None else f"{bound.floor:.4f}"
-        interval = "[{:.4f}, {:.4f}]".format(*bound.interval) if bound.interval else ""
-        cells = [f"{bound.gap:8.4f}", f"{bound.risk:7.4f}", f"{floor:>7}", f"{interval:>17}"]
-        if self.sampled:
-            error = "" if bound.sampling_error is None else f"{bound.sampling_error:.4f}"
-            cells.append(f"{error:>8}")
-        if bound.vacuous:
-            cells.append("vacuous")
-        return "  ".join(cells)

@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A package may import only from those before it.
 LAYERS = [
     *("arrays", "scratch", "precision", "extras", "devices", "core", "bounds"),
-    *("design", "report", "objectives", "exact", "storage", "counting", "losses"),
+    *("design", "records", "tabular", "report", "objectives", "exact", "storage", "counting", "losses"),
     *("training", "langevin", "estimation", "functional", "plots", "reports"),
     *("studies", "models", "data", "tasks", "cli", "__main__"),
 ]

@@ -17,16 +17,12 @@ from genbound_jax.estimation.probe import Probe
     ("k2", "antithetic", "expected"),
     [(30, False, 0.245), (100, False, 0.127), (200, False, 0.089), (30, True, 0.245)],
 )
-def test_on_noise_the_floor_is_the_bound_and_the_report_says_so(k2, antithetic, expected):
+def test_on_noise_the_floor_is_the_bound_and_the_limit_is_near_zero(k2, antithetic, expected):
     masks = gb.draw_design(0, pool_size=4000, n=2000, k1=1, k2=k2, antithetic=antithetic).masks
     report = gb.estimate(masks, gb.stored_losses(np.random.default_rng(0).random((1, k2, 2000, 2)) < 0.3))
     root = report.bounds["square_root"]
     assert root.gap == pytest.approx(expected, rel=0.05) and root.floor == pytest.approx(root.gap, rel=0.1)
-    assert (
-        root.interval[0] < 0.005
-        and "cannot be told from noise" in str(report)
-        and "masks (k2)" in str(report)
-    )
+    assert root.interval[0] < 0.005 and root.limit < root.gap / 4
     for name in ("miller_madow", "jackknife"):
         assert abs(report.information_estimates[name]["difference"]) < report.information["difference"] / 3
 
@@ -66,7 +62,7 @@ def test_replicates_equal_plain_recounts(grid, pool, k2):
     tuples = [(3, 0), (0, 1), (3, 4), (2, 1), (0, 4)]
     first, second = np.transpose(tuples)
     recipe = Recipe(pool, False, grid)
-    probe = Probe(first, losses[..., first, second].astype(np.float32), masks, recipe)
+    probe = Probe(first, losses[..., first, second].astype(np.float32), masks == 1, recipe)
 
     def recount(masks, losses):
         numbers = plain.report(masks, *losses, pool, tuples)
@@ -76,7 +72,7 @@ def test_replicates_equal_plain_recounts(grid, pool, k2):
     def by_name(replicates):
         return {"train": replicates.train, "test": replicates.test, **replicates.core.informations()}
 
-    shuffled = by_name(probe.shuffled([others]))
+    shuffled = by_name(probe.shuffled([others == 1]))
     swapped = np.where((masks != others)[..., None], losses[::-1], losses)
     for name, value in recount(others, swapped).items():
         assert shuffled[name][0] == pytest.approx(value, abs=1e-6), name

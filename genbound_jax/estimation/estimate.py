@@ -17,10 +17,12 @@ from genbound_jax.counting.means import Recipe, mix, weighted_sum
 from genbound_jax.counting.planning import plan
 from genbound_jax.counting.tuples import Tuples, at_most
 from genbound_jax.counting.wide import wide_terms
+from genbound_jax.design import Design, checked_design
+from genbound_jax.estimation.measured import Part
 from genbound_jax.estimation.notes import write_notes
 from genbound_jax.estimation.point import BoundValue, bind, listed_tuples, point_estimate, recipe_of
 from genbound_jax.estimation.probe import Probe, probe_size
-from genbound_jax.estimation.uncertainty import Part, assess
+from genbound_jax.estimation.uncertainty import Uncertainty, assess
 from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.describe import TupleLosses, Weighted
 from genbound_jax.report import Bound, Report, Rows, as_params
@@ -61,7 +63,7 @@ def _measure(
     chosen = plan(source, tuples, seed, wide=wide is not None, levels=recipe.levels)
     counted = stream.count(source, chosen.route, masks, recipe, wide)
     probe = Probe(few[:, 0], losses, masks, recipe)
-    return Part(weighted.weight, counted, probe, chosen.size, chosen.sampled, binary)
+    return Part(weighted.weight, recipe, counted, probe, chosen.size, chosen.sampled, binary)
 
 
 def _report(
@@ -70,23 +72,21 @@ def _report(
     parts: Sequence[Part],
     binding: Binding,
     recipe: Recipe,
-    seed: int,
+    doubt: Uncertainty,
 ) -> Report:
     weights = [part.weight for part in parts]
     means = mix(weights, [part.counted.means for part in parts])
     binary = all(part.binary for part in parts)
     loss_range = sources[0].source.loss_range
     point = point_estimate(means, recipe, loss_range, binary=binary)
-    doubt = assess(parts, binding.masks, seed).scaled(loss_range.span)
 
     def bound(name: str, value: BoundValue) -> Bound:
-        gap = float(value.gap)
-        interval = doubt.intervals.get(name)
         return Bound(
-            gap=gap,
+            gap=float(value.gap),
             risk=float(value.risk),
+            limit=doubt.limits.get(name),
             floor=doubt.floors.get(name),
-            interval=interval and (min(interval[0], gap), max(interval[1], gap)),
+            interval=doubt.intervals.get(name),
             sampling_error=doubt.sampling_errors.get(name),
             vacuous=bool(value.risk >= loss_range.low + loss_range.span),
         )
@@ -115,13 +115,16 @@ def _report(
         gap_interval=doubt.intervals.get("gap"),
         gap_sampling_error=doubt.sampling_errors.get("gap"),
         information_estimates=doubt.information_estimates,
+        overlap=doubt.overlap,
+        by_masks=doubt.by_masks,
+        pairing=doubt.pairing,
         rows=Rows(rows.information / binding.k1, loss_range.span * (rows.test - rows.train) / binding.k1),
         diverged_runs=int(diverged.sum()),
     )
 
 
 def estimate(
-    masks: ArrayInput,
+    masks: Design | ArrayInput,
     losses: TupleLosses,
     *,
     tuples: str | int | ArrayInput = "auto",
@@ -137,7 +140,8 @@ def estimate(
     """Measures how much the losses reveal about the masks, and bounds the generalization gap.
 
     Args:
-        masks: shape (k2, n) or (k1, k2, n); the column of each row that trained.
+        masks: the design, whose indices let the intervals allow for supersamples that share samples. Or its
+            masks alone, with shape (k2, n) or (k1, k2, n): the column of each row that trained.
         losses: from `tuple_losses`, `stored_losses` or `mixture`.
         tuples: "auto" (all if that is quick, else a sample), "all", a number to sample, or a list of them.
         pool: add count tables over "supersamples", over "all" tuples too, or over "none".
@@ -145,22 +149,24 @@ def estimate(
         bounds: "core" for four bounds, or "all".
         custom_bounds: functions of `bounds.Tables`, by name. The mean of each over tuples is reported.
         grid: the number of levels for losses that are not 0/1.
-        seed: for sampled tuples and shuffled masks.
+        seed: for sampled tuples, shuffled masks and the fit of the limits.
         name: the learner's name, for tables and legends.
         params: its hyper-parameters, such as {"width": 512}. Plots can take any of them as x.
 
     A learner that is right on just the samples that it trained on has a gap of 1:
 
     >>> import genbound_jax as gb
-    >>> masks = gb.draw_design(0, pool_size=20, n=10, k1=1, k2=8).masks
-    >>> report = estimate(masks, gb.stored_losses(train=np.zeros(masks.shape), test=np.ones(masks.shape)))
-    >>> report.gap, round(report.bounds["fast_rate"].gap, 5)
-    (1.0, 1.0)
+    >>> design = gb.draw_design(0, pool_size=1000, n=50, k1=2, k2=20)
+    >>> report = estimate(design, gb.stored_losses(train=np.zeros((2, 20, 50)), test=np.ones((2, 20, 50))))
+    >>> bound = report.bounds["fast_rate"]
+    >>> report.gap, round(bound.gap, 5), round(bound.limit, 5)
+    (1.0, 1.0, 1.0)
     """
     devices.check_untraced("estimate")
     recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
     check_count("The seed", seed, 0)
     settings = as_params(params)
+    indices, masks = checked_design(masks) if isinstance(masks, Design) else (None, masks)
     binding = Binding(masks, traced=False)
     with devices.memory_errors(_OUT_OF_MEMORY):
         sources = bind(losses, binding)
@@ -168,7 +174,8 @@ def estimate(
             listed = listed_tuples(tuples, sources, binding)
             tuples = listed[listed[:, 0].argsort(kind="stable")]
         parts = [_measure(weighted, binding.masks, recipe, tuples, seed) for weighted in sources]  # type: ignore[arg-type]
-        report = _report(losses, sources, parts, binding, recipe, seed)
+        doubt = assess(parts, binding.masks, indices, seed).scaled(sources[0].source.loss_range.span)
+        report = _report(losses, sources, parts, binding, recipe, doubt)
     balanced = bool((binding.masks.mean(1) == 0.5).all())
-    notes = (*binding.notes, *write_notes(report, balanced=balanced))
+    notes = (*binding.notes, *write_notes(report, doubt.advice, balanced=balanced))
     return dataclasses.replace(report, name=None if name is None else str(name), params=settings, notes=notes)

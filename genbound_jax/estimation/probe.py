@@ -14,7 +14,7 @@ from genbound_jax.core.catalog import CoreTerms
 from genbound_jax.core.numerics import Values
 from genbound_jax.core.tables import KINDS, count_levels
 from genbound_jax.counting import packing
-from genbound_jax.counting.means import Recipe
+from genbound_jax.counting.means import Recipe, Tree
 
 Counts = Float[np.ndarray, "2 levels levels k1 tuples"]
 Masks = Bool[np.ndarray, "k1 k2 n"]
@@ -31,7 +31,8 @@ class Replicates(NamedTuple):
     core: CoreTerms
 
 
-def _stack(replicates: Iterable[Replicates]) -> Replicates:
+def stack(replicates: Iterable[Tree]) -> Tree:
+    """Pytrees of numbers as one of arrays."""
     return jax.tree.map(lambda *values: np.array(values), *replicates)
 
 
@@ -82,6 +83,7 @@ class Probe:
         self, first: Int[np.ndarray, " tuples"], losses: Roles, masks: Masks, recipe: Recipe
     ) -> None:
         self.size = len(first)
+        self.first, self.losses = first, losses
         self._masks = masks
         self._recipe = dataclasses.replace(recipe, further=(), custom=())
         self._count = (
@@ -103,11 +105,15 @@ class Probe:
         return Replicates(whole.loss_sum(0) / whole.runs, whole.loss_sum(1) / whole.runs, core)
 
     def _changes(self, counts: Iterable[Counts]) -> Replicates:
-        return jax.tree.map(np.subtract, _stack(map(self._means, counts)), self._own)
+        return jax.tree.map(np.subtract, stack(map(self._means, counts)), self._own)
 
     def without_runs(self, groups: list[Group]) -> Replicates:
         """Leaves out each group of runs in turn, in every supersample at once."""
         return self._changes(self._counts - self._count(self._masks, group) for group in groups)
+
+    def only_runs(self, groups: list[Group]) -> Replicates:
+        """The change of keeping only each group of runs."""
+        return self._changes(self._count(self._masks, group) for group in groups)
 
     def without_supersamples(self, groups: list[Int[np.ndarray, " size"]]) -> Replicates:
         """Leaves out each group of supersamples in turn."""
@@ -124,7 +130,15 @@ class Probe:
 
     def shuffled(self, masks: list[Masks]) -> Replicates:
         """The means with each run's (minus, plus) kept, and its mask bits replaced."""
-        return _stack(self._means(self._count(each, self._every_run)) for each in masks)
+        return stack(self._means(self._count(each, self._every_run)) for each in masks)
+
+    def on_two_levels(self) -> Replicates:
+        """The means with `grid=2`. To split each level between 0 and 1 is to split the losses."""
+        levels = np.linspace(0, 1, self._recipe.levels)
+        shares = np.array([1 - levels, levels])
+        counts = np.einsum("am,bp,smp...->sab...", shares, shares, self._counts, optimize=True)
+        terms = dataclasses.replace(self._recipe, grid=2).apply(self._pooled(counts))
+        return self._own._replace(core=CoreTerms._make(values.mean() for values in terms.core))
 
     def miller_madow(self) -> dict[str, float]:
         """The change that Miller and Madow's correction makes to each information."""
