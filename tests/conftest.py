@@ -22,6 +22,14 @@ def own_compilation_cache(tmp_path_factory):
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 
 
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For programs so tiny that nearly all their time goes to the compiler."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("GENBOUND_TEST_DATA"):

@@ -1,8 +1,10 @@
+import contextlib
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import genbound_jax as gb
@@ -24,6 +26,22 @@ def leaky_embeddings(masks, seed=0, d=4):
     spread = np.where(masks[..., None] == np.arange(2), 0.4, 1.0)[..., None]
     embeddings = np.eye(3, d)[labels][:, None] + spread * rng.normal(size=(k1, k2, n, 2, d))
     return embeddings, labels, rng.uniform(0.1, 0.6, (k1, k2))
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gets an entry for each program that is compiled, or fetched from the cache on disk."""
+    programs = []
+
+    def listen(event, seconds, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            programs.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield programs
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def start(*arguments, module="genbound_jax", env=None, **options):

@@ -1,6 +1,8 @@
 """The docs' examples, the example programs, the wheel, and the direction of imports."""
 
 import ast
+import inspect
+import json
 import os
 import re
 import shlex
@@ -9,10 +11,13 @@ import sys
 import zipfile
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
-from helpers import ROOT, finish, start
+from helpers import ROOT, draw_masks, finish, start
 
 import genbound_jax as gb
+from genbound_jax.losses import builtin
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A package may import only from those before it.
@@ -54,6 +59,33 @@ def test_every_public_name_is_documented():
     for module in (gb, gb.bounds, gb.functional, gb.objectives, gb.plots):
         for name in module.__all__:
             assert getattr(module, name).__doc__ and re.search(rf"`(\w+\.)*{name}\b", manual), name
+
+
+def test_every_public_function_has_an_example():
+    for module in (gb, gb.bounds, gb.functional, gb.objectives, gb.plots):
+        for name in module.__all__:
+            public = getattr(module, name)
+            assert inspect.ismodule(public) or ">>>" in public.__doc__, name
+
+
+def test_only_the_command_names_flags():
+    for path in (ROOT / "genbound_jax").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())) if path.parent.name != "cli" else ():
+            if isinstance(node, ast.Raise):
+                assert not re.search(r"--[a-z]", ast.unparse(node)), (path, node.lineno)
+
+
+def test_a_built_in_loss_is_one_record(genbound, tmp_path, monkeypatch):
+    """The example on the contributing page, run in the one file that it says to change."""
+    monkeypatch.setattr(builtin, "BUILTINS", list(builtin.BUILTINS))
+    (example,) = blocks(ROOT / "docs" / "contributing.md", "py")
+    exec(example, dict(vars(builtin)))
+    masks, labels = draw_masks(6, 1, 4), np.arange(12).reshape(6, 2)
+    scores = np.where(masks[..., None] == np.arange(2), 1.0, -1.0) * labels
+    np.savez(tmp_path / "runs.npz", masks=masks, scores=scores, labels=labels)
+    printed = genbound("estimate", tmp_path / "runs.npz", "--loss", "top_one", "--m", 3, "--json")
+    traced = jax.jit(lambda x: gb.functional.estimate(masks, gb.tuple_losses("top_one", x, labels, m=3)))
+    assert json.loads(printed.out)["gap"] == traced(scores).gap == 1
 
 
 def test_imports_point_one_way():

@@ -12,16 +12,9 @@ import genbound_jax as gb
 KEY = jax.random.key(0)
 BATCH, HELD_OUT = np.random.default_rng(0).normal(size=(2, 4, 3)).astype(np.float32)
 PARAMS = {"head": np.float32([0.5, -1, 2]), "body": np.float32([1, -0.0, 3])}
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 LABELS, MASK = {"head": "sgld", "body": "other"}, {"head": True, "body": False}
 FREEZE = optax.masked(optax.set_to_zero(), {"head": False, "body": True})
-
-
-@pytest.fixture(scope="module", autouse=True)
-def quick_compilation():
-    """These programs are tiny, so nearly all their time goes to the compiler."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def loss(params, batch):

@@ -52,7 +52,8 @@ def balanced_threshold(
         trial = median | (np.uint32(2**31) >> step.astype(jnp.uint32))
         return jnp.where(weight_of(keys < trial) < balance, trial, median)
 
-    median = jax.lax.fori_loop(0, 32, set_bit, jnp.uint32(0))
+    no_bits = jnp.zeros_like(keys[0] + balance)  # Under `shard_map` it varies over devices, as they do.
+    median = jax.lax.fori_loop(0, 32, set_bit, no_bits)
     go_below = balance - weight_of(keys < median) < weight_of(keys <= median) - balance
     above = jnp.where(go_below, keys >= median, keys > median)
     low = jnp.where(valid & ~above, scores, -jnp.inf).max()
