@@ -38,7 +38,7 @@ def runs(genbound, tmp_path):
 
 def test_files_are_read_in_the_order_of_their_runs(genbound, runs):
     report = gb.Report.from_dict(json.loads(genbound("estimate", runs.parent, "--json").out))
-    assert report == gb.estimate(DESIGN.masks, gb.tuple_losses("pair", EMBEDDINGS, LABELS))
+    assert report == gb.estimate(DESIGN, gb.tuple_losses("pair", EMBEDDINGS, LABELS))
 
 
 @pytest.mark.parametrize(

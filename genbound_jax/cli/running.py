@@ -20,7 +20,7 @@ from genbound_jax.reports.results import Results, check_writable, versions, writ
 from genbound_jax.storage.store import FolderStore
 from genbound_jax.studies.measure import measure_path, measure_store
 from genbound_jax.studies.runner import run_task
-from genbound_jax.studies.settings import Machine, Measuring, Request, RunFlags, values
+from genbound_jax.studies.settings import Machine, Request, RunFlags, values
 from genbound_jax.studies.task import Task
 from genbound_jax.tasks.defaults import load_task
 
@@ -99,7 +99,7 @@ def estimate(path: Path, request: Request, machine: Machine, *, as_json: bool, o
     """`genbound estimate`."""
     start(machine)
     if out:
-        check_writable(out, config_keys=("path", *values(request, Measuring)))
+        check_writable(out, config_keys=("path", "tuples", "estimator"))
     reports = measure_path(path, request)
     if jax.process_index() > 0:
         return

@@ -80,7 +80,7 @@ def create_jobs(folder: Path, design: Design) -> None:
         extends = all(
             np.array_equal(old, new[: len(old)]) for old, new in zip(stored.design, design, strict=True)
         )
-        if not extends or "epochs" in stored.shared:
+        if not extends or not stored.is_for_jobs:
             raise ValueError(
                 f"{folder} holds another design, whose runs would be lost. Choose another `out`."
             )

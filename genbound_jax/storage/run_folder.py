@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
 import numpy as np
 from jaxtyping import Int
 from numpy.typing import ArrayLike
@@ -27,7 +26,7 @@ from genbound_jax.storage.files import (
     read_npz,
     write_json,
 )
-from genbound_jax.storage.store import FolderStore, run_files, write_design
+from genbound_jax.storage.store import FolderStore, locked, run_files, write_design
 
 
 class Cell(NamedTuple):
@@ -132,15 +131,7 @@ def _merged_settings(folder: Path, wanted: Settings, trust_runs: bool) -> Settin
 def claim(folder: Path, settings: Settings, *, trust_runs: bool = False) -> Iterator[None]:
     """Holds the folder for this process. One that is in use or has other settings is left untouched."""
     _merged_settings(folder, settings, trust_runs)
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise ValueError(
-            f"{folder} is in use by another process. Wait for it, or choose another `out`."
-        ) from error
-    try:
+    with locked(folder):
         # Another process may have finished with it since the first look.
         merged = _merged_settings(folder, settings, trust_runs)
         for partial in folder.rglob(f".*{PARTIAL_SUFFIX}"):
@@ -148,8 +139,6 @@ def claim(folder: Path, settings: Settings, *, trust_runs: bool = False) -> Iter
         values = merged.fixed | {"n": merged.n, "m": merged.m, "k2": merged.k2}
         write_json(folder / SETTINGS_FILE, {"format": FORMAT, "settings": values})
         yield
-    finally:
-        lock.release()
 
 
 def default_folder(task: str, settings: Settings) -> Path:

@@ -11,11 +11,12 @@ import contextlib
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+import filelock
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, Shaped
 from numpy.typing import ArrayLike
 
 from genbound_jax.arrays import is_text
@@ -24,6 +25,7 @@ from genbound_jax.report import FORMAT, check_format
 from genbound_jax.scratch import allocate, release
 from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz, write_npz
 
+STUDY_FILE = "study.json"
 # The supersample and the mask of each of some runs.
 Runs = Int[np.ndarray, "runs 2"]
 
@@ -79,6 +81,23 @@ class MemoryStore(Store):
         return self._arrays
 
 
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Holds a folder for this process. The system lets go of it if the process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise ValueError(
+            f"{folder} is in use by another process. Wait for it, or choose another `out`."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def write_design(folder: Path, design: Design, shared: Mapping[str, ArrayLike]) -> None:
     """Writes a design with anything else that its runs share, such as labels."""
     write_npz(folder / DESIGN_FILE, {"format": FORMAT, **design._asdict(), **shared})
@@ -94,7 +113,8 @@ def _listed(numbers: Iterable[int]) -> str:
     return ", ".join(texts[:20]) + (f" and {len(texts) - 20} more" if len(texts) > 20 else "")
 
 
-def _layout(arrays: Arrays, lead: int) -> dict[str, tuple[tuple[int, ...], str]]:
+def layout(arrays: Arrays, lead: int) -> dict[str, tuple[tuple[int, ...], str]]:
+    """What all runs must have in common: each array's shape after its `lead` axes, and its kind."""
     return {
         name: (array.shape[lead:], "text" if is_text(array) else "numbers") for name, array in arrays.items()
     }
@@ -122,6 +142,7 @@ class FolderStore(Store):
             raise ValueError(f"{path}: {error}") from error
         self.folder, self.design, self.shared = folder, self._stored, arrays
         self._holders: dict[tuple[int, int], Path] | None = None
+        self._damage: ValueError | None = None
 
     def keep(self, k1: int, k2: int) -> None:
         """From now on, speaks only of the first k2 masks of the first k1 supersamples."""
@@ -138,6 +159,8 @@ class FolderStore(Store):
     def finished_prefix(self) -> tuple[int, int] | None:
         """The (k1, k2) of a finished start of the design: all its supersamples if it can, else most runs."""
         masks_in_a_row = self.finished().cumprod(1).sum(1)
+        if self._damage:  # Its runs would otherwise pass for ones that were never trained.
+            raise self._damage
         k2_by_k1 = np.minimum.accumulate(masks_in_a_row)
         if antithetic_pairs(self.design.masks.astype(bool)) is not None:
             k2_by_k1 -= k2_by_k1 % 2
@@ -179,10 +202,13 @@ class FolderStore(Store):
 
     def _look(self) -> dict[tuple[int, int], Path]:
         """The file that holds each run. Files that cannot be read hold none; `read` names them."""
-        self._holders = {}
+        self._holders, self._damage = {}, None
         for path in run_files(self.folder):
-            with contextlib.suppress(ValueError):
+            try:
                 runs, _ = self._read_file(path, outputs=False)
+            except ValueError as error:
+                self._damage = self._damage or error
+            else:
                 self._holders |= {(i, j): path for i, j in runs.tolist()}
         return self._holders
 
@@ -195,13 +221,13 @@ class FolderStore(Store):
 
     def _own_path(self, runs: Runs) -> Path:
         i, j = runs[0]
-        name = str(i * self._stored.masks.shape[1] + j) if self._is_for_jobs else f"chunk-{i}-{j}"
+        name = str(i * self._stored.masks.shape[1] + j) if self.is_for_jobs else f"chunk-{i}-{j}"
         return self.folder / "runs" / f"{name}.npz"
 
     @property
-    def _is_for_jobs(self) -> bool:
-        """A run's cell can gain masks, which would change the numbers that name the files of jobs."""
-        return "epochs" not in self.shared
+    def is_for_jobs(self) -> bool:
+        """Whether `genbound design` made it. Other folders can gain masks, which renumbers their runs."""
+        return not self.shared.keys() & {"epochs", "learner_digest"}
 
     def holds(self, run: tuple[int, int]) -> bool:
         """Whether one run is finished. Asking for each in turn does not list the folder each time."""
@@ -241,10 +267,10 @@ class FolderStore(Store):
                 continue
             if not wanted.all():
                 runs, arrays = runs[wanted], {name: array[wanted] for name, array in arrays.items()}
-            if origins and _layout(arrays, 1) != _layout(gathered.read(), 2):
+            if origins and layout(arrays, 1) != layout(gathered.read(), 2):
                 raise ValueError(
-                    f"{path} does not match {next(iter(origins.values()))}: it holds {_layout(arrays, 1)} "
-                    f"against {_layout(gathered.read(), 2)}. Every run must save the same arrays."
+                    f"{path} does not match {next(iter(origins.values()))}: it holds {layout(arrays, 1)} "
+                    f"against {layout(gathered.read(), 2)}. Every run must save the same arrays."
                 )
             for number in self._numbers(runs):
                 if number in origins:
@@ -256,7 +282,7 @@ class FolderStore(Store):
         self._check_complete(gathered.missing())
         whole = gathered.read()
         if "labels" in whole:
-            whole["labels"] = self._common_labels(whole["labels"])
+            whole["labels"] = self.common_labels(whole["labels"])
         return whole
 
     def _numbers(self, runs: Runs) -> list[int]:
@@ -273,7 +299,8 @@ class FolderStore(Store):
             f"{self.folder / 'runs'}: {_listed(self._numbers(missing))}. {remedy}"
         )
 
-    def _common_labels(self, labels: np.ndarray) -> np.ndarray:
+    def common_labels(self, labels: Shaped[np.ndarray, "k1 k2 ..."]) -> Shaped[np.ndarray, "k1 ..."]:
+        """Each supersample's labels, from those that its runs saved."""
         runs = np.ndindex(labels.shape[:2])
         differing = [(i, j) for i, j in runs if labels[i, j].tobytes() != labels[i, 0].tobytes()]
         if differing:

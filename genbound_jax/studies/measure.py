@@ -6,6 +6,7 @@ import dataclasses
 import warnings
 from pathlib import Path
 
+from genbound_jax.design import Design
 from genbound_jax.estimation.estimate import estimate
 from genbound_jax.langevin.bounds import with_sgld_bounds
 from genbound_jax.langevin.information import SGLDInformation
@@ -21,8 +22,9 @@ from genbound_jax.studies.settings import Request
 def measure_arrays(arrays: Arrays, request: Request) -> Report:
     """The report of the arrays of an input file."""
     losses = requested_losses(arrays, request)
+    masks = arrays["masks"]
     return estimate(
-        arrays["masks"],
+        Design(arrays["indices"], masks) if "indices" in arrays and masks.ndim == 3 else masks,
         losses,
         tuples=request.parsed_tuples(),
         pool=request.pool,
@@ -42,17 +44,60 @@ def _with_cell_defaults(request: Request, loss: str, m: int) -> Request:
     return request
 
 
+def _input_arrays(store: FolderStore, runs: Arrays, request: Request) -> Arrays:
+    """A sweep's outputs under the keys of an input file. A lone array is what the loss reads."""
+    arrays = {name.removeprefix("outputs."): runs[name] for name in runs if name.startswith("outputs.")}
+    if "outputs" in runs:
+        if request.loss is None:
+            raise ValueError(
+                f"{store.folder} has one array of outputs, with shape {runs['outputs'].shape[4:]} for each "
+                "sample. Say which `loss` to measure on it."
+            )
+        is_label = runs["outputs"].ndim == 4
+        keys = {"classes": "predictions" if is_label else "logits", "scores": "scores"}
+        arrays = {keys.get(builtin(request.loss).reads, "embeddings"): runs["outputs"]}
+    if "labels" in arrays:
+        arrays["labels"] = store.common_labels(arrays["labels"])
+    elif "labels" in store.shared:
+        arrays["labels"] = store.shared["labels"]
+    elif request.loss and builtin(request.loss).reads != "views":
+        raise ValueError(
+            f"{store.folder} has no labels, which the {request.loss} loss needs. Sweep with data (x, y), or "
+            "let predict return a dict that also has labels."
+        )
+    return arrays | store.design._asdict()
+
+
+def by_epoch(store: FolderStore, runs: Arrays) -> dict[int | None, Arrays]:
+    """The arrays of each stored epoch; under None if the learner has no epochs."""
+    if "epochs" not in store.shared:
+        return {None: runs}
+    stages = enumerate(store.shared["epochs"].tolist())
+    return {epoch: {name: array[:, :, stage] for name, array in runs.items()} for stage, epoch in stages}
+
+
+def _measure_sweep(store: FolderStore, runs: Arrays, request: Request) -> list[Report]:
+    if "loss" in store.shared:
+        request = _with_cell_defaults(request, str(store.shared["loss"]), int(store.shared["m"]))
+    return [
+        dataclasses.replace(measure_arrays(_input_arrays(store, arrays, request), request), epoch=epoch)
+        for epoch, arrays in by_epoch(store, runs).items()
+    ]
+
+
 def measure_store(store: FolderStore, request: Request) -> list[Report]:
     """The reports of a design's runs: one, or for a run's cell one for each stored epoch."""
-    runs, shared = store.read(), store.shared | {"masks": store.design.masks}
-    if "epochs" not in shared:
+    runs, shared = store.read(), store.shared | store.design._asdict()
+    if store.is_for_jobs:
         return [measure_arrays(shared | runs, request)]
+    if "learner_digest" in shared:
+        return _measure_sweep(store, runs, request)
     if lacking := {"loss", "m", "fitted_numbers"} - shared.keys():
         raise ValueError(f"{store.folder / DESIGN_FILE} lacks {', '.join(lacking)}. Run its command again.")
     request = _with_cell_defaults(request, str(shared["loss"]), int(shared["m"]))
     reports = []
-    for stage, epoch in enumerate(shared["epochs"].tolist()):
-        arrays = shared | {name: array[:, :, stage] for name, array in runs.items()}
+    for epoch, outputs in by_epoch(store, runs).items():
+        arrays = shared | outputs
         report = measure_arrays(arrays, request)
         if "sgld_valid" in arrays:
             information = SGLDInformation._make(arrays[f"sgld_{name}"] for name in SGLDInformation._fields)
@@ -71,7 +116,7 @@ def _measure_folder(store: FolderStore, request: Request) -> list[Report]:
     if (request.k1, request.k2) != (None, None):
         store.keep(k1 if request.k1 is None else request.k1, k2 if request.k2 is None else request.k2)
         return measure_store(store, request)
-    finished = store.finished_prefix() if "epochs" in store.shared else None
+    finished = None if store.is_for_jobs else store.finished_prefix()
     if finished is None or finished == (k1, k2):
         return measure_store(store, request)
     store.keep(*finished)

@@ -26,8 +26,8 @@ from genbound_jax.storage.store import FolderStore
 from genbound_jax.studies.measure import measure_store
 from genbound_jax.studies.settings import Measuring, Request, Training, values
 from genbound_jax.studies.task import Progress, Task, Workspace
-from genbound_jax.training.chunks import fill
-from genbound_jax.training.program import Result
+from genbound_jax.training.chunks import Mapped
+from genbound_jax.training.trainer import Result
 
 _PATHS = ("data", "images")
 _QUICK_ROWS = 1000
@@ -101,9 +101,10 @@ def _train(
         if missing[cell]:
             program, data, rows = task.setup(cell.n, cell.m, workspace)
             workspace.progress("Runs", done, total)
-            for added in fill(
-                stores[cell], flags.seed, program, data, _named, chunk_size=flags.chunk_size, rows=rows
-            ):
+            trainer = Mapped(
+                flags.seed, program, data, cell.n, chunk_size=flags.chunk_size, rows=rows, named=_named
+            )
+            for added in trainer.fill(stores[cell]):
                 done += added
                 workspace.progress("Runs", done, total)
         yield cell

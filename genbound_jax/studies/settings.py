@@ -12,7 +12,15 @@ class Measuring:
     """How outputs become a report. None of this changes what is trained."""
 
     loss: str | None = None
-    """A built-in loss, such as zero_one, pair, triplet, npair, auc or retrieval. Default: by m."""
+    """A built-in loss, such as zero_one, pair, triplet_order, recall_error or auc_error. Default: by m."""
+    distance: Literal["cosine", "euclidean", "dot"] | None = None
+    """How a loss compares embeddings. Default: cosine."""
+    margin: float | None = None
+    """By how much triplet_order and quadruplet_order want the negative to be farther. Default: 0."""
+    k: int | None = None
+    """How many of the nearest count as found, for recall_error and retrieval. Default: 1."""
+    temperature: float | None = None
+    """For info_nce."""
     tuples: str = "auto"
     """auto, all, or how many tuples to sample."""
     pool: Literal["none", "supersamples", "all"] = "none"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 import jax
@@ -166,7 +166,7 @@ class Minibatches:
 
         gradient, updated = jax.grad(loss, has_aux=True)(params, batches[0])
         group_size = max(len(batches[0]) // _SAMPLE_GROUPS, 1)
-        tracking = {}
+        tracking: Mapping[str, object] = {}
         if len(batches) > 1:
             tracking = gradient_samples(lambda *both: loss(*both)[0], params, *batches, group_size=group_size)
         updates, optimizer = self.optimizer.build(key).update(gradient, state.optimizer, params, **tracking)

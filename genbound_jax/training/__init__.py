@@ -1,1 +1,1 @@
-"""Training all runs of a design at once."""
+"""Training all runs of a design: mapped over JAX's devices, or looped over joblib's workers."""

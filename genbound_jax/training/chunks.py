@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 
 import jax
-import jax.extend
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 from jaxtyping import Int, PyTree
 
 from genbound_jax import devices
@@ -18,14 +19,17 @@ from genbound_jax.arrays import check_count
 from genbound_jax.design import Design, Key, key_words
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import MemoryStore, Store
-from genbound_jax.training.program import Place, Program, Result, Shared, one_run
+from genbound_jax.training.program import Place, Program, Shared, one_run
+from genbound_jax.training.tracing import explaining_tracers, program_digest, total_bytes
+from genbound_jax.training.trainer import Result
 
 _CPU_BYTES, _CPU_RUNS = 2**30, 32
-_traced_once = jax.jit(one_run)  # Sizing a run and training it share one trace.
+# The inner `jit` makes the learner one step of the traced program, apart from the taking of its samples.
+_one_run = functools.partial(one_run, run=jax.jit(Program.run))
 
 
 def _many_runs(shared: Shared, places: Place) -> Result:
-    return jax.vmap(_traced_once, (None, 0))(shared, places)
+    return jax.vmap(_one_run, (None, 0))(shared, places)
 
 
 def _places(design: Design, runs: Int[np.ndarray, "*batch 2"], rows: int) -> Place:
@@ -34,14 +38,6 @@ def _places(design: Design, runs: Int[np.ndarray, "*batch 2"], rows: int) -> Pla
     padded = np.arange(rows) % design.masks.shape[2]
     indices = design.indices[supersamples][..., padded, :]
     return Place(runs.astype(np.int32), indices, design.masks[supersamples, masks][..., padded])
-
-
-def _bytes(jaxpr: jax.extend.core.Jaxpr) -> int:
-    """The size of every value that a program computes, with loop bodies counted once. Peak use is less."""
-    values = (value.aval for equation in jaxpr.eqns for value in equation.outvars)
-    arrays = [value for value in values if isinstance(value, jax.core.ShapedArray)]
-    own = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
-    return own + sum(map(_bytes, jax.extend.core.subjaxprs(jaxpr)))
 
 
 def _room() -> int:
@@ -66,80 +62,133 @@ def _without_padding(result: Result, runs: int, n: int) -> Result:
     return result._replace(outputs=jax.tree.map(lambda leaf: leaf[:, :, :n], result.outputs))
 
 
-def fill(
-    store: Store,
-    key: Key,
-    program: Program,
-    data: PyTree,
-    named: Callable[[Result], Arrays],
-    *,
-    chunk_size: int | None = None,
-    rows: int | None = None,
-) -> Iterator[int]:
-    """Trains the runs that the store lacks, and yields how many each chunk added.
+def _by_path(result: Result) -> dict[str, PyTree]:
+    leaves = jax.tree.leaves_with_path(result)
+    named = {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+    if len(named) < len(leaves):
+        raise ValueError(f"Two outputs have one path among {list(named)}. Use keys without dots.")
+    return named
+
+
+def new_spreader(*, users_code: bool) -> devices.Spreader:
+    """Trainers that share one of these trace and compile a learner once."""
+    return devices.Spreader(_many_runs, users_code=users_code)
+
+
+class Mapped:
+    """The `Trainer` of a JAX learner, for supersamples of n rows.
 
     Args:
-        store: it has the design.
         key: of the whole sweep.
         program: the learner.
         data: a pytree of arrays with the samples on their first axis.
-        named: the arrays to store of a chunk's results, which have the runs on their first axis.
+        n: the size of a training set.
         chunk_size: runs a device at a time.
         rows: pads every supersample, so that a program which takes n as an argument serves many n.
+        spreader: from `new_spreader`.
+        named: the arrays to store of a chunk's results, if not each under its path.
     """
-    k1, k2, n = store.design.masks.shape
-    pending = store.missing()
-    places = functools.partial(_places, store.design, rows=rows or n)
-    shared = devices.replicate(Shared(key_words(key), program, data))
-    train = devices.Spreader(_many_runs, users_code=program.users_code)
-    runs_a_device = math.ceil(k1 * k2 / jax.device_count())
-    if chunk_size is None:
-        with train.tracing():
-            traced = jax.make_jaxpr(_traced_once)(shared, places(np.zeros(2, int)))
-        chunk_size = _automatic_size(_bytes(traced.jaxpr), runs_a_device)
-    check_count("chunk_size", chunk_size, 1)
-    chunk_size = min(chunk_size, runs_a_device)
 
-    while len(pending):
-        chosen = pending[: chunk_size * jax.device_count()]
-        by_device = np.resize(chosen, (jax.device_count(), chunk_size, 2))
-        try:
-            with devices.memory_errors("One run does not fit in memory. Use a smaller batch or model."):
-                result = train(shared, places(by_device))
-                devices.wait_for(result)
-                result = devices.to_host(result)
-        except MemoryError:
-            if chunk_size == 1:
-                raise
-            chunk_size //= 2
-            warnings.warn(f"Out of memory. Going on with {chunk_size} runs a device.", RuntimeWarning, 2)
-            continue
-        add = functools.partial(store.add, chosen, named(_without_padding(result, len(chosen), n)))
-        if store.on_disk:
-            devices.on_first_host(add)
-        else:
-            add()
-        pending = pending[len(chosen) :]
-        yield len(chosen)
+    def __init__(
+        self,
+        key: Key,
+        program: Program,
+        data: PyTree,
+        n: int,
+        *,
+        chunk_size: int | None = None,
+        rows: int | None = None,
+        spreader: devices.Spreader | None = None,
+        named: Callable[[Result], Arrays] | None = None,
+    ) -> None:
+        if chunk_size is not None:
+            check_count("chunk_size", chunk_size, 1)
+        self.data = data
+        self._shared = Shared(key_words(key), program, data)
+        self._rows, self._chunk_size = rows or n, chunk_size
+        self._train = spreader or new_spreader(users_code=program.users_code)
+        self._named = named or self._storable
+
+    def _storable(self, result: Result) -> Arrays:
+        """NumPy's files cannot hold bfloat16 and the like, whose values float32 has exactly."""
+        if self._shared.program.train_epoch is None:
+            result = jax.tree.map(lambda leaf: leaf[:, 0], result)
+        arrays = _by_path(result).items()
+        return {name: array if array.dtype.isbuiltin < 2 else array.astype("f4") for name, array in arrays}
+
+    @functools.cached_property
+    def traced(self) -> tuple[ClosedJaxpr, Result]:
+        """The program of one run, and the shapes of its result."""
+
+        def abstract(leaf: PyTree) -> jax.ShapeDtypeStruct:
+            kind = jax.typeof(leaf if isinstance(leaf, jax.Array) else np.asarray(leaf))
+            return jax.ShapeDtypeStruct(kind.shape, kind.dtype)
+
+        rows = self._rows
+        place = Place(np.zeros(2, np.int32), np.zeros((rows, 2), np.int32), np.zeros(rows, np.uint8))
+        explained = explaining_tracers() if self._shared.program.users_code else contextlib.nullcontext()
+        with explained, self._train.tracing():
+            return jax.make_jaxpr(_one_run, return_shape=True)(jax.tree.map(abstract, self._shared), place)
+
+    def digest(self) -> str:
+        # The last step is the learner. Those before it take samples from data that may grow with k1.
+        program, shapes = self.traced
+        learner = program.jaxpr.eqns[-1].params["jaxpr"]
+        bound = jax.tree.leaves(self._shared.program)
+        return program_digest(learner, program.consts, bound, list(_by_path(shapes)))
+
+    def restore(self, arrays: Arrays) -> Result:
+        _, shapes = self.traced
+        wanted = _by_path(shapes)
+        if wanted.keys() != arrays.keys():
+            raise ValueError(
+                f"The stored runs have {sorted(arrays)}, but this learner gives {sorted(wanted)}. "
+                "Choose another `out`."
+            )
+        leaves = (arrays[name].astype(shape.dtype, copy=False) for name, shape in wanted.items())
+        return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+    def _first_chunk_size(self, runs: int) -> int:
+        runs_a_device = math.ceil(runs / jax.device_count())
+        if self._chunk_size:
+            return min(self._chunk_size, runs_a_device)
+        return _automatic_size(total_bytes(self.traced[0].jaxpr), runs_a_device)
+
+    def fill(self, store: Store) -> Generator[int, None, None]:
+        k1, k2, n = store.design.masks.shape
+        pending = store.missing()
+        if not len(pending):
+            return
+        shared = devices.replicate(self._shared)
+        chunk_size = self._first_chunk_size(k1 * k2)
+        while len(pending):
+            chosen = pending[: chunk_size * jax.device_count()]
+            by_device = np.resize(chosen, (jax.device_count(), chunk_size, 2))
+            try:
+                with devices.memory_errors("One run does not fit in memory. Use a smaller batch or model."):
+                    result = self._train(shared, _places(store.design, by_device, self._rows))
+                    devices.wait_for(result)
+                    result = devices.to_host(result)
+            except MemoryError:
+                if chunk_size == 1:
+                    raise
+                chunk_size //= 2
+                warnings.warn(f"Out of memory. Going on with {chunk_size} runs a device.", RuntimeWarning, 2)
+                continue
+            add = functools.partial(store.add, chosen, self._named(_without_padding(result, len(chosen), n)))
+            if store.on_disk:
+                devices.on_first_host(add)
+            else:
+                add()
+            pending = pending[len(chosen) :]
+            yield len(chosen)
 
 
 def train_in_memory(
-    key: Key,
-    program: Program,
-    data: PyTree,
-    design: Design,
-    *,
-    chunk_size: int | None = None,
-    rows: int | None = None,
+    key: Key, program: Program, data: PyTree, design: Design, *, rows: int | None = None
 ) -> Result:
     """The results of every run, with the axes (k1, k2) first."""
-    store, structures = MemoryStore(design), []
-
-    def numbered(result: Result) -> Arrays:
-        leaves, structure = jax.tree.flatten(result)
-        structures.append(structure)
-        return {str(number): leaf for number, leaf in enumerate(leaves)}
-
-    for _ in fill(store, key, program, data, numbered, chunk_size=chunk_size, rows=rows):
+    store, trainer = MemoryStore(design), Mapped(key, program, data, design.masks.shape[2], rows=rows)
+    for _ in trainer.fill(store):
         pass
-    return jax.tree.unflatten(structures[0], store.read().values())
+    return trainer.restore(store.read())

@@ -12,17 +12,11 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree, Shaped, UInt8, UInt32
 
-from genbound_jax.arrays import AnyArray, as_numbers, diverged_mark, is_broken, is_traced
+from genbound_jax.arrays import AnyArray, as_numbers, diverged_mark, is_broken
 from genbound_jax.design import Design, checked_design, key_of
 from genbound_jax.precision import check_survives
-
-
-class Result(NamedTuple):
-    """One run's results at each of its stages."""
-
-    outputs: PyTree[Shaped[AnyArray, "*runs stages n 2 ..."]]
-    summary: PyTree[Shaped[AnyArray, "*runs stages ..."]]
-    diverged: Bool[AnyArray, "*runs stages"]
+from genbound_jax.training.samples import check_pool
+from genbound_jax.training.trainer import Result
 
 
 class Place(NamedTuple):
@@ -88,16 +82,9 @@ class Program:
         diverged = jnp.array([_has_nan(outputs), *marked]).any()
         return Result(outputs, self.summarize(state) if self.summarize else None, diverged)
 
-    def run(self, key: PRNGKeyArray, data: PyTree, place: Place) -> Result:
-        """Trains on the columns that the mask selects."""
-        indices, n = place.indices, len(place.mask)
-
-        def take(chosen: Int[AnyArray, " samples"]) -> PyTree:
-            return jax.tree.map(lambda leaf: jnp.asarray(leaf)[chosen], data)
-
-        roles = (0, 1) if self.held_out else (0,)
-        halves = [take(jnp.where(place.mask == role, indices[:, 0], indices[:, 1])) for role in roles]
-        samples, train_epoch = take(indices.ravel()), self.train_epoch
+    def run(self, key: PRNGKeyArray, halves: Sequence[PyTree], samples: PyTree) -> Result:
+        """Trains on the first half, and predicts on all 2n samples."""
+        n, train_epoch = len(jax.tree.leaves(samples)[0]) // 2, self.train_epoch
         if train_epoch is None:
             result = self._finish(self.init(key, *halves), samples, n)
             return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], result)
@@ -114,10 +101,24 @@ class Program:
         return jax.lax.scan(stage, first_state, (starts, jnp.asarray(self.stops)))[1]
 
 
-def one_run(shared: Shared, place: Place) -> Result:
+def one_run(shared: Shared, place: Place, run: Callable[..., Result] = Program.run) -> Result:
     """A run's key depends on its place in the design alone, not on chunks, devices, k1 or k2."""
+
+    def take(chosen: Int[AnyArray, " samples"]) -> PyTree:
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[chosen], shared.data)
+
     supersample_key = jax.random.fold_in(key_of(shared.key_words), place.run[0])
-    return shared.program.run(jax.random.fold_in(supersample_key, place.run[1]), shared.data, place)
+    key = jax.random.fold_in(supersample_key, place.run[1])
+    roles = (0, 1) if shared.program.held_out else (0,)
+    halves = [take(jnp.where(place.mask == role, place.indices[:, 0], place.indices[:, 1])) for role in roles]
+    return run(shared.program, key, halves, take(place.indices.ravel()))
+
+
+def as_partial(function: Callable[..., PyTree]) -> Partial:
+    """A user's function as a pytree. JAX hashes it, which not every callable object allows."""
+    if isinstance(function, Partial):
+        return function
+    return Partial(lambda *arguments, **keywords: function(*arguments, **keywords))
 
 
 def make_program(
@@ -133,10 +134,7 @@ def make_program(
     """With no `train_epoch`, `init` does all the training."""
 
     def bound(function: Callable[..., PyTree]) -> Partial:
-        if isinstance(function, Partial):
-            return function
-        # JAX hashes these functions, which not every callable object allows.
-        return Partial(lambda *arguments: function(*arguments)) if users_code else Partial(function)
+        return as_partial(function) if users_code or isinstance(function, Partial) else Partial(function)
 
     return Program(
         init=bound(init),
@@ -153,15 +151,7 @@ def checked_inputs(program: Program, data: PyTree, design: Design) -> tuple[PyTr
     """A user's data and design, unless they disagree or JAX would change them, and the pool's size."""
     design = checked_design(design)
     data = jax.tree.map(lambda leaf: as_numbers(leaf, "data"), data)
-    sizes = {leaf.shape[:1] for leaf in jax.tree.leaves(data)}
-    if len(sizes) != 1 or sizes == {()}:
-        raise ValueError("Every array of data must have the samples, equally many, on its first axis.")
-    ((size,),) = sizes
-    if not is_traced(design.indices) and (design.indices.min() < 0 or design.indices.max() >= size):
-        raise ValueError(
-            f"The design uses samples {design.indices.min()} to {design.indices.max()}, but data has {size}. "
-            f"Draw it with pool_size={size}."
-        )
+    size = check_pool({leaf.shape[:1] for leaf in jax.tree.leaves(data)}, design)
     for leaf in jax.tree.leaves(data):
         check_survives(leaf, "data", by_column=True)
     for leaf in jax.tree.leaves(program):

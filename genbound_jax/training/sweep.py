@@ -2,47 +2,76 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import warnings
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from genbound_jax import devices
-from genbound_jax.arrays import check_count
-from genbound_jax.design import Design, Key
-from genbound_jax.training.chunks import train_in_memory
-from genbound_jax.training.program import Program, checked_inputs, make_program
+from genbound_jax.design import Design, Key, checked_design
+from genbound_jax.storage.store import MemoryStore, Store
+from genbound_jax.training import learners
+from genbound_jax.training.estimators import Estimator, is_estimator
+from genbound_jax.training.learners import Folder, Function, checked_function
+from genbound_jax.training.progress import check_progress, progress_bar
+from genbound_jax.training.python_run import Learner
+from genbound_jax.training.samples import labels_in
 
 
-def _stages(key: Key, program: Program, data: PyTree, design: Design, chunk_size: int | None) -> list[PyTree]:
-    """What a sweep returns, for each of the program's stops."""
-    data, design, _ = checked_inputs(program, data, design)
-    whole = train_in_memory(key, program, data, design, chunk_size=chunk_size)
-    diverged = np.any(whole.diverged, -1)
-    if diverged.any():
-        count = f"{diverged.sum()} of {diverged.size} runs"
+class _How(NamedTuple):
+    """How a sweep is carried out."""
+
+    jit: bool
+    chunk_size: int | None
+    out: Folder | None
+    trust_runs: bool
+    progress: bool | None
+
+
+def _sweep(key: Key, learner: Learner, data: PyTree, design: Design, how: _How) -> PyTree:
+    """What a sweep returns. A learner with epochs has them on the third axis."""
+    check_progress(how.progress)
+    design = checked_design(design)
+    make_trainer = learners.mapped_trainer if how.jit else learners.looped_trainer
+    trainer = make_trainer(key, learner, data, design, how.chunk_size)
+    k1, k2, _ = design.masks.shape
+    with contextlib.ExitStack() as held:
+        store: Store = MemoryStore(design)
+        if how.out is not None:
+            epochs = learner.epochs if learner.train_epoch else ()
+            wanted = learners.sweep_in(how.out, key, trainer, design, epochs, labels_in(trainer.data))
+            learners.on_first_host(lambda: held.enter_context(wanted.claim(how.trust_runs)))
+            store = wanted.open()
+        bar = progress_bar(how.progress, int(store.finished().sum()), k1 * k2)
+        with bar as advance, contextlib.closing(trainer.fill(store)) as chunks:
+            for added in chunks:
+                advance(added)
+        outputs, summary, diverged = trainer.restore(store.read())
+
+    if lost := np.reshape(diverged, (k1 * k2, -1)).any(1).sum():
+        count = f"{lost} of {k1 * k2} runs"
         warnings.warn(f"{count} diverged. `estimate` gives their outputs the worst loss.", RuntimeWarning, 3)
-
-    def at(stage: int) -> PyTree:
-        outputs, summary, _ = jax.tree.map(lambda leaf: leaf[:, :, stage], whole)
-        return (outputs, summary) if program.summarize else outputs
-
-    return [at(stage) for stage in range(len(program.stops))]
+    return (outputs, summary) if learner.summarize else outputs
 
 
 def sweep(
     key: Key,
-    fit: Callable[..., PyTree],
-    predict: Callable[[PyTree, PyTree], PyTree],
+    fit: Function | Estimator,
+    predict: Function | str | None,
     data: PyTree,
     design: Design,
     *,
     held_out: bool = False,
     summarize: Callable[[PyTree], PyTree] | None = None,
     chunk_size: int | None = None,
+    jit: bool = True,
+    out: Folder | None = None,
+    trust_runs: bool = False,
+    progress: bool | None = None,
 ) -> PyTree:
     """Trains every run of a design, and returns its outputs with shape (k1, k2, n, 2, ...).
 
@@ -57,6 +86,12 @@ def sweep(
         summarize: `summarize(state)` gives further values of each run. The result is then the pair
             (outputs, summaries).
         chunk_size: runs a device at a time. By default it follows from the model and the memory.
+        jit: False takes any Python, and runs it on all cores through joblib. `fit` then gets an integer
+            seed for its key, and `data` may hold data frames, sparse matrices and lists. `fit` may also be a
+            scikit-learn estimator, with `predict` None or the name of one of its methods.
+        out: a folder that keeps finished runs. The same call resumes it, and a larger k1 or k2 adds to it.
+        trust_runs: keep the runs in `out` though the key, the data or the learner has changed.
+        progress: whether to show a bar. By default there is one in terminals and notebooks.
 
     >>> import genbound_jax as gb
     >>> design = gb.draw_design(0, pool_size=50, n=10, k1=2, k2=4)
@@ -64,14 +99,19 @@ def sweep(
     (2, 4, 10, 2)
     """
     devices.check_untraced("sweep")
-    program = make_program(fit, None, predict, summarize=summarize, held_out=held_out)
-    return _stages(key, program, data, design, chunk_size)[0]
+    if is_estimator(fit) and jit:
+        raise ValueError(f"JAX cannot trace an estimator such as {type(fit).__name__}. Pass `jit=False`.")
+    if is_estimator(fit) and held_out:
+        raise ValueError("An estimator has no use for the held-out half. Leave `held_out` out.")
+    fit, predict = learners.fit_and_predict(fit, predict, data)
+    learner = Learner(fit, None, predict, summarize=summarize, held_out=held_out)
+    return _sweep(key, learner, data, design, _How(jit, chunk_size, out, trust_runs, progress))
 
 
 def sweep_epochs(
     key: Key,
-    init: Callable[..., PyTree],
-    train_epoch: Callable[..., PyTree],
+    init: Function,
+    train_epoch: Function,
     predict: Callable[[PyTree, PyTree], PyTree],
     data: PyTree,
     design: Design,
@@ -80,6 +120,10 @@ def sweep_epochs(
     held_out: bool = False,
     summarize: Callable[[PyTree], PyTree] | None = None,
     chunk_size: int | None = None,
+    jit: bool = True,
+    out: Folder | None = None,
+    trust_runs: bool = False,
+    progress: bool | None = None,
 ) -> dict[int, PyTree]:
     """Like `sweep`, with a result after each of `epochs`, from one pass of training.
 
@@ -95,9 +139,12 @@ def sweep_epochs(
     ([1, 5], (2, 4, 10, 2))
     """
     devices.check_untraced("sweep_epochs")
-    for epoch in epochs:
-        check_count("An epoch", epoch, 0, 2**31 - 2)
-    if not len(epochs) or any(a >= b for a, b in itertools.pairwise(epochs)):
-        raise ValueError(f"epochs must be one or more numbers in rising order, but is {list(epochs)}.")
-    program = make_program(init, train_epoch, predict, epochs=epochs, summarize=summarize, held_out=held_out)
-    return dict(zip(map(int, epochs), _stages(key, program, data, design, chunk_size), strict=True))
+    for name, function in {"init": init, "train_epoch": train_epoch, "predict": predict}.items():
+        checked_function(name, function)
+    learner = Learner(init, train_epoch, predict, learners.checked_epochs(epochs), summarize, held_out)
+    whole = _sweep(key, learner, data, design, _How(jit, chunk_size, out, trust_runs, progress))
+
+    def at(stage: int) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf[:, :, stage], whole)
+
+    return {epoch: at(stage) for stage, epoch in enumerate(learner.epochs)}

@@ -1,0 +1,119 @@
+"""From what a user gives a sweep to its trainer, and to the folder that knows that trainer's runs."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import PyTree, Shaped
+
+from genbound_jax import devices
+from genbound_jax.arrays import as_numbers, check_count
+from genbound_jax.design import Design, Key, key_words
+from genbound_jax.storage.sweep_folder import Sweep
+from genbound_jax.training import samples
+from genbound_jax.training.chunks import Mapped
+from genbound_jax.training.digests import digest
+from genbound_jax.training.estimators import Estimator, functions_of, is_estimator
+from genbound_jax.training.program import checked_inputs, make_program
+from genbound_jax.training.python_run import Learner
+from genbound_jax.training.tracing import JIT_FALSE
+from genbound_jax.training.trainer import Trainer
+
+Function = Callable[..., PyTree]
+Folder = str | os.PathLike[str]
+
+
+def checked_epochs(epochs: Sequence[int]) -> tuple[int, ...]:
+    """The epochs after which a learner gives outputs."""
+    for epoch in epochs:
+        check_count("An epoch", epoch, 0, 2**31 - 2)
+    if not len(epochs) or any(a >= b for a, b in itertools.pairwise(epochs)):
+        raise ValueError(f"epochs must be one or more numbers in rising order, but is {list(epochs)}.")
+    return tuple(map(int, epochs))
+
+
+def checked_function(name: str, function: object) -> Function:
+    """Refuses what cannot be called."""
+    if not callable(function):
+        raise ValueError(f"`{name}` must be a function, but is {function!r:.60}.")
+    return function
+
+
+def fit_and_predict(
+    fit: Function | Estimator, predict: Function | str | None, data: PyTree, reads: str | None = None
+) -> tuple[Function, Function]:
+    """The two functions of a learner, which an estimator does not need written."""
+    if is_estimator(fit):
+        return functions_of(fit, predict, samples.as_parts(data), reads)
+    return checked_function("fit", fit), checked_function("predict", predict)
+
+
+def mapped_trainer(
+    key: Key,
+    learner: Learner,
+    data: PyTree,
+    design: Design,
+    chunk_size: int | None,
+    spreader: devices.Spreader | None = None,
+) -> Mapped:
+    """The trainer of a JAX learner, once it is sure that JAX can trace it."""
+    try:
+        data = jax.tree.map(lambda leaf: as_numbers(leaf, "data"), data)
+    except ValueError as error:
+        raise ValueError(f"{error} {JIT_FALSE}") from None
+    init, train_epoch, predict, epochs, summarize, held_out = learner
+    program = make_program(init, train_epoch, predict, epochs=epochs, summarize=summarize, held_out=held_out)
+    data, design, _ = checked_inputs(program, data, design)
+    trainer = Mapped(key, program, data, design.masks.shape[2], chunk_size=chunk_size, spreader=spreader)
+    _ = trainer.traced
+    return trainer
+
+
+def looped_trainer(
+    key: Key, learner: Learner, data: PyTree, design: Design, chunk_size: int | None
+) -> Trainer:
+    """The trainer of any Python learner."""
+    from genbound_jax.training.looped import Looped  # A sweep in JAX need not wait for joblib.
+
+    if jax.distributed.is_initialized() and jax.process_count() > 1:
+        raise ValueError(
+            "With `jit=False`, one process hands out the runs, but JAX has joined several. "
+            "Start one, and spread the runs with joblib's Dask back end."
+        )
+    data = samples.as_parts(data)
+    samples.check_pool(samples.sizes(data), design)
+    return Looped(key, learner, data, chunk_size=chunk_size)
+
+
+def on_first_host(action: Callable[[], object]) -> None:
+    """As in `devices`, but a lone process does not start JAX, which would take a GPU from other libraries."""
+    if jax.distributed.is_initialized():
+        devices.on_first_host(action)
+    else:
+        action()
+
+
+def sweep_in(
+    folder: Folder,
+    key: Key,
+    trainer: Trainer,
+    design: Design,
+    epochs: tuple[int, ...],
+    labels: Shaped[np.ndarray, " samples"] | None,
+) -> Sweep:
+    """What a folder must hold for its runs to be this trainer's."""
+
+    def samples_at(rows: np.ndarray) -> PyTree:
+        if isinstance(trainer, Mapped):
+            return [leaf[rows.ravel()] for leaf in jax.tree.leaves(trainer.data)]
+        return samples.take(trainer.data, rows.ravel())
+
+    data_digests = np.array([digest(samples_at(rows)) for rows in design.indices])
+    notes = {} if labels is None else {"labels": labels[design.indices]}
+    path = Path(folder).expanduser().absolute()
+    return Sweep(path, design, key_words(key), trainer.digest(), data_digests, epochs, notes)
