@@ -25,12 +25,13 @@ def main(
     batch_size: int = 16,
 ) -> None:
     """Prints the training loss before the first step and after each, with fixed flips and crops."""
-    flags = RunFlags(data=data, checkpoint=checkpoint, backbone="full", batch_size=batch_size)
+    flags = RunFlags(data=data, checkpoint=checkpoint, backbone="full", batch_size=(batch_size,))
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder), np.arange(batch_size), lambda *_: None)
-        program: Any = load_task(task, flags).setup(batch_size, 2, workspace).program
-    key, batch, (constants,) = jax.random.key(0), np.arange(batch_size), program.init.args
-    loss, step = jax.jit(program.init.func.learner.loss), jax.jit(lambda train, *rest: train(*rest))
+        loaded = load_task(task, flags)
+        program: Any = loaded.setup(batch_size, 2, loaded.flags, workspace).program
+    key, batch, (_, constants) = jax.random.key(0), np.arange(batch_size), program.init.args
+    loss, step = jax.jit(program.init.func.learner.network.loss), jax.jit(lambda train, *rest: train(*rest))
     states = [program.init(key, batch)]
     print(f"before: loss {loss(constants, states[0].variables, batch, key)[0]:.4f}", flush=True)
     for number in range(1, steps + 1):

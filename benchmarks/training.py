@@ -16,8 +16,8 @@ from benchmarks.measuring import peak_gigabytes, seconds, show, show_memory, war
 from genbound_jax.studies.settings import Filled, RunFlags
 from genbound_jax.tasks.anchors import anchor_setup
 from genbound_jax.tasks.defaults import with_defaults
-from genbound_jax.tasks.descent import Optimizer, Pool, program_of
-from genbound_jax.tasks.mnist import cnn_learner
+from genbound_jax.tasks.descent import Minibatches, Optimizer, Pool, program_of
+from genbound_jax.tasks.mnist import cnn_network
 from genbound_jax.training.chunks import train_in_memory
 
 
@@ -56,7 +56,7 @@ def cnn() -> None:
     pixels, runs = np.random.default_rng(0).integers(256, size=(256, 28, 28, 1), dtype=np.uint8), 8
     design, learner = (
         gb.draw_design(0, pool_size=256, n=128, k1=1, k2=runs),
-        cnn_learner(2, Optimizer("adam", 1e-3), 128),
+        Minibatches(cnn_network(2), Optimizer("adam", 1e-3), 128),
     )
 
     def sweep_seconds(epochs: int) -> float:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from genbound_jax.reports.results import load_reports as load_reports
     from genbound_jax.reports.results import save_reports as save_reports
     from genbound_jax.storage.jobs import load_jobs as load_jobs
+    from genbound_jax.studies.study import study as study
     from genbound_jax.training.sweep import sweep as sweep
     from genbound_jax.training.sweep import sweep_epochs as sweep_epochs
 
@@ -50,6 +51,7 @@ _HOMES = {
     "sgld_information": "langevin.information",
     "solve_exact": "exact.solver",
     "stored_losses": "losses.describe",
+    "study": "studies.study",
     "sweep": "training.sweep",
     "sweep_epochs": "training.sweep",
     "tuple_losses": "losses.describe",

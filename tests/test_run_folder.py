@@ -15,6 +15,7 @@ import pytest
 from helpers import SAMPLES, finish, snapshot, start
 
 import genbound_jax as gb
+from genbound_jax.studies import cells as study_cells
 from genbound_jax.studies import runner
 from genbound_jax.tasks.defaults import load_task
 
@@ -63,14 +64,14 @@ def test_a_cell_that_cannot_be_measured_stops_the_training():
     def endless():
         for n in range(10_000):
             time.sleep(0.001)
-            yield n, 1
+            yield n
         pytest.fail("Every cell was trained.")
 
     def measure(cell):
         raise ValueError(f"{cell} diverged")
 
-    with pytest.raises(ValueError, match=r"\(0, 1\) diverged"):
-        runner._measure_each(endless(), measure, quick=True)
+    with pytest.raises(ValueError, match="0 diverged"):
+        study_cells._measure_each(endless(), measure, overlap=True)
 
 
 def test_estimate_applies_another_loss_to_stored_outputs(genbound, finished):
@@ -199,7 +200,7 @@ def test_format_1_still_opens(genbound, tmp_path):
     shutil.copytree(SAMPLES / "format1", tmp_path, dirs_exist_ok=True)
     for name in ("run", "design"):
         (stored,) = gb.load_reports(tmp_path / name)
-        assert stored.to_dict().items() >= cells(tmp_path / name)[0].items()
+        assert (stored.to_dict() | {"format": 1}).items() >= cells(tmp_path / name)[0].items()
         again = gb.Report.from_dict(json.loads(genbound("estimate", tmp_path / name, "--json").out))
         assert plain.numbers(again) == pytest.approx(plain.numbers(stored), abs=1e-6)
     flags = ("--n", 10, "--m", 2, "--k1", 1, "--k2", 4, "--epochs", 5)

@@ -12,6 +12,7 @@ from typing import Literal
 import tyro
 
 from genbound_jax import __version__
+from genbound_jax.cli.arguments import with_task_first
 from genbound_jax.cli.guard import say, short_errors
 from genbound_jax.studies.settings import Machine, Request, RunFlags, values
 from genbound_jax.tasks.defaults import TaskName
@@ -129,7 +130,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         Run | Estimate | Design | Exact | Report,
         prog="genbound",
         description=description,
-        args=arguments or ["--help"],
+        args=with_task_first(arguments) or ["--help"],
     )  # type: ignore[call-overload]
     with short_errors():
         command()

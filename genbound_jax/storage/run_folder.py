@@ -7,7 +7,7 @@ import json
 import re
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from genbound_jax.storage.files import (
     write_json,
 )
 from genbound_jax.storage.store import FolderStore, locked, run_files, write_design
+from genbound_jax.storage.study_folder import part_name, run_parts, sweep_parts
 
 
 class Cell(NamedTuple):
@@ -127,18 +128,57 @@ def _merged_settings(folder: Path, wanted: Settings, trust_runs: bool) -> Settin
     return wanted.covering(stored) if stored else wanted
 
 
+def _shared_by_all(settings: Settings, tuned: Collection[str]) -> dict[str, object]:
+    return {name: value for name, value in settings.fixed.items() if name not in tuned}
+
+
+def folders_of(folder: Path, variants: Sequence[Settings], tuned: Sequence[str]) -> list[Path]:
+    """The run folder of each variant, which differ in the `tuned` settings alone.
+
+    A lone variant has `folder` itself. Several have subfolders, but for one whose runs are there already.
+    """
+    if sweep_parts(folder):
+        raise ValueError(f"{folder} holds a study, whose results a run would replace. Choose another `out`.")
+    own, parts = read_settings(folder), run_parts(folder)
+    if len(variants) == 1 and not parts:
+        return [folder]
+    has_files = any((folder / name).exists() for name in (RESULTS_FILE, DESIGN_FILE, SETTINGS_FILE))
+    if has_files and not own and not parts:
+        raise ValueError(f"{folder} holds other results, which a run would overwrite. Choose another `out`.")
+    for stored in filter(None, (own, *map(read_settings, parts))):
+        _check_same(folder, _shared_by_all(stored, tuned), variants[0].fixed)
+
+    def place(variant: Settings) -> Path:
+        if own and own.fixed == variant.fixed:
+            return folder
+        given = {name: variant.fixed[name] for name in tuned if variant.fixed[name] is not None}
+        return folder / part_name(None, given)
+
+    return [place(variant) for variant in variants]
+
+
 @contextlib.contextmanager
-def claim(folder: Path, settings: Settings, *, trust_runs: bool = False) -> Iterator[None]:
-    """Holds the folder for this process. One that is in use or has other settings is left untouched."""
-    _merged_settings(folder, settings, trust_runs)
-    with locked(folder):
-        # Another process may have finished with it since the first look.
-        merged = _merged_settings(folder, settings, trust_runs)
-        for partial in folder.rglob(f".*{PARTIAL_SUFFIX}"):
-            partial.unlink()
-        values = merged.fixed | {"n": merged.n, "m": merged.m, "k2": merged.k2}
-        write_json(folder / SETTINGS_FILE, {"format": FORMAT, "settings": values})
+def claim(folder: Path, wanted: Mapping[Path, Settings], *, trust_runs: bool = False) -> Iterator[None]:
+    """Holds a folder and its run folders. If any is in use or has other settings, none is touched."""
+    for path, settings in wanted.items():
+        _merged_settings(path, settings, trust_runs)
+    with contextlib.ExitStack() as held:
+        for path in dict.fromkeys((folder, *wanted)):
+            held.enter_context(locked(path))
+        for path, settings in wanted.items():
+            # Another process may have finished with it since the first look.
+            merged = _merged_settings(path, settings, trust_runs)
+            for partial in path.rglob(f".*{PARTIAL_SUFFIX}"):
+                partial.unlink()
+            values = merged.fixed | {"n": merged.n, "m": merged.m, "k2": merged.k2}
+            write_json(path / SETTINGS_FILE, {"format": FORMAT, "settings": values})
         yield
+
+
+def default_study_folder(task: str, settings: Settings, tuned: Collection[str]) -> Path:
+    """A folder in `runs` that is also the same for any values of the `tuned` settings."""
+    digest = zlib.crc32(json.dumps(_shared_by_all(settings, tuned)).encode())
+    return Path("runs") / f"{task}-study-{digest:08x}"
 
 
 def default_folder(task: str, settings: Settings) -> Path:

@@ -25,7 +25,6 @@ from genbound_jax.report import FORMAT, check_format
 from genbound_jax.scratch import allocate, release
 from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz, write_npz
 
-STUDY_FILE = "study.json"
 # The supersample and the mask of each of some runs.
 Runs = Int[np.ndarray, "runs 2"]
 

@@ -13,7 +13,8 @@ from jaxtyping import Bool, Shaped, UInt32
 from genbound_jax.design import Design
 from genbound_jax.report import check_format
 from genbound_jax.storage.files import DESIGN_FILE, PARTIAL_SUFFIX, SETTINGS_FILE, Arrays, read_npz
-from genbound_jax.storage.store import STUDY_FILE, FolderStore, Runs, layout, locked, run_files, write_design
+from genbound_jax.storage.store import FolderStore, Runs, layout, locked, run_files, write_design
+from genbound_jax.storage.study_folder import run_parts, sweep_parts
 
 _ORIGIN = ("key", "learner_digest", "data_digests")
 
@@ -40,7 +41,7 @@ class Sweep(NamedTuple):
 
     Attributes:
         data_digests: one for each supersample, so that data may grow with k1.
-        notes: what only measuring reads: `labels` (k1, n, 2), and a default `loss` and `m`.
+        notes: what only measuring reads: `labels` (k1, n, 2), and a study's names and default loss.
     """
 
     folder: Path
@@ -67,7 +68,7 @@ class Sweep(NamedTuple):
         if header and "format" in header:
             check_format(header["format"].tolist(), path)
         is_foreign = header is not None and not header.keys() >= set(_ORIGIN)
-        if is_foreign or (folder / SETTINGS_FILE).exists() or (folder / STUDY_FILE).exists():
+        if is_foreign or (folder / SETTINGS_FILE).exists() or sweep_parts(folder) or run_parts(folder):
             raise ValueError(f"{folder} was not made by a sweep, and holds other work. Choose another `out`.")
         if not run_files(folder):
             return None

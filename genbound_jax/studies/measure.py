@@ -1,8 +1,9 @@
-"""Reports from stored arrays: an input file, a design with its runs, or a whole run folder."""
+"""Reports from stored arrays: an input file, a design with its runs, a run folder or a study."""
 
 from __future__ import annotations
 
 import dataclasses
+import json
 import warnings
 from pathlib import Path
 
@@ -11,12 +12,13 @@ from genbound_jax.estimation.estimate import estimate
 from genbound_jax.langevin.bounds import with_sgld_bounds
 from genbound_jax.langevin.information import SGLDInformation
 from genbound_jax.losses.builtin import builtin
-from genbound_jax.report import Note, Report
+from genbound_jax.report import Note, Report, as_params
 from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz
 from genbound_jax.storage.run_folder import Cell, read_settings, stored_cells
 from genbound_jax.storage.store import FolderStore
+from genbound_jax.storage.study_folder import run_parts, sweep_parts
 from genbound_jax.studies.inputs import requested_losses
-from genbound_jax.studies.settings import Request
+from genbound_jax.studies.settings import TUNED, Request
 
 
 def measure_arrays(arrays: Arrays, request: Request) -> Report:
@@ -77,12 +79,21 @@ def by_epoch(store: FolderStore, runs: Arrays) -> dict[int | None, Arrays]:
 
 
 def _measure_sweep(store: FolderStore, runs: Arrays, request: Request) -> list[Report]:
-    if "loss" in store.shared:
-        request = _with_cell_defaults(request, str(store.shared["loss"]), int(store.shared["m"]))
-    return [
-        dataclasses.replace(measure_arrays(_input_arrays(store, arrays, request), request), epoch=epoch)
-        for epoch, arrays in by_epoch(store, runs).items()
-    ]
+    """A study's cell has a name, hyper-parameters and a default loss. A plain sweep has none."""
+    shared = store.shared
+    if "loss" in shared:
+        asked, request = request, _with_cell_defaults(request, str(shared["loss"]), int(shared["m"]))
+        options = json.loads(str(shared["loss_options"])) if asked.loss is None and request.loss else {}
+        unset = {name: value for name, value in options.items() if getattr(asked, name, False) is None}
+        request = dataclasses.replace(request, **unset)
+    name, params = (
+        (str(shared["name"]), json.loads(str(shared["params"]))) if "name" in shared else (None, {})
+    )
+    reports = []
+    for epoch, arrays in by_epoch(store, runs).items():
+        report = measure_arrays(_input_arrays(store, arrays, request), request)
+        reports.append(dataclasses.replace(report, name=name, params=params, epoch=epoch))
+    return reports
 
 
 def measure_store(store: FolderStore, request: Request) -> list[Report]:
@@ -152,10 +163,58 @@ def _measure_run(folder: Path, request: Request) -> list[Report]:
     return reports
 
 
+def _has_runs(folder: Path) -> bool:
+    cells = [folder, *(cell.within(folder) for cell in stored_cells(folder))]
+    return any(FolderStore(cell).finished_prefix() for cell in cells if (cell / DESIGN_FILE).is_file())
+
+
+def _started(folder: Path, parts: list[Path]) -> list[Path]:
+    """The parts of a study that have runs to measure."""
+    ready = list(filter(_has_runs, parts))
+    if waiting := [part.name for part in parts if part not in ready]:
+        complaint = f"The runs of {', '.join(waiting)} are missing from {folder}. Run the study again."
+        if not ready:
+            raise ValueError(complaint)
+        warnings.warn(complaint, stacklevel=2)
+    return ready
+
+
+def _in_order(reports: list[Report]) -> list[Report]:
+    """By name, hyper-parameters, m and n, with numbers in their own order."""
+
+    def place(report: Report) -> tuple[object, ...]:
+        params = [(name, isinstance(value, str), value) for name, value in report.params.items()]
+        return report.name or "", params, report.m, report.n
+
+    return sorted(reports, key=place)
+
+
+def _measure_tuned_runs(folder: Path, request: Request) -> list[Report]:
+    """The run folders of several values of hyper-parameters. `folder` may be one of them."""
+    parts = _started(folder, [*([folder] if stored_cells(folder) else []), *run_parts(folder)])
+    fixed = {}
+    for part in parts:
+        if not (settings := read_settings(part)):
+            raise ValueError(f"The settings of {part} are damaged. Run the same command again to mend them.")
+        fixed[part] = settings.fixed
+    varied = [name for name in TUNED if len({str(each.get(name)) for each in fixed.values()}) > 1]
+    reports = []
+    for part, each in fixed.items():
+        params = as_params({name: each.get(name) for name in varied})
+        for report in _measure_run(part, request):
+            reports.append(dataclasses.replace(report, name=str(each.get("task")), params=params))
+    return _in_order(reports)
+
+
 def measure_path(path: Path, request: Request) -> list[Report]:
     """The reports of whatever `genbound estimate` is given."""
     if (path / DESIGN_FILE).is_file():
         return _measure_folder(FolderStore(path), request)
+    if parts := sweep_parts(path):
+        stores = map(FolderStore, _started(path, parts))
+        return _in_order([report for store in stores for report in _measure_folder(store, request)])
+    if run_parts(path):
+        return _measure_tuned_runs(path, request)
     if path.is_dir():
         return _measure_run(path, request)
     if (request.k1, request.k2) != (None, None):

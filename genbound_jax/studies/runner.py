@@ -1,10 +1,10 @@
-"""Running a task's cells into a run folder, chunk by chunk, and measuring them."""
+"""A built-in task as a study: its cells, and the run folder that holds them."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -18,13 +18,14 @@ from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.builtin import builtin
 from genbound_jax.losses.labels import check_needs
 from genbound_jax.report import Report
-from genbound_jax.reports.results import SHOWN_ROWS, Results, RowSamples, versions, write_results
+from genbound_jax.reports.results import Results, write_results
 from genbound_jax.storage import run_folder
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.run_folder import Cell, Settings
 from genbound_jax.storage.store import FolderStore
+from genbound_jax.studies.cells import Work, carry_out, runs_done
 from genbound_jax.studies.measure import measure_store
-from genbound_jax.studies.settings import Measuring, Request, Training, values
+from genbound_jax.studies.settings import TUNED, Filled, Measuring, Request, Training, Tuning, values
 from genbound_jax.studies.task import Progress, Task, Workspace
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.trainer import Result
@@ -36,14 +37,6 @@ _QUICK_ROWS = 1000
 def _named(result: Result) -> Arrays:
     summary = {} if result.summary is None else result.summary._asdict()
     return result.outputs | {f"sgld_{name}": value for name, value in summary.items()}
-
-
-def _memorised(task: Task, design: Design, report: Report) -> list[RowSamples]:
-    rows = []
-    for supersample, row in report.rows.most_memorised(SHOWN_ROWS) if report.rows else []:
-        samples = [task.describe(report.n, index) for index in design.indices[supersample, row].tolist()]
-        rows.append(RowSamples(supersample=supersample, row=row, samples=samples))
-    return rows
 
 
 def _check_measurable(task: Task, cell: Cell, design: Design) -> None:
@@ -76,59 +69,50 @@ def _open_cell(task: Task, folder: Path, cell: Cell, design: Design, settings: S
     return store
 
 
-def _announcement(task: Task, cells: int, to_train: int) -> str:
+def _announcement(task: Task, cells: int, done: int, total: int) -> str:
     def counted(count: int, noun: str) -> str:
         return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
     flags = task.flags
-    reused = cells * flags.k1 * flags.k2 - to_train
     return (
         f"{task.name} at the {flags.scale} scale: {counted(cells, 'cell')} of {flags.k1} x {flags.k2} runs, "
-        f"{to_train:,} to train and {reused:,} reused, "
+        f"{total - done:,} to train and {done:,} reused, "
         f"on {counted(jax.device_count(), f'{jax.default_backend()} device')}."
     )
 
 
-def _train(
-    task: Task, stores: dict[Cell, FolderStore], missing: dict[Cell, int], workspace: Workspace
-) -> Iterator[Cell]:
-    """Yields each cell once its store is full."""
-    flags = task.flags
-    total = len(stores) * flags.k1 * flags.k2
-    done = total - sum(missing.values())
-    # The largest m takes longest to measure, so it goes first, while there is still training to do.
-    for cell in sorted(stores, key=lambda cell: -cell.m):
-        if missing[cell]:
-            program, data, rows = task.setup(cell.n, cell.m, workspace)
-            workspace.progress("Runs", done, total)
-            trainer = Mapped(
-                flags.seed, program, data, cell.n, chunk_size=flags.chunk_size, rows=rows, named=_named
-            )
-            for added in trainer.fill(stores[cell]):
-                done += added
-                workspace.progress("Runs", done, total)
-        yield cell
+def _trainer(task: Task, flags: Filled, cell: Cell, workspace: Workspace) -> Mapped:
+    program, data, rows = task.setup(cell.n, cell.m, flags, workspace)
+    return Mapped(flags.seed, program, data, cell.n, chunk_size=flags.chunk_size, rows=rows, named=_named)
 
 
-def _measure_each(
-    cells: Iterator[Cell], measure: Callable[[Cell], list[Report]], *, quick: bool
-) -> dict[Cell, list[Report]]:
+def _is_quick(flags: Filled, largest_n: int) -> bool:
     """Quick measuring is mostly compiling and NumPy on one core, so it goes on while the next cells train.
 
     Slow measuring does not, as Ctrl-C would wait for it. Nor does it on accelerators, whose memory the runs
     fill, or on several hosts, which must call their programs in one order.
     """
-    if not (quick and devices.on_cpu() and jax.process_count() == 1):
-        return {cell: measure(cell) for cell in cells}
-    worker, pending = ThreadPoolExecutor(1), {}
-    try:
-        for cell in cells:
-            pending[cell] = worker.submit(measure, cell)
-            for future in filter(Future.done, pending.values()):
-                future.result()  # A cell that cannot be measured stops the training too.
-        return {cell: future.result() for cell, future in pending.items()}
-    finally:
-        worker.shutdown(cancel_futures=True)
+    small = flags.tuples == "auto" and largest_n <= _QUICK_ROWS
+    return small and devices.on_cpu() and jax.process_count() == 1
+
+
+def _config(task: Task, flags: Filled, protocol: str) -> dict[str, object]:
+    trained = values(flags, Training) | values(flags, Tuning) | {"n": list(task.sizes())}
+    return {"task": task.name, "protocol": protocol} | trained
+
+
+def _settings(task: Task, flags: Filled, protocol: str) -> Settings:
+    # The data is known by its content, so it may move.
+    placeless = {name: value for name, value in _config(task, flags, protocol).items() if name not in _PATHS}
+    return Settings.of(placeless | {"data_digest": task.digest})
+
+
+def _folder(task: Task, settings: Settings) -> Path:
+    if task.flags.out:
+        return task.flags.out
+    if task.flags.varied:
+        return run_folder.default_study_folder(task.name, settings, TUNED)
+    return run_folder.default_folder(task.name, settings)
 
 
 def run_task(
@@ -140,39 +124,48 @@ def run_task(
     protocol: str = "default",
 ) -> tuple[Path, Results]:
     """Trains whatever the run folder lacks, measures every cell, and writes `results.json`."""
-    flags = task.flags
+    flags, variants = task.flags, task.flags.variants()
     designs = {n: task.design(n) for n in task.sizes()}
     cells = [Cell(n, m) for m in flags.m for n in designs]
     for cell in cells:
         _check_measurable(task, cell, designs[cell.n])
-    config = {"task": task.name, "protocol": protocol} | values(flags, Training) | {"n": list(designs)}
-    # The data is known by its content, so it may move.
-    placeless = {name: value for name, value in config.items() if name not in _PATHS}
-    settings = Settings.of(placeless | {"data_digest": task.digest})
-    folder = flags.out or run_folder.default_folder(task.name, settings)
+    settings = [_settings(task, variant, protocol) for variant in variants]
+    folder = _folder(task, settings[0])
+    wanted = dict(zip(run_folder.folders_of(folder, settings, TUNED), settings, strict=True))
+    request = Request(**values(flags, Measuring), seed=flags.seed)
+
+    def work(variant: Filled, cell: Cell, store: FolderStore, workspace: Workspace) -> Work:
+        return Work(
+            name=task.name if flags.varied else None,
+            params={name: getattr(variant, name) for name in flags.varied},
+            m=cell.m,
+            store=store,
+            trainer=functools.partial(_trainer, task, variant, cell, workspace),
+            measure=lambda store: measure(store, request),
+            describe=functools.partial(task.describe, cell.n),
+        )
 
     with contextlib.ExitStack() as held:
-        claim = run_folder.claim(folder, settings, trust_runs=flags.trust_runs)
+        claim = run_folder.claim(folder, wanted, trust_runs=flags.trust_runs)
         devices.on_first_host(lambda: held.enter_context(claim))
-        stores = {cell: _open_cell(task, folder, cell, designs[cell.n], settings) for cell in cells}
-        missing = {cell: len(store.missing()) for cell, store in stores.items()}
-        used = np.unique(np.concatenate([store.design.indices for store in stores.values()], None))
+        opened = [
+            (variant, cell, _open_cell(task, path, cell, designs[cell.n], wanted[path]))
+            for variant, path in zip(variants, wanted, strict=True)
+            for cell in cells
+        ]
+        used = np.unique(np.concatenate([store.design.indices for *_, store in opened], None))
+        works = [work(*each, Workspace(folder, used, progress)) for each in opened]
+        done, total = runs_done(works)
         if task.summary:
             say(f"Data: {task.summary}")
-        say(_announcement(task, len(cells), sum(missing.values())))
+        say(_announcement(task, len(works), done, total))
 
-        request = Request(**values(flags, Measuring), seed=flags.seed)
-        trained = _train(task, stores, missing, Workspace(folder, used, progress))
-        quick = flags.tuples == "auto" and max(designs) <= _QUICK_ROWS
-        measured = _measure_each(trained, lambda cell: measure(stores[cell], request), quick=quick)
+        def advance(added: int) -> None:
+            nonlocal done
+            done += added
+            progress("Runs", done, total)
 
-        reports: list[Report] = []
-        samples: list[list[RowSamples]] = []
-        for cell in cells:
-            *earlier, last = measured[cell]
-            reports += measured[cell]
-            samples += [[] for _ in earlier]
-            samples.append(_memorised(task, stores[cell].design, last))
-        results = Results(reports, config | values(flags, Measuring), versions(), samples)
+        config = _config(task, flags, protocol) | dict(flags.varied) | values(flags, Measuring)
+        results = carry_out(works, config, advance, overlap=_is_quick(flags, max(designs)))
         devices.on_first_host(lambda: write_results(folder, results))
     return folder, results

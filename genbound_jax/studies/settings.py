@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -83,12 +85,6 @@ class Training:
     """Also give a report after every so many epochs."""
     optimizer: Literal["adam", "sgd", "sgld"] | None = None
     """sgld also tracks information, for bounds on the weights."""
-    learning_rate: float | None = None
-    """The step size, or the start of its schedule."""
-    batch_size: int | None = None
-    """Samples in a step; anchors, for synthetic and table."""
-    noise_std: float | None = None
-    """SGLD's noise. For mnist it replaces the published schedule."""
     sgld_noise: Literal["textbook", "authors"] = "textbook"
     """mnist's schedule: sqrt(2 eta / beta), or that over beta as in the paper's code."""
     track_every: int = 1
@@ -114,8 +110,23 @@ class Training:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunFlags(Machine, Measuring, Training):
-    """Every flag of `genbound run`."""
+class Tuning:
+    """The hyper-parameters that take several values. Every combination is trained, on the same designs."""
+
+    learning_rate: tuple[float, ...] = ()
+    """Step sizes, or starts of the schedule, to compare."""
+    batch_size: tuple[int, ...] = ()
+    """Samples in a step, to compare; anchors, for synthetic and table."""
+    noise_std: tuple[float, ...] = ()
+    """SGLD's noise, in sizes to compare. For mnist it replaces the published schedule."""
+
+
+TUNED = tuple(field.name for field in dataclasses.fields(Tuning))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Storing:
+    """Where runs are kept, and how many at a time."""
 
     out: Path | None = None
     """The run folder. The same command resumes it. Default: runs/TASK-HASH."""
@@ -126,14 +137,31 @@ class RunFlags(Machine, Measuring, Training):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Filled(RunFlags):
-    """The flags of a run, with its task's defaults in place of those left out."""
+class RunFlags(Storing, Machine, Measuring, Tuning, Training):
+    """Every flag of `genbound run`."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Filled(Storing, Machine, Measuring, Training):
+    """The flags of a run, with its task's defaults in place of those left out.
+
+    Each hyper-parameter has its first value. `varied` has all the values of those with more than one.
+    """
 
     k1: int = 5
     k2: int = 40
     epochs: int = 1
     optimizer: Literal["adam", "sgd", "sgld"] = "adam"
     learning_rate: float = 0.001
+    batch_size: int | None = None
+    noise_std: float | None = None
+    varied: Mapping[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
+
+    def variants(self) -> list[Filled]:
+        """These flags with each combination of the hyper-parameters."""
+        combinations = itertools.product(*self.varied.values())
+        changes = (dict(zip(self.varied, each, strict=True)) for each in combinations)
+        return [dataclasses.replace(self, **change) for change in changes]  # type: ignore[arg-type]
 
     @property
     def batch(self) -> int:

@@ -85,8 +85,8 @@ class Task(abc.ABC):
         return 0
 
     @abc.abstractmethod
-    def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
-        """The learner and data of one cell."""
+    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
+        """The learner and data of one cell. `flags` are the task's own, with the cell's hyper-parameters."""
 
     @abc.abstractmethod
     def describe(self, n: int, index: int) -> Sample:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +16,7 @@ from genbound_jax.models.resnet import ResNet, load_resnet, preprocess
 from genbound_jax.models.small import MLP
 from genbound_jax.studies.settings import Filled
 from genbound_jax.studies.task import Setup, Workspace
-from genbound_jax.tasks.descent import Minibatches, Optimizer, Pool, labelled_objective, program_of
+from genbound_jax.tasks.descent import Minibatches, Network, Optimizer, Pool, labelled_objective, program_of
 from genbound_jax.tasks.features import frozen_features
 from genbound_jax.tasks.labelled import LabelledTask
 
@@ -38,9 +40,8 @@ def augment(key: PRNGKeyArray, pixels: Pixels) -> Pixels:
     return jax.vmap(one)(jax.random.split(key, len(pixels)), pixels)
 
 
-def resnet_learner(
-    backbone: ResNet, classes: int, frozen: bool, optimizer: Optimizer, batch_size: int
-) -> Minibatches:
+@functools.cache
+def resnet_network(backbone: ResNet, classes: int, frozen: bool) -> Network:
     """Its constants are a `Pool` of features if `frozen`, and otherwise of pixels."""
     width = backbone.hidden_sizes[-1]
     head = MLP((width, 128), classes)
@@ -67,7 +68,7 @@ def resnet_learner(
             x = backbone.apply(variables, preprocess(x, SIDE))
         return head.apply({"params": variables["params"]["head"]}, x)
 
-    return Minibatches(start, loss, outputs, optimizer, batch_size)
+    return Network(start, loss, outputs)
 
 
 class Cifar10(LabelledTask):
@@ -86,17 +87,17 @@ class Cifar10(LabelledTask):
     def _extract(self, variables: PyTree, pixels: Pixels) -> PyTree:
         return self._backbone.apply(variables, preprocess(pixels, SIDE))
 
-    def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
+    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
         if self._frozen and self._features is None:
             self._features = frozen_features(
                 self._extract, self._variables, self.samples.__getitem__, self.size, workspace
             )
         classes = self.classes if m == 1 else 0
-        learner = resnet_learner(
-            self._backbone, classes, self._frozen, Optimizer.of(self.flags), self.flags.batch
+        learner = Minibatches(
+            resnet_network(self._backbone, classes, self._frozen), Optimizer.of(flags), flags.batch
         )
         if self._frozen:
             pool = Pool(self._features, self.codes)
         else:
             pool = Pool(self.samples, self.codes, self._variables)
-        return Setup(program_of(learner, pool, self.flags), np.arange(self.size, dtype=np.int32))
+        return Setup(program_of(learner, pool, flags), np.arange(self.size, dtype=np.int32))

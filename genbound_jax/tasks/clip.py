@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from genbound_jax.models.initial import uniform_variables
 from genbound_jax.reports.results import Sample
 from genbound_jax.studies.settings import Filled
 from genbound_jax.studies.task import Setup, Task, Workspace, fingerprint
-from genbound_jax.tasks.descent import Minibatches, Optimizer, program_of
+from genbound_jax.tasks.descent import Minibatches, Network, Optimizer, program_of
 from genbound_jax.tasks.features import frozen_features
 
 _SMALL_TOWER = Tower(
@@ -41,8 +42,9 @@ class _Constants(NamedTuple):
     pixel_statistics: PyTree
 
 
-def clip_learner(model: CLIP, frozen: bool, optimizer: Optimizer, batch_size: int) -> Minibatches:
-    """A learner of the projections alone if `frozen`, and otherwise of the whole model."""
+@functools.cache
+def clip_network(model: CLIP, frozen: bool) -> Network:
+    """The projections alone if `frozen`, and otherwise the whole model."""
 
     def start(constants: _Constants, key: PRNGKeyArray) -> PyTree:
         if constants.start is not None:
@@ -65,7 +67,7 @@ def clip_learner(model: CLIP, frozen: bool, optimizer: Optimizer, batch_size: in
         temperature = jnp.maximum(jnp.exp(-variables["params"]["logit_scale"]), 0.01)
         return objectives.info_nce(views[:, 0], views[:, 1], temperature=temperature), {}
 
-    return Minibatches(start, loss, outputs, optimizer, batch_size)
+    return Network(start, loss, outputs)
 
 
 class Clip(Task):
@@ -121,7 +123,7 @@ class Clip(Task):
         )
         return jnp.concatenate(features, 1)
 
-    def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
+    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
         variables: PyTree = self._variables
         places = np.arange(self.size, dtype=np.int32)
         if self._frozen:
@@ -133,11 +135,10 @@ class Clip(Task):
         else:
             self._inputs = self._inputs or self._batch(workspace.used)
             places = workspace.used.searchsorted(places).astype(np.int32)
-        learner = clip_learner(
-            self._model, self._frozen, Optimizer.of(self.flags)._replace(adam=ADAM), self.flags.batch
-        )
+        optimizer = Optimizer.of(flags)._replace(adam=ADAM)
+        learner = Minibatches(clip_network(self._model, self._frozen), optimizer, flags.batch)
         constants = _Constants(self._inputs, variables, self._statistics)
-        return Setup(program_of(learner, constants, self.flags), places)
+        return Setup(program_of(learner, constants, flags), places)
 
     def describe(self, n: int, index: int) -> Sample:
         picture = pictures.thumbnail(pictures.square(pictures.open_picture(self._data.images[index]), 64))

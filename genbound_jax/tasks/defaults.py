@@ -7,7 +7,7 @@ import math
 from typing import TYPE_CHECKING, Literal
 
 from genbound_jax.arrays import check_count
-from genbound_jax.studies.settings import Filled, RunFlags, Training, values
+from genbound_jax.studies.settings import TUNED, Filled, RunFlags, values
 
 if TYPE_CHECKING:
     from genbound_jax.studies.task import Task
@@ -91,7 +91,7 @@ def _defaults(task: str, flags: RunFlags) -> dict[str, object]:
 
 def _check_applicable(task: str, flags: RunFlags) -> None:
     def given(name: str) -> bool:
-        return getattr(flags, name) != getattr(Training, name)
+        return getattr(flags, name) != getattr(RunFlags, name)
 
     for name, tasks in _ONLY_FOR.items():
         if task not in tasks and given(name):
@@ -124,12 +124,16 @@ def with_defaults(task: str, flags: RunFlags) -> Filled:
     """The flags with the task's defaults for those left out, checked before any data is read."""
     _check_applicable(task, flags)
     chosen = values(flags, RunFlags)
+    listed = {name: tuple(dict.fromkeys(chosen[name])) for name in TUNED}
+    chosen |= {name: each[0] if each else None for name, each in listed.items()}
+    chosen["varied"] = {name: each for name, each in listed.items() if len(each) > 1}
     chosen |= {name: value for name, value in _defaults(task, flags).items() if chosen[name] in (None, ())}
     chosen |= {name: tuple(sorted(set(chosen[name]))) for name in ("n", "m")}
     filled = Filled(**chosen)
     if filled.data is None and task != "synthetic":
         raise ValueError(f"The {task} task needs your data. Give it as `data=PATH`.")
-    _check_values(filled)
+    for variant in filled.variants():
+        _check_values(variant)
     return filled
 
 

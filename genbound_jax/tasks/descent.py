@@ -6,10 +6,11 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
@@ -62,6 +63,11 @@ class Optimizer(NamedTuple):
 class Learner(Protocol):
     """A hashable learner. Its arrays are not its own: each method takes them first, as `constants`."""
 
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[object]]]
+
+    @property
+    def optimizer(self) -> Optimizer: ...
+
     @property
     def init(self) -> Callable[..., PyTree]: ...
 
@@ -72,10 +78,17 @@ class Learner(Protocol):
     def predict(self) -> Callable[..., PyTree]: ...
 
 
+def _with_rates(learner: Learner, rates: PyTree) -> Learner:
+    return dataclasses.replace(learner, optimizer=learner.optimizer._replace(**rates))
+
+
 def program_of(learner: Learner, constants: PyTree, flags: Filled) -> Program:
-    """The program of a learner. Equal learners share one compiled program."""
-    methods = (_Method(learner, name) for name in ("init", "train_epoch", "predict"))
-    init, train_epoch, predict = (Partial(method, constants) for method in methods)
+    """The program of a learner. Those that differ only in step size and noise share a compiled program."""
+    sizes = {name: getattr(learner.optimizer, name) for name in ("learning_rate", "noise_std")}
+    rates = {name: np.float32(size) for name, size in sizes.items() if size is not None}
+    general = _with_rates(learner, dict.fromkeys(rates, 0.0))
+    methods = (_Method(general, name) for name in ("init", "train_epoch", "predict"))
+    init, train_epoch, predict = (Partial(method, rates, constants) for method in methods)
     tracked = flags.optimizer == "sgld"
     summarize = sgld_information if tracked else None
     return make_program(
@@ -96,8 +109,8 @@ class _Method:
     learner: Learner
     name: str
 
-    def __call__(self, *arguments: PyTree) -> PyTree:
-        return getattr(self.learner, self.name)(*arguments)
+    def __call__(self, rates: PyTree, *arguments: PyTree) -> PyTree:
+        return getattr(_with_rates(self.learner, rates), self.name)(*arguments)
 
 
 def in_batches(function: Callable[[PyTree], PyTree], samples: PyTree, size: int) -> PyTree:
@@ -131,12 +144,8 @@ class State(NamedTuple):
     optimizer: optax.OptState
 
 
-@dataclasses.dataclass(frozen=True)
-class Minibatches:
-    """Shuffled passes in equal batches of at most `batch_size`.
-
-    The runs' data is the samples' positions alone. Pixels stay in `constants`, once for all runs and as
-    8-bit numbers, and become floats a batch at a time.
+class Network(NamedTuple):
+    """A model with its objective.
 
     Attributes:
         start: from (constants, key) to variables.
@@ -147,12 +156,23 @@ class Minibatches:
     start: Callable[..., PyTree]
     loss: Callable[..., tuple[Float[Array, ""], PyTree]]
     outputs: Callable[..., dict[str, Array]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Minibatches:
+    """Shuffled passes in equal batches of at most `batch_size`.
+
+    The runs' data is the samples' positions alone. Pixels stay in `constants`, once for all runs and as
+    8-bit numbers, and become floats a batch at a time.
+    """
+
+    network: Network
     optimizer: Optimizer
     batch_size: int
 
     def init(self, constants: PyTree, key: PRNGKeyArray, *_: object) -> State:
         weights, noise = jax.random.split(key)
-        variables = self.start(constants, weights)
+        variables = self.network.start(constants, weights)
         return State(variables, self.optimizer.build(noise).init(variables["params"]))
 
     def _step(
@@ -162,7 +182,7 @@ class Minibatches:
         params = state.variables["params"]
 
         def loss(params: PyTree, positions: Int[Array, " batch"]) -> tuple[Float[Array, ""], PyTree]:
-            return self.loss(constants, state.variables | {"params": params}, positions, key)
+            return self.network.loss(constants, state.variables | {"params": params}, positions, key)
 
         gradient, updated = jax.grad(loss, has_aux=True)(params, batches[0])
         group_size = max(len(batches[0]) // _SAMPLE_GROUPS, 1)
@@ -186,5 +206,5 @@ class Minibatches:
 
     def predict(self, constants: PyTree, state: State, positions: Int[Array, " samples"]) -> dict[str, Array]:
         return in_batches(
-            functools.partial(self.outputs, constants, state.variables), positions, self.batch_size
+            functools.partial(self.network.outputs, constants, state.variables), positions, self.batch_size
         )

@@ -13,7 +13,7 @@ from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.small import CNN
 from genbound_jax.studies.settings import Filled
 from genbound_jax.studies.task import Setup, Workspace
-from genbound_jax.tasks.descent import Minibatches, Optimizer, Pool, labelled_objective, program_of
+from genbound_jax.tasks.descent import Minibatches, Network, Optimizer, Pool, labelled_objective, program_of
 from genbound_jax.tasks.labelled import LabelledTask
 
 _MEAN, _SPREAD = 33.3, 78.6  # Of MNIST's 8-bit pixels.
@@ -24,8 +24,8 @@ def _inputs(pool: Pool, positions: Int[Array, " batch"]) -> Float[Array, "batch 
 
 
 @functools.cache
-def cnn_learner(classes: int, optimizer: Optimizer, batch_size: int) -> Minibatches:
-    """A learner whose constants are a `Pool` of pixels. With no classes it trains an embedding."""
+def cnn_network(classes: int) -> Network:
+    """A network whose constants are a `Pool` of pixels. With no classes it trains an embedding."""
     model = CNN(classes)
 
     def start(pool: Pool, key: PRNGKeyArray) -> PyTree:
@@ -38,7 +38,7 @@ def cnn_learner(classes: int, optimizer: Optimizer, batch_size: int) -> Minibatc
     def outputs(pool: Pool, variables: PyTree, positions: Int[Array, " batch"]) -> PyTree:
         return model.apply(variables, _inputs(pool, positions))
 
-    return Minibatches(start, loss, outputs, optimizer, batch_size)
+    return Network(start, loss, outputs)
 
 
 class Mnist(LabelledTask):
@@ -57,7 +57,7 @@ class Mnist(LabelledTask):
     def fitted_numbers(self) -> int:
         return 2 * (32 + 32 + 64 + 256)  # The running means and variances.
 
-    def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
-        learner = cnn_learner(self.classes if m == 1 else 0, Optimizer.of(self.flags), self.flags.batch)
-        program = program_of(learner, Pool(self.samples, self.codes), self.flags)
+    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
+        learner = Minibatches(cnn_network(self.classes if m == 1 else 0), Optimizer.of(flags), flags.batch)
+        program = program_of(learner, Pool(self.samples, self.codes), flags)
         return Setup(program, np.arange(self.size, dtype=np.int32))

@@ -45,10 +45,10 @@ class Synthetic(Task):
     def labels(self, n: int) -> Int[np.ndarray, " samples"]:
         return self._data(n)[1]
 
-    def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
-        size = self.flags.k1 * 2 * anchors.padded_rows(n)
+    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
+        size = flags.k1 * 2 * anchors.padded_rows(n)
         data = tuple(np.resize(array, (size, *array.shape[1:])) for array in self._data(n))
-        return anchors.anchor_setup(data, CLASSES, n, m, self.flags)
+        return anchors.anchor_setup(data, CLASSES, n, m, flags)
 
     def describe(self, n: int, index: int) -> Sample:
         return Sample(index=index, label=str(self.labels(n)[index]))

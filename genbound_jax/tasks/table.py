@@ -45,11 +45,11 @@ class Table(LabelledTask):
     def fitted_numbers(self) -> int:
         return 2 if self._is_image else 2 * self._features
 
-    def setup(self, n: int, m: int, workspace: Workspace) -> Setup:
+    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
         x = self.samples.reshape(self.size, -1)
         if not self._is_image:
             # Standardising undoes any shift, and this one keeps the digits of large values such as dates.
             x = (x.astype(float) - x[0]).astype(np.float32)
         return anchors.anchor_setup(
-            (x, self.codes), self.classes, n, m, self.flags, "all" if self._is_image else "feature"
+            (x, self.codes), self.classes, n, m, flags, "all" if self._is_image else "feature"
         )

@@ -1,0 +1,275 @@
+"""`study`: learners x hyper-parameters x n, on shared designs, into one folder."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import json
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import PyTree, Shaped
+
+from genbound_jax import devices
+from genbound_jax.arrays import ArrayInput, check_count, check_m
+from genbound_jax.design import Design, Key, draw_design, key_words
+from genbound_jax.estimation.estimate import estimate
+from genbound_jax.estimation.point import recipe_of
+from genbound_jax.losses.builtin import builtin
+from genbound_jax.losses.describe import tuple_losses
+from genbound_jax.report import Report, as_params
+from genbound_jax.reports.results import Sample, check_writable, write_results
+from genbound_jax.storage.files import DESIGN_FILE, Arrays
+from genbound_jax.storage.store import FolderStore, locked
+from genbound_jax.storage.study_folder import part_name, run_parts
+from genbound_jax.storage.sweep_folder import Sweep
+from genbound_jax.studies.cells import Work, carry_out, runs_done
+from genbound_jax.studies.grid import GivenLearner, Variant, variants
+from genbound_jax.studies.measure import by_epoch
+from genbound_jax.studies.tuning import Trainers
+from genbound_jax.training import samples
+from genbound_jax.training.learners import Folder, checked_epochs, on_first_host, sweep_in
+from genbound_jax.training.progress import check_progress, progress_bar
+from genbound_jax.training.trainer import Trainer
+
+Labels = Shaped[np.ndarray, " samples"]
+_RECIPE = {
+    name: inspect.signature(estimate).parameters[name].default
+    for name in inspect.signature(recipe_of).parameters
+}
+Loss = str | Callable[..., ArrayLike]
+
+
+def _keywords(function: Callable[..., object]) -> set[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return {each.name for each in parameters if each.kind == each.KEYWORD_ONLY} - {"m", "name", "params"}
+
+
+class _Measure:
+    """A loss, with the options of `tuple_losses` and `estimate`, checked as far as can be before training."""
+
+    def __init__(
+        self, loss: Loss, m: int | None, labels: Labels | None, options: Mapping[str, PyTree]
+    ) -> None:
+        of_loss, of_estimate = _keywords(tuple_losses), _keywords(estimate)
+        if unknown := sorted(options.keys() - of_loss - of_estimate):
+            raise ValueError(
+                f"study has no argument {', '.join(unknown)}. Hyper-parameters go in `params`, and the "
+                f"options of measuring are {', '.join(sorted(of_loss | of_estimate))}."
+            )
+        if isinstance(options.get("grid"), Mapping):
+            raise ValueError(
+                "`grid` is a number of loss levels. Give a grid of hyper-parameters as `params`."
+            )
+        self.reads = None if callable(loss) else builtin(loss).reads
+        if labels is None and self.reads not in (None, "views"):
+            raise ValueError(f"The {loss} loss needs labels. Give `data` as (x, y), or give `labels`.")
+        self._loss, self._labels = loss, labels
+        self._of_loss = {name: options[name] for name in options.keys() & of_loss}
+        self._of_estimate = {name: options[name] for name in options.keys() & of_estimate}
+        recipe_of(**{name: options.get(name, default) for name, default in _RECIPE.items()})
+        self.m = int(m or 0) if callable(loss) else builtin(loss).checked_m(m)
+        tuple_losses(loss, None, labels, m=m, **self._of_loss)
+
+    def notes(self) -> Arrays:
+        """What `genbound estimate` should measure unless told otherwise."""
+        if callable(self._loss):
+            return {}
+        plain = {name: value for name, value in self._of_loss.items() if isinstance(value, str | int | float)}
+        if len(plain) < len(self._of_loss):
+            return {}
+        return {
+            "loss": np.array(self._loss),
+            "m": np.array(self.m),
+            "loss_options": np.array(json.dumps(plain)),
+        }
+
+    def _needs_labels(self) -> bool:
+        if not callable(self._loss):
+            return True
+        try:
+            inspect.signature(self._loss).bind(None, None)
+        except TypeError:
+            return "where" in self._of_loss
+        return True
+
+    def __call__(self, trainer: Trainer, store: FolderStore) -> list[Report]:
+        has_labels = self._labels is not None and self._needs_labels()
+        labels = self._labels[store.design.indices] if self._labels is not None and has_labels else None
+        reports = []
+        for epoch, arrays in by_epoch(store, store.read()).items():
+            outputs = trainer.restore(arrays).outputs
+            if self.reads and isinstance(outputs, Mapping | tuple | list):
+                outputs = _only_output(outputs, self.reads)
+            losses = tuple_losses(self._loss, outputs, labels, m=self.m, **self._of_loss)
+            reports.append(
+                dataclasses.replace(estimate(store.design, losses, **self._of_estimate), epoch=epoch)
+            )
+        return reports
+
+
+def _only_output(outputs: PyTree, reads: str) -> ArrayInput:
+    """The array that a built-in loss reads, by its key in an input file."""
+    keys = {"classes": ("logits", "predictions"), "scores": ("scores",)}.get(reads, ("embeddings",))
+    for key in keys if isinstance(outputs, Mapping) else ():
+        if key in outputs:
+            return outputs[key]
+    raise ValueError(f"This loss needs predict to return one array, or a dict with {' or '.join(keys)}.")
+
+
+def _pool_size(data: PyTree) -> int:
+    sizes = samples.sizes(data)
+    if sizes == {()}:  # It may be a pytree that only JAX knows.
+        sizes = samples.sizes(tuple(jax.tree.leaves(data)))
+    return samples.check_pool(sizes, None)
+
+
+def _checked_labels(labels: ArrayInput | None, data: PyTree, pool_size: int) -> Labels | None:
+    if labels is None:
+        return samples.labels_in(data)
+    array = samples.plain_array(labels, "labels")
+    if array.shape != (pool_size,):
+        raise ValueError(
+            f"`labels` needs one for each of the {pool_size} samples, but has shape {array.shape}."
+        )
+    return array
+
+
+class _Planned(NamedTuple):
+    variant: Variant
+    trainer: Trainer
+    sweep: Sweep
+
+
+@contextlib.contextmanager
+def _claim(folder: Path, sweeps: Sequence[Sweep], trust_runs: bool) -> Iterator[None]:
+    """Holds the folder. If any of its cells is refused, none is touched."""
+    if folder.is_file() or (folder / DESIGN_FILE).exists() or run_parts(folder):
+        raise ValueError(f"{folder} was not made by a study, and holds other work. Choose another `out`.")
+    check_writable(folder)
+    if len({sweep.folder.name.lower() for sweep in sweeps}) < len(sweeps):
+        raise ValueError("Names and values must differ by more than case, as they name folders. Change one.")
+    for sweep in sweeps:
+        sweep.check(trust_runs)
+    with locked(folder):
+        for sweep in sweeps:
+            sweep.settle(trust_runs)
+        yield
+
+
+def _work(planned: _Planned, measure: _Measure, labels: Labels | None) -> Work:
+    variant, trainer, sweep = planned
+
+    def describe(index: int) -> Sample:
+        return Sample(index=index, label="" if labels is None else str(labels[index]))
+
+    measured = functools.partial(measure, trainer)
+    return Work(variant.name, variant.shown, measure.m, sweep.open(), lambda: trainer, measured, describe)
+
+
+def _folder(out: Folder | None, held: contextlib.ExitStack) -> Path:
+    if out is not None:
+        return Path(out).expanduser().absolute()
+    if jax.distributed.is_initialized():
+        raise ValueError("Several hosts need a folder that all of them see. Give `out`.")
+    return Path(held.enter_context(tempfile.TemporaryDirectory()))
+
+
+def study(
+    key: Key,
+    learners: GivenLearner | Mapping[str, GivenLearner],
+    data: PyTree,
+    *,
+    loss: Loss,
+    n: int | Sequence[int],
+    params: Mapping[str, object] | None = None,
+    m: int | None = None,
+    labels: ArrayInput | None = None,
+    k1: int = 5,
+    k2: int = 40,
+    antithetic: bool = True,
+    epochs: Sequence[int] | None = None,
+    jit: bool = True,
+    chunk_size: int | None = None,
+    out: Folder | None = None,
+    trust_runs: bool = False,
+    progress: bool | None = None,
+    **options: object,
+) -> list[Report]:
+    """Sweeps and measures every learner, with each of its hyper-parameters, at each n.
+
+    All share the design of each n, so their reports can be compared in pairs.
+
+    Args:
+        key: a JAX key or an integer seed, for the designs and the training.
+        learners: one learner, or a dict of them by name. Each is a scikit-learn estimator, a pair
+            (fit, predict) as `sweep` takes them, or with `epochs` a triple (init, train_epoch, predict).
+        data: the pool, with the samples on the first axis of each array.
+        loss: a built-in name, or a function of one tuple, as in `tuple_losses`.
+        n: the sizes of the training set.
+        params: a list of values for each hyper-parameter, or a dict of values by name. A learner gets
+            every combination of those that it takes, as keyword arguments or through `set_params`.
+        m: the size of a tuple, where the loss does not fix it.
+        labels: shape (samples,). By default the y of data (x, y), or a dict's "labels".
+        k1, k2, antithetic: as in `draw_design`.
+        epochs: as in `sweep_epochs`. There is a report for each.
+        jit: False for functions that are not pure JAX. Estimators never need it.
+        out: a folder that keeps the runs and `results.json`. The same call resumes it, and more learners,
+            values, n, k1 or k2 add to it.
+        chunk_size, trust_runs, progress: as in `sweep`.
+        options: any other keyword of `tuple_losses` or `estimate`.
+
+    Returns:
+        The reports, by learner, then by hyper-parameters, then by n, each with its `name` and `params`.
+
+    >>> x = np.random.default_rng(0).normal(size=100)
+    >>> fit = lambda key, train, shrink: shrink * train[0].mean()
+    >>> learner = (fit, lambda mean, samples: samples[0] > mean)
+    >>> params = {"shrink": [0.0, 1.0]}
+    >>> reports = study(0, {"mean": learner}, (x, x > 0), loss="zero_one", n=10, params=params)
+    >>> [(report.name, report.params["shrink"], report.test_risk > 0) for report in reports]
+    [('mean', 0.0, False), ('mean', 1.0, True)]
+    """
+    devices.check_untraced("study")
+    check_progress(progress)
+    data = samples.as_parts(data)
+    pool_size = _pool_size(data)
+    labels = _checked_labels(labels, data, pool_size)
+    measure = _Measure(loss, m, labels, options)
+    sizes = sorted(set(np.ravel(n).tolist()))
+    check_count("The number of values of `n`", len(sizes), 1)
+    designs: dict[int, Design] = {
+        size: draw_design(key, pool_size=pool_size, n=size, k1=k1, k2=k2, antithetic=antithetic)
+        for size in sizes
+    }
+    check_m(measure.m, sizes[0])
+    stops = () if epochs is None else checked_epochs(epochs)
+    every = variants(learners, params)
+    trainers = Trainers(key, data, every, epochs=stops, jit=jit, reads=measure.reads, chunk_size=chunk_size)
+
+    def plan(folder: Path, variant: Variant, size: int) -> _Planned:
+        trainer = trainers.of(variant, designs[size])
+        part = folder / part_name(variant.name, dict(sorted(variant.shown.items())) | {"n": size})
+        sweep = sweep_in(part, key, trainer, designs[size], stops, labels)
+        names = {"name": np.array(variant.name), "params": np.array(json.dumps(variant.shown))}
+        return _Planned(variant, trainer, sweep._replace(notes=sweep.notes | measure.notes() | names))
+
+    config = {"key": key_words(key).tolist(), "pool_size": pool_size, "n": sizes}
+    config |= as_params({"k1": k1, "k2": k2, "antithetic": antithetic, "loss": loss} | options)
+    with contextlib.ExitStack() as held:
+        folder = _folder(out, held)
+        planned = [plan(folder, variant, size) for variant in every for size in sizes]
+        claim = _claim(folder, [each.sweep for each in planned], trust_runs)
+        on_first_host(lambda: held.enter_context(claim))
+        cells = [_work(each, measure, labels) for each in planned]
+        with progress_bar(progress, *runs_done(cells)) as advance:
+            results = carry_out(cells, config, advance, overlap=False)
+        on_first_host(lambda: write_results(folder, results))
+    return list(results.reports)

@@ -1,0 +1,177 @@
+"""Whole studies: from Python, and `genbound run` with several values."""
+
+import dataclasses
+import json
+
+import jax
+import jax.numpy as jnp
+import joblib
+import numpy as np
+import pytest
+from helpers import compilations, snapshot
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+
+import genbound_jax as gb
+
+Y = np.arange(40) % 2
+X = (np.random.default_rng(0).normal(size=(40, 3)) + Y[:, None]).astype(np.float32)
+SIZES = {"n": 8, "k1": 2, "k2": 4}
+DESIGN = gb.draw_design(0, pool_size=40, **SIZES)
+MODELS = {"near / far": KNeighborsClassifier(), "guess": DummyClassifier(strategy="uniform")}
+
+
+@pytest.fixture(autouse=True)
+def one_worker():
+    with joblib.parallel_config(n_jobs=1):
+        yield
+
+
+def fit(key, train, noise=0.0, steps=1, width=3):
+    def step(_, weights):
+        return (
+            weights
+            + train[0].T @ (jnp.eye(2)[train[1]] - 0.5) * (jnp.arange(3) < jnp.ones(width).sum())[:, None]
+        )
+
+    return jax.lax.fori_loop(0, steps, step, noise * jax.random.normal(key, (3, 2)))
+
+
+def predict(weights, samples):
+    return samples[0] @ weights
+
+
+def study(learners, data=(X, Y), **options):
+    return gb.study(0, learners, data, **{"loss": "zero_one"} | SIZES | options)
+
+
+def test_a_study_equals_its_sweeps_and_numbers_do_not_compile_again():
+    study((fit, predict), params={"noise": [1.0], "steps": [1]})
+    with compilations() as programs:
+        reports = study((fit, predict), params={"noise": [0, 3.0], "steps": np.array([2, 5])})
+    assert not programs and len({report.gap for report in reports}) > 1
+    values = [{"noise": noise, "steps": steps} for noise in (0, 3.0) for steps in (2, 5)]
+    for report, params in zip(reports, values, strict=True):
+        logits = gb.sweep(0, lambda *both, params=params: fit(*both, **params), predict, (X, Y), DESIGN)
+        losses = gb.tuple_losses("zero_one", logits, Y[DESIGN.indices])
+        assert report == gb.estimate(DESIGN, losses, name="fit", params=params)
+
+
+def test_a_width_compiles_again_and_a_rate_beside_it_does_not():
+    study((fit, predict), params={"width": [1], "noise": [1.0]})
+    with compilations() as programs:
+        reports = study((fit, predict), params={"width": [1, 2], "noise": [0.1, 0.2, 9.0]})
+    assert len(programs) == 1 and reports[0].rows != reports[3].rows != reports[5].rows
+
+
+def test_a_folder_grows_and_the_command_reads_it(genbound, tmp_path):
+    def call(neighbours, models=MODELS, **options):
+        data = (X, np.array(["é", "z z"])[Y])
+        return study(models, data, params={"n_neighbors": neighbours}, out=tmp_path, **options)
+
+    first = call([1])
+    runs = {path: kept for path, kept in snapshot(tmp_path).items() if path.parent.name == "runs"}
+    reports = call([1, 3])
+    assert runs.items() <= snapshot(tmp_path).items() and [reports[0], reports[2]] == first
+    assert [(report.name, report.params.get("n_neighbors"), report.train_risk > 0) for report in reports] == [
+        ("near / far", 1, False),
+        ("near / far", 3, True),
+        ("guess", None, True),
+    ]
+    measured = json.loads(genbound("estimate", tmp_path, "--json").out)["cells"]
+    assert gb.load_reports(tmp_path) == reports
+    assert [gb.Report.from_dict(cell) for cell in measured] == [reports[2], *reports[:2]]
+
+    stored = snapshot(tmp_path)
+    with pytest.raises(ValueError, match=r"guess,n=8 were made with another learner"):
+        call([1, 5], MODELS | {"guess": DummyClassifier()}, k2=6)
+    with pytest.raises(ValueError, match="not made by a sweep"):
+        gb.sweep(0, fit, predict, (X, Y), DESIGN, out=tmp_path)
+    assert "holds a study" in genbound("run", "synthetic", "--out", tmp_path, status=2).err
+    assert snapshot(tmp_path) == stored
+
+
+def test_a_ranking_loss_gets_scores_from_an_estimator():
+    models = {
+        "a": KNeighborsClassifier(3),
+        "b": (KNeighborsClassifier(3), lambda model, data: model.predict_proba(data[0])[:, 1]),
+    }
+    chosen, by_hand = study(models, loss="auc", k1=1)
+    assert dataclasses.replace(chosen, name="b") == by_hand
+
+
+def test_epochs_a_loss_of_ones_own_and_options():
+    def train_epoch(seed, state, train, rate):
+        return state + rate
+
+    learner = (lambda seed, train: 0.0, train_epoch, lambda state, x: 0 * x + state)
+    options = {"loss": lambda outputs: outputs[0], "m": 1, "loss_range": (0, 10), "grid": 3, "jit": False}
+    reports = study(learner, X[:, 0], params={"rate": {"slow": 1, "fast": 3}}, epochs=[1, 2], **options)
+    assert [(report.params["rate"], report.epoch, report.grid) for report in reports] == [
+        (rate, epoch, 3) for rate in ("slow", "fast") for epoch in (1, 2)
+    ]
+    assert [report.test_risk for report in reports] == pytest.approx([1, 2, 3, 6])
+
+
+@pytest.mark.parametrize(
+    ("learners", "options", "cause"),
+    [
+        (MODELS, {"params": {"depth": [1]}}, "No learner takes depth"),
+        (MODELS, {"params": {"p": [1, 1]}}, "read differently"),
+        (MODELS, {"params": {"weights": [lambda d: d, lambda d: 1 / d]}}, "as a dict"),
+        (MODELS, {"n_neighbors": 3}, "go in `params`"),
+        (MODELS, {"n": [8, 21]}, "pool of 2n"),
+        (MODELS, {"loss": "triplet"}, "no method transform"),
+        (MODELS, {"pool": "every"}, "Unknown pool"),
+        (MODELS, {"labels": Y[:9]}, "each of the 40"),
+        (MODELS, {"epochs": [1]}, "goes with"),
+        (list(MODELS.values()), {}, "need names"),
+        ({"a": LogisticRegression(), "A": LogisticRegression()}, {}, "more than case"),
+        ((fit, predict), {"data": X}, "needs labels"),
+        (
+            (lambda key, train, c: LogisticRegression(C=c).fit(*train), predict),
+            {"params": {"c": 1.0}},
+            "jit=False",
+        ),
+    ],
+)
+def test_bad_studies_end_before_anything_is_written(learners, options, cause, tmp_path):
+    with pytest.raises(ValueError, match=cause):
+        study(learners, out=tmp_path / "study", **options)
+    assert not (tmp_path / "study").exists()
+
+
+def test_several_learning_rates_join_a_run_and_compile_once(genbound, tmp_path):
+    def run(*rates, folder="run", more=(), status=0):
+        sizes = ("--n", 20, "--m", 2, "--k1", 2, "--k2", 6, "--epochs", 20, "--chunk-size", 2)
+        return genbound(
+            "run",
+            *sizes,
+            *more,
+            "--learning-rate",
+            *rates,
+            "synthetic",
+            "--out",
+            tmp_path / folder,
+            status=status,
+        ).err
+
+    run(0.01)
+    with compilations() as programs:
+        assert "24 to train and 12 reused" in run(0.001, 0.01, 0.1)
+    assert not programs
+    reports = gb.load_reports(tmp_path / "run")
+    assert [(report.name, dict(report.params)) for report in reports] == [
+        ("synthetic", {"learning_rate": rate}) for rate in (0.001, 0.01, 0.1)
+    ]
+    run(0.1, folder="alone")
+    assert gb.load_reports(tmp_path / "alone") == [dataclasses.replace(reports[2], name=None, params={})]
+    assert len({report.gap for report in reports}) == 3
+    measured = json.loads(genbound("estimate", tmp_path / "run", "--json").out)["cells"]
+    assert [gb.Report.from_dict(cell) for cell in measured] == reports
+
+    stored = snapshot(tmp_path)
+    assert "other settings (seed" in run(0.2, 0.3, more=("--seed", 1), status=2)
+    assert "positive" in run(0.2, 0, status=2) and snapshot(tmp_path) == stored
+    assert "0 to train" in run(0.1)
