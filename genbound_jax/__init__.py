@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from genbound_jax.design import draw_design as draw_design
     from genbound_jax.design import sample_design as sample_design
     from genbound_jax.devices import use_all_cores as use_all_cores
+    from genbound_jax.estimation.compare import compare as compare
     from genbound_jax.estimation.estimate import estimate as estimate
     from genbound_jax.exact.solver import solve_exact as solve_exact
     from genbound_jax.langevin.bounds import with_sgld_bounds as with_sgld_bounds
@@ -39,6 +40,7 @@ _MODULES = ("bounds", "functional", "objectives", "plots")
 _HOMES = {
     "Design": "design",
     "Report": "report",
+    "compare": "estimation.compare",
     "draw_design": "design",
     "estimate": "estimation.estimate",
     "gradient_samples": "langevin.gradient_samples",

@@ -2,50 +2,70 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from genbound_jax.estimation.limits import LEAST_MASKS, LEAST_TABLES
+from genbound_jax.estimation.fit import LEAST_MASKS, LEAST_TABLES
 from genbound_jax.estimation.measured import Measured
-from genbound_jax.estimation.overlap import MOST_OVERLAP
+from genbound_jax.estimation.overlap import scope
 from genbound_jax.estimation.probe import Probe
 from genbound_jax.report import Note, Report
 
+Shortage = Literal["masks", "supersamples", "data", "tuples"]
 # The bound that notes speak of. It is usually the tightest.
 _QUOTED = "fast_rate"
+# An interval is wide if it reaches twice the limit, and passes it by this share of the loss's range.
+_NEGLIGIBLE = 0.01
+_REMEDIES: dict[Shortage, str] = {
+    "masks": "Most of that is noise in the runs: use more masks (k2).",
+    "supersamples": "Supersamples differ that much: use more of them (k1).",
+    "data": "The supersamples share many samples: use more data, or a smaller n.",
+    "tuples": "Most of that comes from sampling tuples: ask for more `tuples`.",
+}
+
+
+def on_two_levels(measured: Measured) -> float | None:
+    """What the quoted bound would read with `grid=2`, if the losses were counted on a finer grid."""
+    if all(part.recipe.levels == 2 for part in measured.parts):
+        return None
+    coarse = measured.with_terms(measured.from_probes(Probe.on_two_levels).core)
+    return max(coarse[_QUOTED].item(), measured.values["gap"])
 
 
 class Advice(NamedTuple):
     """What the notes need that a report does not hold.
 
     Attributes:
-        on_two_levels: the fast-rate bound with `grid=2`, for a loss in [0, 1] that has a finer grid.
+        on_two_levels: see the function of that name.
+        shortage: what would narrow the limits' intervals most.
     """
 
     on_two_levels: float | None
-
-    @classmethod
-    def of(cls, measured: Measured) -> Advice:
-        """The advice for these means."""
-        if all(part.recipe.levels == 2 for part in measured.parts):
-            return cls(None)
-        coarse = measured.with_terms(measured.from_probes(Probe.on_two_levels).core)
-        return cls(max(coarse[_QUOTED].item(), measured.values["gap"]))
+    shortage: Shortage | None = None
 
     def notes(self, report: Report) -> list[Note]:
         """The notes on the report's limits, intervals and grid."""
-        notes = _no_limit(report), _scope(report), self._grid(report)
+        meaning = scope(report.overlap, report.k1) if report.gap_interval else None
+        notes = _no_limit(report), self._wide(report), meaning, self._grid(report)
         return [note for note in notes if note]
 
-    def _grid(self, report: Report) -> Note | None:
-        if self.on_two_levels is None:
-            return None
+    def _wide(self, report: Report) -> Note | None:
         bound, (low, high) = report.bounds[_QUOTED], report.loss_range
-        coarse = (high - low) * self.on_two_levels
-        if coarse >= 0.8 * min(bound.gap, bound.gap if bound.limit is None else bound.limit):
+        if self.shortage is None or bound.limit is None or bound.interval is None:
+            return None
+        most = bound.interval[1]
+        if most - bound.limit < max(bound.limit, _NEGLIGIBLE * (high - low)):
+            return None
+        finding = f"The limit of {_QUOTED} is estimated at {bound.limit:.3f}, but could be {most:.3f}."
+        return Note(f"{finding} {_REMEDIES[self.shortage]}", f"more_{self.shortage}")
+
+    def _grid(self, report: Report) -> Note | None:
+        bound = report.bounds[_QUOTED]
+        present = bound.gap if bound.limit is None else min(bound.gap, bound.limit)
+        if self.on_two_levels is None or self.on_two_levels >= 0.8 * present - 1e-6:
             return None
         return Note(
-            f"Use `grid=2` for tighter bounds: {_QUOTED} would read about {coarse:.3g}, where {report.grid} "
-            f"levels give {bound.gap:.3g}.",
+            f"Use `grid=2` for tighter bounds: the plug-in {_QUOTED} would read about "
+            f"{self.on_two_levels:.3f}, where {report.grid} levels give {bound.gap:.3f}.",
             "grid",
         )
 
@@ -62,25 +82,3 @@ def _no_limit(report: Report) -> Note | None:
         "supersamples (k1), rows (n) or tuples.",
         "few_tuples",
     )
-
-
-def _scope(report: Report) -> Note | None:
-    """Says what the intervals are for, where that is not the learner on new data."""
-    if report.gap_interval is None:
-        return None
-    if report.k1 == 1:
-        text = "The intervals are for this one supersample. To cover others, use more supersamples (k1)."
-        return Note(text, "one_supersample")
-    if report.overlap is None:
-        return Note(
-            "The intervals are for supersamples that share no samples. If these come from one data set, give "
-            "the design, with its `indices`, in place of its masks.",
-            "no_indices",
-        )
-    if report.overlap > MOST_OVERLAP:
-        return Note(
-            f"The supersamples share {report.overlap:.0%} of their samples, so the intervals are for this "
-            "data set alone. To cover new data, use more data or a smaller n.",
-            "overlap",
-        )
-    return None

@@ -22,6 +22,7 @@ from genbound_jax.estimation.measured import Part
 from genbound_jax.estimation.notes import write_notes
 from genbound_jax.estimation.point import BoundValue, bind, listed_tuples, point_estimate, recipe_of
 from genbound_jax.estimation.probe import Probe, probe_size
+from genbound_jax.estimation.runs import Runs
 from genbound_jax.estimation.uncertainty import Uncertainty, assess
 from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.describe import TupleLosses, Weighted
@@ -174,7 +175,7 @@ def estimate(
             listed = listed_tuples(tuples, sources, binding)
             tuples = listed[listed[:, 0].argsort(kind="stable")]
         parts = [_measure(weighted, binding.masks, recipe, tuples, seed) for weighted in sources]  # type: ignore[arg-type]
-        doubt = assess(parts, binding.masks, indices, seed).scaled(sources[0].source.loss_range.span)
+        doubt = assess(parts, Runs(binding.masks, indices), seed).scaled(sources[0].source.loss_range.span)
         report = _report(losses, sources, parts, binding, recipe, doubt)
     balanced = bool((binding.masks.mean(1) == 0.5).all())
     notes = (*binding.notes, *write_notes(report, doubt.advice, balanced=balanced))

@@ -1,8 +1,8 @@
-"""From means and their errors to the limits of the bounds, and to 95% intervals."""
+"""From a jackknife's replicates to 95% intervals: of the gap, of limits, and of bounds that have none."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -11,122 +11,140 @@ from jaxtyping import Float
 from scipy.special import stdtrit
 
 from genbound_jax.core import formulas
-from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
+from genbound_jax.core.catalog import CoreTerms
 from genbound_jax.core.numerics import Values
-from genbound_jax.estimation.limits import Fitted
-from genbound_jax.estimation.measured import Measured, Spread, Statistics
+from genbound_jax.estimation.advice import Shortage
+from genbound_jax.estimation.limits import Limits, evenness
+from genbound_jax.estimation.measured import Measured, Spread, Statistics, jackknife_error
 from genbound_jax.estimation.probe import Replicates
 
 Interval = tuple[float, float]
-# The standard error of a fit, as a share of the bias that it removes from an information.
-_FIT_ERROR = 0.06
+# Tuples that leak too rarely to show it in these masks still add to a mean of square roots. The standard
+# error of the fit's guess at them, as a share of what the bias of I_difference would read as a bound.
+_UNSEEN_ERROR = 0.08
+
+
+class Spreads(NamedTuple):
+    """The sources of error. `runs` leaves out units. So does `main` with k1 = 1, and else supersamples."""
+
+    main: Spread
+    runs: Spread
+    sampling: Sequence[Spread]
+
+    @property
+    def quantile(self) -> float:
+        """How many standard errors make half of a 95% interval."""
+        return quantile(len(self.main.changes.train))
+
+
+class Error(NamedTuple):
+    """A statistic's interval, its value in each main replicate, and the standard error that those miss."""
+
+    interval: Interval
+    replicates: Float[np.ndarray, " groups"]
+    other: float
 
 
 def quantile(groups: int) -> float:
-    """How many standard errors of a jackknife with so many groups make half of a 95% interval."""
+    """Student's quantile for a 95% interval from a jackknife with so many groups."""
     return float(stdtrit(groups - 1, 0.975))
 
 
-def combined_errors(spreads: Sequence[Spread], values: Sequence[Statistics]) -> dict[str, float]:
-    """Each statistic's standard error from independent sources, given its values after their changes."""
+def combined_errors(spreads: Sequence[Spread], after: Callable[[Replicates], Statistics]) -> dict[str, float]:
+    """The standard error of each statistic from independent sources."""
     errors: dict[str, float] = {}
-    for spread, statistics in zip(spreads, values, strict=True):
-        for name, each in statistics.items():
-            errors[name] = float(np.hypot(errors.get(name, 0), spread.error(each)))
+    for spread in spreads:
+        for name, values in after(spread.changes).items():
+            errors[name] = float(np.hypot(errors.get(name, 0), spread.error(values)))
     return errors
 
 
-def plug_in_interval(value: float, bias: float, floor: float, margin: float, gap: Interval) -> Interval:
-    """An interval for a bound that has no limit, and whose jackknife bias is `bias`.
+def gap_error(measured: Measured, spreads: Spreads) -> Error:
+    """The error of the measured gap."""
+
+    def gaps(changes: Replicates) -> Statistics:
+        risks = measured.risks_after(changes)
+        return {"gap": risks.test - risks.train}
+
+    gap, replicates = measured.values["gap"], gaps(spreads.main.changes)["gap"]
+    other = combined_errors(spreads.sampling, gaps).get("gap", 0.0)
+    margin = spreads.quantile * np.hypot(spreads.main.error(replicates), other)
+    return Error((max(gap - margin, -1), min(gap + margin, 1)), replicates, other)
+
+
+def plug_in_intervals(
+    measured: Measured, spreads: Spreads, floors: Mapping[str, float], gap: Interval
+) -> dict[str, Interval]:
+    """Intervals around the plug-in values, for when there is too little to fit the limits.
 
     Near zero information a bound grows as a square root, so the jackknife sees only half of the bias; with
     rare errors it even gets the sign wrong. The lower end therefore allows for the whole floor as well.
     """
-    low = max(value - max(2 * bias, floor) - margin, gap[0], 0)
-    return min(low, value), value + 2 * max(-bias, 0) + margin
+    errors = combined_errors([spreads.main, *spreads.sampling], measured.after)
+    without_runs = measured.after(spreads.runs.changes)
+    found = {}
+    for name, floor in floors.items():
+        value, margin = measured.values[name], spreads.quantile * errors[name]
+        bias = (len(without_runs[name]) - 1) * (without_runs[name].mean() - value)
+        low = max(value - max(2 * bias, floor) - margin, gap[0], 0)
+        found[name] = min(low, value), value + 2 * max(-bias, 0) + margin
+    return found
 
 
-def _evenness(laws: CoreTerms) -> Values:
-    """The mean root of I_difference over the root of its mean. It is 1 where all tuples leak alike."""
-    return (laws.square_root + 1e-9) / (formulas.square_root(laws.difference) + 1e-9)
+def _misfit(errors: CoreTerms) -> Spread:
+    """The fit's standard errors, as the two replicates that would give them."""
+    return Spread(Replicates(np.zeros(2), np.zeros(2), CoreTerms._make(np.outer(errors, [-1, 1]))))
 
 
-class Limits(NamedTuple):
-    """The limits of a mixture's informations and bounds.
+def limit_errors(limits: Limits, spreads: Spreads, gap: Interval) -> dict[str, Error]:
+    """The error of each core bound's limit.
 
-    Attributes:
-        informations: unbiased as far as the fit is, so one that is near zero can be negative.
+    A bound is the root of an information near zero, and nearly linear in it further up. Its interval holds
+    both of those that are symmetric on these two scales.
     """
+    measured, refitted, changes = limits.measured, limits.refitted(), spreads.main.changes
+    moved = jax.tree.map(np.subtract, changes.core, refitted.bias)
+    centred = jax.tree.map(lambda values: values - values.mean(), moved)
+    main = spreads.main._replace(changes=changes._replace(core=centred))
+    others = [*spreads.sampling, _misfit(limits.fitted.error)]
 
-    measured: Measured
-    fitted: Fitted
-    informations: CoreTerms
-
-    @classmethod
-    def of(cls, measured: Measured, fitted: Fitted) -> Limits:
-        """Takes the fitted bias off the measured means."""
-        return cls(measured, fitted, jax.tree.map(np.subtract, measured.core, fitted.bias))
-
-    def _bounds(self, risks: Risks, informations: CoreTerms, laws: CoreTerms) -> Statistics:
-        core = CoreTerms._make(np.maximum(each, 0) for each in informations)
-        core = core._replace(square_root=_evenness(laws) * formulas.square_root(core.difference))
-        further = bool(self.measured.parts[0].recipe.further)
-        return gap_bounds(risks, core, binary=self.measured.binary, further=further)
-
-    def at(self, informations: CoreTerms) -> dict[str, float]:
-        """The bounds at these informations. None can truly be below the gap, or below 0."""
-        bounds = self._bounds(self.measured.risks, informations, self.fitted.laws)
-        return {name: max(float(value), self.measured.values["gap"], 0) for name, value in bounds.items()}
-
-    def after(self, start: CoreTerms, changes: Replicates, laws: CoreTerms) -> Statistics:
-        """The bounds after each change of the risks, and of the informations from `start`."""
-        informations = jax.tree.map(np.add, start, changes.core)
-        return self._bounds(self.measured.risks_after(changes), informations, laws)
-
-
-class LimitErrors(NamedTuple):
-    """By name, each bound's interval, its value in each replicate, and the standard error besides."""
-
-    intervals: dict[str, Interval]
-    replicates: dict[str, Float[np.ndarray, " groups"]]
-    other_errors: dict[str, float]
-
-
-def limit_errors(
-    limits: Limits, main: Spread, refitted: Fitted, sampling: Sequence[Spread], gap: Interval
-) -> LimitErrors:
-    """The errors of the limits. `main` leaves out runs or supersamples, and `refitted` the same ones.
-
-    A bound is the root of an information near zero, and nearly linear in it further up. An interval holds
-    both of the intervals that are symmetric on those two scales.
-    """
-    bias_changes = jax.tree.map(lambda bias: bias - bias.mean(), refitted.bias)
-    changes = jax.tree.map(lambda core, bias: core - core.mean() - bias, main.changes.core, bias_changes)
-    main = main._replace(changes=main.changes._replace(core=changes))
-    t = quantile(len(main.changes.train))
-
-    fit_errors = _FIT_ERROR * np.abs(limits.fitted.bias)
-    by_source = [[spread.error(each) for each in spread.changes.core] for spread in (main, *sampling)]
-    margins = t * np.linalg.norm(np.vstack([by_source, fit_errors]), axis=0)
     informations = np.maximum(limits.informations, 0)
-    lowest = limits._bounds(
-        limits.measured.risks, CoreTerms._make(informations - margins), limits.fitted.laws
-    )
-    highest = limits.at(CoreTerms._make(informations + margins))
+    by_source = [[spread.error(each) for each in spread.changes.core] for spread in (main, *others)]
+    margins = spreads.quantile * np.linalg.norm(by_source, axis=0)
+    ends = CoreTerms._make(informations[:, None] + np.outer(margins, [-1, 0, 1]))
+    at_ends = limits.bounds(measured.risks, ends, limits.evenness)
 
     # At zero information a bound's slope is infinite. From here it is that of the chord to the upper end.
     start = CoreTerms._make(np.maximum(informations, margins / 4))
-    replicates = limits.after(start, main.changes, refitted.laws)
-    misfit = CoreTerms._make(np.outer(fit_errors, [-1, 1]))
-    others = [*sampling, Spread(Replicates(np.zeros(2), np.zeros(2), misfit))]
-    other_errors = combined_errors(
-        others, [limits.after(start, each.changes, limits.fitted.laws) for each in others]
-    )
 
-    intervals = {}
-    for name, value in limits.at(limits.informations).items():
-        margin = t * np.hypot(main.error(replicates[name]), other_errors[name])
-        low = max(min(value - margin, lowest[name]), gap[0], 0)
-        high = max(value + margin, highest[name], gap[1])
-        intervals[name] = (float(low), float(high))
-    return LimitErrors(intervals, replicates, other_errors)
+    def after(changes: Replicates, evenness: Values = limits.evenness) -> Statistics:
+        return limits.bounds(
+            measured.risks_after(changes), jax.tree.map(np.add, start, changes.core), evenness
+        )
+
+    replicates = after(main.changes, evenness(jax.tree.map(np.add, measured.core, changes.core), refitted))
+    other_errors = combined_errors(others, after)
+    unseen = _UNSEEN_ERROR * formulas.square_root(abs(limits.fitted.bias.difference))
+    other_errors["square_root"] = float(np.hypot(other_errors["square_root"], unseen))
+
+    found = {}
+    for name, (lowest, value, highest) in at_ends.items():
+        margin = spreads.quantile * np.hypot(main.error(replicates[name]), other_errors[name])
+        low = max(min(value - margin, lowest), gap[0], 0)
+        high = max(value + margin, highest, gap[1])
+        found[name] = Error((low, high), replicates[name], other_errors[name])
+    return found
+
+
+def shortage(limits: Limits, spreads: Spreads) -> Shortage:
+    """What there is too little of: the largest part of the variance of the fast-rate bound's information."""
+    between = jackknife_error(spreads.main.changes.core.least) ** 2
+    within = min(jackknife_error(spreads.runs.changes.core.least) ** 2, between)
+    widening = spreads.main.factor**2
+    variances: dict[Shortage, float] = {
+        "masks": widening * within + limits.fitted.error.least**2,
+        "supersamples": between - within,
+        "data": (widening - 1) * (between - within),
+        "tuples": sum(spread.error(spread.changes.core.least) ** 2 for spread in spreads.sampling),
+    }
+    return max(variances, key=variances.__getitem__)

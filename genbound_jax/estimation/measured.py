@@ -31,6 +31,11 @@ class Part(NamedTuple):
     sampled: bool
     binary: bool
 
+    @property
+    def probe_weight(self) -> float:
+        """The weight that a mean over the probe's tuples has in the mixture's."""
+        return self.weight
+
 
 class Spread(NamedTuple):
     """One source of error: a jackknife's changes of the means, and a factor on its standard error."""
@@ -53,15 +58,18 @@ class Measured:
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = parts
-        self.weights = [part.weight for part in parts]
         self.binary = all(part.binary for part in parts)
-        self.means = mix(self.weights, [part.counted.means for part in parts])
+        self.means = mix([part.weight for part in parts], [part.counted.means for part in parts])
         self.risks, self.core = overall(self.means)
         self.values = {name: values.item() for name, values in self.with_terms(self.core).items()}
 
+    def of_probes(self, means: Sequence[Tree]) -> Tree:
+        """The weighted sum of some means over the tuples of each part's probe."""
+        return weighted_sum([part.probe_weight for part in self.parts], means)
+
     def from_probes(self, replicates: Callable[[Probe], Tree]) -> Tree:
         """The weighted sum of what the probes give."""
-        return weighted_sum(self.weights, [replicates(part.probe) for part in self.parts])
+        return self.of_probes([replicates(part.probe) for part in self.parts])
 
     def risks_after(self, changes: Replicates) -> Risks:
         """The risks after each change."""
@@ -99,6 +107,6 @@ class Measured:
         spreads = []
         for part in self.parts:
             if part.sampled and part.probe.size > 1:
-                changes = weighted_sum([part.weight], [part.probe.without_tuples(rng)])
+                changes = weighted_sum([part.probe_weight], [part.probe.without_tuples(rng)])
                 spreads.append(Spread(changes, np.sqrt(part.probe.size / part.tuples)))
         return spreads
