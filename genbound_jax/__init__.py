@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from genbound_jax import functional as functional
     from genbound_jax import objectives as objectives
     from genbound_jax import plots as plots
+    from genbound_jax.data.tables import read_table as read_table
     from genbound_jax.design import Design as Design
     from genbound_jax.design import draw_design as draw_design
     from genbound_jax.design import sample_design as sample_design
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from genbound_jax.losses.describe import stored_losses as stored_losses
     from genbound_jax.losses.describe import tuple_losses as tuple_losses
     from genbound_jax.report import Report as Report
+    from genbound_jax.reports.collection import Reports as Reports
+    from genbound_jax.reports.exports import export_reports as export_reports
     from genbound_jax.reports.results import load_reports as load_reports
     from genbound_jax.reports.results import save_reports as save_reports
     from genbound_jax.storage.jobs import load_jobs as load_jobs
@@ -41,12 +44,15 @@ _HOMES = {
     "Design": "design",
     "Report": "report",
     "compare": "estimation.compare",
+    "Reports": "reports.collection",
     "draw_design": "design",
     "estimate": "estimation.estimate",
+    "export_reports": "reports.exports",
     "gradient_samples": "langevin.gradient_samples",
     "load_jobs": "storage.jobs",
     "load_reports": "reports.results",
     "mixture": "losses.describe",
+    "read_table": "data.tables",
     "sample_design": "design",
     "save_reports": "reports.results",
     "sgld": "langevin.sgld",

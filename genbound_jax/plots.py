@@ -3,57 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullLocator
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.ticker import MaxNLocator
 
 from genbound_jax.arrays import check_choice
+from genbound_jax.drawing import BLUE, BoundsPlot, Look, bound_look, plain_axis
 from genbound_jax.report import Report
+from genbound_jax.series import bound_title
 
-__all__ = ["plot_bounds", "plot_rows"]
-
-# Okabe and Ito's colours, which readers with colour blindness can tell apart.
-_STYLES = {
-    "square_root": ("Square-root", "#E69F00", "s"),
-    "binary_kl": ("Binary KL", "#009E73", "^"),
-    "fast_rate": ("Fast-rate", "#0072B2", "D"),
-    "variance": ("Variance", "#CC79A7", "v"),
-}
-_AXES = {"n": "Training set size $n$", "m": "Samples in a loss $m$", "epoch": "Epoch"}
-
-
-def literal(text: str) -> str:
-    """Text that matplotlib will not read as mathematics, nor leave out of a legend."""
-    shown = f" {text}" if text.startswith("_") else text
-    return shown.replace("$", r"\$")
-
-
-def _axis(ax: Axes | None) -> Axes:
-    if ax is None:
-        import matplotlib.pyplot
-
-        ax = matplotlib.pyplot.subplots(figsize=(4.5, 3.3), layout="constrained")[1]
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(axis="y", linewidth=0.4, alpha=0.5)
-    return ax
-
-
-def _series(
-    ax: Axes,
-    x: Sequence[float],
-    y: Sequence[float],
-    intervals: Sequence[tuple[float, float] | None],
-    shift: float,
-    **style: Any,
-) -> None:
-    """A line with its intervals, moved sideways by `shift` points so that those of others stay apart."""
-    ax.plot(x, y, markersize=4, **style)
-    low, high = np.array([interval or (np.nan, np.nan) for interval in intervals]).T
-    bars = ax.vlines(x, low, high, color=style["color"], alpha=0.45, linewidth=1.8)
-    bars.set_transform(ax.transData + ScaledTranslation(shift / 72, 0, ax.figure.dpi_scale_trans))
+__all__ = ["plot_bounds", "plot_masks", "plot_rows"]
 
 
 def plot_bounds(
@@ -61,62 +20,68 @@ def plot_bounds(
     ax: Axes | None = None,
     *,
     x: str = "n",
-    bounds: Sequence[str] = ("square_root", "binary_kl", "fast_rate"),
+    bounds: Sequence[str] | None = None,
     intervals: bool = True,
-    floors: bool = True,
+    floors: bool = False,
 ) -> Axes:
-    """The gap and its bounds against "n", "m" or "epoch". Bars are intervals; dotted lines, floors.
+    """The gap and each bound's limit, with the plug-in value as a hollow mark.
+
+    Args:
+        reports: one for each x of each learner. Learners differ in `name` or `params`, and get a colour each.
+        ax: where to draw.
+        x: "n", "m", "epoch", "k1", "k2", "name", "loss", or any hyper-parameter in `params`.
+        bounds: by default three core bounds for one learner, and "fast_rate" for several.
+        intervals: draw the 95% intervals as bars.
+        floors: draw the floors as dotted lines.
 
     >>> import genbound_jax as gb
-    >>> report = gb.estimate([[0], [1]], gb.stored_losses([[[0, 1]], [[1, 0]]]))
-    >>> plot_bounds([report]).get_ylabel()
-    'Generalization gap'
+    >>> losses = gb.stored_losses([[[0, 1]], [[1, 0]]])
+    >>> reports = [gb.estimate([[0], [1]], losses, params={"width": width}) for width in (8, 16)]
+    >>> plot_bounds(reports, x="width").get_xlabel()
+    'width'
     """
-    check_choice("x", x, _AXES)
-    places = sorted(getattr(report, x) or 0 for report in reports)
-    if not places or len(set(places)) < len(places):
+    reports = list(reports)
+    plot = BoundsPlot([reports], x, bounds, intervals=intervals, floors=floors)
+    ax = plain_axis(ax)
+    plot.draw(ax, reports)
+    ax.legend(handles=plot.legend_keys(), frameon=False, fontsize="small")
+    return ax
+
+
+def plot_masks(
+    report: Report, ax: Axes | None = None, *, bounds: Sequence[str] = ("square_root", "fast_rate")
+) -> Axes:
+    """Plug-in bounds against the number of masks, each with its limit and that limit's interval.
+
+    >>> import numpy as np, genbound_jax as gb
+    >>> masks = gb.draw_design(0, pool_size=80, n=40, k1=1, k2=20).masks
+    >>> losses = gb.stored_losses(np.random.default_rng(0).random((1, 20, 40, 2)) < 0.2)
+    >>> plot_masks(gb.estimate(masks, losses)).get_xlabel()
+    'Masks $k_2$'
+    """
+    if report.by_masks is None:
         raise ValueError(
-            f"Give one report for each {x}, but they have {x} = {places}. Select some, or change x."
+            "This report has no bounds at fewer masks. Estimate it again, with k2 of at least 4."
         )
-    reports, ax = sorted(reports, key=lambda report: getattr(report, x) or 0), _axis(ax)
-    for index, name in enumerate(bounds):
-        for report in reports:
-            check_choice("bound", name, report.bounds)
-        label, colour, marker = _STYLES.get(name, (literal(name), f"C{(index + 3) % 10}", "x"))
-        each = [report.bounds[name] for report in reports]
-        spans = [bound.interval if intervals else None for bound in each]
-        gaps, shift = [bound.gap for bound in each], 2.4 * (index // 2 + 1) * (-1) ** (index + 1)
-        _series(ax, places, gaps, spans, shift, color=colour, marker=marker, label=label)
-        if floors:
-            ax.plot(
-                places,
-                np.array([bound.floor for bound in each], float),
-                ":",
-                color=colour,
-                marker="_",
-                linewidth=1,
-            )
-    spans = [report.gap_interval if intervals else None for report in reports]
-    _series(
-        ax,
-        places,
-        [report.gap for report in reports],
-        spans,
-        0,
-        color="black",
-        marker="o",
-        label="Measured gap",
-    )
-    if floors:
-        ax.plot([], [], ":", color="grey", label="Floor")
-    if x == "n" and places[-1] >= 10 * places[0]:
-        ax.set_xscale("log")
-        ax.xaxis.set_minor_locator(NullLocator())
-    if len(places) <= 10:
-        ax.set_xticks(places, list(map(str, places)))
-    ax.set(xlabel=_AXES[x], ylabel="Generalization gap")
-    ax.set_ylim(bottom=min(0, *(report.gap for report in reports)))
-    ax.legend(frameon=False, fontsize="small")
+    for name in bounds:
+        check_choice("bound", name, report.by_masks.bounds)
+    ax, keys = plain_axis(ax), []
+    for place, name in enumerate(bounds):
+        look, bound = bound_look(name, place), report.bounds[name]
+        plug_in = report.by_masks.bounds[name]
+        ax.plot(report.by_masks.k2, plug_in, color=look.colour, marker=look.marker, ms=4, mfc="white")
+        keys.append(look.key(f"{bound_title(name)} plug-in", hollow=True))
+        if bound.limit is not None:
+            ax.axhline(bound.limit, color=look.colour, linestyle="--", linewidth=1.3)
+            keys.append(Look(look.colour, "", "--").key(f"{bound_title(name)} limit"))
+        if bound.interval:
+            ax.axhspan(*bound.interval, color=look.colour, alpha=0.12, linewidth=0)
+    ax.axhline(report.gap, color="black", linewidth=1.3)
+    keys.append(Look("black", "").key("Measured gap"))
+    ax.set_xticks(report.by_masks.k2)
+    ax.set(xlabel="Masks $k_2$", ylabel="Generalization gap")
+    ax.set_ylim(bottom=min(0, 1.05 * report.gap))
+    ax.legend(handles=keys, frameon=False, fontsize="small")
     return ax
 
 
@@ -130,8 +95,8 @@ def plot_rows(report: Report, ax: Axes | None = None) -> Axes:
     """
     if report.rows is None:
         raise ValueError("This report has no row scores. Estimate it again.")
-    ax = _axis(ax)
-    ax.hist(report.rows.information.ravel() * report.rows.information.size, bins=30, color="#0072B2")
+    ax = plain_axis(ax)
+    ax.hist(report.rows.information.ravel() * report.rows.information.size, bins=30, color=BLUE)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="Information about the row's mask bit (nats)", ylabel="Rows")
     return ax

@@ -24,7 +24,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
     *("arrays", "scratch", "precision", "extras", "devices", "core", "bounds"),
     *("design", "records", "tabular", "report", "objectives", "exact", "storage", "counting", "losses"),
-    *("training", "langevin", "estimation", "functional", "plots", "reports"),
+    *("training", "langevin", "estimation", "functional", "series", "drawing", "plots", "reports"),
     *("studies", "models", "data", "tasks", "cli", "__main__"),
 ]
 

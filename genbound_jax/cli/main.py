@@ -112,11 +112,9 @@ class Report:
     """Where to write. Default: the same folder."""
 
     def __call__(self) -> None:
-        from genbound_jax.reports.exports import export_all
-        from genbound_jax.reports.results import read_results
+        from genbound_jax.reports.exports import export_reports
 
-        beside = self.folder if self.folder.is_dir() else self.folder.parent
-        print(*export_all(read_results(self.folder), self.out or beside), sep="\n")
+        print(*export_reports(self.folder, self.out), sep="\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import csv
 import io
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from genbound_jax.report import Bound, Report
+from genbound_jax.report import Report
+from genbound_jax.reports.collection import identifying_columns
 from genbound_jax.reports.figures import bounds_figure, into_panels, save_figure
+from genbound_jax.reports.latex import latex_table
 from genbound_jax.reports.page import page
-from genbound_jax.reports.results import PAGE_FILE, Results
-from genbound_jax.reports.text import bound_names, size_keys
+from genbound_jax.reports.results import PAGE_FILE, read_results
 from genbound_jax.storage.files import write_text
 
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "\r": " "}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-)
+_REPORT_KEYS = ("loss", "m", "n", "epoch", "k1", "k2", "tuples", "train_risk", "test_risk", "gap")
+_BOUND_COLUMNS = ("bound", "bound_gap", "bound_risk", "floor", "low", "high", "vacuous", "limit")
 
 
 def _csv(rows: Iterable[Sequence[object]]) -> str:
@@ -36,54 +34,33 @@ def _csv(rows: Iterable[Sequence[object]]) -> str:
 
 def bounds_csv(reports: Sequence[Report]) -> str:
     """One line for each bound of each report."""
-    keys = ("loss", "m", "n", "epoch", "k1", "k2", "tuples", "train_risk", "test_risk", "gap")
-    header = (*keys, "bound", "bound_gap", "bound_risk", "floor", "low", "high", "vacuous")
-    rows = (
-        [
-            *(getattr(report, key) for key in keys),
-            name,
-            bound.gap,
-            bound.risk,
-            bound.floor,
-            *(bound.interval or (None, None)),
-            bound.vacuous,
-        ]
-        for report in reports
-        for name, bound in report.bounds.items()
-    )
-    return _csv([header, *rows])
+    header = [*_REPORT_KEYS, *_BOUND_COLUMNS, "gap_low", "gap_high"]
+    learners = identifying_columns(reports, taken=header)
+    rows: list[Sequence[object]] = [[*header, *learners]]
+    for place, report in enumerate(reports):
+        first = [getattr(report, key) for key in _REPORT_KEYS]
+        last = [*(report.gap_interval or (None, None)), *(column[place] for column in learners.values())]
+        for name, bound in report.bounds.items():
+            low, high = bound.interval or (None, None)
+            figures = [bound.gap, bound.risk, bound.floor, low, high, bound.vacuous, bound.limit]
+            rows.append([*first, name, *figures, *last])
+    return _csv(rows)
 
 
-def latex_table(reports: Sequence[Report]) -> str:
-    """A tabular environment that needs the booktabs package."""
+def export_reports(path: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> list[Path]:
+    """`genbound report`: writes the page and every export of a `results.json`, and returns their paths.
 
-    def cell(bound: Bound | None) -> str:
-        return "--" if bound is None else "vacuous" if bound.vacuous else f"{bound.gap:.4f}"
+    `path` is that file or its folder. They go beside it, or into `out`.
 
-    names, keys = bound_names(reports), size_keys(reports)
-    header = [
-        "Loss",
-        *["$m$", "$n$", "Epoch"][: len(keys)],
-        "Training risk",
-        "Gap",
-        *(name.translate(_LATEX) for name in names),
-    ]
-    rows = [
-        [
-            report.loss.translate(_LATEX),
-            *(str(getattr(report, key)) for key in keys),
-            *(f"${value:.4f}$" for value in (report.train_risk, report.gap)),
-            *(cell(report.bounds.get(name)) for name in names),
-        ]
-        for report in reports
-    ]
-    first, *rest = (" & ".join(row) + r" \\" for row in (header, *rows))
-    start = r"\begin{tabular}{l" + "r" * (len(header) - 1) + "}"
-    return "\n".join([start, r"\toprule", first, r"\midrule", *rest, r"\bottomrule", r"\end{tabular}", ""])
-
-
-def export_all(results: Results, folder: Path) -> list[Path]:
-    """Writes the page and every export, and returns their paths."""
+    >>> import tempfile, genbound_jax as gb
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     gb.save_reports(folder, [gb.estimate([[0], [1]], gb.stored_losses([[[0, 1]], [[1, 0]]]))])
+    ...     [path.name for path in export_reports(folder)][:3]
+    ['report.html', 'bounds.csv', 'bounds.tex']
+    """
+    source = Path(path)
+    results = read_results(source)
+    folder = Path(out or (source if source.is_dir() else source.parent))
     figure = bounds_figure(*into_panels(results.reports))
     texts = {
         PAGE_FILE: page(results, figure),

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
+from genbound_jax import series
+from genbound_jax.core.catalog import CORE
 from genbound_jax.report import Report
-from genbound_jax.reports import text
-from genbound_jax.reports.figures import render
+from genbound_jax.reports.figures import masks_figure, render
+from genbound_jax.reports.findings import findings, learner_pairs, p_text
 from genbound_jax.reports.results import SHOWN_ROWS, Results, RowSamples, Sample
 
 
@@ -40,19 +42,33 @@ def _memorised(report: Report, described: Sequence[RowSamples]) -> list[_Row]:
     return [_Row(*place, information[place], gap[place], samples.get(place, [])) for place in places]
 
 
+def _inline(figure: Figure) -> str:
+    return base64.b64encode(render(figure, "png")).decode()
+
+
 def page(results: Results, figure: Figure) -> str:
     """The page. Every value is escaped, and its policy forbids scripts and network requests."""
-    reports, epochs = results.reports, text.shows_epochs(results.reports)
-    last = max(report.epoch or 0 for report in reports)
-    described = dict(enumerate(results.samples))
+    reports, last = results.reports, series.last_epochs(results.reports)
+    described = dict(zip(map(id, reports), results.samples, strict=False))
     sections = [
-        _Section(text.cell_name(report, epochs), report.notes, _memorised(report, described.get(place, ())))
-        for place, report in enumerate(reports)
-        if (report.epoch or 0) == last
+        _Section(
+            series.cell_name(report, last), report.notes, _memorised(report, described.get(id(report), ()))
+        )
+        for report in last
     ]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"p_text": p_text, "bound_title": series.bound_title}
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-    picture = base64.b64encode(render(figure, "png")).decode()
+    learner = series.learner_labeller(reports)
     return template.render(
-        results=results, figure=picture, names=text.bound_names(reports), epochs=epochs, cells=sections
+        results=results,
+        findings=findings(reports),
+        figure=_inline(figure),
+        masks_figure=last[-1].by_masks and _inline(masks_figure(last[-1])),
+        names=series.bound_names(reports),
+        learner=learner if any(map(learner, reports)) else None,
+        epochs=series.varies(reports, "epoch"),
+        pairs=learner_pairs(reports),
+        compared=[name for name in series.bound_names(reports) if name in CORE],
+        cells=sections,
     )

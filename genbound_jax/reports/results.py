@@ -15,7 +15,8 @@ from typing import NamedTuple, NotRequired, TypedDict
 import typeguard
 
 from genbound_jax import __version__
-from genbound_jax.report import FORMAT, Report, check_format
+from genbound_jax.report import REPORT_FORMAT, Report, check_format
+from genbound_jax.reports.collection import Reports
 from genbound_jax.storage.files import RESULTS_FILE, read_json, write_text
 from genbound_jax.storage.run_folder import read_settings, stored_cells
 
@@ -53,7 +54,7 @@ class Results(NamedTuple):
     def to_dict(self) -> dict[str, object]:
         """The file's content."""
         return {
-            "format": FORMAT,
+            "format": REPORT_FORMAT,
             "config": dict(self.config),
             "cells": [report.to_dict() for report in self.reports],
             "versions": self.versions,
@@ -73,7 +74,7 @@ def read_results(path: Path) -> Results:
     stored = read_json(path)
     if not isinstance(stored, dict) or not ("cells" in stored or "bounds" in stored):
         raise ValueError(f"{path} holds no reports. Give a folder that a run or an estimate wrote.")
-    check_format(stored.get("format"), path)
+    check_format(stored.get("format"), path, REPORT_FORMAT)
     cells = stored.get("cells", [stored])
     if not isinstance(cells, list) or not cells:
         raise ValueError(f"{path} holds no reports. Run or estimate again.")
@@ -162,7 +163,7 @@ def save_reports(
     write_results(Path(folder), Results(list(reports), config or {}, versions()))
 
 
-def load_reports(path: str | os.PathLike[str]) -> list[Report]:
+def load_reports(path: str | os.PathLike[str]) -> Reports:
     """The reports of a `results.json`, or of the folder that holds it.
 
     >>> import tempfile, genbound_jax as gb
@@ -171,4 +172,4 @@ def load_reports(path: str | os.PathLike[str]) -> list[Report]:
     ...     [report.gap for report in load_reports(folder)]
     [1.0]
     """
-    return list(read_results(Path(path)).reports)
+    return Reports(read_results(Path(path)).reports)

@@ -10,17 +10,14 @@ import rich.console
 import rich.table
 import rich.text
 
+from genbound_jax import series
 from genbound_jax.report import Bound, Note, Report
+from genbound_jax.tabular import number_cell
 
-
-def bound_names(reports: Sequence[Report]) -> list[str]:
-    """The bounds that any of the reports has, in order."""
-    return list(dict.fromkeys(name for report in reports for name in report.bounds))
-
-
-def shows_epochs(reports: Sequence[Report]) -> bool:
-    """Whether the reports are of more than one epoch."""
-    return len({report.epoch for report in reports}) > 1
+SUMMARY_LEGEND = (
+    "Each bound has its estimated limit at unlimited masks, (its plug-in value, which has the guarantee) "
+    "and [a 95% interval]."
+)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], file: IO[str] | None = None) -> None:
@@ -33,54 +30,49 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], file: IO[s
     rich.console.Console(file=file, width=10_000).print(table)
 
 
-def size_keys(reports: Sequence[Report]) -> list[str]:
-    """The fields that tell the reports apart."""
-    return ["m", "n", "epoch"] if shows_epochs(reports) else ["m", "n"]
+def _with_interval(figures: str, interval: tuple[float, float] | None) -> str:
+    return f"{figures}\n[{interval[0]:.4f}, {interval[1]:.4f}]" if interval else figures
 
 
 def _cell(bound: Bound | None) -> str:
     if bound is None:
         return ""
-    if bound.vacuous:
-        return "vacuous"
-    floor = "" if bound.floor is None else f" ({bound.floor:.3f})"
-    return f"{bound.gap:.4f}{floor}"
+    plug_in = "vacuous" if bound.vacuous else number_cell(bound.gap)
+    return _with_interval(f"{number_cell(bound.limit)} ({plug_in})".strip(), bound.interval)
+
+
+def summary_rows(reports: Sequence[Report]) -> list[list[str]]:
+    """A header, and a row for each report. A cell's second line is its interval."""
+    learner, names = series.learner_labeller(reports), series.bound_names(reports)
+    keys = ["m", "n", "epoch"] if series.varies(reports, "epoch") else ["m", "n"]
+    rows = [["learner", *keys, "train", "gap", *names]]
+    for report in reports:
+        sizes = [series.shown(getattr(report, key)) for key in keys]
+        gap = _with_interval(number_cell(report.gap), report.gap_interval)
+        bounds = [_cell(report.bounds.get(name)) for name in names]
+        rows.append([learner(report), *sizes, number_cell(report.train_risk), gap, *bounds])
+    return rows if any(map(learner, reports)) else [row[1:] for row in rows]
 
 
 def print_summary(reports: Sequence[Report], file: IO[str]) -> None:
-    """One line for each report."""
-    names, keys = bound_names(reports), size_keys(reports)
-    rows = [
-        [
-            *(str(getattr(report, key)) for key in keys),
-            *(f"{value:.4f}" for value in (report.train_risk, report.gap)),
-            *(_cell(report.bounds.get(name)) for name in names),
-        ]
-        for report in reports
-    ]
-    print_table([*keys, "train", "gap", *names], rows, file)
-    print("Bounds on the gap. In brackets is each one's floor: what it reads with shuffled masks.", file=file)
-
-
-def cell_name(report: Report, epochs: bool) -> str:
-    """Which of several reports this is."""
-    name = f"m = {report.m}, n = {report.n}"
-    return f"{name}, epoch {report.epoch}" if epochs else name
+    """All reports in one table."""
+    header, *rows = summary_rows(reports)
+    print_table(header, rows, file)
+    print(SUMMARY_LEGEND, file=file)
 
 
 def summary_notes(reports: Sequence[Report]) -> list[str]:
     """The last epoch's notes. Of many of one kind, one is shown and the others are counted."""
-    last = max(report.epoch or 0 for report in reports)
+    last = series.last_epochs(reports)
     kinds: dict[str, list[tuple[Report, str]]] = {}
-    for report in reports:
-        if (report.epoch or 0) == last:
-            for note in report.notes:
-                kind = note.kind if isinstance(note, Note) else note
-                kinds.setdefault(kind, []).append((report, note))
+    for report in last:
+        for note in report.notes:
+            kind = note.kind if isinstance(note, Note) else note
+            kinds.setdefault(kind, []).append((report, note))
     lines = []
     for (report, note), *others in kinds.values():
         more = f" (and likewise {len(others)} more)" if others else ""
-        lines.append(f"{cell_name(report, False)}{more}: {note}")
+        lines.append(f"{series.cell_name(report, last)}{more}: {note}")
     return lines
 
 
