@@ -17,6 +17,7 @@ CASES = {
     "cifar_pairs": "counting",
     "retrieval": "counting",
     "scaling": "scaling",
+    "tables": "reading",
 }
 
 

@@ -160,6 +160,7 @@ def test_gradients_are_finite_at_zero_and_zero_where_a_bound_is_vacuous():
     assert jax.grad(gb.bounds.binary_kl, 1)(0.3, 0.69) == 0
 
 
+@pytest.mark.slow
 def test_the_gradient_of_every_bound_reaches_a_loss():
     def gaps(scale):
         losses = gb.tuple_losses(soft_margin, scale * EMBEDDINGS.astype(float), LABELS, m=2)
@@ -167,7 +168,7 @@ def test_the_gradient_of_every_bound_reaches_a_loss():
         return jnp.stack([result.gap, *(bound.gap for bound in result.bounds.values())])
 
     with jax.enable_x64():
-        expected = finite_difference(jax.jit(gaps), [0.7], 0)
+        expected = np.asarray(finite_difference(jax.jit(gaps), [0.7], 0))
         weights = np.random.default_rng(0).uniform(1, 2, len(expected)) / expected
         np.testing.assert_allclose(
             jax.jit(jax.grad(lambda scale: weights @ gaps(scale)))(0.7), weights @ expected, rtol=1e-4

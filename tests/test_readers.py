@@ -7,19 +7,17 @@ import io
 import json
 import struct
 import urllib.error
+import zipfile
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from PIL import Image
 
 from genbound_jax.data import tensorflow_datasets
 from genbound_jax.data.captions import first_captions, read_captioned
-from genbound_jax.data.csv_table import read_csv
 from genbound_jax.data.labelled import read_labelled
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*(not UTF-8|no name)")
-CLEAN = "a,b,kind\n1.5,-2,café\n0.25,1000,x\n"
-SEMICOLONS = "a;b;kind\n1,5;-2;café\n0,25;1000;x\n"
+from genbound_jax.storage.text import read_text
 
 
 @pytest.fixture
@@ -31,57 +29,80 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        CLEAN,
-        SEMICOLONS,
-        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
-        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",,\n,,,,\n")),
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", " , ").replace("kind", "Kind").replace("é", "e\u0301").replace("-", "\u2212"),
-        "sep=;\nResults by kind;;\nkind;;\n\n" + SEMICOLONS.replace("1000", "1.000"),
-        'a,b,kind\n"1,5",-2,café\na,b,kind\n"0,25","1 000",x',
-        ',a,b,kind\n0,1.5,-2e0,café\n1,.25,"1,000",x\n',
-    ],
-)
-def test_csv_files_give_the_clean_result(saved, content):
-    features, labels = read_csv(saved(content), "kind")
-    assert features.tolist() == [[1.5, -2], [0.25, 1000]] and labels.tolist() == ["café", "x"]
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        ("", "no header"),
-        ("a,b\n1,2\n", "Check `label`"),
-        ("a,kind\n", "no rows"),
-        ("a,kind,kind\n1,2,3\n", "2 columns named"),
-        ("a;kind\n1,234;x\n2;y\n", "`decimal="),
-        ("a;kind\n1,5;x\n2.5;y\n", "not a number"),
-        (CLEAN + "1,5,2,x\n", "line 4"),
-        (CLEAN + ",2,x\n", "line 4, column 'a'"),
-        (CLEAN + "nan,2,x\n", "not a number"),
-        (CLEAN + "1e99,2,x\n", "too large"),
-        (CLEAN + "1,2,\n", "label is missing"),
-        (CLEAN + "1,2,Café\n", "only in case"),
-        (CLEAN + "1.75,998,Total\n", "totals"),
-        (CLEAN + '1,2,"x\n3,4,x\n', "quote"),
-        (b"PK\x03\x04", "workbook"),
-    ],
-)
-def test_csv_faults_are_named(saved, content, cause):
-    with pytest.raises(ValueError, match=cause):
-        read_csv(saved(content), "kind")
-
-
-def test_csv_options(saved):
-    path = saved("имя;a;y\nя;1,234;1\nты;2;1,0\n".encode("cp1251"))
-    table = read_csv(path, "y", ignore=["имя"], decimal="comma", encoding="cp1251")
-    assert table.samples.tolist() == [[1.234], [2]] and table.labels.tolist() == ["1", "1"]
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+def test_short_text_is_not_taken_for_another_encoding(saved, encoding):
+    for text in ("1,é\n", "a\tk\n1\t\u201cq\u201d\n2\t\u2013\n"):
+        assert read_text(saved(text.encode(encoding))) == text
 
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 8, 1), dtype=np.uint8)
+
+
+def read_saved(folder, pictures, suffix):
+    for index, picture in enumerate(pictures):
+        (folder / str(index // 3)).mkdir(exist_ok=True)
+        picture.save(folder / str(index // 3) / f"{index}.{suffix}")
+    return read_labelled(str(folder), 32).samples.astype(int)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "suffix"),
+    [
+        (np.float32, 1, "tif"),
+        (np.float32, 255, "tif"),
+        (np.float32, 1e-6, "tif"),
+        (np.int32, 255, "tif"),
+        (np.int32, 2**31 - 1, "tif"),
+        (np.uint16, 255, "png"),
+        (np.uint16, 4095, "png"),
+    ],
+)
+def test_deep_pictures_keep_their_levels(tmp_path, dtype, white, suffix):
+    dimmed = PIXELS // np.arange(1, 7).reshape(-1, 1, 1, 1)
+    dimmed[0, 0, 0] = 255
+    pictures = [Image.fromarray((image / 255 * white).astype(dtype)) for image in dimmed[..., 0]]
+    assert abs(read_saved(tmp_path, pictures, suffix) - dimmed).max() <= 1
+
+
+@pytest.mark.parametrize(("ink", "expected"), [(0, 255 - PIXELS), (255, PIXELS)])
+def test_ink_on_a_transparent_background(tmp_path, ink, expected):
+    pictures = [Image.fromarray(np.dstack([np.full((8, 8, 3), ink, np.uint8), alpha])) for alpha in PIXELS]
+    np.testing.assert_array_equal(read_saved(tmp_path, pictures, "png"), expected)
+
+
+def test_blank_pictures_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="read as the same one"):
+        read_saved(tmp_path, [Image.new("L", (8, 8))] * 6, "png")
+
+
+def test_every_picture_is_read_and_other_files_are_counted(tmp_path):
+    names = ["a/0.jfif", "a/deeper/1.png", "a/2.tga", "b/3", "b/x/y/4.pcx", "stray.png"]
+    for name, image in zip(names, PIXELS[..., 0], strict=True):
+        (tmp_path / "train" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "train" / name, None if "." in name else "PNG")
+    (tmp_path / "train" / "b" / "notes.txt").write_text("Taken in May.")
+    with pytest.warns(UserWarning, match=r"2 of 7 files .* stray\.png, b.notes\.txt"):
+        assert read_labelled(str(tmp_path / "train"), 32).labels.tolist() == list("aaabb")
+    with pytest.raises(ValueError, match="look like no classes"):
+        read_labelled(str(tmp_path), 32)
+
+
+@pytest.mark.parametrize("keys", [("features", "labels"), ("X", "y")])
+def test_usual_keys_of_an_npz(tmp_path, keys):
+    np.savez(tmp_path / "data.npz", **dict(zip(keys, (np.eye(4), [0, 0, 1, 1]), strict=True)))
+    samples, labels = read_labelled(str(tmp_path / "data.npz"), 32)
+    assert samples.tolist() == np.eye(4).tolist() and labels.tolist() == [0, 0, 1, 1]
+
+
+def test_a_sound_file_of_the_wrong_kind_is_named(genbound, tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros(3))
+    safetensors.numpy.save_file({"masks": np.zeros(3)}, tmp_path / "a.safetensors")
+    with zipfile.ZipFile(tmp_path / "a.pt", "w") as archive:
+        archive.writestr("a/data.pkl", b"never opened")
+    for name, kind in (("a.npy", "one array"), ("a.safetensors", "a safetensors"), ("a.pt", "a PyTorch")):
+        for command in (["estimate"], ["run", "table", "--data"], ["run", "table", "--label", "y", "--data"]):
+            said = genbound(*command, tmp_path / name, status=2).err
+            assert f"is {kind}" in said and "damaged" not in said
 
 
 def test_images_from_npz_idx_and_folders(tmp_path):
@@ -162,9 +183,12 @@ def test_a_download_that_cannot_work_is_refused(genbound, tmp_path, monkeypatch,
 
 CAPTIONS = {"1.jpg": 'A "café" , by a sign .', "2.jpg": "A dog runs ."}
 ONE, TWO = CAPTIONS.values()
+QUOTED = ONE.replace('"', '""')
 LAYOUTS = {
     "results.csv": "image_name| comment_number| comment\n"
     f"2.jpg| 1| Later .\n2.jpg| 0   {TWO}\n1.jpg| 0| {ONE}\n",
+    "captions.txt": f'image,caption\n2.jpg,{TWO}\n2.jpg,"Later , too ."\n1.jpg,"{QUOTED}"\n',
+    "captions.csv": f"image,caption\n1.jpg,{ONE}\n2.jpg,{TWO}\n",
     "results_20130124.token": f"1.jpg#0\t{ONE}\n1.jpg#1\tLater .\n2.jpg#0\t{TWO}\n",
     "dataset_flickr30k.json": json.dumps(
         {

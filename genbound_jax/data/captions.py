@@ -1,4 +1,4 @@
-"""Captioned images: Flickr30k's three usual layouts, COCO's JSON, and JSON Lines."""
+"""Captioned images: Flickr's four usual layouts, COCO's JSON, and JSON Lines."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from genbound_jax.data.pictures import SUFFIXES
-from genbound_jax.storage.text import read_text
+from genbound_jax.storage.text import Json, read_text
 
 # An image's name, the rank of this caption among that image's, and the caption.
 Entry = tuple[str, int, str]
 _FILES = ("captions.jsonl", "results.csv", "*.token", "*.token.txt", "dataset*.json", "captions*.json")
 _IMAGE = re.compile("|".join(map(re.escape, SUFFIXES)), re.IGNORECASE)
-_COLUMNS = ["image_name", "comment_number", "comment"]
+_COLUMNS, _PLAIN_COLUMNS = ["image_name", "comment_number", "comment"], ["image", "caption"]
 
 
 class Captioned(NamedTuple):
@@ -45,17 +45,35 @@ def _entry(line: str, delimiter: str, columns: list[str]) -> Entry | None:
     if token := re.fullmatch(r"([^\t]+)#(\d+)\t([^\t]+)", "\t".join(_cells(line, "\t"))):
         return token[1], int(token[2]), token[3]
     cells = _cells(line, delimiter)
+    if "comment_number" not in columns:
+        named = dict(zip(columns, cells, strict=False))
+        if (
+            columns == _PLAIN_COLUMNS
+            and delimiter == ","
+            and not line.partition(",")[2].lstrip().startswith('"')
+        ):
+            named["caption"] = line.partition(",")[2].strip(" ,")  # Some copies do not quote their commas.
+        elif len(cells) > len(columns):
+            return None
+        return (
+            (named["image"], 0, named.get("caption", "")) if _IMAGE.search(named.get("image", "")) else None
+        )
     if len(cells) == 2 and columns == _COLUMNS:  # One line of Kaggle's file lacks its second pipe.
         cells[1:] = cells[1].split(None, 1)
     name, rank, caption = (dict(zip(columns, cells, strict=False)).get(column, "") for column in _COLUMNS)
     return (name, int(rank), caption) if len(cells) <= len(columns) and rank.isdecimal() else None
 
 
+def _is_plain_header(line: str) -> bool:
+    cells = {cell.strip(' "') for cell in re.split(r"[|,;\t]", line.lower())}
+    return cells >= set(_PLAIN_COLUMNS)
+
+
 def _from_lines(text: str, path: Path) -> Iterator[Entry]:
     delimiter, columns, started = "|", _COLUMNS, False
     for number, line in enumerate(text.split("\n"), 1):
         line = _unquoted(line) if line.count('"') > 1 and not re.search(r'"[|,;\t]"', line) else line
-        if "comment_number" in line.lower():
+        if "comment_number" in line.lower() or _is_plain_header(line):
             delimiter = max("|\t;,", key=line.count)
             columns = _cells(line.lower(), delimiter)
         elif entry := _entry(line, delimiter, columns):
@@ -68,12 +86,12 @@ def _from_lines(text: str, path: Path) -> Iterator[Entry]:
             )
 
 
-def _from_record(record: Any) -> Entry:
+def _from_record(record: Json) -> Entry:
     captions = record["captions"] if "captions" in record else record["caption"]
     return record["image"], 0, captions if isinstance(captions, str) else captions[0]
 
 
-def _from_document(document: Any) -> list[Entry]:
+def _from_document(document: Json) -> list[Entry]:
     if isinstance(document, list):
         return list(map(_from_record, document))
     if "annotations" in document:
@@ -128,6 +146,7 @@ def read_captioned(source: Path, images: Path | None = None, encoding: str | Non
     """A caption file, or the folder that holds one. By default images are looked for beside it."""
     if source.is_dir():
         found = [path for pattern in _FILES for path in sorted(source.glob(pattern))]
+        found = found or list(source.glob("captions.txt")) or list(source.glob("captions.csv"))
         if len(found) != 1:
             raise ValueError(
                 f"{source} holds {len(found)} caption files, but needs one. Give the file as `data`."

@@ -6,8 +6,9 @@ import gzip
 import itertools
 import math
 import struct
+import warnings
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +18,11 @@ from PIL import Image
 
 from genbound_jax.arrays import as_numbers
 from genbound_jax.data import pictures
+from genbound_jax.data.picture_folders import class_pictures
 from genbound_jax.data.tensorflow_datasets import read_dataset
-from genbound_jax.storage.files import read_npz
+from genbound_jax.storage.files import Arrays, read_npz
+
+_DARK = 16
 
 
 class Labelled(NamedTuple):
@@ -45,25 +49,32 @@ def _as_images(
     return np.rint(images * (255.0 if images.max() <= 1 else 1.0)).astype(np.uint8)
 
 
+def _key(arrays: Arrays, path: Path, spellings: Sequence[str]) -> str:
+    found = [key for key in spellings if key in arrays]
+    if len(found) != 1:
+        raise ValueError(f"{path} needs one of the keys {', '.join(spellings)}, but has {sorted(arrays)}.")
+    return found[0]
+
+
 def _from_npz(path: Path) -> Labelled:
     arrays = read_npz(path)
-    if "label" not in arrays or ("image" in arrays) == ("features" in arrays):
-        raise ValueError(
-            f"{path} needs the key label, and one of image and features, but has {sorted(arrays)}."
-        )
-    name = "image" if "image" in arrays else "features"
-    samples, labels = as_numbers(arrays[name], name), arrays["label"]
+    # The usual spellings come first, so that a file which has them may hold anything else.
+    label = "label" if "label" in arrays else _key(arrays, path, ("label", "labels", "y", "Y"))
+    usual = ("image", "features")
+    name = _key(arrays, path, usual if arrays.keys() & set(usual) else (*usual, "images", "X", "x"))
+    samples, labels = as_numbers(arrays[name], name), arrays[label]
     if not samples.size or not samples.ndim or labels.shape not in ((len(samples),), (len(samples), 1)):
         raise ValueError(
-            f"{path} has {name} of shape {samples.shape} and label of shape {labels.shape}. "
+            f"{path} has {name} of shape {samples.shape} and {label} of shape {labels.shape}. "
             "Give one label a sample."
         )
-    for key, array in ((name, samples), ("label", labels)):
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise ValueError(f"{key} in {path} holds NaN or infinity. Fill in or remove those samples.")
-    return Labelled(
-        _as_images(samples, path) if name == "image" else samples.reshape(len(samples), -1), labels.ravel()
-    )
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise ValueError(f"{label} in {path} holds NaN or infinity. Fill in or remove those samples.")
+    if name.startswith("image"):
+        return Labelled(_as_images(samples, path), labels.ravel())
+    if np.isinf(samples).any():
+        raise ValueError(f"{name} in {path} holds infinity. Mend it, or write NaN for a missing value.")
+    return Labelled(samples.reshape(len(samples), -1), labels.ravel())
 
 
 def _read_idx(path: Path, rank: int) -> UInt8[np.ndarray, "..."]:
@@ -100,26 +111,65 @@ def _stacked(images: Iterable[Image.Image], labels: Shaped[np.ndarray, " count"]
 def _from_folder(folder: Path, most_side: int) -> Labelled:
     if idx := sorted(path for path in folder.glob("*images*idx3*") if path.is_file()):
         return _from_idx(next((path for path in idx if "train" in path.name), idx[0]))
-    paths = sorted(
-        path
-        for path in folder.glob("*/*")
-        if path.suffix.lower() in pictures.SUFFIXES
-        and not any(part.startswith(".") for part in path.parts[-2:])
-    )
-    if not paths:
-        raise ValueError(
-            f"{folder} has no IDX files and no class folders of images. Give the folder that holds them."
+    paths, labels = class_pictures(folder)
+    return _stacked(pictures.open_pictures(paths), np.array(labels), most_side)
+
+
+def _looks_continuous(classes: Shaped[np.ndarray, " classes"], count: int) -> bool:
+    """Numbers with fractions, or whole ones that are many and do not count from 0 or 1 as classes do."""
+    try:
+        numbers = np.char.replace(classes.astype(str), ",", ".").astype(float)
+    except ValueError:
+        return False
+    if len(numbers) > 5 and (numbers != numbers.round()).any():
+        return True
+    are_counted = numbers.min() in (0, 1) and np.ptp(numbers) + 1 == len(numbers)
+    return len(numbers) > 20 and (not are_counted or 5 * len(numbers) > count)
+
+
+def note_doubts(samples: Shaped[np.ndarray, "count ..."], labels: Shaped[np.ndarray, " count"]) -> None:
+    """Warns of labels that look like a regression target, and of samples that stand twice."""
+    classes, codes = np.unique(labels, return_inverse=True)
+    if _looks_continuous(classes, len(labels)):
+        warnings.warn(
+            f"The labels are {len(classes):,} different numbers, like a regression target, but each is taken "
+            "for a class. Group them, or measure a regression loss of your own from Python.",
+            stacklevel=3,
         )
-    return _stacked(
-        map(pictures.open_picture, paths), np.array([path.parent.name for path in paths]), most_side
-    )
+    digests = np.fromiter((hash(sample.tobytes()) for sample in samples), np.int64, len(samples))
+    if repeats := len(samples) - len(np.unique(digests + codes)):
+        warnings.warn(
+            f"{repeats:,} of {len(samples):,} samples repeat an earlier one, label and all. A copy can be "
+            "held out while its twin trains, which makes the gap look smaller. If they are copies, and not "
+            "alike by chance, remove them.",
+            stacklevel=3,
+        )
 
 
-def read_labelled(source: str, most_side: int) -> Labelled:
-    """Reads a path, or "tfds:NAME". Images that come one by one are cut to at most `most_side` pixels."""
+def _check_pixels(pixels: UInt8[np.ndarray, "count height width channels"], source: str) -> None:
+    if len(pixels) > 1 and all((image == pixels[0]).all() for image in pixels):
+        raise ValueError(f"All pictures of {source} read as the same one. Save them as ordinary 8-bit files.")
+    if not any(image.max() >= _DARK for image in pixels):
+        warnings.warn(
+            f"No pixel of {source} reads above {pixels.max()} of 255. If the pictures should not be nearly "
+            "black, save them as ordinary 8-bit files.",
+            stacklevel=3,
+        )
+
+
+def _read(source: str, most_side: int) -> Labelled:
     if source.startswith("tfds:"):
         return _stacked(*read_dataset(source.removeprefix("tfds:")), most_side)
     path = Path(source)
     if path.is_dir():
         return _from_folder(path, most_side)
     return _from_idx(path) if "idx3" in path.name and path.is_file() else _from_npz(path)
+
+
+def read_labelled(source: str, most_side: int) -> Labelled:
+    """Reads a path, or "tfds:NAME". Images that come one by one are cut to at most `most_side` pixels."""
+    data = _read(source, most_side)
+    if data.samples.ndim == 4:
+        _check_pixels(data.samples, source)
+    note_doubts(*data)
+    return data

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import functools
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Shaped, UInt8
@@ -13,24 +16,117 @@ from PIL import Image, ImageOps
 
 from genbound_jax.scratch import allocate
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".pgm", ".ppm")
+SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".avif",
+    ".tif",
+    ".tiff",
+    ".pgm",
+    ".ppm",
+)
+# Pillow knows these but cannot decode them itself. For EPS it would start another program.
+_NOT_DECODED = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
+_UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
+_LIGHT = 200
+
+
+@functools.cache
+def _formats() -> list[str]:
+    Image.init()
+    return [name for name in Image.ID if name not in _NOT_DECODED]
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=_formats()) as stored:
+            yield stored
+    except _UNREADABLE as error:
+        raise ValueError(f"Cannot read the image {path} ({error}). Replace or remove it.") from error
+
+
+def is_picture(path: Path) -> bool:
+    """Whether Pillow reads a file. One that is named as a picture counts, so that its damage is an error."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    try:
+        with _opened(path) as stored:
+            stored.load()
+    except ValueError:
+        return False
+    return True
+
+
+def _is_deep(picture: Image.Image) -> bool:
+    """Whether it is grey of more than 8 bits, which Pillow would clip and not scale."""
+    return picture.mode.startswith(("I", "F"))
+
+
+class _Depth(NamedTuple):
+    """Deep pixels become (pixel - black) x gain."""
+
+    black: float
+    gain: float
+
+    @classmethod
+    def of(cls, paths: Sequence[Path]) -> _Depth:
+        """One for all the deep pictures of a set, so that they keep their brightness among each other."""
+        least, most, are_whole = 0.0, 0.0, True
+        for path in paths:
+            with _opened(path) as stored:
+                if _is_deep(stored):
+                    pixels = np.asarray(stored, float)
+                    finite = np.isfinite(pixels)
+                    least = min(least, pixels.min(initial=0, where=finite))
+                    most = max(most, pixels.max(initial=0, where=finite))
+                    are_whole &= stored.mode != "F"
+        if least == 0 and are_whole:
+            bits = int(most).bit_length()
+            return cls(0, 2.0 ** (8 - (16 if bits == 15 else bits)))
+        if least == 0 and 32 <= most <= 255:
+            return cls(0, 1)
+        return cls(least, 255.5 / (1 if least == 0 and 0.25 < most <= 1 else most - least or 1))
+
+
+def _on_a_background(picture: Image.Image) -> Image.Image:
+    """Transparent parts become white, or black where all that shows is light."""
+    coloured = picture.convert("RGBA")
+    shows = np.asarray(coloured)[..., 3] > 0
+    is_light = np.asarray(coloured.convert("L")).min(initial=255, where=shows) > _LIGHT
+    background = Image.new("RGBA", picture.size, "black" if is_light and shows.any() else "white")
+    return Image.alpha_composite(background, coloured)
+
+
+def open_pictures(paths: Sequence[Path]) -> Iterator[Image.Image]:
+    """Upright pictures in 8-bit colour, decoded one at a time."""
+    depth = _Depth.of(paths)
+    for path in paths:
+        with _opened(path) as stored:
+            picture = ImageOps.exif_transpose(stored)
+        if _is_deep(picture):
+            levels = (np.asarray(picture, float) - depth.black) * depth.gain
+            picture = Image.fromarray(np.nan_to_num(levels).clip(0, 255).astype(np.uint8))
+        elif picture.has_transparency_data:
+            picture = _on_a_background(picture)
+        yield picture.convert("RGB")
 
 
 def open_picture(path: Path) -> Image.Image:
-    """An upright picture in 8-bit grey or colour."""
-    try:
-        with Image.open(path) as stored:
-            picture = ImageOps.exif_transpose(stored)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"Cannot read the image {path} ({error}). Replace or remove it.") from error
-    if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
-        return Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    return picture.convert("L" if picture.mode in ("1", "L", "LA") else "RGB")
+    """The same for one picture."""
+    return next(open_pictures([path]))
 
 
 def from_pixels(pixels: UInt8[np.ndarray, "height width channels"]) -> Image.Image:
-    """A picture of grey or colour pixels."""
-    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] < 3 else pixels[..., :3])
+    """A picture of grey or colour pixels, with or without a channel of opacity."""
+    if pixels.shape[-1] in (2, 4):
+        return _on_a_background(Image.fromarray(pixels))
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
 def square(picture: Image.Image, side: int) -> UInt8[np.ndarray, "side side 3"]:

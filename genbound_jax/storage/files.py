@@ -14,7 +14,7 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from jaxtyping import Shaped
@@ -22,7 +22,8 @@ from numpy.typing import ArrayLike
 
 from genbound_jax import scratch
 from genbound_jax.scratch import MAX_ARRAY_BYTES
-from genbound_jax.storage.text import read_text
+from genbound_jax.storage.kinds import NPZ, kind_of
+from genbound_jax.storage.text import Json, read_text
 
 Arrays = dict[str, Shaped[np.ndarray, "..."]]
 DESIGN_FILE, SETTINGS_FILE, RESULTS_FILE = "design.npz", "settings.json", "results.json"
@@ -70,8 +71,8 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Shaped[np
 
 def read_npz(path: Path, only: Collection[str] | None = None) -> Arrays:
     """The arrays of a file, or `only` some. Sizes are checked first, and no pickle is loaded."""
-    if not path.is_file():
-        raise ValueError(f"There is no file {path}. Check the path.")
+    if (kind := kind_of(path)) and kind is not NPZ:
+        raise ValueError(f"{path} is {kind.name}, not an .npz file. {kind.as_arrays}")
     try:
         with zipfile.ZipFile(path) as archive:
             arrays = {}
@@ -95,7 +96,7 @@ def read_npz(path: Path, only: Collection[str] | None = None) -> Arrays:
         raise ValueError(f"{path} is damaged. Save it again with numpy.savez.") from error
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path) -> Json:
     """A JSON file in any usual encoding."""
     try:
         return json.loads(read_text(path))

@@ -98,9 +98,9 @@ class Training:
     checkpoint: str | None = None
     """cifar10 and clip: a Hugging Face name or folder. For clip, random is a small new model."""
     label: str | None = None
-    """The column of a CSV file that holds the labels."""
+    """The column of a table that holds the labels: its name, or its position from 1."""
     ignore: tuple[str, ...] = ()
-    """Columns of a CSV file that are not features."""
+    """Columns of a table that are not features."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark of a CSV file, where it is ambiguous."""
     encoding: str | None = None
@@ -126,8 +126,10 @@ TUNED = tuple(field.name for field in dataclasses.fields(Tuning))
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Storing:
-    """Where runs are kept, and how many at a time."""
+    """Flags that a run folder does not keep: where it is, and what its digest of the data stands for."""
 
+    keep: tuple[str, ...] = ()
+    """Columns of a table to use, though they look like identifiers, text or dates."""
     out: Path | None = None
     """The run folder. The same command resumes it. Default: runs/TASK-HASH."""
     chunk_size: int | None = None

@@ -12,6 +12,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from genbound_jax import objectives
+from genbound_jax.data.encoding import Encoder
 from genbound_jax.langevin.gradient_samples import gradient_samples
 from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.small import MLP
@@ -32,9 +33,19 @@ class Sizes(NamedTuple):
     steps_an_epoch: int
 
 
-class _Scaling(NamedTuple):
-    mean: Float[Array, "..."]
-    factor: Float[Array, "..."]
+class Inputs(NamedTuple):
+    """How features are to be encoded: as pixels, which share one scale, or as a table's columns."""
+
+    are_pixels: bool = False
+    categories: int = 0
+
+    def fit_encoder(self, x: Float[Array, "rows features"], n: Count) -> Encoder:
+        """The encoder of a training half, whose first n rows are real."""
+        real = jnp.arange(len(x)) < n
+        if not self.are_pixels:
+            return Encoder.fit(x, self.categories, real)
+        mean, factor, slots = Encoder.fit(x.reshape(-1, 1), 0, real.repeat(x.shape[1]))
+        return Encoder(mean.repeat(x.shape[1]), factor, slots)
 
 
 class _State(NamedTuple):
@@ -42,7 +53,7 @@ class _State(NamedTuple):
     optimizer: optax.OptState
     step: Int[Array, ""]
     schedules: list[Int[Array, "steps anchors m"]]
-    scaling: _Scaling | None
+    encoder: Encoder | None
 
 
 def _below(limit: int | Int[Array, "..."], uniform: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
@@ -72,42 +83,33 @@ def draw_tuples(
 
 @dataclasses.dataclass(frozen=True)
 class AnchorLearner:
-    """`scaling` standardises each "feature", or "all" together, with the training half's statistics."""
+    """Features are encoded as `inputs` says, by each run's training half, or else taken as they are."""
 
     model: MLP
     m: int
     anchors: int
     steps: int
     optimizer: Optimizer
-    scaling: str | None
+    inputs: Inputs | None
 
-    def _fit_scaling(self, x: Float[Array, "rows features"], n: Count) -> _Scaling:
-        axis = 0 if self.scaling == "feature" else None
-        real = (jnp.arange(len(x)) < n)[:, None]
-        # Measuring from the first sample makes the spread of a constant feature exactly zero.
-        origin = x[0] if axis == 0 else x[0, 0]
-        mean = origin + (x - origin).mean(axis, where=real)
-        spread = (x - origin).std(axis, where=real)
-        return _Scaling(mean, 1 / jnp.where(spread > 0, spread, jnp.inf))
-
-    def _apply(self, params: PyTree, scaling: _Scaling | None, x: Float[Array, "batch features"]) -> PyTree:
-        return self.model.apply(params, x if scaling is None else (x - scaling.mean) * scaling.factor)
+    def _apply(self, params: PyTree, encoder: Encoder | None, x: Float[Array, "batch features"]) -> PyTree:
+        return self.model.apply(params, encoder(x) if encoder else x)
 
     def init(self, sizes: Sizes, key: PRNGKeyArray, *halves: Samples) -> _State:
         weights, noise, batches = jax.random.split(key, 3)
         x = halves[0][0].astype(jnp.float32)
-        params = uniform_variables(weights, self.model, x)
+        encoder = self.inputs.fit_encoder(x, sizes.n) if self.inputs else None
+        params = uniform_variables(weights, self.model, encoder(x) if encoder else x)
         # All batches are drawn here: a random draw inside the loop would cost more than the step itself.
         uniform = jax.random.uniform(batches, (self.steps, self.anchors, self.m))
         schedules = [draw_tuples(uniform, labels, sizes.n) for _, labels in halves]
-        scaling = self._fit_scaling(x, sizes.n) if self.scaling else None
-        return _State(params, self.optimizer.build(noise).init(params), jnp.int32(0), schedules, scaling)
+        return _State(params, self.optimizer.build(noise).init(params), jnp.int32(0), schedules, encoder)
 
     def _objective(
-        self, params: PyTree, scaling: _Scaling | None, batch: Samples, weights: objectives.Weights = None
+        self, params: PyTree, encoder: Encoder | None, batch: Samples, weights: objectives.Weights = None
     ) -> Float[Array, ""]:
         x, labels = batch
-        outputs = self._apply(params, scaling, x.reshape(-1, x.shape[-1]))
+        outputs = self._apply(params, encoder, x.reshape(-1, x.shape[-1]))
         if self.m == 1:
             return objectives.cross_entropy(outputs["logits"], labels[:, 0], weights=weights)
         # The gradient of a split is one concatenation, where that of each slice is a padded copy.
@@ -123,7 +125,7 @@ class AnchorLearner:
 
         def step(_: object, state: _State) -> _State:
             def loss(params: PyTree, batch: Samples, weights: objectives.Weights = None) -> Float[Array, ""]:
-                return self._objective(params, state.scaling, batch, weights)
+                return self._objective(params, state.encoder, batch, weights)
 
             chosen = [schedule[state.step] for schedule in state.schedules]
             batches = [(x[rows], labels[rows]) for (x, labels), rows in zip(halves, chosen, strict=True)]
@@ -139,7 +141,7 @@ class AnchorLearner:
         return jax.lax.fori_loop(0, sizes.steps_an_epoch, step, state)
 
     def predict(self, sizes: Sizes, state: _State, samples: Samples) -> PyTree:
-        return self._apply(state.params, state.scaling, samples[0])
+        return self._apply(state.params, state.encoder, samples[0])
 
 
 def sizes_at(n: int, flags: Filled) -> Sizes:
@@ -153,7 +155,7 @@ def padded_rows(n: int) -> int:
 
 
 def anchor_setup(
-    data: PyTree, classes: int, n: int, m: int, flags: Filled, scaling: str | None = None
+    data: PyTree, classes: int, n: int, m: int, flags: Filled, inputs: Inputs | None = None
 ) -> Setup:
     """The learner of one cell, on data of (features, class numbers)."""
     sizes, padded = sizes_at(n, flags), sizes_at(padded_rows(n), flags)
@@ -161,6 +163,6 @@ def anchor_setup(
     anchors = (sizes if flags.optimizer == "sgld" else padded).anchors
     model = MLP(classes=classes if m == 1 else 0)
     learner = AnchorLearner(
-        model, m, anchors, flags.epochs * padded.steps_an_epoch, Optimizer.of(flags), scaling
+        model, m, anchors, flags.epochs * padded.steps_an_epoch, Optimizer.of(flags), inputs
     )
     return Setup(program_of(learner, sizes, flags), data, padded_rows(n))

@@ -70,6 +70,7 @@ _ONLY_FOR = {
     "sgld_noise": ("mnist",),
     "label": ("table",),
     "ignore": ("table",),
+    "keep": ("table",),
     "decimal": ("table",),
     "encoding": ("table", "clip"),
     "images": ("clip",),

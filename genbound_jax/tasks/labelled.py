@@ -64,7 +64,8 @@ class LabelledTask(Task):
         if not 2 <= self.classes <= max(self.size // 2, 2):
             raise ValueError(
                 f"The labels must name at least 2 classes that repeat, but {self.size} samples have "
-                f"{self.classes} different ones. Check which column or key holds them."
+                f"{self.classes} different ones. Check which column or key holds them, or group a"
+                " regression target into classes."
             )
         if lone := self.class_names[sizes == 1].tolist():
             warnings.warn(

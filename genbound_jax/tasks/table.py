@@ -2,40 +2,48 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 
-import numpy as np
-
-from genbound_jax.data.csv_table import read_csv
+from genbound_jax.data.encoding import SLOTS, as_features
+from genbound_jax.data.encoding import Table as Columns
 from genbound_jax.data.labelled import Labelled, read_labelled
 from genbound_jax.studies.settings import Filled
 from genbound_jax.studies.task import Setup, Workspace
 from genbound_jax.tasks import anchors
 from genbound_jax.tasks.labelled import LabelledTask
 
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data")
 
-def _read(flags: Filled) -> Labelled:
-    path = Path(str(flags.data))
-    is_text = path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".xls")
-    if flags.label is None and is_text and path.is_file():
-        raise ValueError(f"Say which column of {path} holds the labels, with `label=COLUMN`.")
-    if flags.label is None:
-        return read_labelled(str(flags.data), 32)
-    if path.suffix.lower() == ".npz":
-        raise ValueError("`label` is for CSV files. An .npz file has its labels under the key label.")
-    return read_csv(path, flags.label, ignore=flags.ignore, decimal=flags.decimal, encoding=flags.encoding)
+
+def _read_table(flags: Filled) -> Columns:
+    from genbound_jax.data.tables import read_table  # pandas takes a while to import.
+
+    options = {name: getattr(flags, name) for name in ("ignore", "keep", "decimal", "encoding")}
+    return read_table(str(flags.data), str(flags.label), **options)
+
+
+def _read_arrays(source: str) -> Labelled:
+    if Path(source).suffix.lower() in _TEXT_SUFFIXES and Path(source).is_file():
+        raise ValueError(f"Say which column of {source} holds the labels, with `label=COLUMN`.")
+    return read_labelled(source, 32)
 
 
 class Table(LabelledTask):
-    """Features are standardised one by one, and pixels all together, on each run's training half."""
+    """Columns are encoded one by one, and pixels all together, by each run's training half."""
 
     name = "table"
 
     def __init__(self, flags: Filled) -> None:
-        super().__init__(flags, _read(flags))
-        self._features = math.prod(self.samples.shape[1:])
-        self._is_image = self.samples.ndim == 4
+        table = None if flags.label is None else _read_table(flags)
+        data = Labelled(table.values, table.label_names) if table else _read_arrays(str(flags.data))
+        super().__init__(flags, data)
+        flat = self.samples.reshape(self.size, -1)
+        are_categories = table.are_categories if table else [False] * flat.shape[1]
+        self._inputs = anchors.Inputs(are_pixels=self.samples.ndim == 4, categories=sum(are_categories))
+        self._features = flat if self._inputs.are_pixels else as_features(flat, are_categories)
+        if table:
+            self.positions = table.rows[self.positions]
+            self.summary += f" {table.summary()}"
 
     def sizes(self) -> tuple[int, ...]:
         most = max(min(self.size // 2, 200), 1)
@@ -43,13 +51,10 @@ class Table(LabelledTask):
         return self.flags.n or (*smaller, most)
 
     def fitted_numbers(self) -> int:
-        return 2 if self._is_image else 2 * self._features
+        if self._inputs.are_pixels:
+            return 2
+        categories = self._inputs.categories
+        return 2 * (self._features.shape[1] - categories) + SLOTS * categories
 
     def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
-        x = self.samples.reshape(self.size, -1)
-        if not self._is_image:
-            # Standardising undoes any shift, and this one keeps the digits of large values such as dates.
-            x = (x.astype(float) - x[0]).astype(np.float32)
-        return anchors.anchor_setup(
-            (x, self.codes), self.classes, n, m, flags, "all" if self._is_image else "feature"
-        )
+        return anchors.anchor_setup((self._features, self.codes), self.classes, n, m, flags, self._inputs)

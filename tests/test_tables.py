@@ -1,0 +1,258 @@
+"""Tables as people really have them, and an encoding that held-out rows cannot reach."""
+
+import csv
+import io
+import shutil
+import warnings
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, SAMPLES
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import genbound_jax as gb
+from genbound_jax.data.encoding import SLOTS
+
+TABLES = SAMPLES / "tables"
+CLEAN = "a,b,kind\n1.5,-2,café\n0.25,1000,x\n"
+SEMICOLONS = "a;b;kind\n1,5;-2;café\n0,25;1000;x\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="file.txt"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+def read(source, label="kind", **options):
+    """The table, and all of its notes as one text."""
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always")
+        table = gb.read_table(source, label, **options)
+    return table, " ".join(str(note.message) for note in notes)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        SEMICOLONS,
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", "\n\n", ",,\n,,,,\n")),
+        *(CLEAN.replace(",", delimiter) for delimiter in ("\t", "|", "   ")),
+        CLEAN + "\x1a",
+        CLEAN.replace(",", " , ").replace("kind", "Kind").replace("é", "e\u0301").replace("-", "\u2212"),
+        "sep=;\nResults by kind;;\nkind;;\n\n" + SEMICOLONS.replace("1000", "1.000"),
+        'a,b,kind\n"1,5",-2,café\na,b,kind\n"0,25","1 000",x',
+        ',a,b,kind\n0,1.5,-2e0,café\n1,.25,"1,000",x\n',
+        'a,b,kind\n150%,-$2,café\n25%,"$1,000.00",x\n',
+    ],
+)
+def test_spellings_give_the_clean_result(saved, content):
+    table, _ = read(saved(content))
+    assert table.values.tolist() == [[1.5, -2], [0.25, 1000]] and table.classes == ["café", "x"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no header"),
+        ("a,b\n1,2\n", "Check `label`"),
+        ("a,kind\n", "no rows"),
+        ("a,kind\n1,\n", "No row .* has a label"),
+        ("a,kind,kind\n1,2,3\n", "2 columns named"),
+        ("a;kind\n1,234;x\n2;y\n", "`decimal="),
+        ("a;kind\n1.234;x\n2;y\n", "`decimal="),
+        ("a;kind\n1,5;x\n2.5;y\n", "not a number"),
+        (CLEAN + "1,5,2,x\n", "line 4"),
+        (CLEAN + "1,x\n", "line 4"),
+        (CLEAN + "\n<0.1,2,x\n", "line 5, column 'a'"),
+        (CLEAN + "1e999,2,x\n", "too large"),
+        (CLEAN + "1,2,Café\n", "only in case"),
+        (CLEAN + "1.75,998,Total\n", "totals"),
+        ("name,a,kind\nb,1,x\nTotal,1,\n", "totals"),
+        (CLEAN + '1,2,"x\n3,4,x\n', "quote"),
+        ("kind,x,1.5\nx,kind,2.5\nkind,x,3.5\n", "no header"),
+    ],
+)
+def test_faults_are_named(saved, content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(saved(content))
+
+
+def test_one_error_lists_every_faulty_column(saved):
+    with pytest.raises(ValueError, match=r"(?s)line 3, column 'a': '2\.5 cm'.*line 4, column 'c': 'inf'"):
+        read(saved("a,b,c,kind\n1.5,1,1,x\n2.5 cm,2,2,y\n3.5,3,inf,x\n"))
+
+
+def test_a_cell_far_down_is_read_like_those_at_the_top(saved):
+    rows = "a;kind\n" + "2;x\n" * 5000
+    assert read(saved(rows + "1,5;y\n"))[0].values[-1] == 1.5
+    with pytest.raises(ValueError, match=r"line 5002, .*`decimal="):
+        read(saved(rows + "1.000;y\n"))
+
+
+def test_options(saved):
+    path = saved("имя;a;y\nя;1,234;1\nты;2;1,0\n".encode("cp1251"))
+    table, _ = read(path, "y", ignore=["имя"], decimal="comma", encoding="cp1251")
+    assert table.values.tolist() == [[1.234], [2]] and table.classes == ["1"]
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.floats(-1e300, 1e300), min_size=2, max_size=8), st.sampled_from([",.", ";,", "\t.", "\t,"])
+)
+def test_numbers_are_read_to_the_last_bit(tmp_path_factory, numbers, style):
+    """A run folder knows its data by a digest of these bits."""
+    delimiter, mark = style
+    rows = [["a", "kind"], *([repr(number).replace(".", mark), "x"] for number in [0.5, *numbers])]
+    csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(rows)
+    path = tmp_path_factory.mktemp("bits") / "table.csv"
+    path.write_text(text.getvalue())
+    assert read(path, keep=["a"])[0].values[1:, 0].tolist() == numbers
+
+
+def test_a_row_counter_is_left_out_unless_kept():
+    table, notes = read(TABLES / "row_number.csv", "shelf")
+    assert table.values.shape == (40, 1) and "'rownames' (a row counter)" in notes
+    assert read(TABLES / "row_number.csv", "shelf", keep=["rownames"])[0].columns == ("rownames", "size")
+
+
+def test_a_file_with_no_header(saved):
+    table, notes = read(TABLES / "no_header.csv", 3)
+    assert (table.values.shape, len(table.classes)) == ((30, 2), 4) and "no header" in notes
+    assert read(TABLES / "no_header.csv", -1)[0].classes == table.classes
+    assert read(saved("p x s\ne x y\np b  y\n", "words.data"), 1)[0].labels.tolist() == [1, 0, 1]
+    with pytest.raises(ValueError, match="give the column's position"):
+        read(TABLES / "no_header.csv", "class")
+
+
+@pytest.mark.parametrize(
+    ("header", "label"), [("0,1,2", "2"), ("400,402,kind", "kind"), ("a,b,spam", "spam"), ("a,b,kind", "3")]
+)
+def test_odd_headers_are_headers(saved, header, label):
+    table, notes = read(saved(f"{header}\n1.5,2,spam\n2.5,3,ham\n"), label)
+    assert table.values.tolist() == [[1.5, 2], [2.5, 3]] and not notes
+
+
+def test_decimal_commas_beside_text():
+    table, _ = read(TABLES / "decimal_comma_with_text.csv")
+    assert len(table.values) == 20 and table.values[0, :2].tolist() == [31.3, 4.4]
+
+
+def test_a_mixed_table_is_the_same_in_every_format(tmp_path):
+    clean, notes = read(TABLES / "mixed.csv")
+    assert clean.columns == ("site", "depth", "width", "wet") and np.isnan(clean.values).sum() == 3
+    assert "'tag' (an identifier), 'seen' (dates or times)" in notes
+    frame = pd.read_csv(TABLES / "mixed.csv", parse_dates=["seen"])
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_excel(tmp_path / "t.xlsx", startrow=2, startcol=1)
+    frame.to_csv(tmp_path / "t.tsv", sep="\t", decimal=",", date_format="%d.%m.%Y", encoding="utf-16")
+    typed = frame.convert_dtypes().astype({"site": "category"})
+    for source in (frame, typed, *tmp_path.iterdir()):
+        table, _ = read(source)
+        assert table.columns == clean.columns and table.labels.tolist() == clean.labels.tolist()
+        np.testing.assert_array_equal(table.features, clean.features)
+    days = read(TABLES / "mixed.csv", keep=["seen", "tag"])[0].values[:2, -1] / 86400
+    assert np.diff(days) == 1
+
+
+def test_rows_with_no_label_are_counted(saved):
+    table, notes = read(saved(CLEAN + "1,2,\n3,4,NA\n5,6,x\n"))
+    assert table.rows.tolist() == [0, 1, 4] and "2 of 5 rows have no label (written as '', 'NA')" in notes
+
+
+def test_notes_on_regression_targets_and_repeated_rows():
+    frame = pd.DataFrame({"a": np.arange(40) / 3, "price": np.arange(40) % 10 / 4, "kind": np.arange(40) % 2})
+    assert "regression target" in read(frame, "price")[1] and not read(frame)[1]
+    assert "5 of 45 samples repeat" in read(pd.concat([frame, frame[:5]]))[1]
+
+
+def test_identifiers_free_text_and_true_features():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "PassengerId": rng.permutation(10**6)[:40],
+            "shuffled": rng.permutation(40),
+            "review": [f"it was quite good {i}" for i in range(40)],
+            "nothing": np.nan,
+            "income": np.sort(rng.permutation(10**6)[:40]),
+            "acid": rng.permutation(100)[:40],
+            "doors": ["2", "3", "4", "5more"] * 10,
+            "kind": [0, 1] * 20,
+        }
+    )
+    table, notes = read(frame)
+    assert (table.columns, table.are_categories) == (("income", "acid", "doors"), (False, False, True))
+    assert all(f"{name!r} (" in notes for name in frame.columns[:4])
+
+
+def test_spellings_of_a_word_are_one_category():
+    frame = pd.DataFrame(
+        {"site": ["south", "South.", "north"], "gene": ["Aa", "aa", "Aa"], "kind": [0, 1, 0]}
+    )
+    assert read(frame)[0].values.T.tolist() == [[0, 0, 1], [0, 1, 0]]
+
+
+def training_inputs(frame, half):
+    table, _ = read(frame)
+    return np.asarray(jax.jit(lambda train: table.fit_encoder(train)(train))(table.features[half]))
+
+
+def test_the_encoding_equals_a_plain_one():
+    frame, half = pd.read_csv(TABLES / "mixed.csv"), np.arange(1, 40, 2)
+    train = frame.iloc[half]
+    numbers = train[["depth", "width", "wet"]].astype(float)
+    inputs = training_inputs(frame, half)
+    np.testing.assert_allclose(
+        inputs[:, :3], ((numbers - numbers.mean()) / numbers.std(ddof=0)).fillna(0), atol=1e-5
+    )
+    by_count = train.site.value_counts(sort=False).sort_values(ascending=False, kind="stable").index
+    assert inputs[:, 3:].shape == (20, SLOTS)
+    assert inputs[:, 3:].nonzero()[1].tolist() == [by_count.get_loc(site) for site in train.site]
+
+
+@pytest.mark.parametrize("row", [0, 2, 38])
+def test_a_held_out_row_cannot_change_the_training_features(row):
+    frame, half = pd.read_csv(TABLES / "mixed.csv"), np.arange(1, 40, 2)
+    before = training_inputs(frame, half)
+    frame.loc[row, ["site", "depth", "width"]] = "a new site", 1e30, np.nan
+    # Numbers are measured from the table's first row before they become float32, which moves their last bit.
+    np.testing.assert_allclose(training_inputs(frame, half), before, rtol=0, atol=1e-6 if row == 0 else 0)
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1e22, 0), (1e-24, 0), (1e200, 0), (1, 1.7e12)])
+def test_a_feature_in_any_unit_is_the_same(unit, offset):
+    frame, half = (
+        pd.DataFrame({"a": np.random.default_rng(0).normal(size=20), "kind": [0, 1] * 10}),
+        np.arange(10),
+    )
+    moved = frame.assign(a=frame.a * unit + offset)
+    np.testing.assert_allclose(training_inputs(moved, half), training_inputs(frame, half), atol=1e-3)
+
+
+def test_the_command_on_a_mixed_table(genbound, tmp_path):
+    frame = pd.read_csv(TABLES / "mixed.csv").assign(depth=lambda frame: frame.depth * 1e22)
+    frame.loc[0, "kind"] = None
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    sizes = ("--n", 19, "--m", 1, "--k1", 1, "--k2", 8, "--out", tmp_path / "run")
+    said = genbound("run", "table", "--data", tmp_path / "t.csv", "--label", "kind", *sizes).err
+    assert "Numbers: depth, width, wet. Categories: site." in said and "name it in --keep" in said
+    assert gb.load_reports(tmp_path / "run")[0].test_risk < 0.2
+
+
+def test_a_released_run_of_a_table_resumes(genbound, tmp_path):
+    folder = shutil.copytree(SAMPLES / "format1" / "table_run", tmp_path / "run")
+    (before,) = gb.load_reports(folder)
+    command = ["run", "table", "--data", ROOT / "examples" / "plants.csv", "--label", "kind"]
+    command += ["--n", 19, "--m", 1, "--k1", 1, "--k2", 8]
+    assert "0 to train" in genbound(*command, "--out", folder).err
+    genbound(*command, "--out", tmp_path / "fresh")
+    for (after,) in map(gb.load_reports, (folder, tmp_path / "fresh")):
+        assert (after.train_risk, after.test_risk) == pytest.approx((before.train_risk, before.test_risk))
