@@ -48,14 +48,14 @@ def as_features(
 
 
 def _commonest(codes: Float[Array, " rows"], real: Bool[Array, " rows"]) -> Float[Array, " slots"]:
-    """The codes that occur most, the first seen first among equals, and then NaN."""
+    """The codes that occur most, the first seen first among equals, and then -1, which none has."""
     codes = jnp.where(real, codes, jnp.inf)
     order = codes.argsort(stable=True)
     start, end = (codes[order].searchsorted(codes, side) for side in ("left", "right"))
     is_first = real & (order[start] == jnp.arange(len(codes)))
     counts = jnp.pad(jnp.where(is_first, end - start, 0), (0, SLOTS))
     chosen = (-counts).argsort(stable=True)[:SLOTS]
-    return jnp.where(counts[chosen] > 0, codes.take(chosen, mode="clip"), jnp.nan)
+    return jnp.where(counts[chosen] > 0, codes.take(chosen, mode="clip"), -1)
 
 
 class Encoder(NamedTuple):
