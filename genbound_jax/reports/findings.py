@@ -102,11 +102,11 @@ def _trend_sentence(report: Report, reports: Sequence[Report]) -> str | None:
 def _difference_sentence(least: Report, runner_up: Report, name: str) -> str:
     comparison = _compared(runner_up, least)
     if comparison is None:
-        return f"It cannot be paired with the next, {name}, so the difference was not tested."
+        return f"It cannot be paired with the second least, of {name}, so the difference was not tested."
     gap = comparison["gap"]
     verdict = "is unlikely to be chance" if gap.p_value < _LEVEL else "could be chance"
     return (
-        f"The next, {name}, is {gap.difference:.2g} higher, which {verdict} "
+        f"The second least, of {name}, is {gap.difference:.2g} higher, which {verdict} "
         f"({p_text(gap.p_value)} in a paired test)."
     )
 
