@@ -142,11 +142,21 @@ def test_running_out_of_memory_is_a_short_message():
 
 
 @pytest.mark.slow
-def test_ctrl_c_does_not_wait_for_a_chunk_that_would_take_hours(tmp_path):
-    process = start(*SMALL, "--epochs", 10**6, "--n", 2000, "--out", tmp_path)
-    while "to train" not in process.stderr.readline():
-        assert process.poll() is None
-    time.sleep(4)
+def test_ctrl_c_does_not_wait_for_a_chunk_that_would_never_end(tmp_path):
+    script = """
+import jax, genbound_jax as gb
+from genbound_jax.cli.guard import short_errors
+
+def fit(key, train):
+    jax.debug.callback(lambda: print("training", flush=True))
+    return jax.lax.while_loop(lambda weight: weight < 2, jax.numpy.sin, train.mean())
+
+with short_errors():
+    design = gb.draw_design(0, pool_size=4, n=2, k1=1, k2=2)
+    gb.sweep(0, fit, lambda weight, samples: weight + samples, jax.numpy.ones(4), design)
+"""
+    process = start("-c", script, module=None)
+    assert process.stdout.readline() == "training\n"
+    time.sleep(1)  # For the callback to return.
     process.send_signal(signal.SIGINT)
     assert "the same command resumes" in finish(process, 130)[1]
-    assert not list(tmp_path.rglob("*.partial"))

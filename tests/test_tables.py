@@ -69,7 +69,7 @@ def test_spellings_give_the_clean_result(saved, content):
         ("a,kind,kind\n1,2,3\n", "2 columns named"),
         ("a;kind\n1,234;x\n2;y\n", "`decimal="),
         ("a;kind\n1.234;x\n2;y\n", "`decimal="),
-        ("a;kind\n1,5;x\n2.5;y\n", "not a number"),
+        ("a;b;kind\n1,5;2.5;x\n2,5;3;y\n", "'2.5' has a decimal point, but"),
         (CLEAN + "1,5,2,x\n", "line 4"),
         (CLEAN + "1,x\n", "line 4"),
         (CLEAN + "\n<0.1,2,x\n", "line 5, column 'a'"),

@@ -127,7 +127,11 @@ def _read_numbers(name: str, text: Text, present: list[str], marks: tuple[Mark, 
     unread = [[cell for cell, value in reading.items() if value is None] for reading in readings]
     whole = [reading for reading, rest in zip(readings, unread, strict=True) if not rest]
     if not whole:
-        return Fault(name, text.first_row(min(unread, key=len)[0]), "is not a number written like the others")
+        cell = min(unread, key=len)[0]
+        problem = "is not a number"
+        if other := cells.marks_of(cell):
+            problem = f"has a decimal {other[0]}, but other numbers do not: use one mark in the whole table"
+        return Fault(name, text.first_row(cell), problem)
     if differing := [cell for cell in present if whole[0][cell] != whole[-1][cell]]:
         problem = (
             "could be a fraction or have thousands: say which with `decimal='point'` or `decimal='comma'`"

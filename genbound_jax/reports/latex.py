@@ -120,5 +120,5 @@ def latex_table(reports: Sequence[Report]) -> str:
         lines.append(rf"\multicolumn{{{len(columns) + 2 + width}}}{{@{{}}l@{{}}}}{{\scriptsize {note}}} \\")
     start_line = rf"\begin{{tabular}}{{@{{}}{'l' * len(columns)}{'c' * (2 + width)}@{{}}}}"
     return "\n".join(
-        [r"{\footnotesize\setlength{\tabcolsep}{3pt}%", start_line, *lines, r"\end{tabular}}", ""]
+        [r"{\footnotesize\setlength{\tabcolsep}{2pt}%", start_line, *lines, r"\end{tabular}}", ""]
     )

@@ -62,6 +62,7 @@ def page(results: Results, figure: Figure) -> str:
     learner = series.learner_labeller(reports)
     return template.render(
         results=results,
+        subject=results.config.get("task") or (None if series.varies(reports, "name") else reports[0].name),
         findings=findings(reports),
         figure=_inline(figure),
         masks_figure=last[-1].by_masks and _inline(masks_figure(last[-1])),
