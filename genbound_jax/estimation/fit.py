@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from genbound_jax.core import formulas
 from genbound_jax.core.catalog import CoreTerms
 from genbound_jax.counting.means import Recipe, Terms
 from genbound_jax.estimation.population import Population
@@ -20,9 +21,11 @@ _MOST_TABLES, _SIMULATED_TABLES, _MOST_SHARES = 2**12, 2**11, 2**21
 # Laws are handed to terms as the counts of this many runs, in case a term reads their number.
 _MANY_RUNS = 2**16
 _STRENGTHS = (0.0, 0.5, 1.0, 1.25, 1.5, 2.0)
-_STEP = 1e-4
+_STEP, _QUIET_LEAK = 1e-4, 1 / 8
 # A fit's standard error, as a share of its bias. A lone error can be a leak or chance, and adds more.
-_FIT_ERROR, _LONE_ERROR = 0.05, 0.15
+_FIT_ERROR, _LONE_ERROR = 0.08, 0.15
+# That of its mean square root, as shares of the bias's root and of the quiet tables' part.
+_ROOT_ERROR, _QUIET_ERROR = 0.06, 0.3
 Group = Int[np.ndarray, " size"]
 
 
@@ -79,6 +82,21 @@ def _with_strength(fitted: Counts, observed: Counts, strength: float) -> Counts:
     return fitted + np.float32(1 - strength) / 2 * (fitted[::-1] - fitted)
 
 
+def _mean_root(terms: CoreTerms, laws: Counts, runs: float) -> tuple[float, float]:
+    """What the other tables, and what the quiet ones, add to the mean of sqrt(2 I_difference).
+
+    Quiet tables expect at most about one run outside their commonest cell. The runs show how much they leak
+    together, but not how many of them share in it, and an even spread would give the largest mean root. So
+    their information goes to as few of them as can hold it, at a fraction of what one odd run would read.
+    """
+    odd_runs = runs * (1 - laws.sum(0).max((0, 1)))
+    quiet = np.clip(1.5 - odd_runs, 0, 1)
+    information = (quiet * terms.difference).mean(dtype=float)
+    each = _QUIET_LEAK * np.log(2) / runs
+    share = min(information / each, quiet.mean(dtype=float))
+    return ((1 - quiet) * terms.square_root).mean(dtype=float), np.sqrt(2 * information * share)
+
+
 class PopulationFit:
     """Clusters the tables, and measures the plug-in's bias on runs that are simulated from the clusters.
 
@@ -88,6 +106,7 @@ class PopulationFit:
 
     def __init__(self, rng: np.random.Generator, units: Units, recipe: Recipe) -> None:
         self._units, self._recipe, self._sums = units, recipe, units.sums()
+        self._plain = dataclasses.replace(recipe, further=(), custom=())
         self._population = Population.fit(rng, units)
         self._fitted, self._observed = self._population.laws(self._sums.counts), balanced(self._sums.counts)
         informations = np.array([self._core(self._laws(each)).difference for each in _STRENGTHS])
@@ -106,7 +125,7 @@ class PopulationFit:
         self.whole = self._of(self._sums, self._population)
 
     def _core(self, counts: Counts) -> CoreTerms:
-        return _means(counts, dataclasses.replace(self._recipe, further=(), custom=())).core
+        return _means(counts, self._plain).core
 
     def _laws(self, strength: float) -> Counts:
         return _with_strength(self._fitted, self._observed, strength)
@@ -129,14 +148,23 @@ class PopulationFit:
         return CoreTerms._make(bias / noise if noise > 1e-7 else 0 * bias)
 
     def _of(self, sums: Sums, population: Population) -> Fitted:
-        observed, read = balanced(sums.counts), self._core(sums.counts)
-        noise = self._noise(sums)
+        observed, fitted = balanced(sums.counts), population.laws(sums.counts)
+        terms = self._plain.apply(_with_strength(fitted, observed, max(self._strength, 1))).core
+        runs = sums.counts[..., 0].sum((0, 1, 2))
+        if self._recipe.pool == "none":
+            loud, quiet = _mean_root(terms, fitted, runs.mean())
+        else:
+            loud, quiet = _mean_root(terms, fitted.mean(3, keepdims=True), runs.sum())
+        laws = CoreTerms._make(each.mean(dtype=float) for each in terms)._replace(square_root=loud + quiet)
+
+        noise, read = self._noise(sums), self._core(sums.counts)
         bias = np.multiply(self._rates, noise.total)
-        error = np.abs(self._rates) * (_FIT_ERROR * noise.total + _LONE_ERROR * noise.lone)
         if not self._units.paired:  # The simulation leaves out what unbalanced masks add.
             bias += np.subtract(read, self._core(observed))
-        laws = _with_strength(population.laws(sums.counts), observed, max(self._strength, 1))
-        return Fitted(CoreTerms._make(bias), CoreTerms._make(error), read, self._core(laws))
+        error = CoreTerms._make(np.abs(self._rates) * (_FIT_ERROR * noise.total + _LONE_ERROR * noise.lone))
+        root_of_bias = formulas.square_root(abs(self._rates.difference) * noise.total)
+        root_error = np.hypot(_ROOT_ERROR * root_of_bias, _QUIET_ERROR * quiet)
+        return Fitted(CoreTerms._make(bias), error._replace(square_root=root_error), read, laws)
 
     def without_units(self, group: Group) -> Fitted:
         return self._of(self._sums.without(self._units.sums(group)), self._population)

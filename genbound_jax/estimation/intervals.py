@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import stdtrit
 
-from genbound_jax.core import formulas
 from genbound_jax.core.catalog import CoreTerms
 from genbound_jax.core.numerics import Values
 from genbound_jax.estimation.advice import Shortage
@@ -19,9 +18,6 @@ from genbound_jax.estimation.measured import Measured, Spread, Statistics, jackk
 from genbound_jax.estimation.probe import Replicates
 
 Interval = tuple[float, float]
-# Tuples that leak too rarely to show it in these masks still add to a mean of square roots. The standard
-# error of the fit's guess at them, as a share of what the bias of I_difference would read as a bound.
-_UNSEEN_ERROR = 0.08
 
 
 class Spreads(NamedTuple):
@@ -124,8 +120,9 @@ def limit_errors(limits: Limits, spreads: Spreads, gap: Interval) -> dict[str, E
 
     replicates = after(main.changes, evenness(jax.tree.map(np.add, measured.core, changes.core), refitted))
     other_errors = combined_errors(others, after)
-    unseen = _UNSEEN_ERROR * formulas.square_root(abs(limits.fitted.bias.difference))
-    other_errors["square_root"] = float(np.hypot(other_errors["square_root"], unseen))
+    other_errors["square_root"] = float(
+        np.hypot(other_errors["square_root"], limits.fitted.error.square_root)
+    )
 
     found = {}
     for name, (lowest, value, highest) in at_ends.items():
