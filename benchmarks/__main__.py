@@ -11,6 +11,8 @@ CASES = {
     "synthetic": "training",
     "mlp": "training",
     "cnn": "training",
+    "store": "sweeps",
+    "looped": "sweeps",
     "sgld": "tracking",
     "quadruples": "counting",
     "pairs": "counting",

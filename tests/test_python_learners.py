@@ -6,6 +6,7 @@ import threading
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn.compose import make_column_transformer
@@ -61,7 +62,6 @@ def test_a_class_that_a_run_never_saw_keeps_its_column():
 
 
 def test_frames_text_and_sparse_matrices_keep_their_types(tmp_path):
-    pd = pytest.importorskip("pandas")
     names = pd.Series(np.array(["no", "yes, très"])[Y], index=np.arange(40)[::-1], dtype="category")
     frame = pd.DataFrame({"colour": np.array(["red", "blue"])[Y], "size": X[:, 0]}, index=names.index)
     encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["colour"]))
@@ -132,6 +132,7 @@ def test_without_jit_false_the_remedy_is_named(fit, data):
         (Ridge(), None, (X, Y[:39]), "39, 40"),
         (Ridge(), None, {"x": X, "y": Y}, r"\(x, y\)"),
         (lambda seed, train: seed, None, X, "`predict` must be a function"),
+        (lambda seed, train: seed, lambda seed, x: seed, X, "one output for each of the 16"),
         (lambda seed, train: seed % 3 + 1, lambda width, x: x[:, :width], X, r"same arrays, but run \d"),
     ],
 )

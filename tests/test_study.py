@@ -47,10 +47,10 @@ def study(learners, data=(X, Y), **options):
 
 
 def test_a_study_equals_its_sweeps_and_numbers_do_not_compile_again():
-    study((fit, predict), params={"noise": [1.0], "steps": [1]})
+    study((fit, predict))  # Compiles the measuring.
     with compilations() as programs:
         reports = study((fit, predict), params={"noise": [0, 3.0], "steps": np.array([2, 5])})
-    assert not programs and len({report.gap for report in reports}) > 1
+    assert len(programs) == 1 and len({report.gap for report in reports}) > 1
     values = [{"noise": noise, "steps": steps} for noise in (0, 3.0) for steps in (2, 5)]
     for report, params in zip(reports, values, strict=True):
         logits = gb.sweep(0, lambda *both, params=params: fit(*both, **params), predict, (X, Y), DESIGN)
@@ -59,10 +59,10 @@ def test_a_study_equals_its_sweeps_and_numbers_do_not_compile_again():
 
 
 def test_a_width_compiles_again_and_a_rate_beside_it_does_not():
-    study((fit, predict), params={"width": [1], "noise": [1.0]})
+    study((fit, predict))
     with compilations() as programs:
         reports = study((fit, predict), params={"width": [1, 2], "noise": [0.1, 0.2, 9.0]})
-    assert len(programs) == 1 and reports[0].rows != reports[3].rows != reports[5].rows
+    assert len(programs) == 2 and reports[0].rows != reports[3].rows != reports[5].rows
 
 
 def test_a_folder_grows_and_the_command_reads_it(genbound, tmp_path):
@@ -130,7 +130,7 @@ def test_epochs_a_loss_of_ones_own_and_options():
         ({"a": LogisticRegression(), "A": LogisticRegression()}, {}, "more than case"),
         ((fit, predict), {"data": X}, "needs labels"),
         (
-            (lambda key, train, c: LogisticRegression(C=c).fit(*train), predict),
+            (lambda key, train, c: LogisticRegression(tol=c).fit(*train), predict),
             {"params": {"c": 1.0}},
             "jit=False",
         ),

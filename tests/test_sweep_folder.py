@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import joblib
 import numpy as np
 import pytest
-from helpers import snapshot
+from helpers import ROOT, finish, snapshot, start
 
 import genbound_jax as gb
 from genbound_jax.storage.store import FolderStore
@@ -207,3 +207,10 @@ def test_a_digest_sees_what_a_learner_reads_and_nothing_else():
     ]
     changes += [("* 7", "* 8"), ("=4", "=5"), ("(5)", "(0)"), ("(6)", "(0)"), ("+ self", "- self")]
     assert len({of(SOURCE), *(of(SOURCE.replace(*change)) for change in changes)}) == len(changes) + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["mapped", "looped"])
+def test_ten_kills_change_nothing_and_no_stored_run_trains_again(kind, tmp_path):
+    finish(start(ROOT / "tests" / "killed_sweep.py", kind, tmp_path, module=None))
+    np.testing.assert_array_equal(np.load(tmp_path / "resumed.npy"), np.load(tmp_path / "whole.npy"))

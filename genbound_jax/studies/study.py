@@ -25,6 +25,7 @@ from genbound_jax.estimation.point import recipe_of
 from genbound_jax.losses.builtin import builtin
 from genbound_jax.losses.describe import tuple_losses
 from genbound_jax.report import Report, as_params
+from genbound_jax.reports.collection import Reports
 from genbound_jax.reports.results import Sample, check_writable, write_results
 from genbound_jax.storage.files import DESIGN_FILE, Arrays
 from genbound_jax.storage.store import FolderStore, locked
@@ -70,7 +71,10 @@ class _Measure:
             )
         self.reads = None if callable(loss) else builtin(loss).reads
         if labels is None and self.reads not in (None, "views"):
-            raise ValueError(f"The {loss} loss needs labels. Give `data` as (x, y), or give `labels`.")
+            raise ValueError(
+                f"The {loss} loss needs labels: a number or text for each sample, with none missing. "
+                "Give `data` as (x, y) with y of shape (samples,), or give `labels`."
+            )
         self._loss, self._labels = loss, labels
         self._of_loss = {name: options[name] for name in options.keys() & of_loss}
         self._of_estimate = {name: options[name] for name in options.keys() & of_estimate}
@@ -202,7 +206,7 @@ def study(
     trust_runs: bool = False,
     progress: bool | None = None,
     **options: object,
-) -> list[Report]:
+) -> Reports:
     """Sweeps and measures every learner, with each of its hyper-parameters, at each n.
 
     All share the design of each n, so their reports can be compared in pairs.
@@ -272,4 +276,4 @@ def study(
         with progress_bar(progress, *runs_done(cells)) as advance:
             results = carry_out(cells, config, advance, overlap=False)
         on_first_host(lambda: write_results(folder, results))
-    return list(results.reports)
+    return Reports(results.reports)

@@ -20,6 +20,7 @@ from genbound_jax.arrays import as_array
 
 _ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes)
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen", *sys.modules["genbound_jax"].__path__)
+_DEEPEST = 150
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 # What Python itself keeps in a class, some of it only once the class has been used.
 _BOOKKEEPING = ("__", "_abc_")
@@ -64,7 +65,9 @@ class Digester:
         # Each value is kept beside its digest, or another could take its address.
         self._seen: dict[int, tuple[object, bytes]] = {}
 
-    def __call__(self, value: object) -> bytes:
+    def __call__(self, value: object, depth: int = 0) -> bytes:
+        if depth > _DEEPEST:
+            return b"a value too deep for Python's stack"
         if type(value) in _ATOMS:
             return hashlib.sha256(repr(value).encode()).digest()
         if id(value) not in self._seen:
@@ -73,7 +76,7 @@ class Digester:
                 hashed = hashlib.sha256(f"{value.dtype}{value.shape}".encode())
                 hashed.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
             else:
-                hashed = hashlib.sha256(b"".join(map(self, self._parts(value))))
+                hashed = hashlib.sha256(b"".join([self(part, depth + 1) for part in self._parts(value)]))
             self._seen[id(value)] = value, hashed.digest()
         return self._seen[id(value)][1]
 

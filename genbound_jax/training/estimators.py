@@ -97,6 +97,10 @@ def functions_of(
         )
     if callable(predict):
         return fit, predict
+    labels = labels_in(data)
+    classes = None if labels is None else np.unique(labels)
+    if reads == "scores" and classes is not None and len(classes) > 2:
+        reads = "classes"  # There is then no single score but the predicted label.
     wanted = (predict,) if predict else _METHODS.get(reads or "", ("predict", "transform"))
     offered = [name for name in wanted if hasattr(estimator, name)]
     if not offered:
@@ -104,5 +108,4 @@ def functions_of(
             f"{type(estimator).__name__} has no method {' or '.join(wanted)}. "
             "Give `predict` as the name of one that it has, or as a function of (fitted, samples)."
         )
-    labels = labels_in(data) if offered[0] in _UNSEEN else None
-    return fit, _Predict(offered[0], None if labels is None else np.unique(labels), reads == "scores")
+    return fit, _Predict(offered[0], classes if offered[0] in _UNSEEN else None, reads == "scores")

@@ -115,9 +115,10 @@ class Looped:
 
     def _check(self, store: Store, outcome: Outcome, first: Outcome) -> None:
         if outcome.failure:
-            kept = "Finished runs are kept." if store.on_disk else "To keep finished runs, give `out`."
-            error = RuntimeError(
-                f"The learner failed in {self._name(store, outcome.run)}. {kept}\n{outcome.failure.message}"
+            kind = ValueError if outcome.failure.is_bad_output else RuntimeError
+            error = kind(
+                f"The learner failed in {self._name(store, outcome.run)}. With `out`, finished runs are "
+                f"kept.\n{outcome.failure.message}"
             )
             error.add_note(f"\nIn that run:\n{outcome.failure.traceback}")
             raise error

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import UInt8, UInt32
 
-from genbound_jax.storage.files import Arrays
 from genbound_jax.training.samples import plain_array, take
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree
+
+    from genbound_jax.storage.files import Arrays
 
 
 class Learner(NamedTuple):
@@ -30,11 +31,16 @@ class Learner(NamedTuple):
     held_out: bool = False
 
 
+class BadOutput(ValueError):
+    """The learner ran, but gave something that cannot be stored."""
+
+
 class Failure(NamedTuple):
     """An exception as text, since not every one can leave a worker."""
 
     message: str
     traceback: str
+    is_bad_output: bool
 
 
 class Outcome(NamedTuple):
@@ -79,7 +85,15 @@ def unflattened(name: str, arrays: Arrays) -> PyTree:
 
 
 def _stage(learner: Learner, state: PyTree, samples: PyTree, n: int) -> Arrays:
-    outputs = _flattened("outputs", learner.predict(state, take(samples, np.arange(2 * n))))
+    outputs = learner.predict(state, take(samples, np.arange(2 * n)))
+    summary = learner.summarize(state) if learner.summarize else {}
+    try:
+        return _by_column(_flattened("outputs", outputs), n) | _flattened("summary", summary)
+    except ValueError as error:
+        raise BadOutput(error) from None
+
+
+def _by_column(outputs: Arrays, n: int) -> Arrays:
     for array in outputs.values() or [np.empty(0)]:
         if array.shape[:1] != (2 * n,):
             raise ValueError(
@@ -88,8 +102,7 @@ def _stage(learner: Learner, state: PyTree, samples: PyTree, n: int) -> Arrays:
             )
     diverged = any(np.isnan(array).any() for array in outputs.values() if array.dtype.kind == "f")
     by_column = {name: array.reshape(n, 2, *array.shape[1:]) for name, array in outputs.items()}
-    summary = _flattened("summary", learner.summarize(state)) if learner.summarize else {}
-    return by_column | summary | {"diverged": np.array(diverged)}
+    return by_column | {"diverged": np.array(diverged)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,6 +137,8 @@ class PythonRun:
         try:
             arrays = self._arrays(learner)
         except Exception as error:
-            failure = Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
+            failure = Failure(
+                f"{type(error).__name__}: {error}", traceback.format_exc(), isinstance(error, BadOutput)
+            )
             return Outcome(self.run, 0.0, {}, failure)
         return Outcome(self.run, time.perf_counter() - start, arrays)

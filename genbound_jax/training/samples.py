@@ -46,10 +46,8 @@ def sizes(data: PyTree) -> set[tuple[int, ...]]:
 
 def as_parts(data: PyTree) -> PyTree:
     """`[x, y]` as `(x, y)`. Two or three long arrays are no pool of samples."""
-    if isinstance(data, list) and data and all(getattr(part, "shape", ()) for part in data):
-        lengths = {part.shape[0] for part in data}
-        if len(data) <= 3 and len(lengths) == 1 and min(lengths) > len(data):
-            return tuple(data)
+    if isinstance(data, list) and len(data) <= 3 and min(sizes(tuple(data)), default=()) > (3,):
+        return tuple(data)
     return data
 
 

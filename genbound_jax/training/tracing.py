@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import math
 import traceback
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ JIT_FALSE = "For a learner that is not pure JAX (scikit-learn, XGBoost, PyTorch,
 _OTHER_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost", "torch", "tensorflow", "pandas", "random"}
 # Parameters of JAX's primitives that say where or under which name something is computed.
 _INCIDENTAL = ("name", "sharding", "mesh", "layout", "donate")
+_type_name = functools.cache(str)  # NumPy is slow to name a type.
 
 
 def total_bytes(jaxpr: Jaxpr) -> int:
@@ -42,7 +44,7 @@ class _Outline:
             if isinstance(atom, Literal):
                 return self(atom.val)
             shape, dtype = (getattr(atom.aval, name, None) for name in ("shape", "dtype"))
-            return numbers.setdefault(atom, len(numbers)), shape, str(dtype)
+            return numbers.setdefault(atom, len(numbers)), shape, _type_name(dtype)
 
         steps = [variable(each) for each in (*jaxpr.constvars, *jaxpr.invars)]
         for equation in jaxpr.eqns:
@@ -93,7 +95,7 @@ def explaining_tracers() -> Iterator[None]:
         yield
     except Exception as error:
         if not _is_not_jax(error):
-            if not isinstance(error, ValueError | MemoryError):
+            if isinstance(error, TypeError):
                 error.add_note(JIT_FALSE)
             raise
         cause = str(error).partition("\n")[0]
