@@ -35,5 +35,5 @@ def misses_the_best(scores, targets):  # One tuple: both have shape (5,).
 
 design = gb.draw_design(0, pool_size=len(x), n=60, k1=3, k2=40)
 scores = gb.sweep(jax.random.key(0), fit, predict, (x, y), design)
-print(report := gb.estimate(design.masks, gb.tuple_losses(misses_the_best, scores, y[design.indices], m=5)))
+print(report := gb.estimate(design, gb.tuple_losses(misses_the_best, scores, y[design.indices], m=5)))
 gb.save_reports("best_of_five", [report])
