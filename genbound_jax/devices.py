@@ -113,8 +113,8 @@ _KEPT_PROGRAMS = 32
 def _compile(lowered: Lowered) -> Compiled:
     """Compiles, unless the very same program was compiled lately."""
     text = lowered.as_text()
-    # The text names a Python callback without holding it, and may leave constants to be passed in.
-    if "callback" in text or getattr(jax.config, "jax_use_simplified_jaxpr_constants", True):
+    # The text names a Python callback without holding it, and from JAX 0.12 on a large constant too.
+    if "callback" in text or "jax.const" in text:
         return lowered.compile()
     key = (hashlib.sha256(text.encode()).digest(), lowered.out_tree)
     program = _RECENT_PROGRAMS.pop(key, None) or lowered.compile()
