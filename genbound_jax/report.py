@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from genbound_jax.records import Record, plain
+from genbound_jax.samples import Samples
 from genbound_jax.tabular import Table, interval_cell, number_cell
 
 # The format of design and run folders, and that of reports and the results files that hold them.
@@ -166,6 +167,8 @@ class Report(Record):
     loss_range: tuple[float, float] = (0.0, 1.0)
     thresholds: int = 0
     clipped: float | None = None
+    valid_share: float | None = None
+    keep_ratio: float | None = None
     sampled: bool = False
     pool: str = "none"
     estimator: str = "plugin"
@@ -181,6 +184,7 @@ class Report(Record):
     sgld: Mapping[str, Any] | None = None
     notes: tuple[str, ...] = ()
     rows: Rows | None = None
+    samples: Samples | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain values, ready for `json.dump`."""
@@ -194,7 +198,8 @@ class Report(Record):
             names = [field.name for field in dataclasses.fields(cls)]
             values = {name: stored[name] for name in names if name in stored}
             values["bounds"] = {name: Bound(**bound) for name, bound in stored["bounds"].items()}
-            for name, record in (("rows", Rows), ("by_masks", ByMasks), ("pairing", Pairing)):
+            records = {"rows": Rows, "samples": Samples, "by_masks": ByMasks, "pairing": Pairing}
+            for name, record in records.items():
                 values[name] = record(**stored[name]) if name in stored else None
             values.setdefault("thresholds", _thresholds_by_name(stored.get("loss", "")))
             report = cls(**values)
@@ -246,8 +251,10 @@ class Report(Record):
     def _title(self) -> str:
         learner = f"{self.learner}: " if self.learner else ""
         epoch = "" if self.epoch is None else f", epoch {self.epoch}"
-        tuples = "sampled tuples" if self.sampled else "tuples"
-        return (
-            f"{learner}{self.loss} loss, m = {self.m}, n = {self.n}{epoch}: {self.k1} x {self.k2} runs, "
-            f"{self.tuples:,} {tuples}, training risk {self.train_risk:.4f}"
-        )
+        if self.keep_ratio is not None:
+            sizes = f"{self.n:,} samples{epoch}: {self.k2} runs that each kept {self.keep_ratio:.0%}"
+        else:
+            tuples = "sampled tuples" if self.sampled else "tuples"
+            sizes = f"m = {self.m}, n = {self.n}{epoch}: {self.k1} x {self.k2} runs, {self.tuples:,} {tuples}"
+        valid = "" if self.valid_share is None else f", {100 * self.valid_share:.3g}% valid"
+        return f"{learner}{self.loss} loss, {sizes}{valid}, training risk {self.train_risk:.4f}"

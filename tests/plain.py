@@ -109,3 +109,59 @@ def numbers(report):
     """The same numbers of one of the library's reports."""
     gaps = {name: bound.gap for name, bound in report.bounds.items()}
     return {"train_risk": report.train_risk, "test_risk": report.test_risk, **report.information, **gaps}
+
+
+def valid_report(masks, losses, valid, pool="none"):
+    """The same over valid tuples. `losses` and `valid` are each (train, test), as `dense_losses` gives."""
+    n, m = masks.shape[2], valid.ndim - 3
+    share = valid.sum() / (2 * masks[..., 0].size * math.perm(n, m))
+    numbers = report(masks, *np.where(valid, losses, 0), pool)
+    informations = ("difference", "pair", "minus", "plus")
+    return {name: value if name in informations else value / share for name, value in numbers.items()}
+
+
+def samples(design, train, test, valid=None):
+    """By position in the data: the memorisation, information and runs of each sample, from 0/1 losses."""
+    k1, k2, n = design.masks.shape
+    valid = np.ones((2, *train.shape)) if valid is None else valid
+    found = {}
+    for i, row, column in np.ndindex(k1, n, 2):
+        roles = design.masks[i, :, row] ^ column
+        tuples = [rows for rows in itertools.permutations(range(n), train.ndim - 2) if rows[0] == row]
+        counted = np.array([[valid[(roles[j], i, j, *rows)] for j in range(k2)] for rows in tuples])
+        losses = counted * [[(train, test)[roles[j]][(i, j, *rows)] for j in range(k2)] for rows in tuples]
+        if counted[:, roles == 0].any() and counted[:, roles == 1].any():
+            trained, held_out = (losses[:, roles == r].sum() / counted[:, roles == r].sum() for r in (0, 1))
+            leaked = np.mean([information(roles, each) for each in losses]) / counted.mean()
+            found.setdefault(design.indices[i, row, column], []).append(
+                (held_out - trained, leaked, counted.mean())
+            )
+    result = {}
+    for index, places in sorted(found.items()):
+        figures = np.array(places)
+        result[index] = (*np.average(figures[:, :2], 0, figures[:, 2]), k2 * len(places))
+    return result
+
+
+def unpaired_report(members, losses):
+    """The core of a report on membership masks, from 0/1 losses; and each sample's memorisation."""
+    when_in, when_out, divergences = [], [], []
+    for inside, loss in zip(members.T, losses.T, strict=True):
+        when_in.append(loss[inside].mean())
+        when_out.append(loss[~inside].mean())
+        divergences.append(information(inside, loss, np.where(inside, 1 / inside.sum(), 1 / (~inside).sum())))
+    risk, twice = np.mean(when_in), 2 * np.mean(divergences)
+    run_risks = np.array(
+        [loss[inside].sum() / max(inside.sum(), 1) for inside, loss in zip(members, losses, strict=True)]
+    )
+    numbers = {
+        "train_risk": risk,
+        "test_risk": np.mean(when_out),
+        "minus": twice / 2,
+        "pair": twice,
+        "square_root": np.sqrt(2 * np.array(divergences)).mean(),
+        "binary_kl": binary_kl(risk, twice),
+        "fast_rate": fast_rate(risk, twice),
+        "variance": fast_rate((risk - 0.19 * min((run_risks**2).mean(), risk)) / 0.81, twice),
+    }
+    return numbers, np.subtract(when_out, when_in)

@@ -67,7 +67,8 @@ def test_no_bound_is_below_the_gap_with_antithetic_masks(m, n, k2, seed):
     )
     for name, bound in report.bounds.items():
         assert bound.gap >= report.gap and report.test_risk - 1e-9 <= bound.risk <= 1, name
-        assert bound.interval is None or bound.interval[0] <= bound.gap <= bound.interval[1]
+        centre = bound.gap if bound.limit is None else bound.limit
+        assert bound.interval is None or bound.interval[0] <= centre <= bound.interval[1]
 
 
 @settings(max_examples=10)

@@ -154,6 +154,13 @@ def test_a_diverged_run_is_never_right(estimate_file):
     assert gb.estimate(MASKS, gb.tuple_losses(lambda out: out[0, 0] < 0, logits, m=1)).test_risk == 0.25
 
 
+def test_stored_losses_beside_outputs_can_be_chosen(estimate_file):
+    arrays = {"losses": ~ERRORS, "logits": LOGITS, "labels": LABELS}
+    assert "--loss stored" in estimate_file(arrays, status=2)
+    assert estimate_file(arrays, "--loss", "stored").test_risk == pytest.approx(1 - TEST.mean())
+    assert estimate_file(arrays, "--loss", "zero_one").test_risk == pytest.approx(TEST.mean())
+
+
 def test_a_bound_of_ones_own():
     own = {"mine": lambda tables: (2 * tables.difference.information) ** 0.5}
     report = gb.estimate(MASKS, gb.stored_losses(ERRORS), custom_bounds=own)

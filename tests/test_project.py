@@ -23,7 +23,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A package may import only from those before it.
 LAYERS = [
     *("arrays", "scratch", "precision", "extras", "devices", "core", "bounds"),
-    *("design", "records", "tabular", "report", "objectives", "exact", "storage", "counting", "losses"),
+    *("design", "records", "tabular", "samples", "report", "objectives", "exact", "storage"),
+    *("counting", "losses"),
     *("training", "langevin", "estimation", "functional", "series", "drawing", "plots", "reports"),
     *("studies", "models", "data", "tasks", "cli", "__main__"),
 ]

@@ -38,7 +38,7 @@ class Estimate(Machine, Request):
     """Bound the gap of runs that are already trained."""
 
     path: tyro.conf.Positional[Path]
-    """An .npz file, or a folder from `design` or `run`."""
+    """An .npz file, or a folder from `design`, `run`, a sweep, LiRA or Privacy Meter."""
     json: Switch = False
     """Print JSON."""
     out: Path | None = None

@@ -50,6 +50,15 @@ class CoreTerms(NamedTuple):
         joints = (tables.difference, tables.pair, tables.minus, tables.plus)
         return cls.of_informations(*(joint.information for joint in joints))
 
+    @classmethod
+    def of_unpaired(cls, tables: Tables) -> CoreTerms:
+        """The terms of samples that are paired with themselves, from J = I_minus = I_plus.
+
+        Pinsker's inequality gives sqrt(2 J), and 2 J takes the place of I_pair and of I_difference.
+        """
+        each = tables.minus.information
+        return cls(2 * each, 2 * each, each, each, 2 * each, formulas.square_root(each))
+
     def informations(self) -> dict[str, Values]:
         """The four informations, as a report names them."""
         return {"difference": self.difference, "pair": self.pair, "minus": self.minus, "plus": self.plus}

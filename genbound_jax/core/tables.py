@@ -154,6 +154,10 @@ class Joint(_Counts):
         squares = _along_first_axis(self._numbers() ** 2, self._marginal)
         return ratio(total(squares * self._marginal), self._size)
 
+    def sum_given(self, s: int) -> Batch:
+        """The sum of X over the runs with this mask bit."""
+        return total(self.counts[s] * _along_first_axis(self._numbers(), self._marginal))
+
     @property
     def miller_madow(self) -> Batch:
         """An estimate of the information with less bias. It can be negative, and gives no bound."""
@@ -221,13 +225,25 @@ class Tables(_Counts):
 
     def loss_sum(self, role: int) -> Batch:
         """The sum over runs of the training (role 0) or test (role 1) loss."""
-        counts = self.minus.counts[role] + self.plus.counts[1 - role]
-        return total(counts * _along_first_axis(self.levels, counts))
+        return self.minus.sum_given(role) + self.plus.sum_given(1 - role)
 
     @property
     def gap(self) -> Batch:
         """The mean test loss less the mean training loss."""
         return ratio(self.loss_sum(1) - self.loss_sum(0), self.runs)
+
+
+def paired_with_itself(tables: Tables) -> Tables:
+    """From a sample's counts of (left out, loss) in `minus`, the tables of a row of two copies of it.
+
+    One copy is trained on and one held out, independently. Each bit has half of the runs, however often the
+    sample was kept. So the gap is the sample's memorisation, and I_minus and I_plus are both the
+    Jensen-Shannon divergence between its loss when in and when out.
+    """
+    when_in, when_out = (ratio(counts, total(counts)) for counts in tables.minus.counts)
+    laws = [when_in[:, None] * when_out, when_out[:, None] * when_in]
+    counts = namespace(when_in).stack(laws) * tables.runs / 2
+    return Tables(counts, tables.levels, tables.reference)
 
 
 def count_levels(s: Values, train: Values, test: Values, grid: int) -> Values:

@@ -8,11 +8,12 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from genbound_jax.arrays import namespace
 from genbound_jax.core.catalog import CoreTerms, Risks, Term
-from genbound_jax.core.numerics import Values, total
-from genbound_jax.core.tables import Tables
+from genbound_jax.core.numerics import Values, ratio, total
+from genbound_jax.core.tables import Tables, paired_with_itself
 
 Tree = TypeVar("Tree")
 
@@ -34,6 +35,8 @@ class Recipe:
         grid: the number of levels, or None for 0/1 losses.
         further: the library's terms besides the core ones.
         custom: users' terms.
+        unpaired: s says whether a sample was left out, at any rate, and `minus` is its loss.
+        ever_valid: the share of all tuples that the tables stand for. The loss of the others is always 0.
     """
 
     pool: str
@@ -41,6 +44,8 @@ class Recipe:
     grid: int | None
     further: tuple[tuple[str, Term], ...] = ()
     custom: tuple[tuple[str, Term], ...] = ()
+    unpaired: bool = False
+    ever_valid: float = 1.0
 
     @property
     def levels(self) -> int:
@@ -49,7 +54,8 @@ class Recipe:
 
     def tables(self, counts: Values) -> Tables:
         """Counts of shape (2, levels, levels, *batch) on this recipe's grid."""
-        return Tables(counts, np.linspace(0, 1, self.levels), self.reference)
+        tables = Tables(counts, np.linspace(0, 1, self.levels), self.reference)
+        return paired_with_itself(tables) if self.unpaired else tables
 
     def apply(self, counts: Values) -> Terms:
         """The terms of counts (2, levels, levels, k1, *tuples), each with shape (groups, *tuples).
@@ -59,12 +65,23 @@ class Recipe:
         if self.pool != "none":
             by_supersample = namespace(counts).moveaxis(counts, 3, 0)
             counts = total(by_supersample)[:, :, :, None]
+        if self.pool == "all" and self.ever_valid < 1:
+            counts = self._with_never_valid(counts)
         tables = self.tables(counts)
         further = {name: term(tables) for name, term in (*self.further, *self.custom)}
         for name, values in further.items():
             if np.shape(values) != counts.shape[3:]:
                 raise ValueError(f"The bound {name!r} must return one number for each table.")
-        return Terms(CoreTerms.of(tables), further)
+        terms = Terms(CoreTerms.of_unpaired(tables) if self.unpaired else CoreTerms.of(tables), further)
+        if self.pool != "all" and self.ever_valid < 1:
+            terms = jax.tree.map(lambda values: self.ever_valid * values, terms)
+        return terms
+
+    def _with_never_valid(self, counts: Float[np.ndarray, "2 ..."]) -> Float[np.ndarray, "2 ..."]:
+        """The pooled table of all tuples."""
+        whole = self.ever_valid * counts
+        whole[:, 0, 0] += (1 - self.ever_valid) * counts.sum((1, 2))
+        return whole
 
 
 class Totals(NamedTuple):
@@ -77,6 +94,7 @@ class Totals(NamedTuple):
         outside: how many losses were outside the range, or NaN.
         terms: each with shape (groups,); None where the tuples are pooled.
         counts: shape (2, levels, levels, k1); None unless the tuples are pooled.
+        valid: shape (k1,); the valid tuples of all halves. None where all tuples are.
     """
 
     train: Values
@@ -85,16 +103,22 @@ class Totals(NamedTuple):
     outside: Values
     terms: Terms | None
     counts: Values
+    valid: Values = None
 
 
 class Means(NamedTuple):
-    """Means over tuples, with the shapes of `Totals`. `clipped` is the share of losses outside the range."""
+    """Means over tuples, with the shapes of `Totals`. A tuple that is not valid counts with the loss 0.
+
+    `clipped` is the share of losses outside the range. `valid` is the share of valid tuples in each
+    supersample, or None where all are.
+    """
 
     train: Values
     test: Values
     run_risks: Values
     clipped: Values
     terms: Terms
+    valid: Values = None
 
     @classmethod
     def of(cls, totals: Totals, tuples: int, recipe: Recipe) -> Means:
@@ -107,8 +131,14 @@ class Means(NamedTuple):
         # Whole counts are added before they are divided, so the risks of 0/1 losses are exact.
         losses = float(tuples * k2)
         run_risks = totals.runs / float(tuples)
-        clipped = totals.outside / (2 * k1 * losses)
-        return cls(totals.train / losses, totals.test / losses, run_risks, clipped, terms)
+        valid = None if totals.valid is None else totals.valid / (2 * losses)
+        clipped = ratio(totals.outside, 2 * k1 * losses if valid is None else totals.valid.sum())
+        return cls(totals.train / losses, totals.test / losses, run_risks, clipped, terms, valid)
+
+    @property
+    def valid_share(self) -> Values:
+        """What risks, gaps and bounds are divided by, to be over valid tuples."""
+        return 1.0 if self.valid is None else self.valid.mean()
 
     @property
     def risks(self) -> Risks:
@@ -125,11 +155,21 @@ def weighted_sum(weights: Sequence[float], trees: Sequence[Tree]) -> Tree:
     return jax.tree.map(add, *trees)
 
 
+def over_valid(weights: Sequence[float], parts: Sequence[Means]) -> list[Values]:
+    """The weights that make one `valid_share` right for a mixture, each of whose parts has its own."""
+    if all(part.valid is None for part in parts):
+        return list(weights)
+    raised = [weight / part.valid_share for weight, part in zip(weights, parts, strict=True)]
+    return [weight / sum(raised) for weight in raised]
+
+
 def mix(weights: Sequence[float], parts: Sequence[Means]) -> Means:
     """The means of a mixture of losses. It has the further terms that all of its parts have."""
     common = set.intersection(*(set(part.terms.further) for part in parts))
+    restricted = any(part.valid is not None for part in parts)
     alike = []
     for part in parts:
         further = {name: part.terms.further[name] for name in common}
-        alike.append(part._replace(terms=Terms(part.terms.core, further)))
+        valid = np.ones(len(part.train)) if restricted and part.valid is None else part.valid
+        alike.append(part._replace(terms=Terms(part.terms.core, further), valid=valid))
     return weighted_sum(weights, alike)

@@ -12,12 +12,14 @@ import numpy as np
 from genbound_jax import devices
 from genbound_jax.arrays import check_choice, check_count, power_of_two
 from genbound_jax.counting import tuples as streams
+from genbound_jax.counting.screening import NONE_VALID, ever_valid
 from genbound_jax.counting.source import Route, Shortcut, Source
 
 # In nanoseconds of one core.
-_QUICK, _PATIENT, _LIMIT, _PER_TABLE = 2e9, 4e10, 2e13, 40.0
+_QUICK, _PATIENT, _LIMIT, _PER_TABLE, _PER_ROW_DRAWN = 2e9, 4e10, 2e13, 40.0, 40.0
 # On less work than this a shortcut saves less than it takes to compile.
 SHORTCUT_FROM = 1e9
+_PROBED_ROWS = 2**27
 
 
 class Plan(NamedTuple):
@@ -28,9 +30,16 @@ class Plan(NamedTuple):
     sampled: bool = False
 
 
+def _to_draw(source: Source, valid: int) -> int:
+    """How many tuples hold about so many valid ones, in an average half."""
+    return math.ceil(valid / source.shares.valid) if source.validity else valid
+
+
 def _sample_size(source: Source, nanoseconds: float) -> int:
     """Enough for an error near 0.001 and for 16 tuples a row, unless that takes too long."""
     wanted = source.n * max(16, power_of_two(2**16 / source.n))
+    # A tuple that is valid in a few of the runs says nearly as much as one that is valid in all.
+    wanted = max(wanted, _to_draw(source, wanted // 2))
     return min(wanted, max(2**13, int(_PATIENT / nanoseconds)))
 
 
@@ -50,12 +59,47 @@ def check_exhaustive(n: int, m: int, runs: int) -> None:
 
 def _nanoseconds(source: Source, each_run: float) -> float:
     """The cost of one tuple, in all runs."""
-    return source.k1 * source.k2 * each_run + source.k1 * _PER_TABLE
+    counting = source.k1 * source.k2 * each_run + source.k1 * _PER_TABLE
+    if source.validity is None:
+        return counting
+    screening = source.m * (_PER_ROW_DRAWN + source.k1 * source.k2)
+    return screening + source.shares.ever_valid * counting
 
 
 def _shortcut(source: Source, general: float) -> Shortcut | None:
     worthwhile = SHORTCUT_FROM / general < math.perm(source.n, source.m) < 2**62
     return source.shortcut() if worthwhile else None
+
+
+def _every_tuple(source: Source) -> Iterator[streams.Tuples]:
+    if source.by_first_row:
+        return streams.rotations(source.n)
+    return streams.all_tuples(source.n, source.m)
+
+
+def few_tuples(
+    source: Source, listed: streams.Tuples | None, rng: np.random.Generator, size: int
+) -> tuple[streams.Tuples, bool]:
+    """At most `size` tuples that are valid in some run, sorted by first row, and whether they are all such.
+
+    They are a uniform sample of the `listed` ones, or of all.
+    """
+    n, m, validity = source.n, source.m, source.validity
+    if listed is None and source.by_first_row and n <= size:
+        listed = np.concatenate(list(_every_tuple(source)))
+    if listed is not None:
+        found = listed if validity is None else listed[validity.shares(listed) > 0]
+        saw_all = True
+    elif validity is None:
+        found = streams.at_most(rng, n, m, size)
+        return found, len(found) == math.perm(n, m)
+    else:
+        drawn = min(math.ceil(size / source.shares.ever_valid), max(_PROBED_ROWS // m, size))
+        found = ever_valid(validity.shares, rng, n, m, drawn)
+        saw_all = drawn >= math.perm(n, m)
+    if not len(found):
+        raise ValueError(NONE_VALID)
+    return found[np.sort(rng.permutation(len(found))[:size])], saw_all and len(found) <= size
 
 
 def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide: bool, levels: int) -> Plan:
@@ -67,22 +111,22 @@ def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide:
     else:
         check_count("The number of tuples", tuples, 1)
     n, m, runs = source.n, source.m, source.k1 * source.k2
-    everything = math.perm(n, m)
+    everything = source.distinct_tuples
 
     each_run = source.cost.nanoseconds * (1 + 2**m) + 100 if wide else source.cost.nanoseconds
     general = _nanoseconds(source, each_run)
     shortcut = None if wide else _shortcut(source, general)
     fastest = _nanoseconds(source, shortcut.nanoseconds) / shortcut.multiplicity if shortcut else general
     if not isinstance(tuples, str):
-        count = int(tuples)
-    elif tuples == "all" or everything <= _QUICK / fastest:
+        count = _to_draw(source, int(tuples))
+    elif tuples == "all" or source.by_first_row or everything <= _QUICK / fastest:
         count = everything
     else:
         count = _sample_size(source, general)
 
     if count >= everything:
         _check_work(everything, fastest, n, m, runs)
-        every_tuple = functools.partial(streams.all_tuples, n, m)
+        every_tuple = functools.partial(_every_tuple, source)
         return Plan(shortcut.route if shortcut else source.route(every_tuple, everything, levels), everything)
     _check_work(count, general, n, m, runs)
 

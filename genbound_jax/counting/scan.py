@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from genbound_jax.arrays import AnyArray
 from genbound_jax.counting.means import Means, Recipe, Totals
 from genbound_jax.counting.source import Source, TileRows
 from genbound_jax.counting.tile import Item, TileCounter, mask_sides
-from genbound_jax.counting.tuples import tuples_at
+from genbound_jax.counting.tuples import rotations, tuples_at
 
 _MOST_INDICES = 2**29  # Tiles, and the tuples that start with one row, are numbered in 32 bits.
 
@@ -89,6 +90,9 @@ def scan(
 ) -> Scanned:
     """The means over `tuples`, or over all. Losses are taken to be 0/1 where they are booleans."""
     losses_of = source.traced()
+    satisfied_of = source.validity.source.traced() if source.validity else None
+    if tuples is None and source.by_first_row:
+        tuples = np.concatenate(list(rotations(source.n)))
     one_tuple = jnp.arange(source.m).reshape(1, 1, -1)
     binary = jax.eval_shape(lambda rows: losses_of(rows), one_tuple).dtype == bool
     recipe = dataclasses.replace(recipe, grid=None) if binary else recipe
@@ -100,7 +104,8 @@ def scan(
     @jax.checkpoint  # A gradient counts each tile again, and so keeps none of them.
     def count(number: Int[Array, ""]) -> tuple[Totals, Bool[Array, ""]]:
         rows, valid = tiling.tile(number)
-        sums = counter(None, Item(losses_of(rows), sides[..., rows[:, 0, 0]], valid))
+        satisfied = satisfied_of(rows) if satisfied_of else None
+        sums = counter(None, Item(losses_of(rows), sides[..., rows[:, 0, 0]], valid, satisfied))
         missing = jnp.array(False) if sums.extremes is None else jnp.isnan(sums.extremes).any()
         return jax.tree.map(lambda values: values.astype(float), sums.totals()), missing
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 from genbound_jax import devices
 from genbound_jax.arrays import AnyArray, check_m, namespace, power_of_two
 from genbound_jax.core.numerics import Values
+from genbound_jax.counting.screening import Shares, ValidShares, estimate_shares, screened_tiles
 from genbound_jax.counting.tuples import Tile, Tuples, tile
 
 TileRows = Int[Array, "lines width m"]
@@ -109,16 +112,27 @@ class LossRange:
             )
 
 
+class Validity(NamedTuple):
+    """Which tuples are valid: as a source whose loss is 1 on them, and as a quick test of many tuples."""
+
+    source: Source
+    shares: ValidShares
+
+
 class Source(abc.ABC):
     """A loss over m samples, bound to the outputs and masks of k1 x k2 runs.
 
     Attributes:
         diverged: for each run, whether any output was not finite.
         predictions: for a classifier, each row's two predicted classes as one code.
+        validity: for a risk over valid tuples, which those are. The loss of all others is 0.
+        by_first_row: all tuples that start with one row have one loss, so n of them stand for all.
     """
 
     cost: Cost = Cost()
     predictions: Int[np.ndarray, "k1 k2 n"] | None = None
+    validity: Validity | None = None
+    by_first_row = False
 
     def __init__(self, shape: tuple[int, ...], m: int, loss_range: LossRange) -> None:
         self.k1, self.k2, self.n = shape
@@ -133,6 +147,18 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[AnyArray, "devices ..."]:
         """The same for one tile on each device."""
+
+    @property
+    def distinct_tuples(self) -> int:
+        """The number of tuples that stand for all."""
+        return self.n if self.by_first_row else math.perm(self.n, self.m)
+
+    @functools.cached_property
+    def shares(self) -> Shares:
+        """Roughly, how many of the tuples are valid."""
+        if self.validity is None:
+            return Shares()
+        return estimate_shares(self.validity.shares, self.n, self.m, self.distinct_tuples)
 
     def shortcut(self) -> Shortcut | None:
         """A faster route over all tuples, if this loss has one."""
@@ -152,17 +178,24 @@ class Source(abc.ABC):
         )
         return power_of_two(size / 2 + 0.5)
 
-    def route(self, blocks: Callable[[], Iterable[Tuples]], count: int, levels: int = 2) -> Route:
-        """The general route, for any `count` tuples. Tile shapes are few, so programs are shared."""
+    def _tile_shape(self, count: float, levels: int) -> tuple[int, int]:
+        """The lines and width of a tile. Shapes are few, so programs are shared."""
         size = self.tile_size(levels)
         # Where one tile holds every row, a narrower one would save nothing and need its own program.
         width = 32 if self.n <= 128 and size >= 2**12 else min(32, size, power_of_two(count / self.n))
         lines = min(size // width, max(128, power_of_two(count / width)))
-        return Route(lambda: tile(blocks(), lines, width), self.losses)
+        return lines, width
+
+    def route(self, blocks: Callable[[], Iterable[Tuples]], count: int, levels: int = 2) -> Route:
+        """The general route, for any `count` tuples."""
+        shape, validity = self._tile_shape(count * self.shares.ever_valid, levels), self.validity
+        if validity is None:
+            return Route(lambda: tile(blocks(), *shape), self.losses)
+        return Route(lambda: screened_tiles(validity.shares, blocks(), self.n, *shape), self.losses)
 
     def dense(self, tuples: Tuples) -> Bool[np.ndarray, "2 k1 k2 count"] | Float[np.ndarray, "2 k1 k2 count"]:
         """The checked losses of a few tuples, sorted by first row, on the host. Booleans stay booleans."""
-        route = self.route(lambda: [tuples], len(tuples))
+        route = Route(lambda: tile([tuples], *self._tile_shape(len(tuples), 2)), self.losses)
         parts = []
         for batch in route.batches():
             by_device = devices.to_host(route.losses(batch.where))

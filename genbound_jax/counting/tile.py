@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import operator
 from typing import NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Shaped, UInt32
 from genbound_jax import devices
 from genbound_jax.arrays import AnyArray, namespace, power_of_two
 from genbound_jax.core.numerics import Values
-from genbound_jax.core.tables import count_levels
+from genbound_jax.core.tables import Tables, count_levels
 from genbound_jax.counting import packing
 from genbound_jax.counting.means import Recipe, Terms, Totals
 
@@ -24,25 +25,40 @@ Counts = Float[Array, "2 levels levels k1 lines width"]
 
 
 class Item(NamedTuple):
-    """A tile's losses, the runs with s = 0 and with s = 1 on each of its lines, and its valid entries."""
+    """A tile's losses, the runs with s = 0 and with s = 1 on each of its lines, and its valid entries.
+
+    `satisfied` is for a risk over valid tuples: whether each tuple is one, in each half.
+    """
 
     losses: Shaped[AnyArray, "runs_or_words 2 lines width"]
     sides: UInt32[AnyArray, "2 k1 words lines"]
     valid: Bool[AnyArray, "lines width"]
+    satisfied: Bool[AnyArray, "runs 2 lines width"] | None = None
 
 
-class RowSums(NamedTuple):
-    """I_difference and both losses, each added over the tuples that start with one row."""
+class ByRole(NamedTuple):
+    """A sum over the runs that trained on a sample, and one over those that held it out."""
 
+    trained: Values
+    held_out: Values
+
+
+class SampleSums(NamedTuple):
+    """Sums over the tuples that start with one sample: of their losses, information and `satisfied`."""
+
+    losses: ByRole
     information: Values
-    train: Values
-    test: Values
+    satisfied: ByRole | None
 
 
 class LineSums(NamedTuple):
-    """Sums over each line of a tile, which is the last axis of every array. See `Totals`."""
+    """Sums over each line of a tile, which is the last axis of every array. See `Totals`.
 
-    rows: RowSums
+    `information` is I_difference, and `columns` are the two samples of the line's first row.
+    """
+
+    information: Values
+    columns: tuple[SampleSums, SampleSums]
     terms: Terms | None
     counts: Values
 
@@ -57,8 +73,16 @@ class TileSums(NamedTuple):
 
     def totals(self) -> Totals:
         """The sums over the whole tile."""
-        rows, terms, counts = jax.tree.map(lambda values: values.sum(-1), self.lines)
-        return Totals(rows.train, rows.test, self.runs, self.outside, terms, counts)
+        _, (first, second), terms, counts = jax.tree.map(lambda values: values.sum(-1), self.lines)
+        train, test = jax.tree.map(operator.add, first.losses, second.losses)
+        valid = None if first.satisfied is None else sum(first.satisfied + second.satisfied)
+        return Totals(train, test, self.runs, self.outside, terms, counts, valid)
+
+
+def _by_column(tables: Tables) -> tuple[ByRole, ByRole]:
+    """`minus` is the loss of the tuple that starts with column 0, which trains when s = 0."""
+    minus, plus = tables.minus, tables.plus
+    return ByRole(minus.sum_given(0), minus.sum_given(1)), ByRole(plus.sum_given(1), plus.sum_given(0))
 
 
 def mask_sides(masks: Bool[AnyArray, "k1 k2 n"]) -> UInt32[AnyArray, "2 k1 words n"]:
@@ -93,14 +117,22 @@ class TileCounter:
         train, test = losses[:, :, 0].swapaxes(0, 1), losses[:, :, 1].swapaxes(0, 1)
         s = packing.unpack(item.sides[1], self.k2).swapaxes(0, 1)
         counts = count_levels(s[..., None], train, test, self.recipe.levels)
-        return counts, jnp.where(item.valid, train, 0).sum((2, 3)).T
+        trained = item.valid & ~s[..., None] if self.recipe.unpaired else item.valid
+        return counts, jnp.where(trained, train, 0).sum((2, 3)).T
 
     def _as_bits(self, losses: Shaped[Array, "k1 runs 2 lines width"], item: Item) -> tuple[Counts, Array]:
         words = losses if losses.dtype == jnp.uint32 else packing.pack(losses != 0)
         train, test = words[:, :, 0], words[:, :, 1]
         counts = jnp.asarray(packing.count_cells(item.sides[..., None], train, test), jnp.float32)
-        valid_train = jnp.where(item.valid, train, 0).reshape(*train.shape[:2], -1)
+        trained = train & item.sides[0][..., None] if self.recipe.unpaired else train
+        valid_train = jnp.where(item.valid, trained, 0).reshape(*train.shape[:2], -1)
         return counts, packing.count_by_run(valid_train, self.k2)
+
+    def _satisfied(self, item: Item) -> tuple[ByRole | None, ByRole | None]:
+        if item.satisfied is None:
+            return None, None
+        counts, _ = self._as_bits(jnp.reshape(item.satisfied, (self.k1, -1, *item.losses.shape[1:])), item)
+        return _by_column(dataclasses.replace(self.recipe, grid=None).tables(counts))
 
     def _count(self, item: Item) -> TileSums:
         losses = jnp.reshape(item.losses, (self.k1, -1, *item.losses.shape[1:]))
@@ -114,10 +146,12 @@ class TileCounter:
         counts, runs = self._on_grid(losses, item) if self.recipe.grid else self._as_bits(losses, item)
 
         tables = self.recipe.tables(counts)
-        rows = RowSums(tables.difference.information, tables.loss_sum(0), tables.loss_sum(1))
+        informations = (tables.minus.information, tables.plus.information)
+        first, second = map(SampleSums, _by_column(tables), informations, self._satisfied(item))
         if self.recipe.pool == "all":
-            per_tuple = LineSums(rows, None, counts)
+            terms, kept = None, tables.counts
         else:
-            per_tuple = LineSums(rows, self.recipe.apply(counts), None)
+            terms, kept = self.recipe.apply(counts), None
+        per_tuple = LineSums(tables.difference.information, (first, second), terms, kept)
         lines = jax.tree.map(lambda values: jnp.where(item.valid, values, 0).sum(-1), per_tuple)
         return TileSums(lines, runs, outside, extremes)

@@ -20,12 +20,14 @@ _BLOCK_TUPLES, _BLOCK_ENTRIES = 2**17, 2**21
 class Tile(NamedTuple):
     """A rectangle of tuples. Those on one line share their first row, and so their mask bit.
 
-    `where` tells a route which tuples these are. Entries that are not `valid` are padding.
+    `where` tells a route which tuples these are. Entries that are not `valid` are padding. With `repeats`,
+    each line counts that many times.
     """
 
     first: Int[np.ndarray, " lines"]
     valid: Bool[np.ndarray, "lines width"]
     where: PyTree
+    repeats: Int[np.ndarray, " lines"] | None = None
 
 
 def _blocks(count: int, m: int) -> Iterator[Int[np.ndarray, " block"]]:
@@ -58,6 +60,12 @@ def all_tuples(n: int, m: int) -> Iterator[Tuples]:
     for index in _blocks(math.perm(n, m), m):
         first, tail = np.divmod(index, math.perm(n - 1, m - 1))
         yield tuples_at(first, tail, n, m)
+
+
+def rotations(n: int) -> Iterator[Tuples]:
+    """For each row, one tuple of all n rows that starts with it."""
+    for first in _blocks(n, n):
+        yield ((first[:, None] + np.arange(n)) % n).astype(np.int32)
 
 
 def sample_traced_tuples(key: Key, *, n: int, m: int, count: int) -> Int[Array, "count m"]:

@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from genbound_jax import devices
-from genbound_jax.arrays import ArrayInput, check_count
+from genbound_jax.arrays import ArrayInput, as_numbers, check_count
 from genbound_jax.core.catalog import Term
 from genbound_jax.counting import stream
-from genbound_jax.counting.means import Recipe, mix, weighted_sum
-from genbound_jax.counting.planning import plan
-from genbound_jax.counting.tuples import Tuples, at_most
+from genbound_jax.counting.means import Recipe, mix, over_valid, weighted_sum
+from genbound_jax.counting.planning import few_tuples, plan
+from genbound_jax.counting.tuples import Tuples
 from genbound_jax.counting.wide import wide_terms
 from genbound_jax.design import Design, checked_design
 from genbound_jax.estimation.measured import Part
 from genbound_jax.estimation.notes import write_notes
-from genbound_jax.estimation.point import BoundValue, bind, listed_tuples, point_estimate, recipe_of
+from genbound_jax.estimation.point import BoundValue, checked_losses, listed_tuples, point_estimate, recipe_of
 from genbound_jax.estimation.probe import Probe, probe_size
 from genbound_jax.estimation.runs import Runs
-from genbound_jax.estimation.uncertainty import Uncertainty, assess
-from genbound_jax.losses.binding import Binding
+from genbound_jax.estimation.samples import membership_note, samples_of, scores_of
+from genbound_jax.estimation.uncertainty import assess
+from genbound_jax.losses.binding import Binding, Memberships
 from genbound_jax.losses.describe import TupleLosses, Weighted
 from genbound_jax.report import Bound, Report, Rows, as_params
 
+Indices = Int[np.ndarray, "k1 n 2"]
 _OUT_OF_MEMORY = "Counting does not fit. Lower `grid`, or measure fewer runs or smaller outputs at a time."
 
 
@@ -41,18 +42,17 @@ def _measure(
     """One source's part of the report."""
     source = weighted.source
     rng, size = np.random.default_rng([seed, 1]), probe_size(*masks.shape)
+    listed = None
     if isinstance(tuples, np.ndarray):
-        tuples = tuples[:, : source.m]
-        few = tuples[np.sort(rng.permutation(len(tuples))[:size])]
-        saw_all = len(few) == len(tuples)
+        listed = tuples = tuples[:, : source.m]
     else:
         plan(source, tuples, seed, wide=False, levels=2)  # Refuses impossible work before any is done.
-        few = at_most(rng, source.n, source.m, size)
-        saw_all = len(few) == math.perm(source.n, source.m)
+    few, saw_all = few_tuples(source, listed, rng, size)
     losses = source.dense(few)
 
     # Numbers are 0/1 only if every one is. Where the few leave that open, the others are looked at first.
-    wide = wide_terms(source, masks, reference=recipe.reference) if recipe.further else None
+    has_wide = recipe.further and not recipe.unpaired
+    wide = wide_terms(source, masks, reference=recipe.reference) if has_wide else None
     binary = bool(((losses == 0) | (losses == 1)).all())
     if binary and losses.dtype != bool and not saw_all:
         binary = stream.is_binary(plan(source, tuples, seed, wide=wide is not None, levels=2).route)
@@ -63,6 +63,7 @@ def _measure(
 
     chosen = plan(source, tuples, seed, wide=wide is not None, levels=recipe.levels)
     counted = stream.count(source, chosen.route, masks, recipe, wide)
+    recipe = dataclasses.replace(recipe, ever_valid=counted.ever_valid)
     probe = Probe(few[:, 0], losses, masks, recipe)
     return Part(weighted.weight, recipe, counted, probe, chosen.size, chosen.sampled, binary)
 
@@ -73,13 +74,19 @@ def _report(
     parts: Sequence[Part],
     binding: Binding,
     recipe: Recipe,
-    doubt: Uncertainty,
+    indices: Indices | None,
+    seed: int,
 ) -> Report:
-    weights = [part.weight for part in parts]
-    means = mix(weights, [part.counted.means for part in parts])
+    of_parts = [part.counted.means for part in parts]
+    weights = over_valid([part.weight for part in parts], of_parts)
+    means = mix(weights, of_parts)
     binary = all(part.binary for part in parts)
     loss_range = sources[0].source.loss_range
     point = point_estimate(means, recipe, loss_range, binary=binary)
+    scale = loss_range.span / means.valid_share
+    reweighted = [part._replace(weight=weight) for part, weight in zip(parts, weights, strict=True)]
+    doubt = assess(reweighted, Runs(binding.masks, indices), seed).scaled(scale)
+    scores = [scores_of(part.counted, binding) for part in parts]
 
     def bound(name: str, value: BoundValue) -> Bound:
         return Bound(
@@ -92,9 +99,14 @@ def _report(
             vacuous=bool(value.risk >= loss_range.low + loss_range.span),
         )
 
-    rows = weighted_sum(weights, [part.counted.rows for part in parts])
+    gap_interval = doubt.intervals.get("gap")
+    if gap_interval and means.valid is not None:
+        most = max(loss_range.span, abs(float(point.gap)))
+        gap_interval = max(gap_interval[0], -most), min(gap_interval[1], most)
+    shares = weighted_sum(weights, [part.counted.rows for part in parts])
+    rows = Rows(shares.information / binding.k1, scale * (shares.test - shares.train) / binding.k1)
     diverged = np.any([source.diverged for _, source in sources], 0)
-    return Report(
+    report = Report(
         n=binding.n,
         m=max(source.m for _, source in sources),
         k1=binding.k1,
@@ -113,21 +125,43 @@ def _report(
         pool=recipe.pool,
         estimator="reference" if recipe.reference else "plugin",
         grid=None if binary else recipe.grid,
-        gap_interval=doubt.intervals.get("gap"),
+        gap_interval=gap_interval,
         gap_sampling_error=doubt.sampling_errors.get("gap"),
         information_estimates=doubt.information_estimates,
         overlap=doubt.overlap,
         by_masks=doubt.by_masks,
         pairing=doubt.pairing,
-        rows=Rows(rows.information / binding.k1, loss_range.span * (rows.test - rows.train) / binding.k1),
+        rows=None if binding.unpaired else rows,
+        samples=samples_of([part.weight for part in parts], scores, binding, indices, loss_range.span),
+        valid_share=None if means.valid is None else float(means.valid_share),
+        keep_ratio=float(1 - binding.masks.mean()) if binding.unpaired else None,
         diverged_runs=int(diverged.sum()),
     )
+    balanced = binding.unpaired or bool((binding.masks.mean(1) == 0.5).all())
+    suspicion = [] if binding.unpaired else membership_note(scores[0])
+    notes = (*suspicion, *binding.notes, *write_notes(report, doubt.advice, balanced=balanced))
+    return dataclasses.replace(report, notes=notes)
+
+
+def _binding(masks: Design | ArrayInput | None, members: ArrayInput | None) -> tuple[Binding, Indices | None]:
+    """The runs, and the position in the data of each sample if that is known."""
+    if (masks is None) == (members is None):
+        raise ValueError("Give either a design or its masks, or else `members` for runs without pairs.")
+    if members is not None:
+        return Memberships(members), None
+    if not isinstance(masks, Design):
+        return Binding(masks, traced=False), None
+    binding = Binding(masks.masks, traced=False)
+    indices = as_numbers(masks.indices, "indices")
+    design = checked_design(Design(indices[None] if indices.ndim == 2 else indices, binding.masks))
+    return binding, design.indices
 
 
 def estimate(
-    masks: Design | ArrayInput,
-    losses: TupleLosses,
+    masks: Design | ArrayInput | None = None,
+    losses: TupleLosses | None = None,
     *,
+    members: ArrayInput | None = None,
     tuples: str | int | ArrayInput = "auto",
     pool: str = "none",
     estimator: str = "plugin",
@@ -144,7 +178,10 @@ def estimate(
         masks: the design, whose indices let the intervals allow for supersamples that share samples. Or its
             masks alone, with shape (k2, n) or (k1, k2, n): the column of each row that trained.
         losses: from `tuple_losses`, `stored_losses` or `mixture`.
+        members: in place of `masks`, for runs without pairs: shape (runs, samples), and 1 where a run trained
+            on a sample. Outputs then have shape (runs, samples, ...), labels (samples,), and m is 1.
         tuples: "auto" (all if that is quick, else a sample), "all", a number to sample, or a list of them.
+            For a risk over valid tuples, the number is of those.
         pool: add count tables over "supersamples", over "all" tuples too, or over "none".
         estimator: "plugin", or "reference", which stays above the gap even with unbalanced masks.
         bounds: "core" for four bounds, or "all".
@@ -167,16 +204,14 @@ def estimate(
     recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
     check_count("The seed", seed, 0)
     settings = as_params(params)
-    indices, masks = checked_design(masks) if isinstance(masks, Design) else (None, masks)
-    binding = Binding(masks, traced=False)
+    binding, indices = _binding(masks, members)
+    recipe = dataclasses.replace(recipe, unpaired=binding.unpaired)
+    losses = checked_losses(losses)
     with devices.memory_errors(_OUT_OF_MEMORY):
-        sources = bind(losses, binding)
+        sources = losses.bind(binding)
         if not isinstance(tuples, str | int | float | np.number):
             listed = listed_tuples(tuples, sources, binding)
             tuples = listed[listed[:, 0].argsort(kind="stable")]
         parts = [_measure(weighted, binding.masks, recipe, tuples, seed) for weighted in sources]  # type: ignore[arg-type]
-        doubt = assess(parts, Runs(binding.masks, indices), seed).scaled(sources[0].source.loss_range.span)
-        report = _report(losses, sources, parts, binding, recipe, doubt)
-    balanced = bool((binding.masks.mean(1) == 0.5).all())
-    notes = (*binding.notes, *write_notes(report, doubt.advice, balanced=balanced))
-    return dataclasses.replace(report, name=None if name is None else str(name), params=settings, notes=notes)
+        report = _report(losses, sources, parts, binding, recipe, indices, seed)
+    return dataclasses.replace(report, name=None if name is None else str(name), params=settings)

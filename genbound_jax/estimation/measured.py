@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
+from genbound_jax.core.numerics import ratio
 from genbound_jax.counting.means import Recipe, Tree, mix, weighted_sum
 from genbound_jax.counting.stream import Counted
 from genbound_jax.estimation.point import overall
@@ -30,11 +31,6 @@ class Part(NamedTuple):
     tuples: int
     sampled: bool
     binary: bool
-
-    @property
-    def probe_weight(self) -> float:
-        """The weight that a mean over the probe's tuples has in the mixture's."""
-        return self.weight
 
 
 class Spread(NamedTuple):
@@ -57,15 +53,15 @@ class Measured:
     """The means of a mixture, and what its gap and core bounds become when they change."""
 
     def __init__(self, parts: Sequence[Part]) -> None:
-        self.parts = parts
+        self.parts, self.weights = parts, [part.weight for part in parts]
         self.binary = all(part.binary for part in parts)
-        self.means = mix([part.weight for part in parts], [part.counted.means for part in parts])
+        self.means = mix(self.weights, [part.counted.means for part in parts])
         self.risks, self.core = overall(self.means)
         self.values = {name: values.item() for name, values in self.with_terms(self.core).items()}
 
     def of_probes(self, means: Sequence[Tree]) -> Tree:
         """The weighted sum of some means over the tuples of each part's probe."""
-        return weighted_sum([part.probe_weight for part in self.parts], means)
+        return weighted_sum(self.weights, means)
 
     def from_probes(self, replicates: Callable[[Probe], Tree]) -> Tree:
         """The weighted sum of what the probes give."""
@@ -100,13 +96,24 @@ class Measured:
             core = jax.tree.map(changes, self.means.terms.core)
         else:  # Pooled terms have to be counted again.
             core = self.from_probes(lambda probe: probe.without_supersamples(groups)).core
-        return Replicates(changes(self.means.train), changes(self.means.test), core)
+        result = Replicates(changes(self.means.train), changes(self.means.test), core)
+        for weight, part in zip(self.weights, self.parts, strict=True):
+            means = part.counted.means
+            if means.valid is not None:  # The share that this part is divided by changes too.
+                risks, terms = overall(means)
+                growth = ratio(-changes(means.valid), means.valid_share + changes(means.valid))
+                result = weighted_sum(
+                    [1, weight * growth], [result, Replicates(risks.train, risks.test, terms)]
+                )
+        return result
 
     def sampling(self, rng: np.random.Generator) -> list[Spread]:
         """The error from sampling tuples, for each part whose tuples were sampled."""
         spreads = []
         for part in self.parts:
             if part.sampled and part.probe.size > 1:
-                changes = weighted_sum([part.probe_weight], [part.probe.without_tuples(rng)])
-                spreads.append(Spread(changes, np.sqrt(part.probe.size / part.tuples)))
+                changes = weighted_sum([part.weight], [part.probe.without_tuples(rng)])
+                spreads.append(
+                    Spread(changes, np.sqrt(part.probe.size / (part.tuples * part.counted.ever_valid)))
+                )
         return spreads

@@ -57,11 +57,11 @@ def recipe_of(
     return Recipe(pool, estimator == "reference", grid, further, custom)
 
 
-def bind(losses: TupleLosses, binding: Binding) -> list[Weighted]:
-    """The sources of the losses on these runs."""
+def checked_losses(losses: object) -> TupleLosses:
+    """Refuses bare arrays, and anything else that is no description of a loss."""
     if not isinstance(losses, TupleLosses):
         raise ValueError("losses must come from tuple_losses, stored_losses or mixture. Wrap arrays in one.")
-    return losses.bind(binding)
+    return losses
 
 
 def listed_tuples(value: ArrayInput, sources: Sequence[Weighted], binding: Binding) -> Tuples:
@@ -85,7 +85,10 @@ def overall(means: Means) -> tuple[Risks, CoreTerms]:
 
 
 def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binary: bool) -> Estimate:
-    """The risks and bounds that follow from means over tuples, in the units of the loss."""
+    """The risks and bounds that follow from means over tuples, in the units of the loss.
+
+    Over valid tuples, they are those of the loss that is 0 on all others, divided by the valid share.
+    """
     risks, core = overall(means)
     xp = namespace(risks.train)
     gap = risks.test - risks.train
@@ -99,9 +102,12 @@ def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binar
     def in_units(risk: Values) -> Values:
         return loss_range.low + loss_range.span * risk
 
+    share = means.valid_share
+    train, test = risks.train / share, risks.test / share
     bounds = {}
     for name, value in gaps.items():
-        value = xp.where((value < gap) & (value > gap - _ROUNDING), gap, value)
-        bounds[name] = BoundValue(loss_range.span * value, in_units(xp.minimum(risks.train + value, 1.0)))
-    train_risk, test_risk = in_units(risks.train), in_units(risks.test)
-    return Estimate(train_risk, test_risk, loss_range.span * gap, core.informations(), bounds)
+        value = xp.where((value < gap) & (value > gap - _ROUNDING), gap, value) / share
+        bounds[name] = BoundValue(loss_range.span * value, in_units(xp.minimum(train + value, 1.0)))
+    return Estimate(
+        in_units(train), in_units(test), loss_range.span * (gap / share), core.informations(), bounds
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from genbound_jax.core.catalog import CoreTerms
-from genbound_jax.core.numerics import Values
+from genbound_jax.core.numerics import Values, ratio
 from genbound_jax.core.tables import KINDS, count_levels
 from genbound_jax.counting import packing
 from genbound_jax.counting.means import Recipe, Tree
@@ -83,7 +83,7 @@ class Probe:
         self, first: Int[np.ndarray, " tuples"], losses: Roles, masks: Masks, recipe: Recipe
     ) -> None:
         self.size = len(first)
-        self.first, self.losses = first, losses
+        self.first, self.losses, self.unpaired = first, losses, recipe.unpaired
         self._masks = masks
         self._recipe = dataclasses.replace(recipe, further=(), custom=())
         self._count = (
@@ -98,11 +98,14 @@ class Probe:
         return counts.mean(4, keepdims=True) if self._recipe.pool == "all" else counts
 
     def _means(self, counts: Counts) -> Replicates:
+        if self.unpaired:  # Each sample is reweighted by itself, before any are added.
+            counts = self._recipe.tables(np.maximum(counts, 0)).counts
         # Unpooled tables are many and small. Like the full pass, take their logarithms in float32.
         tables = self._pooled(counts.astype(np.float32) if self._recipe.pool == "none" else counts)
         core = CoreTerms._make(values.mean(dtype=float) for values in self._recipe.apply(tables).core)
         whole = self._recipe.tables(counts.sum((3, 4)))
-        return Replicates(whole.loss_sum(0) / whole.runs, whole.loss_sum(1) / whole.runs, core)
+        runs = whole.runs / self._recipe.ever_valid
+        return Replicates(ratio(whole.loss_sum(0), runs), ratio(whole.loss_sum(1), runs), core)
 
     def _changes(self, counts: Iterable[Counts]) -> Replicates:
         return jax.tree.map(np.subtract, stack(map(self._means, counts)), self._own)
@@ -144,5 +147,8 @@ class Probe:
         """The change that Miller and Madow's correction makes to each information."""
         counts = self._pooled(self._counts)
         tables = self._recipe.tables(counts if self._recipe.pool == "none" else counts.sum(3))
-        own = self._own.core.informations()
-        return {kind: getattr(tables, kind).miller_madow.mean() - own[kind] for kind in KINDS}
+        joints = {kind: getattr(tables, kind) for kind in KINDS}
+        share = self._recipe.ever_valid
+        return {
+            kind: share * (joint.miller_madow - joint.information).mean() for kind, joint in joints.items()
+        }

@@ -52,7 +52,8 @@ class Runs:
 
     def units(self, probe: Probe, tuples: Int[np.ndarray, " count"], levels: int) -> Units:
         """The losses of some of a probe's tuples."""
-        return as_units(probe.first[tuples], probe.losses[..., tuples], self.masks, self._pairs, levels)
+        units = as_units(probe.first[tuples], probe.losses[..., tuples], self.masks, self._pairs, levels)
+        return units._replace(has_columns=not probe.unpaired)
 
     def shuffled(self, rng: np.random.Generator) -> Masks:
         """Masks that are independent of the losses, with the same pairing or the same balance."""

@@ -10,9 +10,10 @@ import numpy as np
 
 from genbound_jax.arrays import ArrayInput
 from genbound_jax.core.catalog import Term
-from genbound_jax.counting.means import mix
+from genbound_jax.counting.means import mix, over_valid
 from genbound_jax.counting.scan import scan
-from genbound_jax.estimation.point import Estimate, bind, listed_tuples, point_estimate, recipe_of
+from genbound_jax.counting.screening import NONE_VALID
+from genbound_jax.estimation.point import Estimate, checked_losses, listed_tuples, point_estimate, recipe_of
 from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.describe import TupleLosses
 
@@ -53,7 +54,7 @@ def estimate(
     """
     recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
     binding = Binding(masks, traced=True)
-    sources = bind(losses, binding)
+    sources = checked_losses(losses).bind(binding)
     if isinstance(tuples, str) and tuples == "all":
         listed = None
     elif np.isscalar(tuples):
@@ -67,7 +68,10 @@ def estimate(
     parts = []
     for _, source in sources:
         parts.append(scan(source, binding.masks, recipe, None if listed is None else listed[:, : source.m]))
-    means = mix([weight for weight, _ in sources], [part.means for part in parts])
+    of_parts = [part.means for part in parts]
+    for each in of_parts:
+        binding.require(each.valid_share > 0, lambda: NONE_VALID)
+    means = mix(over_valid([weight for weight, _ in sources], of_parts), of_parts)
     binary = all(part.binary for part in parts)
     result = point_estimate(means, recipe, sources[0].source.loss_range, binary=binary)
     sound = binding.sound & jnp.stack([part.sound for part in parts]).all()

@@ -90,8 +90,10 @@ def _by_masks(measured: Measured, runs: Runs) -> ByMasks:
 
 def _corrected_informations(measured: Measured, by_runs: Replicates | None) -> dict[str, dict[str, float]]:
     read = measured.core.informations()
-    corrections = measured.from_probes(Probe.miller_madow)
-    estimates = {"miller_madow": {kind: float(read[kind] + corrections[kind]) for kind in read}}
+    estimates = {}
+    if not measured.parts[0].recipe.unpaired:  # It counts a table's cells, which reweighting changes.
+        corrections = measured.from_probes(Probe.miller_madow)
+        estimates["miller_madow"] = {kind: float(read[kind] + corrections[kind]) for kind in read}
     if by_runs:
         biases = {kind: (len(each) - 1) * each.mean() for kind, each in by_runs.core.informations().items()}
         estimates["jackknife"] = {kind: float(read[kind] - biases[kind]) for kind in read}

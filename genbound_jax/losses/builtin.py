@@ -8,7 +8,9 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from genbound_jax.arrays import check_choice, check_count
@@ -18,23 +20,29 @@ from genbound_jax.losses import shortcuts
 from genbound_jax.losses.computed import FastRoute, Kernel, OfOneTuple
 from genbound_jax.losses.halves import Halves
 from genbound_jax.losses.labels import ClassSizes, Needs
-from genbound_jax.losses.similarity import with_first_row
+from genbound_jax.losses.options import Options
+from genbound_jax.losses.similarity import similarity, with_first_row
 from genbound_jax.losses.thresholds import Scored, Scorer
+from genbound_jax.losses.where import Where
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Builtin:
-    """One built-in loss, with values in [0, 1].
+    """One built-in loss.
 
     Attributes:
         reads: each sample's output. "classes" is logits or a predicted label, and is compared with the
             label. "scores" is one number, "embeddings" a vector and "views" two vectors, which need no
-            labels. Kernels get vectors at unit length, and labels as ranks.
-        least_m: the least m that it allows.
+            labels. Kernels get labels as ranks, and for the cosine vectors at unit length.
+        takes: the `Options` that it can be given. Kernels find them in their half.
+        least_m: the least m that it allows, at k = 1.
         most_m: the largest.
         kernel: the loss of a tile of tuples.
         scorer: in its place, a score and whether each tuple is related. The loss is 1 where a threshold
             on the score says otherwise. With "views" it is the even mixture of m = 1 and m = 2.
+        where: which tuples are valid, if not all. Its risk is the mean over those.
+        gallery: the samples after the first are a set, in no order. By default m is then n.
+        ends: its least and largest value, from m and the options.
         needs: what the labels must offer for it to mean anything.
         cost: from n, m and the length of an output; None for that of fetching each tuple's outputs.
         fast_route: a quicker way over all tuples, which a test must hold equal to the kernel.
@@ -42,10 +50,14 @@ class Builtin:
 
     name: str
     reads: Literal["classes", "scores", "embeddings", "views"]
+    takes: tuple[str, ...] = ()
     least_m: int
     most_m: float = math.inf
     kernel: Kernel | None = None
     scorer: Scorer | None = None
+    where: Where | None = None
+    gallery: bool = False
+    ends: Callable[[int, Options], tuple[float, float]] = lambda m, options: (0.0, 1.0)
     needs: Needs | None = None
     cost: Callable[[int, int, int], Cost | None] = lambda n, m, d: None
     fast_route: FastRoute | None = None
@@ -54,14 +66,19 @@ class Builtin:
         """Whether this is a loss of m samples."""
         return self.least_m <= m <= self.most_m
 
-    def checked_m(self, m: int | None) -> int:
-        """The m asked for, or the only one allowed."""
+    def checked_m(self, m: int | None, options: Options | None = None) -> int | None:
+        """The m asked for, or the only one allowed. None stands for n."""
+        if m is None and self.gallery:
+            return None
         if m is None and self.least_m != self.most_m:
             raise ValueError(
                 f"The {self.name} loss takes any m of at least {self.least_m}. Say which, with `m`."
             )
         m = self.least_m if m is None else m
-        check_count(f"For the {self.name} loss, m", m, self.least_m, self.most_m)
+        options = options or Options()
+        # With fewer samples, nothing could be missed among the nearest k.
+        least = self.least_m + options.k - 1
+        check_count(f"For the {options.named(self.name)} loss, m", m, least, self.most_m)
         return int(m)
 
 
@@ -71,31 +88,92 @@ def npair_related(labels: Values) -> Bool[Array, "*batch"]:
     return same[..., 0] & ~same[..., 1:].any(-1)
 
 
+def _quadruplet_related(labels: Values) -> Bool[Array, "*batch"]:
+    """y_1 = y_2, and y_1, y_3 and y_4 all differ."""
+    return npair_related(labels) & (labels[..., 2] != labels[..., 3])
+
+
+def _has_match(labels: Int[Array, " m"]) -> Bool[Array, ""]:
+    return (labels[1:] == labels[0]).any()
+
+
+def _labels_differ(labels: Int[Array, " 2"]) -> Bool[Array, ""]:
+    return labels[0] != labels[1]
+
+
+def _to_first(half: Halves, tuples: TileRows, others: TileRows) -> Float[Array, "lines width others"]:
+    """s_1k, for the rows k of `others`."""
+    return with_first_row(half.outputs, half.outputs, tuples, others, half.options.distance)
+
+
+def _to_first_view(half: Halves, tuples: TileRows, others: TileRows) -> Float[Array, "lines width others"]:
+    """The similarities of the first row's first view with the second views of `others`."""
+    return with_first_row(half.outputs[:, 0], half.outputs[:, 1], tuples, others, half.options.distance)
+
+
+def _between(half: Halves, tuples: TileRows, one: int, other: int) -> Float[Array, "lines width"]:
+    """The similarity of the samples at two places of each tuple."""
+    vectors = half.outputs
+    return similarity(vectors[tuples[..., one]], vectors[tuples[..., other]], half.options.distance)
+
+
 def _npair(half: Halves, tuples: TileRows) -> Scored:
     """s_12 less the sum of s_1k over k >= 3. At m = 2 it is the pair score s_12."""
-    similarities = with_first_row(half.outputs, half.outputs, tuples, tuples[..., 1:])
+    similarities = _to_first(half, tuples, tuples[..., 1:])
     negatives = jnp.moveaxis(similarities[..., 1:], -1, 0)
     return similarities[..., 0] - total(negatives), npair_related(half.labels[tuples])
 
 
 def _quadruplet(half: Halves, tuples: TileRows) -> Scored:
-    """s_12 - s_34. A tuple is related if y_1 = y_2, and y_1, y_3 and y_4 all differ."""
-    near = with_first_row(half.outputs, half.outputs, tuples, tuples[..., 1:2])[..., 0]
-    far = (half.outputs[tuples[..., 2]] * half.outputs[tuples[..., 3]]).sum(-1)
+    """s_12 - s_34."""
+    near = _to_first(half, tuples, tuples[..., 1:2])[..., 0]
+    return near - _between(half, tuples, 2, 3), _quadruplet_related(half.labels[tuples])
+
+
+def _triplet_order(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
+    """s_12 does not beat s_13 by more than the margin."""
+    similarities = _to_first(half, tuples, tuples[..., 1:])
+    return similarities[..., 0] - similarities[..., 1] <= half.options.margin
+
+
+def _quadruplet_order(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
+    """s_12 does not beat s_34 by more than the margin. Both are computed alike, so that a tie is one."""
+    return _between(half, tuples, 0, 1) - _between(half, tuples, 2, 3) <= half.options.margin
+
+
+def _recall_error(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
+    """At least k samples with other labels are as near to the first as the nearest with its own."""
+    similarities = _to_first(half, tuples, tuples[..., 1:])
     labels = half.labels[tuples]
-    return near - far, npair_related(labels) & (labels[..., 2] != labels[..., 3])
+    same = labels[..., 1:] == labels[..., :1]
+    nearest_match = jnp.where(same, similarities, -jnp.inf).max(-1, keepdims=True)
+    return (~same & (similarities >= nearest_match)).sum(-1) >= half.options.k
 
 
 def _across_views(half: Halves, tuples: TileRows) -> Scored:
     """The first row's first view with the last row's second view, which match when the rows are one."""
-    scores = with_first_row(half.outputs[:, 0], half.outputs[:, 1], tuples, tuples[..., -1:])[..., 0]
-    return scores, tuples[..., 0] == tuples[..., -1]
+    return _to_first_view(half, tuples, tuples[..., -1:])[..., 0], tuples[..., 0] == tuples[..., -1]
 
 
 def _retrieval(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
-    """The first sample's own second view does not beat all the others."""
-    similarities = with_first_row(half.outputs[:, 0], half.outputs[:, 1], tuples, tuples)
-    return similarities[..., 0] <= similarities[..., 1:].max(-1)
+    """At least k other second views are as near to the first sample's first view as its own."""
+    similarities = _to_first_view(half, tuples, tuples)
+    if half.options.k == 1:  # A maximum is faster than a count.
+        return similarities[..., 0] <= similarities[..., 1:].max(-1)
+    return (similarities[..., 1:] >= similarities[..., :1]).sum(-1) >= half.options.k
+
+
+def _info_nce_ends(m: int, options: Options) -> tuple[float, float]:
+    """Where the own view has cosine 1 and all others -1, and the other way round."""
+    lead, others = 2 / options.temperature, math.log(m - 1)
+    return float(np.logaddexp(0, others - lead)), float(np.logaddexp(0, others + lead))
+
+
+def _info_nce(half: Halves, tuples: TileRows) -> Float[Array, "lines width"]:
+    """The cross-entropy of picking the first sample's own second view among the m."""
+    logits = _to_first_view(half, tuples, tuples) / half.options.temperature
+    losses = jax.nn.softplus(jax.nn.logsumexp(logits[..., 1:], -1) - logits[..., 0])
+    return losses.clip(*_info_nce_ends(tuples.shape[-1], half.options))  # Only rounding passes the ends.
 
 
 def _misordered(scores: Float[Array, " m"], labels: Int[Array, " m"]) -> Bool[Array, "m m"]:
@@ -106,6 +184,11 @@ def _misordered(scores: Float[Array, " m"], labels: Int[Array, " m"]) -> Bool[Ar
 def _auc(scores: Float[Array, " 2"], labels: Int[Array, " 2"]) -> Bool[Array, ""]:
     """The sample with the higher label does not have the higher score."""
     return _misordered(scores, labels).any()
+
+
+def _auc_error(scores: Float[Array, " 2"], labels: Int[Array, " 2"]) -> Float[Array, ""]:
+    """Like `_auc`, with a tie at one half."""
+    return jnp.where(scores[0] == scores[1], 0.5, _auc(scores, labels))
 
 
 def _listwise(scores: Float[Array, " m"], labels: Int[Array, " m"]) -> Float[Array, ""]:
@@ -128,6 +211,10 @@ def _has_quadruplet(sizes: ClassSizes, m: int) -> Values:
 
 _RELATED = Needs("two samples with one label, and enough with other labels", _has_positive_and_negatives)
 _THREE_CLASSES = Needs("three different labels, one of them twice", _has_quadruplet)
+_MATCH = Needs(
+    "two samples with one label, and one with another",
+    lambda sizes, m: _has_positive_and_negatives(sizes, 3),
+)
 _RANKABLE = Needs("two different labels to rank", lambda sizes, m: _classes(sizes) >= 2)
 
 
@@ -140,31 +227,59 @@ def _cost_of_ranking(n: int, m: int, d: int) -> Cost:
     return Cost(m * m, 8.0 * m + m * m)
 
 
-_npair_family = functools.partial(
-    Builtin, reads="embeddings", scorer=_npair, needs=_RELATED, cost=_cost_of_similarities
-)
+_embeddings = functools.partial(Builtin, reads="embeddings", takes=("distance",))
+_npair_family = functools.partial(_embeddings, scorer=_npair, needs=_RELATED, cost=_cost_of_similarities)
 _ranking = functools.partial(Builtin, reads="scores", needs=_RANKABLE, cost=_cost_of_ranking)
+_views = functools.partial(Builtin, reads="views", least_m=2, cost=_cost_of_similarities)
 
 BUILTINS = [
     Builtin(name="zero_one", reads="classes", least_m=1, most_m=1),
     _npair_family(name="pair", least_m=2, most_m=2, fast_route=shortcuts.all_pairs),
     _npair_family(name="triplet", least_m=3, most_m=3, fast_route=shortcuts.all_tails),
     _npair_family(name="npair", least_m=3, fast_route=shortcuts.all_tails),
-    Builtin(
+    _embeddings(
         name="quadruplet",
-        reads="embeddings",
         least_m=4,
         most_m=4,
         scorer=_quadruplet,
         needs=_THREE_CLASSES,
         fast_route=functools.partial(shortcuts.all_tails, quadruplet=True),
     ),
+    _embeddings(
+        name="triplet_order",
+        takes=("distance", "margin"),
+        least_m=3,
+        most_m=3,
+        kernel=_triplet_order,
+        where=npair_related,
+        needs=_RELATED,
+        cost=_cost_of_similarities,
+    ),
+    _embeddings(
+        name="quadruplet_order",
+        takes=("distance", "margin"),
+        least_m=4,
+        most_m=4,
+        kernel=_quadruplet_order,
+        where=_quadruplet_related,
+        needs=_THREE_CLASSES,
+    ),
+    _embeddings(
+        name="recall_error",
+        takes=("distance", "k"),
+        least_m=3,
+        kernel=_recall_error,
+        where=_has_match,
+        gallery=True,
+        needs=_MATCH,
+        cost=_cost_of_similarities,
+    ),
     _ranking(name="auc", least_m=2, most_m=2, kernel=OfOneTuple(_auc)),
     _ranking(name="listwise", least_m=2, kernel=OfOneTuple(_listwise)),
-    Builtin(
-        name="clip", reads="views", least_m=2, most_m=2, scorer=_across_views, cost=_cost_of_similarities
-    ),
-    Builtin(name="retrieval", reads="views", least_m=2, kernel=_retrieval, cost=_cost_of_similarities),
+    _ranking(name="auc_error", least_m=2, most_m=2, kernel=OfOneTuple(_auc_error), where=_labels_differ),
+    _views(name="clip", takes=("distance",), most_m=2, scorer=_across_views),
+    _views(name="retrieval", takes=("distance", "k"), kernel=_retrieval, gallery=True),
+    _views(name="info_nce", takes=("temperature",), kernel=_info_nce, ends=_info_nce_ends, gallery=True),
 ]
 
 

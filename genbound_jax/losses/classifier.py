@@ -6,7 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
-from genbound_jax.arrays import ArrayInput, as_array, is_broken, is_text, is_traced, namespace, ranks
+from genbound_jax.arrays import (
+    ArrayInput,
+    as_array,
+    diverged_mark,
+    is_broken,
+    is_text,
+    is_traced,
+    namespace,
+    ranks,
+)
 from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.labels import Labels, listed
@@ -14,7 +23,7 @@ from genbound_jax.losses.stored import from_columns
 from genbound_jax.precision import check_survives
 
 Flags = Bool[np.ndarray, "k1 k2 n 2"]
-_TIE = -1  # The class of logits with no single largest one. No label has it.
+_TIE = np.iinfo(np.int32).min + 1  # The class of logits with no single largest one. No label has it.
 # Now and then a model predicts a class that happens to have no sample here. More than this is suspect.
 _STRAY_SHARE = 0.02
 
@@ -25,10 +34,20 @@ def _is_among(values: Shaped[np.ndarray, "*shape"], labels: Labels) -> Bool[np.n
     return np.isin(values, labels)
 
 
+def predicted_classes(logits: Shaped[np.ndarray, "*samples classes"]) -> Int[np.ndarray, "*samples"]:
+    """The class of the largest logit, or the mark of a tie, or that of a run that diverged."""
+    xp = namespace(logits)
+    largest = logits.max(-1, keepdims=True)
+    tied = (logits == largest).sum(-1) > 1
+    classes = xp.where(tied, _TIE, logits.argmax(-1).astype(np.int32))
+    # A logit of minus infinity is a probability of zero, so only the largest has to be finite.
+    return xp.where(is_broken(largest[..., 0]), diverged_mark(classes.dtype), classes)
+
+
 def _classes(
     logits: Shaped[np.ndarray, "k1 k2 n 2 classes"], labels: Labels, binding: Binding
-) -> tuple[Int[np.ndarray, "k1 k2 n 2"], Flags]:
-    """The predicted classes, and which logits are broken."""
+) -> Int[np.ndarray, "k1 k2 n 2"]:
+    """The predicted classes, once the labels are known to be class numbers."""
     classes = logits.shape[-1]
 
     def complaint() -> str:
@@ -41,10 +60,7 @@ def _classes(
     if classes < 2 or is_text(labels):
         raise ValueError(complaint())
     binding.require(_is_among(labels, np.arange(classes)).all(), complaint)
-    largest = logits.max(-1, keepdims=True)
-    tied = (logits == largest).sum(-1) > 1
-    # A logit of minus infinity is a probability of zero, so only the largest has to be finite.
-    return namespace(logits).where(tied, _TIE, logits.argmax(-1)), is_broken(largest[..., 0])
+    return predicted_classes(logits)
 
 
 def _checked_labels(
@@ -94,13 +110,11 @@ def classifier_source(outputs: ArrayInput, labels: ArrayInput, binding: Binding)
     columns = binding.by_column(array, "logits or predictions")
     given = binding.labels(labels)
     if columns.ndim == 5 and columns.dtype.kind in "biuf":
-        predicted, broken = _classes(columns, given, binding)
-        tied = ~broken & (predicted == _TIE)
-    elif columns.ndim == 4:
-        predicted, broken = _checked_labels(columns, given, binding)
-        tied = np.zeros(columns.shape, bool)
-    else:
+        columns = _classes(columns, given, binding)
+    elif columns.ndim != 4:
         raise ValueError(f"Outputs of shape {array.shape} are neither a label nor logits for each sample.")
+    predicted, broken = _checked_labels(columns, given, binding)
+    tied = predicted == _TIE if predicted.dtype == np.int32 else np.zeros(predicted.shape, bool)
     if is_text(given):
         given = given.astype(str)
     elif is_traced(predicted, given):
@@ -110,13 +124,13 @@ def classifier_source(outputs: ArrayInput, labels: ArrayInput, binding: Binding)
 
     source = from_columns((predicted != given[:, None]) | broken, binding, LossRange())
     source.diverged = namespace(broken).any(broken, (2, 3))
-    if not binding.traced:
+    if not binding.traced and not binding.unpaired:
         codes = np.where(broken, 0, 1 + ranks(predicted)).astype(np.int64)
         source.predictions = codes[..., 0] * (codes.max() + 1) + codes[..., 1]
-        if tied.mean() > _STRAY_SHARE:
-            binding.note(
-                "ties",
-                f"In {tied.mean():.0%} of the logits the largest is tied, which counts as an error. "
-                "To break ties your own way, give predicted labels.",
-            )
+    if not binding.traced and tied.mean() > _STRAY_SHARE:
+        binding.note(
+            "ties",
+            f"In {tied.mean():.0%} of the logits the largest is tied, which counts as an error. "
+            "To break ties your own way, give predicted labels.",
+        )
     return source

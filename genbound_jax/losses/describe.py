@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,8 +17,10 @@ from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.builtin import builtin
 from genbound_jax.losses.computed import function_source
-from genbound_jax.losses.sources import builtin_sources
+from genbound_jax.losses.options import Distance, Options
+from genbound_jax.losses.sources import Sources, builtin_sources
 from genbound_jax.losses.stored import column_source, role_source
+from genbound_jax.losses.where import Restricted, Where, users_condition
 
 
 class Weighted(NamedTuple):
@@ -39,8 +42,36 @@ class TupleLosses:
     thresholds: int = 0
 
 
-def _single(name: str, source: Callable[[Binding], Source]) -> TupleLosses:
-    return TupleLosses(name, lambda binding: [Weighted(1.0, source(binding))])
+def _described(
+    name: str,
+    sources_of: Callable[[Binding], Sources],
+    where: Where | None,
+    labels: ArrayInput | None,
+    thresholds: int = 0,
+) -> TupleLosses:
+    """The even mixture of some sources. Conditions apply to the last, which has the largest m."""
+    if where is not None and not callable(where):
+        raise ValueError(f"`where` must be a function of a tuple's labels, but is {where!r:.60}.")
+    if where is not None and labels is None:
+        raise ValueError("`where` is a function of a tuple's labels. Give `labels` too.")
+
+    def bind(binding: Binding) -> list[Weighted]:
+        sources, conditions = sources_of(binding)
+        if where is not None:
+            conditions.append(users_condition(where, labels, sources[-1].m, binding))
+        if conditions:
+            sources[-1] = Restricted(sources[-1], conditions, binding)
+        return [Weighted(1 / len(sources), source) for source in sources]
+
+    return TupleLosses(name, bind, thresholds)
+
+
+def _takes_labels(loss: Callable[..., ArrayLike]) -> bool:
+    try:
+        inspect.signature(loss).bind(None, None)
+    except TypeError:
+        return False
+    return True
 
 
 def _range(loss_range: tuple[float, float], clip: bool) -> LossRange:
@@ -55,22 +86,33 @@ def tuple_losses(
     labels: ArrayInput | None = None,
     *,
     m: int | None = None,
+    where: Where | None = None,
     thresholds: ArrayInput | None = None,
     loss_range: tuple[float, float] = (0.0, 1.0),
     clip: bool = False,
+    distance: Distance | None = None,
+    margin: float | None = None,
+    k: int | None = None,
+    temperature: float | None = None,
 ) -> TupleLosses:
     """A loss over m samples, applied to the outputs of every run.
 
     Args:
         loss: a built-in name, or a JAX function of one tuple. The function gets the m samples' outputs,
-            stacked on a first axis, and their labels as a second argument if `labels` is given.
+            stacked on a first axis, and their labels as a second argument if `labels` is given. With
+            `where`, it need not take them.
         outputs: shape (k2, n, 2, ...) or (k1, k2, n, 2, ...), like the masks. For a function, a dict or
             tuple of such arrays will do.
         labels: shape (n, 2) or (k1, n, 2).
-        m: the size of a tuple, where the loss does not fix it.
+        m: the size of a tuple, where the loss does not fix it. For a loss with a gallery it is n by default.
+        where: a JAX function from a tuple's m labels to whether it is valid. Risks are over valid ones.
         thresholds: one for each run. By default each is fitted on its run's training half.
         loss_range: the range of a function's values.
         clip: move values outside `loss_range` to its ends. By default they are an error.
+        distance: how a built-in loss compares embeddings: "cosine" (the default), "euclidean" or "dot".
+        margin: for "triplet_order" and "quadruplet_order", in units of the distance; 0 by default.
+        k: for "recall_error" and "retrieval", how many of the nearest count as found; 1 by default.
+        temperature: for "info_nce"; 0.07 by default.
 
     >>> import genbound_jax as gb
     >>> masks = gb.draw_design(0, pool_size=20, n=10, k1=1, k2=4).masks
@@ -82,22 +124,34 @@ def tuple_losses(
     declared = _range(loss_range, clip)
     if thresholds is not None and (callable(loss) or not builtin(loss).scorer):
         raise ValueError("This loss has no threshold. Leave thresholds out.")
+    given = {"distance": distance, "margin": margin, "k": k, "temperature": temperature}
     if callable(loss):
         check_count("For a loss of your own, m", m, 1)
-        name, size = getattr(loss, "__name__", "custom"), int(m or 0)
-        return _single(name, lambda binding: function_source(loss, outputs, labels, size, declared, binding))
+        name, own_m = getattr(loss, "__name__", "custom"), int(m or 0)
+        Options.checked(name, (), **given)
+        its_labels = labels if where is None or _takes_labels(loss) else None
+
+        def own(binding: Binding) -> Sources:
+            binding.check_m(own_m)
+            return Sources([function_source(loss, outputs, its_labels, own_m, declared, binding)], [])
+
+        return _described(name, own, where, labels)
+
     record = builtin(loss)
-    size = record.checked_m(m)
+    options = Options.checked(loss, record.takes, **given)
+    size = record.checked_m(m, options)
     if (declared.low, declared.high) != (0, 1):
-        raise ValueError(f"The {loss} loss lies in [0, 1]. Leave the loss range out.")
+        raise ValueError(f"The {loss} loss has a range of its own. Leave the loss range out.")
     if labels is None and record.reads != "views":
         raise ValueError(f"The {loss} loss needs labels, of shape (n, 2) or (k1, n, 2).")
 
-    def bind(binding: Binding) -> list[Weighted]:
-        sources = builtin_sources(record, outputs, labels, size, thresholds, binding)
-        return [Weighted(1 / len(sources), source) for source in sources]
+    def sources(binding: Binding) -> Sources:
+        bound_m = size or binding.n
+        binding.check_m(bound_m)
+        record.checked_m(bound_m, options)
+        return builtin_sources(record, options, outputs, labels, bound_m, thresholds, binding)
 
-    return TupleLosses(loss, bind, thresholds=1 if record.scorer else 0)
+    return _described(options.named(loss), sources, where, labels, thresholds=1 if record.scorer else 0)
 
 
 def stored_losses(
@@ -105,6 +159,8 @@ def stored_losses(
     *,
     train: ArrayInput | None = None,
     test: ArrayInput | None = None,
+    labels: ArrayInput | None = None,
+    where: Where | None = None,
     loss_range: tuple[float, float] = (0.0, 1.0),
     clip: bool = False,
 ) -> TupleLosses:
@@ -114,6 +170,8 @@ def stored_losses(
         losses: by column, for m = 1: shape R + (n, 2).
         train: by role, with `test`: shape R + (n,) x m. Entries with a repeated row are ignored.
         test: the same for the held-out half.
+        labels: shape (n, 2) or (k1, n, 2), for `where`.
+        where: as in `tuple_losses`. The entries of tuples that are not valid are ignored.
         loss_range: the range of the losses.
         clip: move values outside `loss_range` to its ends. By default they are an error.
 
@@ -123,11 +181,19 @@ def stored_losses(
     0.25
     """
     declared = _range(loss_range, clip)
-    if losses is not None and train is None and test is None:
-        return _single("stored", lambda binding: column_source(losses, declared, binding))
-    if losses is None and train is not None and test is not None:
-        return _single("stored", lambda binding: role_source(train, test, declared, binding))
-    raise ValueError("Give either losses by column, or both train and test losses by role.")
+    if (train is None) != (test is None) or (losses is None) == (train is None):
+        raise ValueError("Give either losses by column, or both train and test losses by role.")
+
+    def sources(binding: Binding) -> Sources:
+        if losses is not None:
+            source = column_source(losses, declared, binding)
+        else:
+            source = role_source(train, test, declared, binding)
+        if where is None:  # Otherwise the pass over the tuples checks those that are valid.
+            source.check()
+        return Sources([source], [])
+
+    return _described("stored", sources, where, labels)
 
 
 def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:

@@ -15,6 +15,7 @@ from jaxtyping import Bool, PyTree, Shaped
 from genbound_jax.arrays import AnyArray, is_broken, is_traced, namespace, round_up
 from genbound_jax.core.numerics import Values, ratio, sqrt
 from genbound_jax.losses.binding import Binding
+from genbound_jax.losses.options import Distance, Options
 from genbound_jax.scratch import allocate, release
 
 ByRole = tuple[Shaped[AnyArray, "runs 2 rows ..."], Bool[AnyArray, "runs 2 rows"]]
@@ -28,12 +29,14 @@ class Halves(NamedTuple):
         labels: shape (rows,), or None.
         broken: shape (rows,); the outputs that were not finite. None if there are known to be none.
         threshold: one number, or None.
+        options: those of a built-in loss. They are no leaf.
     """
 
     outputs: PyTree
     labels: Values
     broken: Values
     threshold: Values = None
+    options: Options = Options()
 
     def take(self, *index: int | jax.Array) -> Halves:
         """One run, or one half of one run."""
@@ -59,12 +62,12 @@ def for_every_run(labels: Shaped[AnyArray, "k1 n 2"], k2: int) -> Shaped[np.ndar
     return namespace(labels).broadcast_to(labels[:, None], (len(labels), k2, *labels.shape[1:]))
 
 
-def _kernel_dtype(array: Shaped[AnyArray, "..."], unit: bool) -> np.dtype:
+def _kernel_dtype(array: Shaped[AnyArray, "..."], distance: Distance | None) -> np.dtype:
     """32 bits, or 64 for what a user gave in 64 with JAX's x64 mode on."""
     wide = jax.dtypes.canonicalize_dtype(float) == np.float64
-    if unit:
+    if distance == "cosine":
         return np.dtype(np.float32)
-    if array.dtype.kind == "f":
+    if distance or array.dtype.kind == "f":
         return np.dtype(np.float64 if wide and array.dtype.itemsize > 4 else np.float32)
     if array.dtype.kind in "iu":
         return np.dtype(np.int64 if wide and not np.can_cast(array.dtype, np.int32) else np.int32)
@@ -85,12 +88,35 @@ def _unit_length(vectors: Values) -> tuple[Values, Values]:
     return vectors * ratio(1, lengths).astype(np.result_type(vectors, np.float32)), broken
 
 
-def _cleaned(samples: Values, unit: bool) -> tuple[Values, Values]:
+def _centred(vectors: Values) -> Values:
+    """Each run's vectors less one point among them: far from the origin, products round distances away.
+
+    Each coordinate of the point is one of theirs, so whole numbers stay whole, and ties stay ties.
+    """
+    xp = namespace(vectors)
+    some = vectors.reshape(len(vectors), -1, vectors.shape[-1])[:, :9]
+    ordered = xp.sort(xp.where(xp.isfinite(some), some, 0), axis=1)
+    point = ordered[:, ordered.shape[1] // 2]
+    return vectors - point.reshape(len(vectors), *[1] * (vectors.ndim - 2), -1)
+
+
+def _any_length(vectors: Values, distance: Distance, dtype: np.dtype) -> tuple[Values, Values]:
+    """Vectors as floats, and which of them are not finite, or so long that their products would not be."""
+    xp = namespace(vectors)
+    values = vectors.astype(xp.promote_types(vectors.dtype, np.float32))
+    values = (_centred(values) if distance == "euclidean" else values).astype(dtype)
+    fits = (values**2).sum(-1, keepdims=True) < np.finfo(dtype).max / 8
+    return values, is_broken(vectors).any(-1, keepdims=True) | ~fits
+
+
+def _cleaned(samples: Values, distance: Distance | None) -> tuple[Values, Values]:
     """Samples on three axes as kernels take them, with zeros for the broken ones, and which those are."""
-    xp, dtype = namespace(samples), _kernel_dtype(samples, unit)
+    xp, dtype = namespace(samples), _kernel_dtype(samples, distance)
     with np.errstate(all="ignore"):
-        if unit:
+        if distance == "cosine":
             values, broken = _unit_length(samples)
+        elif distance:
+            values, broken = _any_length(samples, distance, dtype)
         elif dtype.kind == "i":
             values, broken = samples.astype(dtype), is_broken(samples)
             if not is_traced(samples) and ((values != samples) & ~broken).any():
@@ -109,24 +135,24 @@ def _cleaned(samples: Values, unit: bool) -> tuple[Values, Values]:
 
 
 def _whole(
-    array: Shaped[np.ndarray, "k1 k2 n 2 ..."], masks: Bool[np.ndarray, "k1 k2 n"], unit: bool
+    array: Shaped[np.ndarray, "k1 k2 n 2 ..."], masks: Bool[np.ndarray, "k1 k2 n"], distance: Distance | None
 ) -> ByRole:
-    values, broken = _cleaned(array.reshape(-1, *array.shape[2:]), unit)
+    values, broken = _cleaned(array.reshape(-1, *array.shape[2:]), distance)
     flat_masks = masks.reshape(len(values), -1)
     return jnp.asarray(by_role(values, flat_masks)), jnp.asarray(by_role(broken, flat_masks))
 
 
 def _in_parts(
-    array: Shaped[np.ndarray, "k1 k2 n 2 ..."], masks: Bool[np.ndarray, "k1 k2 n"], unit: bool
+    array: Shaped[np.ndarray, "k1 k2 n 2 ..."], masks: Bool[np.ndarray, "k1 k2 n"], distance: Distance | None
 ) -> ByRole:
     """Like `_whole`, a few runs at a time, into padded rows that may lie on disk."""
     k1, k2, n, _, *rest = array.shape
-    result = allocate((k1, k2, 2, padded_rows(n), *rest), _kernel_dtype(array, unit))
+    result = allocate((k1, k2, 2, padded_rows(n), *rest), _kernel_dtype(array, distance))
     broken = np.zeros(result.shape[:4], bool)
     step = max(2**18 // array[0, 0].size, 1)
     for supersample, start in itertools.product(range(k1), range(0, k2, step)):
         runs = (supersample, slice(start, start + step))
-        result[runs][:, :, :n], broken[runs][:, :, :n] = _cleaned(by_role(array[runs], masks[runs]), unit)
+        result[runs][:, :, :n], broken[runs][:, :, :n] = _cleaned(by_role(array[runs], masks[runs]), distance)
         release(array)
         release(result)
     return result.reshape(-1, *result.shape[2:]), broken.reshape(k1 * k2, 2, -1)
@@ -137,18 +163,18 @@ def arrange(
     labels: Shaped[np.ndarray, "k1 n 2"] | None,
     binding: Binding,
     *,
-    unit: bool = False,
+    distance: Distance | None = None,
 ) -> Halves:
-    """The halves of every run. With `unit`, the last axis of the outputs is scaled to unit length."""
+    """The halves of every run. With a `distance`, the last axis holds vectors to be compared by it."""
     leaves, structure = jax.tree.flatten(outputs)
     if not leaves or not all(leaf.size for leaf in leaves):
         raise ValueError("outputs is empty. Give at least one number for each sample.")
     rearrange = _whole if binding.traced else _in_parts
-    arranged, flags = zip(*(rearrange(leaf, binding.masks, unit) for leaf in leaves), strict=True)
+    arranged, flags = zip(*(rearrange(leaf, binding.masks, distance) for leaf in leaves), strict=True)
     broken = functools.reduce(operator.or_, flags)
     if not binding.traced and not broken.any():
         broken = None
     if labels is None:
         return Halves(jax.tree.unflatten(structure, arranged), None, broken)
-    labels_by_role, _ = rearrange(for_every_run(labels, binding.k2), binding.masks, False)
+    labels_by_role, _ = rearrange(for_every_run(labels, binding.k2), binding.masks, None)
     return Halves(jax.tree.unflatten(structure, arranged), labels_by_role, broken)

@@ -33,7 +33,8 @@ def listed(values: Shaped[np.ndarray, "..."]) -> str:
     return shown if len(distinct) <= 6 else f"{shown}, ..."
 
 
-def _as_written_numbers(labels: Labels) -> Float[np.ndarray, "k1 n 2"] | None:
+def as_written_numbers(labels: Labels) -> Float[np.ndarray, "k1 n 2"] | None:
+    """The numbers that text labels spell, if all of them do."""
     try:
         numbers = labels.astype(float)
     except ValueError:
@@ -45,7 +46,7 @@ def in_order(labels: Labels, binding: Binding) -> Int[np.ndarray, "k1 n 2"]:
     """Ranks for a loss that compares labels. Text that spells numbers is ordered as those numbers."""
     if not is_text(labels):
         return ranks(labels)
-    numbers = _as_written_numbers(labels)
+    numbers = as_written_numbers(labels)
     if numbers is not None:
         return ranks(numbers)
     binding.note(
@@ -59,7 +60,7 @@ def in_order(labels: Labels, binding: Binding) -> Int[np.ndarray, "k1 n 2"]:
 def for_a_function(labels: Labels, binding: Binding) -> Labels:
     """The labels themselves where JAX can hold them, and otherwise ranks that keep which are equal."""
     if is_text(labels):
-        numbers, spellings = _as_written_numbers(labels), ranks(labels)
+        numbers, spellings = as_written_numbers(labels), ranks(labels)
         if numbers is None:
             return spellings
         return ranks(ranks(numbers).astype(np.int64) * labels.size + spellings)

@@ -19,6 +19,7 @@ from genbound_jax.counting.packing import pack_runs, word_shape
 from genbound_jax.counting.source import Route, Shortcut, Source
 from genbound_jax.counting.tuples import Tile
 from genbound_jax.losses.halves import Halves
+from genbound_jax.losses.similarity import all_similarities, similarity
 
 
 def _words(source: Source) -> int:
@@ -40,7 +41,7 @@ class _PairBlock:
         def losses(role: int, run: Int[Array, ""]) -> Bool[Array, "size size"]:
             half = halves._replace(threshold=None).take(run, role)
             a, b = self._rows(half, starts[0]), self._rows(half, starts[1])
-            scores = jnp.matmul(a.outputs, b.outputs.T, precision="highest")
+            scores = all_similarities(a.outputs, b.outputs, halves.options.distance)
             wrong = (scores >= halves.threshold[run, role]) ^ (a.labels[:, None] == b.labels)
             return wrong if a.broken is None else wrong | a.broken[:, None] | b.broken
 
@@ -81,13 +82,13 @@ class _TailBlock:
         first, seconds, tails = where
 
         def losses(role: int, run: Int[Array, ""]) -> Bool[Array, "seconds tails"]:
-            unit, labels, broken, threshold = halves.take(run, role)
-            near = jnp.matmul(unit, unit[first], precision="highest")
+            vectors, labels, broken, threshold, options = halves.take(run, role)
+            near = all_similarities(vectors, vectors[first], options.distance)
             same = labels == labels[first]
             far = near[tails].sum(0)
             apart = ~same[tails].any(0)
             if self.quadruplet:
-                far = (unit[tails[0]] * unit[tails[1]]).sum(-1)
+                far = similarity(vectors[tails[0]], vectors[tails[1]], options.distance)
                 apart &= labels[tails[0]] != labels[tails[1]]
             passes = near[seconds, None] - far >= threshold
             wrong = passes ^ (same[seconds, None] & apart)

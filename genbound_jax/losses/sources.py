@@ -2,30 +2,76 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Int, Shaped
 
 from genbound_jax import devices
-from genbound_jax.arrays import ArrayInput, as_numbers, check_m, diverged_mark, is_broken, is_traced, ranks
+from genbound_jax.arrays import ArrayInput, as_numbers, diverged_mark, is_broken, is_traced, namespace, ranks
 from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.builtin import Builtin
 from genbound_jax.losses.classifier import classifier_source
 from genbound_jax.losses.computed import Computed, Kernel
 from genbound_jax.losses.halves import arrange
-from genbound_jax.losses.labels import check_needs, in_order
+from genbound_jax.losses.labels import Labels, check_needs, in_order, listed
+from genbound_jax.losses.options import Options
 from genbound_jax.losses.thresholds import Thresholded, fit_thresholds, given_thresholds, with_thresholds
+from genbound_jax.losses.where import Condition
+from genbound_jax.precision import check_survives
 
 
-def _scores(outputs: ArrayInput, binding: Binding) -> Shaped[np.ndarray, "k1 k2 n 2"]:
+class Sources(NamedTuple):
+    """The sources of a loss, which is their even mixture, and what makes a tuple valid for it."""
+
+    sources: list[Source]
+    conditions: list[Condition]
+
+
+def _of_second_class(both: Shaped[np.ndarray, "k1 k2 n 2 2"]) -> Shaped[np.ndarray, "k1 k2 n 2"]:
+    """The second of two probabilities, or the difference of two logits."""
+    xp = namespace(both)
+    both = both.astype(float)
+    with np.errstate(invalid="ignore"):
+        is_distribution = (both >= 0).all(-1) & (abs(both.sum(-1) - 1) < 1e-2)
+        # The difference of two probabilities would round very small ones into ties.
+        are_probabilities = (is_distribution | xp.isnan(both).any(-1)).all()
+        return xp.where(are_probabilities, both[..., 1], both[..., 1] - both[..., 0])
+
+
+def _two_classes(labels: Labels, binding: Binding) -> Int[np.ndarray, "k1 n 2"]:
+    """The column of each label, in the sorted order that scikit-learn gives its classes."""
+    codes = ranks(labels)
+    binding.require(
+        ((codes == 0) | (codes == codes.max())).all(),
+        lambda: (
+            f"scores has two columns, one for each class, but the labels are {listed(labels)}. "
+            "Give one score a sample, or labels of two classes."
+        ),
+    )
+    return codes
+
+
+def _ranked(
+    outputs: ArrayInput, labels: Labels, binding: Binding
+) -> tuple[Shaped[np.ndarray, "k1 k2 n 2"], Int[np.ndarray, "k1 n 2"]]:
+    """One score a sample, and the ranks of the labels."""
     array = as_numbers(outputs, "scores")
     columns = binding.by_column(array, "scores")
-    if columns.ndim != 4:
-        raise ValueError(f"scores has shape {array.shape}, but a ranking loss needs one number a sample.")
+    if columns.shape[4:] == (2,):
+        columns, codes = _of_second_class(columns), _two_classes(labels, binding)
+    elif columns.ndim == 4:
+        codes = in_order(labels, binding)
+    else:
+        raise ValueError(
+            f"scores has shape {array.shape}, but a ranking loss needs one number a sample, or one for each "
+            "of two classes."
+        )
     if is_traced(columns) or (columns.dtype.itemsize <= 4 and columns.dtype != np.uint32):
-        return columns
+        return columns, codes
     # Only their order matters, and rounding to 32 bits could turn two scores into a tie.
-    return np.where(is_broken(columns), diverged_mark(np.dtype(np.int32)), ranks(columns))
+    return np.where(is_broken(columns), diverged_mark(np.dtype(np.int32)), ranks(columns)), codes
 
 
 def _vectors(loss: Builtin, outputs: ArrayInput, binding: Binding) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
@@ -40,22 +86,29 @@ def _vectors(loss: Builtin, outputs: ArrayInput, binding: Binding) -> Shaped[np.
 
 
 def builtin_sources(
-    loss: Builtin, outputs: ArrayInput, labels: ArrayInput, m: int, thresholds: ArrayInput, binding: Binding
-) -> list[Source]:
-    """The sources of a built-in loss, which is their even mixture."""
+    loss: Builtin,
+    options: Options,
+    outputs: ArrayInput,
+    labels: ArrayInput,
+    m: int,
+    thresholds: ArrayInput,
+    binding: Binding,
+) -> Sources:
+    """A built-in loss on these outputs."""
     if loss.reads == "classes":
-        return [classifier_source(outputs, labels, binding)]
-    is_ranking = loss.reads == "scores"
-    columns = _scores(outputs, binding) if is_ranking else _vectors(loss, outputs, binding)
-    check_m(m, binding.n)
-    codes = None
-    if loss.reads != "views":
-        given = binding.labels(labels)
-        codes = in_order(given, binding) if is_ranking else ranks(given)
-        if loss.needs:
-            # With thresholds of the user's own, the rate of one kind of error still means something.
-            check_needs(loss.name, loss.needs, m, codes, binding, refuse=thresholds is None)
-    halves = arrange(columns, codes, binding, unit=not is_ranking)
+        return Sources([classifier_source(outputs, labels, binding)], [])
+    codes, distance = None, None
+    if loss.reads == "scores":
+        columns, codes = _ranked(outputs, binding.labels(labels), binding)
+    else:
+        columns, distance = _vectors(loss, outputs, binding), options.distance
+        codes = ranks(binding.labels(labels)) if loss.reads == "embeddings" else None
+    if distance == "dot":
+        check_survives(columns, "embeddings")
+    if loss.needs and codes is not None:
+        # With thresholds of the user's own, the rate of one kind of error still means something.
+        check_needs(loss.name, loss.needs, m, codes, binding, refuse=thresholds is None)
+    halves = arrange(columns, codes, binding, distance=distance)._replace(options=options)
 
     kernel: Kernel | None = loss.kernel
     sizes = [m]
@@ -71,7 +124,11 @@ def builtin_sources(
     assert kernel, "A built-in loss has a kernel or a scorer."
 
     def source(size: int) -> Source:
-        cost = loss.cost(binding.n, size, 1 if is_ranking else columns.shape[-1])
-        return Computed(kernel, halves, binding, size, LossRange(), cost=cost, fast_route=loss.fast_route)
+        cost = loss.cost(binding.n, size, columns.shape[-1] if distance else 1)
+        loss_range = LossRange(*loss.ends(size, options))
+        made = Computed(kernel, halves, binding, size, loss_range, cost=cost, fast_route=loss.fast_route)
+        made.by_first_row = loss.gallery and size == binding.n
+        return made
 
-    return [source(size) for size in sizes]
+    conditions = [Condition(loss.where, codes)] if loss.where and codes is not None else []
+    return Sources([source(size) for size in sizes], conditions)

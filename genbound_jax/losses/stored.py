@@ -37,8 +37,12 @@ class Stored(Source):
     def __init__(self, train: ByRole, test: ByRole, loss_range: LossRange) -> None:
         super().__init__(train.shape[:3], train.ndim - 2, loss_range)
         self._train, self._test = train, test
-        # Traced losses cannot be looked at here. The pass over the tuples checks them.
-        self._only_ends = not is_traced(train, test) and self._check(train) & self._check(test)
+        self._only_ends = False
+
+    def check(self) -> None:
+        """Refuses losses outside the range. Traced ones are left to the pass over the tuples."""
+        if not is_traced(self._train, self._test):
+            self._only_ends = self._check(self._train) & self._check(self._test)
 
     def _check(self, losses: ByRole) -> bool:
         """Refuses losses outside the range, and says whether all of them are at its ends."""
@@ -81,7 +85,7 @@ def from_columns(losses: Shaped[AnyArray, "k1 k2 n 2"], binding: Binding, loss_r
     return Stored(xp.where(binding.masks, second, first), xp.where(binding.masks, first, second), loss_range)
 
 
-def column_source(losses: ArrayInput, loss_range: LossRange, binding: Binding) -> Source:
+def column_source(losses: ArrayInput, loss_range: LossRange, binding: Binding) -> Stored:
     """A user's losses by column."""
     array = as_numbers(losses, "losses")
     columns = binding.by_column(array, "losses")
@@ -93,8 +97,10 @@ def column_source(losses: ArrayInput, loss_range: LossRange, binding: Binding) -
     return from_columns(columns, binding, loss_range)
 
 
-def role_source(train: ArrayInput, test: ArrayInput, loss_range: LossRange, binding: Binding) -> Source:
+def role_source(train: ArrayInput, test: ArrayInput, loss_range: LossRange, binding: Binding) -> Stored:
     """A user's losses of every tuple on the training half and on the held-out half."""
+    if binding.unpaired:
+        raise ValueError("With `members` a run has one loss a sample. Give those as losses, not by role.")
     train, test = as_numbers(train, "train_losses"), as_numbers(test, "test_losses")
     runs, n = binding.run_shape, binding.n
     rows = (n,) * max(train.ndim - len(runs), 1)

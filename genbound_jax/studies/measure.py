@@ -7,7 +7,6 @@ import json
 import warnings
 from pathlib import Path
 
-from genbound_jax.design import Design
 from genbound_jax.estimation.estimate import estimate
 from genbound_jax.langevin.bounds import with_sgld_bounds
 from genbound_jax.langevin.information import SGLDInformation
@@ -17,17 +16,18 @@ from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz
 from genbound_jax.storage.run_folder import Cell, read_settings, stored_cells
 from genbound_jax.storage.store import FolderStore
 from genbound_jax.storage.study_folder import run_parts, sweep_parts
-from genbound_jax.studies.inputs import requested_losses
+from genbound_jax.studies.audits import read_audit
+from genbound_jax.studies.inputs import STORED, requested_design, requested_losses
 from genbound_jax.studies.settings import TUNED, Request
 
 
 def measure_arrays(arrays: Arrays, request: Request) -> Report:
     """The report of the arrays of an input file."""
-    losses = requested_losses(arrays, request)
-    masks = arrays["masks"]
+    design, members = requested_design(arrays)
     return estimate(
-        Design(arrays["indices"], masks) if "indices" in arrays and masks.ndim == 3 else masks,
-        losses,
+        design,
+        requested_losses(arrays, request),
+        members=members,
         tuples=request.parsed_tuples(),
         pool=request.pool,
         estimator=request.estimator,
@@ -40,8 +40,8 @@ def measure_arrays(arrays: Arrays, request: Request) -> Report:
 def _with_cell_defaults(request: Request, loss: str, m: int) -> Request:
     """Unless told otherwise, a run's cell is measured with the loss and m that it was trained for."""
     if request.loss is None and request.m in (None, m):
-        return dataclasses.replace(request, loss=loss, m=m)
-    if request.loss is not None and request.m is None and builtin(request.loss).allows(m):
+        return dataclasses.replace(request, loss=loss, m=m or None)
+    if request.loss not in (None, STORED) and request.m is None and builtin(str(request.loss)).allows(m):
         return dataclasses.replace(request, m=m)
     return request
 
@@ -57,12 +57,13 @@ def _input_arrays(store: FolderStore, runs: Arrays, request: Request) -> Arrays:
             )
         is_label = runs["outputs"].ndim == 4
         keys = {"classes": "predictions" if is_label else "logits", "scores": "scores"}
-        arrays = {keys.get(builtin(request.loss).reads, "embeddings"): runs["outputs"]}
+        key = "losses" if request.loss == STORED else keys.get(builtin(request.loss).reads, "embeddings")
+        arrays = {key: runs["outputs"]}
     if "labels" in arrays:
         arrays["labels"] = store.common_labels(arrays["labels"])
     elif "labels" in store.shared:
         arrays["labels"] = store.shared["labels"]
-    elif request.loss and builtin(request.loss).reads != "views":
+    elif request.loss and request.loss != STORED and builtin(request.loss).reads != "views":
         raise ValueError(
             f"{store.folder} has no labels, which the {request.loss} loss needs. Sweep with data (x, y), or "
             "let predict return a dict that also has labels."
@@ -141,7 +142,8 @@ def _measure_run(folder: Path, request: Request) -> list[Report]:
     settings, cells = read_settings(folder), stored_cells(folder)
     if not cells and not settings:
         raise ValueError(
-            f"{folder} holds no design and no runs. Give an .npz file, or a design's or run's folder."
+            f"{folder} holds no design and no runs. Give an .npz file, a design's or run's folder, "
+            "or the folder in which LiRA has y_train.npy or Privacy Meter has signals."
         )
     planned = {Cell(n, m) for n in settings.n for m in settings.m} if settings else set()
     stores = {cell: FolderStore(cell.within(folder)) for cell in cells if any(cell.within(folder).iterdir())}
@@ -215,8 +217,16 @@ def measure_path(path: Path, request: Request) -> list[Report]:
         return _in_order([report for store in stores for report in _measure_folder(store, request)])
     if run_parts(path):
         return _measure_tuned_runs(path, request)
-    if path.is_dir():
+    audit = read_audit(path) if path.is_dir() else None
+    if path.is_dir() and audit is None:
         return _measure_run(path, request)
     if (request.k1, request.k2) != (None, None):
-        raise ValueError("`k1` and `k2` choose among the runs of a folder. Leave them out for a file.")
-    return [measure_arrays(read_npz(path), request)]
+        raise ValueError(
+            "`k1` and `k2` choose among the runs of a design. Leave them out for a file or an audit."
+        )
+    if audit is None:
+        return [measure_arrays(read_npz(path), request)]
+    report = measure_arrays(audit.arrays, request)
+    return [
+        dataclasses.replace(report, loss=audit.loss, epoch=audit.epoch, notes=(*audit.notes, *report.notes))
+    ]

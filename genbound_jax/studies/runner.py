@@ -24,6 +24,7 @@ from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.run_folder import Cell, Settings
 from genbound_jax.storage.store import FolderStore
 from genbound_jax.studies.cells import Work, carry_out, runs_done
+from genbound_jax.studies.inputs import check_options
 from genbound_jax.studies.measure import measure_store
 from genbound_jax.studies.settings import TUNED, Filled, Measuring, Request, Training, Tuning, values
 from genbound_jax.studies.task import Progress, Task, Workspace
@@ -48,6 +49,7 @@ def _check_measurable(task: Task, cell: Cell, design: Design) -> None:
     if flags.tuples == "all":
         check_exhaustive(cell.n, cell.m, flags.k1 * flags.k2)
     loss, labels = builtin(flags.loss or usable[0]), task.labels(cell.n)
+    check_options(loss, flags, cell.m)
     if loss.needs and labels is not None:
         check_needs(
             loss.name, loss.needs, cell.m, labels[design.indices], Binding(design.masks, traced=False)

@@ -50,7 +50,12 @@ Loss = str | Callable[..., ArrayLike]
 
 def _keywords(function: Callable[..., object]) -> set[str]:
     parameters = inspect.signature(function).parameters.values()
-    return {each.name for each in parameters if each.kind == each.KEYWORD_ONLY} - {"m", "name", "params"}
+    return {each.name for each in parameters if each.kind == each.KEYWORD_ONLY} - {
+        "m",
+        "members",
+        "name",
+        "params",
+    }
 
 
 class _Measure:
@@ -91,7 +96,7 @@ class _Measure:
             return {}
         return {
             "loss": np.array(self._loss),
-            "m": np.array(self.m),
+            "m": np.array(self.m or 0),  # 0 stands for n.
             "loss_options": np.array(json.dumps(plain)),
         }
 
@@ -175,7 +180,9 @@ def _work(planned: _Planned, measure: _Measure, labels: Labels | None) -> Work:
         return Sample(index=index, label="" if labels is None else str(labels[index]))
 
     measured = functools.partial(measure, trainer)
-    return Work(variant.name, variant.shown, measure.m, sweep.open(), lambda: trainer, measured, describe)
+    return Work(
+        variant.name, variant.shown, measure.m or 0, sweep.open(), lambda: trainer, measured, describe
+    )
 
 
 def _folder(out: Folder | None, held: contextlib.ExitStack) -> Path:
@@ -253,7 +260,7 @@ def study(
         size: draw_design(key, pool_size=pool_size, n=size, k1=k1, k2=k2, antithetic=antithetic)
         for size in sizes
     }
-    check_m(measure.m, sizes[0])
+    check_m(measure.m or 1, sizes[0])
     stops = () if epochs is None else checked_epochs(epochs)
     every = variants(learners, params)
     trainers = Trainers(key, data, every, epochs=stops, jit=jit, reads=measure.reads, chunk_size=chunk_size)

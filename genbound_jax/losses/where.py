@@ -1,0 +1,163 @@
+"""`where`: a loss that counts only on the tuples whose labels meet a condition."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Int, Shaped
+
+from genbound_jax import devices
+from genbound_jax.arrays import ArrayInput, is_text, is_traced, power_of_two, round_up
+from genbound_jax.counting.source import LossRange, Source, SpreadLosses, TileLosses, TileRows, Validity
+from genbound_jax.counting.tuples import Tuples
+from genbound_jax.losses.binding import Binding
+from genbound_jax.losses.computed import Computed, OfOneTuple
+from genbound_jax.losses.halves import arrange, for_every_run
+from genbound_jax.losses.labels import Labels, as_written_numbers, for_a_function, listed
+
+# From the m labels of one tuple to whether it is valid.
+Where = Callable[[Shaped[Array, " m"]], ArrayLike]
+_SCREENED_LABELS = 2**21
+_TRIALS = 16
+
+
+class Condition(NamedTuple):
+    """A function of a tuple's labels, with the labels in the form that it takes."""
+
+    where: Where
+    labels: Labels
+    users_code: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class _AllHold:
+    """Whether one tuple meets every condition, each on its own labels."""
+
+    functions: tuple[Where, ...]
+
+    def __call__(self, labels: Sequence[Shaped[Array, " m"]]) -> Bool[Array, ""]:
+        answers = []
+        for where, own in zip(self.functions, labels, strict=True):
+            try:
+                answer = jnp.asarray(where(own))
+            except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+                raise ValueError(
+                    "`where` gets a JAX array that has no value yet. Write it with &, | and jax.numpy, "
+                    "in place of and, or, if and NumPy."
+                ) from error
+            if answer.shape or answer.dtype != bool:
+                raise ValueError(
+                    f"`where` must return one boolean for a tuple, but gave {answer.dtype} of shape "
+                    f"{answer.shape}. Compare single labels, as in labels[0] == labels[1]."
+                )
+            answers.append(answer)
+        return functools.reduce(operator.and_, answers)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ValidShare:
+    """The share of all halves in which each tuple is valid. A row's labels in all halves lie side by side."""
+
+    holds: _AllHold
+
+    def __call__(
+        self, labels: Sequence[Shaped[Array, "rows halves"]], tuples: Int[Array, "count m"]
+    ) -> Shaped[Array, " count"]:
+        def share(rows: Int[Array, " m"]) -> Shaped[Array, ""]:
+            return jax.vmap(self.holds, 1)([each[rows] for each in labels]).mean()
+
+        return jax.vmap(share)(tuples)
+
+
+def _masked(losses: Shaped[Array, "*shape"], valid: Bool[Array, "*shape"]) -> Shaped[Array, "*shape"]:
+    return jnp.where(valid, losses, jnp.zeros_like(losses))
+
+
+def _masked_item(_: None, item: tuple[Array, Array]) -> Array:
+    return _masked(*item)
+
+
+class Restricted(Source):
+    """A loss, and 0 on the tuples that are not valid."""
+
+    def __init__(self, loss: Source, conditions: Sequence[Condition], binding: Binding) -> None:
+        super().__init__(binding.masks.shape, loss.m, loss.loss_range)
+        self.cost, self.diverged, self.predictions = loss.cost, loss.diverged, loss.predictions
+        users_code = any(condition.users_code for condition in conditions)
+        self.by_first_row = loss.by_first_row and not users_code
+        holds = _AllHold(tuple(condition.where for condition in conditions))
+        by_run = [for_every_run(condition.labels, binding.k2) for condition in conditions]
+        self._labels = arrange(by_run, None, binding)._replace(broken=None)
+        self._loss = loss
+        self._valid = Computed(
+            OfOneTuple(holds), self._labels, binding, loss.m, LossRange(), users_code=users_code
+        )
+        self._screen = devices.Spreader(_ValidShare(holds), users_code=users_code)
+        self.validity = Validity(self._valid, self._valid_shares)
+
+    @functools.cached_property
+    def _labels_by_row(self) -> list[Shaped[Array, "rows halves"]]:
+        by_half = [labels.reshape(-1, labels.shape[-1]) for labels in self._labels.outputs]
+        return devices.replicate([np.ascontiguousarray(labels.T) for labels in by_half])
+
+    def _valid_shares(self, tuples: Tuples) -> Shaped[np.ndarray, " count"]:
+        size = power_of_two(_SCREENED_LABELS / (2 * self.k1 * self.k2 * self.m))
+        step = jax.device_count() * size
+        padded = np.resize(tuples, (round_up(len(tuples), step), self.m))
+        batches = padded.reshape(-1, jax.device_count(), size, self.m)
+        shares = [self._screen(self._labels_by_row, batch) for batch in batches]
+        return np.concatenate(devices.to_host(shares), None)[: len(tuples)]
+
+    def traced(self) -> Callable[[TileRows], TileLosses]:
+        losses, valid = self._loss.traced(), self._valid.traced()
+        return lambda tuples: _masked(losses(tuples), valid(tuples))
+
+    def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[Array, "devices ..."]:
+        return devices.spread(_masked_item, None, (self._loss.losses(tuples), self._valid.losses(tuples)))
+
+    def mixed_losses(self) -> SpreadLosses | None:
+        losses, valid = self._loss.mixed_losses(), self._valid.mixed_losses()
+        if losses is None:
+            return None
+        return lambda tuples: devices.spread(_masked_item, None, (losses(tuples), valid(tuples)))
+
+
+def _try_on_host(where: Where, given: Labels, passed: Labels, m: int) -> None:
+    """Finds two slips that JAX lets pass: a place past the end, and naming a label that became a rank."""
+    numbers = as_written_numbers(given) if is_text(given) else None
+    _, first_places = np.unique(given, return_index=True)
+    rng = np.random.default_rng(0)
+    trials = [rng.choice(first_places, m) for _ in range(_TRIALS)]
+    if passed is not given:
+        for place in first_places[:256]:  # Each label in the usual patterns: alone, and twice at the start.
+            trials += [np.full(m, place), np.where(np.arange(m) < 2, place, rng.choice(first_places, m))]
+    for places in trials:
+        try:
+            answer = bool(where(passed.ravel()[places]))
+            on_labels = bool(where((given if numbers is None else numbers).ravel()[places]))
+        except IndexError as error:
+            raise ValueError(f"`where` gets m = {m} labels, but asks for more ({error}). Raise m.") from error
+        except (TypeError, ValueError, AttributeError, OverflowError):
+            return  # It needs a JAX array. Whatever else is wrong with it shows when it is traced.
+        if answer != on_labels:
+            raise ValueError(
+                f"JAX cannot hold the labels {listed(given)}, so `where` gets their ranks, but it names "
+                "their values. Give the labels as small numbers, and name those."
+            )
+
+
+def users_condition(where: Where, labels: ArrayInput, m: int, binding: Binding) -> Condition:
+    """A user's `where`, on the labels as a user's loss gets them."""
+    given = binding.labels(labels)
+    passed = for_a_function(given, binding)
+    if not binding.traced and not is_traced(given):
+        _try_on_host(where, given, passed, m)
+    return Condition(where, passed, users_code=True)

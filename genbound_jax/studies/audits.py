@@ -1,0 +1,153 @@
+"""The folders that membership audits leave, as the arrays of an unpaired design. No pickle is opened."""
+
+from __future__ import annotations
+
+import re
+import tokenize
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Shaped
+
+from genbound_jax.arrays import as_numbers
+from genbound_jax.losses.classifier import predicted_classes
+from genbound_jax.report import Note
+from genbound_jax.storage.files import Arrays, read_json
+
+_LIRA_LABELS, _LIRA_KEEP, _LIRA_SETTINGS = "y_train.npy", "keep.npy", "hparams.json"
+_OF_EACH_RUN = ("seed", "expid", "num_experiments", "save_steps")
+_METER_MEMBERS = ("models/memberships.npy", "memberships.npy")
+# Whichever attack they are named for, both hold the probability of the true class.
+_METER_SIGNALS = ("signals/rmia_signals.npy", "signals/loss_signals.npy")
+
+
+class Audit(NamedTuple):
+    """The keys of an input file, and what else the folder says of its report."""
+
+    arrays: Arrays
+    loss: str
+    epoch: int | None = None
+    notes: tuple[Note, ...] = ()
+
+
+def _mapped(path: Path, axes: tuple[str, ...]) -> Shaped[np.ndarray, "..."]:
+    """An `.npy` file of numbers, mapped and not read, so that its header cannot claim more than it holds."""
+    if not path.is_file():
+        raise ValueError(f"There is no file {path}. Give the whole folder that the audit wrote.")
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, OverflowError, SyntaxError, tokenize.TokenError) as error:
+        raise ValueError(f"{path} is truncated, a pickle or no array ({error}). Write it again.") from error
+    if array.ndim != len(axes) or not array.size:
+        raise ValueError(f"{path} must have shape ({', '.join(axes)}), but has {array.shape}.")
+    return as_numbers(array, str(path))
+
+
+def _by_number(path: Path) -> list[str]:
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+
+
+def _last_logits(run: Path) -> Path | None:
+    files = (path for path in run.glob("logits/*.npy") if path.stem.isdecimal())
+    return max(files, key=_by_number, default=None)
+
+
+def _differing_settings(runs: list[Path]) -> list[str]:
+    files = (run / _LIRA_SETTINGS for run in runs)
+    stored = [read_json(file) for file in files if file.is_file()]
+    settings = [each for each in stored if isinstance(each, dict)]
+    names = {name for each in settings for name in each} - set(_OF_EACH_RUN)
+    return sorted(name for name in names if len({str(each.get(name)) for each in settings}) > 1)
+
+
+def _lira_notes(runs: list[Path], finished: list[Path], epochs: set[int]) -> tuple[Note, ...]:
+    notes = []
+    if waiting := [run.name for run in runs if run not in finished]:
+        text = (
+            f"{len(waiting)} of {len(runs)} runs, such as {waiting[0]}, have no logits and were left out. "
+            "To measure them, run LiRA's inference.py."
+        )
+        notes.append(Note(text, "no_logits"))
+    if len(epochs) > 1:
+        text = (
+            f"Each run's last logits were read, and they are of epochs {min(epochs)} to {max(epochs)}. "
+            "Unless the runs stopped early by design, let them finish."
+        )
+        notes.append(Note(text, "epochs"))
+    if differing := _differing_settings(finished):
+        text = (
+            f"The runs differ in {', '.join(differing)}, and were measured as one learner. "
+            "Give each learner a folder of its own."
+        )
+        notes.append(Note(text, "settings"))
+    return tuple(notes)
+
+
+def _read_lira(folder: Path, runs: list[Path]) -> Audit:
+    """Only each run's predicted classes are kept, for query 0, which is the image itself."""
+    finished = {run: file for run in runs if (file := _last_logits(run))}
+    if len(finished) < 2:
+        raise ValueError(
+            f"Information needs at least 2 runs, but {len(finished)} in {folder} have logits. "
+            "Run LiRA's inference.py."
+        )
+    labels = _mapped(folder / _LIRA_LABELS, ("samples",))
+    members, predictions, shapes = [], [], set()
+    for run, file in finished.items():
+        logits = _mapped(file, ("samples", "1", "queries", "classes"))[:, 0, 0]
+        keep = _mapped(run / _LIRA_KEEP, ("samples",))
+        # LiRA can be told to query only the first so many samples.
+        samples, classes = logits.shape
+        shapes.add(logits.shape)
+        if len(shapes) > 1 or samples > min(len(keep), len(labels)):
+            raise ValueError(
+                f"{file} has {samples:,} samples and {classes} classes. Every run needs the same, with an "
+                f"entry for each in {_LIRA_KEEP} ({len(keep):,}) and {_LIRA_LABELS} ({len(labels):,})."
+            )
+        members.append(np.array(keep[:samples]))
+        predictions.append(predicted_classes(logits))
+    labels = np.array(labels[:samples])
+    if not np.isin(labels, np.arange(classes)).all():
+        raise ValueError(
+            f"The logits have {classes} classes, but {folder / _LIRA_LABELS} runs from {labels.min()} to "
+            f"{labels.max()}. Give the labels of these runs."
+        )
+    arrays = {"members": np.stack(members), "predictions": np.stack(predictions), "labels": labels}
+    epochs = {int(file.stem) for file in finished.values()}
+    epoch = min(epochs) if len(epochs) == 1 else None
+    return Audit(arrays, "zero_one", epoch, _lira_notes(runs, list(finished), epochs))
+
+
+def _read_privacy_meter(folder: Path, members_file: Path) -> Audit:
+    """It stores no labels or classes, so the loss is 1 less the probability of the true class."""
+    members = _mapped(members_file, ("models", "samples"))
+    file = _first_file(folder, _METER_SIGNALS) or folder / _METER_SIGNALS[0]
+    signals = _mapped(file, ("samples", "models"))
+    if signals.shape[::-1] != members.shape:
+        raise ValueError(
+            f"{file} has {signals.shape} samples and models, but {members_file} has {members.shape[::-1]}. "
+            "An audit of some of the samples does not record which. Delete the signals, and run it again "
+            "without audit.data_size; it reuses its models."
+        )
+    losses = np.empty(members.shape, np.float32)
+    for model, run in enumerate(losses):
+        run[:] = 1 - signals[:, model]
+        if not ((run >= 0) & (run <= 1)).all():
+            raise ValueError(
+                f"{file} must hold probabilities, but those of model {model} run from "
+                f"{signals[:, model].min():g} to {signals[:, model].max():g}. Compute the signals again."
+            )
+    return Audit({"members": members, "losses": losses}, "one_minus_probability")
+
+
+def _first_file(folder: Path, names: tuple[str, ...]) -> Path | None:
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def read_audit(folder: Path) -> Audit | None:
+    """The runs of a folder that LiRA or Privacy Meter wrote, or None if it is neither's."""
+    if runs := sorted((file.parent for file in folder.glob(f"*/{_LIRA_KEEP}")), key=_by_number):
+        return _read_lira(folder, runs)
+    members_file = _first_file(folder, _METER_MEMBERS)
+    return _read_privacy_meter(folder, members_file) if members_file else None
