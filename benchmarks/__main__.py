@@ -18,6 +18,9 @@ CASES = {
     "pairs": "counting",
     "cifar_pairs": "counting",
     "retrieval": "counting",
+    "valid_triplets": "counting",
+    "lira": "audits",
+    "memorisation": "memorisation",
     "scaling": "scaling",
     "tables": "reading",
 }

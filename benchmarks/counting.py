@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
 import genbound_jax as gb
 from benchmarks.baselines import dense_information
 from benchmarks.measuring import seconds, show, show_memory, warm_seconds
 from genbound_jax import devices
 
+Runs = tuple[UInt8[np.ndarray, "k2 n"], Float[np.ndarray, "k2 n 2 ..."], Int[np.ndarray, "n 2"]]
 
-def random_runs(n: int, k2: int, *shape: int) -> tuple[Any, Any, Any]:
+
+def random_runs(n: int, k2: int, *shape: int) -> Runs:
     """Masks, embeddings and labels. No kernel's time depends on the values."""
     rng = np.random.default_rng(0)
     masks = gb.draw_design(0, pool_size=2 * n, n=n, k1=1, k2=k2).masks[0]
     return masks, rng.standard_normal((k2, n, 2, *shape), np.float32), rng.integers(5, size=(n, 2))
 
 
-def estimator(loss: str, m: int, n: int, k2: int, *shape: int, tuples: Any = "all") -> Callable[[], object]:
+def estimator(
+    loss: str, m: int, n: int, k2: int, *shape: int, tuples: str | int = "all"
+) -> Callable[[], gb.Report]:
     """One call of `estimate` on random runs."""
     masks, embeddings, labels = random_runs(n, k2, *shape)
     return lambda: gb.estimate(masks, gb.tuple_losses(loss, embeddings, labels, m=m), tuples=tuples)
@@ -80,7 +84,7 @@ def cifar_pairs() -> None:
 
 def retrieval() -> None:
     """Sampled tuples of m = 512, beside fetching each tuple's vectors in NumPy."""
-    reports: list[Any] = []
+    reports: list[gb.Report] = []
     work = estimator("retrieval", 512, 4000, 40, 2, 128, tuples="auto")
     time = seconds(lambda: reports.append(work()))
     show(f"m = 512, n = 4000, 40 runs, {reports[0].tuples:,} sampled tuples", time, "s", "60")
@@ -95,3 +99,43 @@ def retrieval() -> None:
         ]
     )
     show("NumPy on as many tuples, scaled from 5,000 of one run", plain * 40 * reports[0].tuples / 5000, "s")
+
+
+def _wrong_and_valid(vectors: Float[Array, "3 d"], labels: Int[Array, " 3"]) -> Bool[Array, ""]:
+    similarities = vectors[1:] @ vectors[0] / jnp.linalg.norm(vectors[1:], axis=1)
+    return (similarities[0] <= similarities[1]) & (labels[0] == labels[1]) & (labels[0] != labels[2])
+
+
+def _largest_sampling_error(report: gb.Report) -> float:
+    return max(bound.sampling_error or 0 for bound in report.bounds.values())
+
+
+def valid_triplets() -> None:
+    """One triplet in a hundred is valid. Beside it, a loss of one's own that is 0 on the others."""
+    classes, d = 100, 128
+    masks, noise, _ = random_runs(1000, 40, d)
+    rng = np.random.default_rng(1)
+    labels = rng.integers(classes, size=(1000, 2))
+    # Held-out samples lie farther from their class's centre, some of them in every run.
+    spread = np.where(masks[..., None] == np.arange(2), 1.0, rng.uniform(1, 3, labels.shape))
+    own_noise = rng.normal(size=(1000, 2, d))
+    embeddings = (rng.normal(size=(classes, d))[labels] + spread[..., None] * (own_noise + noise / 2)).astype(
+        "f"
+    )
+
+    reports: list[gb.Report] = []
+    time = seconds(
+        lambda: reports.append(gb.estimate(masks, gb.tuple_losses("triplet_order", embeddings, labels)))
+    )
+    ours = reports[0]
+    show("n = 1000, 100 classes, 40 runs, d = 128, with compilation", time, "s", "20")
+    show(f"sampling error of the gap, which is {ours.gap:.3f}", ours.gap_sampling_error or 0, "", "0.002")
+    show("largest sampling error of a bound", _largest_sampling_error(ours), "", "0.002")
+    show_memory()
+    zeroed = gb.tuple_losses(_wrong_and_valid, embeddings, labels, m=3)
+    show("a loss that is 0 on the others", seconds(lambda: reports.append(gb.estimate(masks, zeroed))), "s")
+    show(
+        "  its largest error, over the valid share",
+        _largest_sampling_error(reports[1]) / (ours.valid_share or 1),
+        "",
+    )
