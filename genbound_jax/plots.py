@@ -12,7 +12,7 @@ from genbound_jax.drawing import BLUE, BoundsPlot, Look, bound_look, plain_axis
 from genbound_jax.report import Report
 from genbound_jax.series import bound_title
 
-__all__ = ["plot_bounds", "plot_masks", "plot_rows"]
+__all__ = ["plot_bounds", "plot_masks", "plot_rows", "plot_samples"]
 
 
 def plot_bounds(
@@ -82,6 +82,33 @@ def plot_masks(
     ax.set(xlabel="Masks $k_2$", ylabel="Generalization gap")
     ax.set_ylim(bottom=min(0, 1.05 * report.gap))
     ax.legend(handles=keys, frameon=False, fontsize="small")
+    return ax
+
+
+def plot_samples(report: Report, ax: Axes | None = None, *, named: int = 5) -> Axes:
+    """Each sample's information against its memorisation. The `named` most memorised show their index.
+
+    >>> import genbound_jax as gb
+    >>> report = gb.estimate([[0], [1]], gb.stored_losses([[[0, 1]], [[1, 0]]]))
+    >>> plot_samples(report).get_ylabel()
+    'Information (nats)'
+    """
+    if report.samples is None:
+        raise ValueError("This report has no scores of single samples. Estimate it again.")
+    ax, samples, top = plain_axis(ax), report.samples, report.samples.most_memorised(named)
+    opacity = min(max(10 / len(samples) ** 0.5, 0.1), 0.7)
+    ax.scatter(samples.memorisation, samples.information, 12, BLUE, alpha=opacity, lw=0, rasterized=True)
+    # The top samples often share a point, so their names stand in a column.
+    for place, index in enumerate(top.index.tolist()):
+        ax.annotate(
+            f"#{index}",
+            (top.memorisation[place], top.information[place]),
+            (0.55, 0.96 - 0.07 * place),
+            textcoords="axes fraction",
+            fontsize="small",
+            arrowprops={"arrowstyle": "-", "color": "grey", "linewidth": 0.5, "relpos": (1, 0.5)},
+        )
+    ax.set(xlabel="Memorisation: loss held out, less loss trained on", ylabel="Information (nats)")
     return ax
 
 

@@ -11,12 +11,14 @@ import shutil
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import draw_masks
+from helpers import SAMPLES, draw_masks
 from matplotlib.figure import Figure
 
 import genbound_jax as gb
 from genbound_jax.data.pictures import thumbnail
+from genbound_jax.reports.exports import samples_csv
 from genbound_jax.reports.figures import bounds_figure, into_panels
 from genbound_jax.reports.findings import findings
 from genbound_jax.reports.text import print_summary
@@ -38,8 +40,8 @@ def folder(genbound, tmp_path):
         tmp_path, [report_at(10), report_at(20)], {"task": HOSTILE, "<script>": "</td><img src=//x.invalid/>"}
     )
     stored = json.loads((tmp_path / "results.json").read_text())
-    i, row = report_at(10).rows.most_memorised(1)[0]
-    samples = [{"index": 0, "label": "<b>x</b>", "thumbnail": thumbnail(np.zeros((8, 8, 1), np.uint8))}]
+    i, row, top = 0, 0, report_at(10).samples.most_memorised(1).index.item()
+    samples = [{"index": top, "label": "<b>x</b>", "thumbnail": thumbnail(np.zeros((8, 8, 1), np.uint8))}]
     stored["samples"] = [[{"supersample": i, "row": row, "samples": samples}]]
     (tmp_path / "results.json").write_text(json.dumps(stored))
     genbound("report", tmp_path)
@@ -168,6 +170,22 @@ def test_the_plot_against_masks_ends_at_the_report():
     curve, limit, _ = gb.plots.plot_masks(report, Figure().add_subplot(), bounds=["fast_rate"]).lines
     assert curve.get_xydata()[-1] == pytest.approx([20, report.bounds["fast_rate"].gap])
     assert limit.get_ydata()[0] == report.bounds["fast_rate"].limit
+
+
+def test_single_samples_reach_the_plot_and_the_csv_file(tmp_path):
+    report = leaky(20, 0.9)
+    ax = gb.plots.plot_samples(report, Figure().add_subplot(), named=1)
+    assert ax.collections[0].get_offsets()[:, 0].tolist() == report.samples.memorisation.tolist()
+    assert ax.texts[0].get_text() == f"#{report.samples.most_memorised(1).index[0]}"
+    stored = pd.read_csv(io.StringIO(samples_csv([report])), index_col="index")
+    pd.testing.assert_frame_equal(stored[["memorisation", "information", "runs"]], report.samples.to_frame())
+
+
+def test_a_released_report_still_shows_its_rows(tmp_path):
+    gb.export_reports(SAMPLES / "format1" / "table_run", tmp_path)
+    (report,) = gb.load_reports(SAMPLES / "format1" / "table_run")
+    row = "supersample {}, row {}".format(*report.rows.most_memorised(1)[0])
+    assert row in (tmp_path / "report.html").read_text()
 
 
 def test_learners_reach_every_export(genbound, tmp_path):

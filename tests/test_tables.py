@@ -244,7 +244,14 @@ def test_the_command_on_a_mixed_table(genbound, tmp_path):
     sizes = ("--n", 19, "--m", 1, "--k1", 1, "--k2", 8, "--out", tmp_path / "run")
     said = genbound("run", "table", "--data", tmp_path / "t.csv", "--label", "kind", *sizes).err
     assert "Numbers: depth, width, wet. Categories: site." in said and "name it in --keep" in said
-    assert gb.load_reports(tmp_path / "run")[0].test_risk < 0.2
+    (report,) = gb.load_reports(tmp_path / "run")
+    assert report.test_risk < 0.2
+    # Samples are named by their rows in the file, of which the first was left out.
+    pool = np.load(tmp_path / "run" / "n19_m1" / "design.npz")["indices"]
+    assert report.samples.index.tolist() == sorted(pool.ravel() + 1)
+    top = report.samples.most_memorised(1).index.item()
+    page = gb.export_reports(tmp_path / "run")[0].read_text()
+    assert f"{frame.kind[top]}</span> <small>#{top}<" in page
 
 
 def test_a_released_run_of_a_table_resumes(genbound, tmp_path):

@@ -47,6 +47,22 @@ def bounds_csv(reports: Sequence[Report]) -> str:
     return _csv(rows)
 
 
+def samples_csv(reports: Sequence[Report]) -> str:
+    """One line for each sample of each report."""
+    sizes, scores = ("loss", "m", "n", "epoch"), ("index", "memorisation", "information", "runs")
+    learners = identifying_columns(reports, taken=(*sizes, *scores))
+    rows: list[Sequence[object]] = [[*learners, *sizes, *scores]]
+    for place, report in enumerate(reports):
+        if report.samples:
+            first = [
+                *(column[place] for column in learners.values()),
+                *(getattr(report, key) for key in sizes),
+            ]
+            columns = (getattr(report.samples, key).tolist() for key in scores)
+            rows += [[*first, *values] for values in zip(*columns, strict=True)]
+    return _csv(rows)
+
+
 def export_reports(path: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> list[Path]:
     """`genbound report`: writes the page and every export of a `results.json`, and returns their paths.
 
@@ -67,6 +83,8 @@ def export_reports(path: str | os.PathLike[str], out: str | os.PathLike[str] | N
         "bounds.csv": bounds_csv(results.reports),
         "bounds.tex": latex_table(results.reports),
     }
+    if any(report.samples for report in results.reports):
+        texts["samples.csv"] = samples_csv(results.reports)
     for name, text in texts.items():
         write_text(folder / name, text)
     return [*(folder / name for name in texts), *save_figure(figure, folder / "bounds")]

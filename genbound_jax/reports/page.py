@@ -12,34 +12,49 @@ from matplotlib.figure import Figure
 
 from genbound_jax import series
 from genbound_jax.core.catalog import CORE
-from genbound_jax.report import Report
+from genbound_jax.report import Report, Rows
 from genbound_jax.reports.figures import masks_figure, render
 from genbound_jax.reports.findings import findings, learner_pairs, p_text
-from genbound_jax.reports.results import SHOWN_ROWS, Results, RowSamples, Sample
+from genbound_jax.reports.results import SHOWN_SAMPLES, Results, RowSamples, Sample
 
 
-class _Row(NamedTuple):
-    supersample: int
-    row: int
-    information: float
-    gap: float
+class _Card(NamedTuple):
+    """A sample, or in a report from before single samples were scored, a row."""
+
     samples: list[Sample]
+    figure: str
+    details: str
 
 
 class _Section(NamedTuple):
     name: str
     notes: Sequence[str]
-    rows: list[_Row]
+    cards: list[_Card]
 
 
-def _memorised(report: Report, described: Sequence[RowSamples]) -> list[_Row]:
-    if report.rows is None:
-        return []
+def _row_cards(rows: Rows, described: Sequence[RowSamples]) -> list[_Card]:
     samples = {(entry["supersample"], entry["row"]): entry["samples"] for entry in described}
-    information = report.rows.information * report.rows.information.size
-    gap = report.rows.gap * report.rows.gap.size
-    places = [place for place in report.rows.most_memorised(SHOWN_ROWS) if information[place] > 0]
-    return [_Row(*place, information[place], gap[place], samples.get(place, [])) for place in places]
+    information = rows.information * rows.information.size
+    return [
+        _Card(
+            samples.get(place, []), f"{information[place]:.3f} nats", "supersample {}, row {}".format(*place)
+        )
+        for place in rows.most_memorised(SHOWN_SAMPLES)
+        if information[place] > 0
+    ]
+
+
+def _cards(report: Report, described: Sequence[RowSamples]) -> list[_Card]:
+    if report.samples is None:
+        return _row_cards(report.rows, described) if report.rows else []
+    known = {sample["index"]: sample for entry in described for sample in entry["samples"]}
+    top, cards = report.samples.most_memorised(SHOWN_SAMPLES), []
+    for place, index in enumerate(top.index.tolist()):
+        if top.memorisation[place] > 0:
+            sample = known.get(index, Sample(index=index, label=""))
+            details = f"{top.information[place]:.3f} nats, {top.runs[place]} runs"
+            cards.append(_Card([sample], f"memorisation {top.memorisation[place]:.2f}", details))
+    return cards
 
 
 def _inline(figure: Figure) -> str:
@@ -51,9 +66,7 @@ def page(results: Results, figure: Figure) -> str:
     reports, last = results.reports, series.last_epochs(results.reports)
     described = dict(zip(map(id, reports), results.samples, strict=False))
     sections = [
-        _Section(
-            series.cell_name(report, last), report.notes, _memorised(report, described.get(id(report), ()))
-        )
+        _Section(series.cell_name(report, last), report.notes, _cards(report, described.get(id(report), ())))
         for report in last
     ]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)

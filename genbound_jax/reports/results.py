@@ -20,10 +20,10 @@ from genbound_jax.reports.collection import Reports
 from genbound_jax.storage.files import RESULTS_FILE, read_json, write_text
 from genbound_jax.storage.run_folder import read_settings, stored_cells
 
-# How many of each report's most memorised rows a results file describes, and the page shows.
-SHOWN_ROWS = 8
+# How many of each report's most memorised samples a results file describes, and the page shows.
+SHOWN_SAMPLES = 10
 PAGE_FILE = "report.html"
-_EXPORTS = (PAGE_FILE, "bounds.csv", "bounds.tex", "bounds.pdf", "bounds.png")
+_EXPORTS = (PAGE_FILE, "bounds.csv", "bounds.tex", "bounds.pdf", "bounds.png", "samples.csv")
 _PAGE_MARK = b"<title>Generalization bounds</title>"
 
 
@@ -44,7 +44,7 @@ class RowSamples(TypedDict):
 
 
 class Results(NamedTuple):
-    """A results file. `samples` describes the most memorised rows of each report, where the data is known."""
+    """A results file. `samples` describes, for each report, the rows of its most memorised samples."""
 
     reports: Sequence[Report]
     config: Mapping[str, object]

@@ -8,8 +8,10 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
+
 from genbound_jax.report import Report, Setting
-from genbound_jax.reports.results import SHOWN_ROWS, Results, RowSamples, Sample, versions
+from genbound_jax.reports.results import SHOWN_SAMPLES, Results, RowSamples, Sample, versions
 from genbound_jax.storage.store import FolderStore
 from genbound_jax.training.trainer import Trainer
 
@@ -74,9 +76,12 @@ def _measure_each(
 
 
 def _memorised(cell: Work, report: Report) -> list[RowSamples]:
-    rows = []
-    for supersample, row in report.rows.most_memorised(SHOWN_ROWS) if report.rows else []:
-        samples = [cell.describe(index) for index in cell.store.design.indices[supersample, row].tolist()]
+    """The rows that hold the most memorised samples."""
+    indices, rows = cell.store.design.indices, []
+    in_the_data = cell.store.shared["positions"][indices] if "positions" in cell.store.shared else indices
+    for index in report.samples.most_memorised(SHOWN_SAMPLES).index if report.samples else []:
+        supersample, row, _ = np.argwhere(in_the_data == index)[0].tolist()
+        samples = [cell.describe(each) for each in indices[supersample, row].tolist()]
         rows.append(RowSamples(supersample=supersample, row=row, samples=samples))
     return rows
 

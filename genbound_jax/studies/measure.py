@@ -114,6 +114,9 @@ def measure_store(store: FolderStore, request: Request) -> list[Report]:
         if "sgld_valid" in arrays:
             information = SGLDInformation._make(arrays[f"sgld_{name}"] for name in SGLDInformation._fields)
             report = with_sgld_bounds(report, information, fitted_numbers=int(shared["fitted_numbers"]))
+        if report.samples and "positions" in shared:
+            in_the_data = dataclasses.replace(report.samples, index=shared["positions"][report.samples.index])
+            report = dataclasses.replace(report, samples=in_the_data)
         reports.append(dataclasses.replace(report, epoch=epoch))
     return reports
 

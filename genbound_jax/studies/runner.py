@@ -64,6 +64,8 @@ def _open_cell(task: Task, folder: Path, cell: Cell, design: Design, settings: S
         "epochs": np.array(task.flags.stops),
         "fitted_numbers": np.array(task.fitted_numbers()),
     }
+    if task.positions is not None and task.positions[-1] >= task.size:
+        shared["positions"] = task.positions
     path = cell.within(folder)
     devices.on_first_host(lambda: run_folder.settle_cell(path, design, settings, task.labels(cell.n), shared))
     store = FolderStore(path)

@@ -46,12 +46,16 @@ def fingerprint(*arrays: Shaped[np.ndarray, "..."]) -> str:
 
 
 class Task(abc.ABC):
-    """Data and a learner. `digest` and `summary` identify the data, to the run folder and to the user."""
+    """Data and a learner. `digest` and `summary` identify the data, to the run folder and to the user.
+
+    If the pool is only a part of the user's data, `positions` has the place there of each of its samples.
+    """
 
     name: str
     digest: str = ""
     summary: str = ""
     size: int
+    positions: Int[np.ndarray, " size"] | None = None
 
     def __init__(self, flags: Filled) -> None:
         self.flags = flags

@@ -44,6 +44,8 @@ def _kept_positions(
 class LabelledTask(Task):
     """A task on a pool of labelled samples, after `classes` and `label_noise`."""
 
+    positions: Int[np.ndarray, " size"]
+
     def __init__(self, flags: Filled, data: Labelled, usual_classes: tuple[str, ...] = ()) -> None:
         super().__init__(flags)
         self.positions = _kept_positions(data.labels, flags.classes, usual_classes)
