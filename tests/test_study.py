@@ -9,6 +9,7 @@ import joblib
 import numpy as np
 import pytest
 from helpers import compilations, snapshot
+from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -99,6 +100,11 @@ def test_a_ranking_loss_gets_scores_from_an_estimator():
     }
     chosen, by_hand = study(models, loss="auc", k1=1)
     assert dataclasses.replace(chosen, name="b") == by_hand
+
+
+def test_the_command_remembers_the_options_of_a_loss(genbound, tmp_path):
+    (report,) = study(PCA(2), loss="recall_error", m=4, k=np.int64(2), distance="euclidean", out=tmp_path)
+    assert gb.Report.from_dict(json.loads(genbound("estimate", tmp_path, "--json").out)) == report
 
 
 def test_epochs_a_loss_of_ones_own_and_options():

@@ -50,12 +50,8 @@ Loss = str | Callable[..., ArrayLike]
 
 def _keywords(function: Callable[..., object]) -> set[str]:
     parameters = inspect.signature(function).parameters.values()
-    return {each.name for each in parameters if each.kind == each.KEYWORD_ONLY} - {
-        "m",
-        "members",
-        "name",
-        "params",
-    }
+    keywords = {each.name for each in parameters if each.kind == each.KEYWORD_ONLY}
+    return keywords - {"m", "members", "name", "params"}
 
 
 class _Measure:
@@ -89,15 +85,13 @@ class _Measure:
 
     def notes(self) -> Arrays:
         """What `genbound estimate` should measure unless told otherwise."""
-        if callable(self._loss):
-            return {}
-        plain = {name: value for name, value in self._of_loss.items() if isinstance(value, str | int | float)}
-        if len(plain) < len(self._of_loss):
+        given = {name: value for name, value in self._of_loss.items() if value is not None}
+        if callable(self._loss) or not all(map(np.isscalar, given.values())):
             return {}
         return {
             "loss": np.array(self._loss),
             "m": np.array(self.m or 0),  # 0 stands for n.
-            "loss_options": np.array(json.dumps(plain)),
+            "loss_options": np.array(json.dumps(as_params(given))),
         }
 
     def _needs_labels(self) -> bool:
