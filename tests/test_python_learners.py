@@ -145,9 +145,12 @@ def test_bad_learners(fit, predict, data, cause):
 def test_one_worker_two_workers_and_a_dask_cluster_agree(tmp_path):
     from distributed import Client, LocalCluster
 
+    def fit(seed, train):  # In NumPy, so that four workers need not import scikit-learn.
+        return np.linalg.lstsq(*train)[0] + np.random.default_rng(seed).normal(size=3)
+
     def call(name):
         options = {"summarize": lambda _: os.getpid(), "out": tmp_path / name}
-        return looped(ExtraTreesClassifier(5), "predict_proba", **options)
+        return looped(fit, lambda weights, samples: samples[0] @ weights, **options)
 
     expected, _ = call("one")
     with joblib.parallel_config(n_jobs=2):
