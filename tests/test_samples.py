@@ -104,6 +104,17 @@ def test_no_unpaired_bound_is_below_the_true_gap(kept, left_out, seed):
     assert min(bound.gap for bound in report.bounds.values()) >= gap - 1e-6
 
 
+def test_the_limit_at_a_high_keep_ratio_is_near_the_truth():
+    rng = np.random.default_rng(1)
+    members, hardness = rng.random((64, 1000)) < 0.9, rng.random(1000)
+    errors = rng.random(members.shape) < np.where(members, 0.3, 0.4) * hardness
+    laws = [[0.3 * each, 1 - 0.3 * each, 0.4 * each, 1 - 0.4 * each] for each in hardness]
+    divergence = np.mean([plain.information("iioo", (1, 0, 1, 0), law) for law in laws])
+    truth = plain.fast_rate(0.3 * hardness.mean(), 2 * divergence)
+    bound = gb.estimate(members=members, losses=gb.stored_losses(errors)).bounds["fast_rate"]
+    assert bound.interval[0] <= truth <= bound.interval[1] < bound.gap / 2
+
+
 def test_pooling_keeps_the_gap_of_samples_with_unlike_keep_ratios():
     members = np.arange(20)[:, None] < np.where(np.arange(40) < 20, 2, 18)
     # Counted together as they come, members would have the higher loss.

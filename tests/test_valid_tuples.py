@@ -101,7 +101,9 @@ def test_a_thresholded_loss_by_distance_on_both_routes(monkeypatch):
     assert numbers("pair", EMBEDDINGS, LABELS, distance="euclidean", thresholds=-2) == truth
 
 
-def test_a_constant_embedding_is_always_wrong():
+def test_a_constant_embedding_is_always_wrong_and_a_tiny_one_refused():
+    with pytest.raises(ValueError, match="Rescale"):
+        numbers("triplet_order", 1e-25 * EMBEDDINGS, LABELS, distance="euclidean")
     report = gb.estimate(MASKS, gb.tuple_losses("triplet_order", np.ones_like(EMBEDDINGS), LABELS))
     assert (report.train_risk, report.test_risk) == pytest.approx((1, 1))
 
@@ -204,6 +206,7 @@ def test_a_changed_condition_is_seen():
         (lambda y: y[0] > 5, LABELS, "None of the tuples"),
         (lambda y: y[0] == y[2], LABELS, "asks for more"),
         (lambda y: y[0] == y[1] and y[0] > 0, LABELS, "in place of and"),
+        (lambda y: len(set(y)) == 1, LABELS, "in place of and"),
         (lambda y: y == y[0], LABELS, "one boolean"),
         (lambda y: y[0] != "b", np.array(["a", "b", "c"])[LABELS], "names their values"),
         (same, None, "Give `labels`"),

@@ -19,7 +19,8 @@ from genbound_jax.counting.source import Route, Shortcut, Source
 _QUICK, _PATIENT, _LIMIT, _PER_TABLE, _PER_ROW_DRAWN = 2e9, 4e10, 2e13, 40.0, 40.0
 # On less work than this a shortcut saves less than it takes to compile.
 SHORTCUT_FROM = 1e9
-_PROBED_ROWS = 2**27
+# For a few tuples, the most rows that are looked through, and that are kept.
+_PROBED_ROWS, _HELD_ROWS = 2**27, 2**23
 
 
 class Plan(NamedTuple):
@@ -85,6 +86,8 @@ def few_tuples(
     They are a uniform sample of the `listed` ones, or of all.
     """
     n, m, validity = source.n, source.m, source.validity
+    if source.by_first_row:  # Each tuple holds all n rows.
+        size = min(size, max(_HELD_ROWS // n, 256))
     if listed is None and source.by_first_row and n <= size:
         listed = np.concatenate(list(_every_tuple(source)))
     if listed is not None:

@@ -146,7 +146,9 @@ def _report(
 def _binding(masks: Design | ArrayInput | None, members: ArrayInput | None) -> tuple[Binding, Indices | None]:
     """The runs, and the position in the data of each sample if that is known."""
     if (masks is None) == (members is None):
-        raise ValueError("Give either a design or its masks, or else `members` for runs without pairs.")
+        raise ValueError(
+            "Give a design or its masks, or else runs without pairs as estimate(members=..., losses=...)."
+        )
     if members is not None:
         return Memberships(members), None
     if not isinstance(masks, Design):

@@ -16,10 +16,12 @@ from genbound_jax.losses.classifier import classifier_source
 from genbound_jax.losses.computed import Computed, Kernel
 from genbound_jax.losses.halves import arrange
 from genbound_jax.losses.labels import Labels, check_needs, in_order, listed
-from genbound_jax.losses.options import Options
+from genbound_jax.losses.options import Distance, Options
 from genbound_jax.losses.thresholds import Thresholded, fit_thresholds, given_thresholds, with_thresholds
 from genbound_jax.losses.where import Condition
 from genbound_jax.precision import check_survives
+
+_LEAST_LENGTH = 1e-15
 
 
 class Sources(NamedTuple):
@@ -85,6 +87,19 @@ def _vectors(loss: Builtin, outputs: ArrayInput, binding: Binding) -> Shaped[np.
     return columns
 
 
+def _check_scale(vectors: Shaped[np.ndarray, "k1 k2 n 2 ..."], distance: Distance) -> None:
+    """Refuses vectors that float32 could not tell apart. Distances are taken about a point among them."""
+    if distance == "dot":
+        check_survives(vectors, "embeddings")
+    if not is_traced(vectors) and vectors.dtype.kind == "f":
+        largest = float(abs(vectors[:, :, 0]).max(initial=0))
+        if 0 < largest < _LEAST_LENGTH:
+            raise ValueError(
+                f"embeddings holds numbers of about {largest:.1g}, whose products are too small for 32 bits. "
+                "Rescale them."
+            )
+
+
 def builtin_sources(
     loss: Builtin,
     options: Options,
@@ -103,8 +118,8 @@ def builtin_sources(
     else:
         columns, distance = _vectors(loss, outputs, binding), options.distance
         codes = ranks(binding.labels(labels)) if loss.reads == "embeddings" else None
-    if distance == "dot":
-        check_survives(columns, "embeddings")
+    if distance in ("dot", "euclidean"):
+        _check_scale(columns, distance)
     if loss.needs and codes is not None:
         # With thresholds of the user's own, the rate of one kind of error still means something.
         check_needs(loss.name, loss.needs, m, codes, binding, refuse=thresholds is None)

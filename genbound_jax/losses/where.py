@@ -48,10 +48,10 @@ class _AllHold:
         for where, own in zip(self.functions, labels, strict=True):
             try:
                 answer = jnp.asarray(where(own))
-            except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+            except TypeError as error:  # Such as asking for the value of a tracer.
                 raise ValueError(
-                    "`where` gets a JAX array that has no value yet. Write it with &, | and jax.numpy, "
-                    "in place of and, or, if and NumPy."
+                    "`where` gets a tuple's labels as one JAX array with no value yet. Write it with &, | "
+                    f"and jax.numpy, in place of and, or, if and NumPy. It said: {str(error).splitlines()[0]}"
                 ) from error
             if answer.shape or answer.dtype != bool:
                 raise ValueError(
