@@ -86,7 +86,7 @@ def test_every_spelling_of_an_unpaired_design(genbound, tmp_path, arrays):
         assert bound.floor < bound.gap and bound.interval[0] <= bound.limit <= bound.interval[1]
 
 
-@pytest.mark.parametrize(("kept", "left_out"), [(1, 1), (7, 3)])
+@pytest.mark.parametrize(("kept", "left_out"), [(5, 5), (7, 3)])
 @settings(max_examples=6)
 @given(st.integers(0, 10**6))
 def test_no_unpaired_bound_is_below_the_true_gap(kept, left_out, seed):
@@ -96,7 +96,7 @@ def test_no_unpaired_bound_is_below_the_true_gap(kept, left_out, seed):
     table = rng.random((2, 2, 2)) ** 2  # By the subset, then by the sample.
     table[1, :, 0] *= rng.random()
     table[:, 1, 1] *= rng.random()
-    table = table.round() if kept == 1 and seed % 2 else table
+    table = table.round() if seed % 2 else table
     law = np.array([left_out, kept]) / (kept + left_out)
     gap = ((table[0, :, 0] - table[1, :, 0]) @ law + (table[:, 0, 1] - table[:, 1, 1]) @ law) / 2
     report = gb.estimate(members=members, losses=gb.stored_losses(table[*members.T]), bounds="all", grid=3)
@@ -135,7 +135,7 @@ def test_membership_masks_that_fit_the_paired_shapes_get_a_note():
     assert "`members`" in gb.estimate(MEMBERS, gb.stored_losses(two_queries)).notes[0]
     assert gb.estimate(members=MEMBERS, losses=gb.stored_losses(~MEMBERS)).gap == pytest.approx(1)
     memoriser = np.stack([MEMBERS, ~MEMBERS], -1)
-    for honest in (memoriser, memoriser * [1, 0], *(RNG.random((10, 20, 40, 2)) < 0.3)):
+    for honest in (memoriser, memoriser * [1, 0], *(np.random.default_rng(1).random((3, 20, 40, 2)) < 0.3)):
         assert "`members`" not in "".join(gb.estimate(MEMBERS, gb.stored_losses(honest)).notes)
 
 

@@ -188,9 +188,17 @@ def test_a_sample_of_rare_valid_tuples_is_within_its_error():
         assert bound.floor < bound.gap and bound.interval[0] <= bound.limit <= bound.interval[1]
         scores = [(each.bounds[name].gap - bound.gap) / each.bounds[name].sampling_error for each in samples]
         assert 0.3 < np.sqrt(np.mean(np.square(scores))) < 1.5, name
-    # Floors are those of the loss that is 0 on other tuples, over the valid share.
-    valid = plain.dense_losses(lambda i, j, r, c: same(labels[r, c]), masks[:, :2], 2)
-    assert full.valid_share == pytest.approx(valid.sum() / (4 * 120 * 119), rel=0.1)
+    # Floors and limits are those of the loss that is 0 on other tuples, over the valid share.
+    halves = [labels[np.arange(120), masks ^ role] for role in (0, 1)]
+    train, test = (
+        loss & (y[..., None] == y[..., None, :]) for loss, y in zip((train, test), halves, strict=True)
+    )
+    for pool in ("none", "all"):
+        ours = gb.estimate(masks, losses, pool=pool).bounds["square_root"]
+        zeroed = gb.estimate(masks, gb.stored_losses(train=train, test=test), pool=pool).bounds["square_root"]
+        assert ours.gap * full.valid_share == pytest.approx(zeroed.gap, rel=1e-5)
+        assert ours.limit * full.valid_share == pytest.approx(zeroed.limit, rel=0.1)
+        assert pool == "all" or ours.floor * full.valid_share == pytest.approx(zeroed.floor, rel=0.1)
 
 
 def test_a_changed_condition_is_seen():
