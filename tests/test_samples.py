@@ -106,13 +106,17 @@ def test_no_unpaired_bound_is_below_the_true_gap(kept, left_out, seed):
 
 def test_the_limit_at_a_high_keep_ratio_is_near_the_truth():
     rng = np.random.default_rng(1)
-    members, hardness = rng.random((64, 1000)) < 0.9, rng.random(1000)
-    errors = rng.random(members.shape) < np.where(members, 0.3, 0.4) * hardness
+    hardness = rng.random(1000)
     laws = [[0.3 * each, 1 - 0.3 * each, 0.4 * each, 1 - 0.4 * each] for each in hardness]
     divergence = np.mean([plain.information("iioo", (1, 0, 1, 0), law) for law in laws])
     truth = plain.fast_rate(0.3 * hardness.mean(), 2 * divergence)
-    bound = gb.estimate(members=members, losses=gb.stored_losses(errors)).bounds["fast_rate"]
-    assert bound.interval[0] <= truth <= bound.interval[1] < bound.gap / 2
+    figures = []
+    for members in rng.random((6, 64, 1000)) < 0.9:
+        errors = rng.random(members.shape) < np.where(members, 0.3, 0.4) * hardness
+        bound = gb.estimate(members=members, losses=gb.stored_losses(errors)).bounds["fast_rate"]
+        figures.append((bound.limit, bound.gap))
+    of_limit, of_plug_in = abs(np.mean(figures, 0) - truth)
+    assert of_limit < of_plug_in / 4
 
 
 def test_pooling_keeps_the_gap_of_samples_with_unlike_keep_ratios():

@@ -58,7 +58,7 @@ def _differing_settings(runs: list[Path]) -> list[str]:
     stored = [read_json(file) for file in files if file.is_file()]
     settings = [each for each in stored if isinstance(each, dict)]
     names = {name for each in settings for name in each} - set(_OF_EACH_RUN)
-    return sorted(name for name in names if len({str(each.get(name)) for each in settings}) > 1)
+    return sorted(name for name in names if any(each.get(name) != settings[0].get(name) for each in settings))
 
 
 def _lira_notes(runs: list[Path], finished: list[Path], epochs: set[int]) -> tuple[Note, ...]:
