@@ -19,6 +19,7 @@ CASES = {
     "cifar_pairs": "counting",
     "retrieval": "counting",
     "valid_triplets": "counting",
+    "limit": "limit_cost",
     "lira": "audits",
     "memorisation": "memorisation",
     "scaling": "scaling",

@@ -73,7 +73,8 @@ def _true_means(losses: Losses) -> tuple[Risks, CoreTerms]:
 
 
 @functools.lru_cache(1)
-def _population(learner: Learner, size: int) -> tuple[list[Losses], list[tuple[Risks, CoreTerms]]]:
+def population(learner: Learner, size: int) -> tuple[list[Losses], list[tuple[Risks, CoreTerms]]]:
+    """Some supersamples, with the losses of every mask and the true means."""
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=(size, N, 2))
     losses = [
@@ -83,17 +84,17 @@ def _population(learner: Learner, size: int) -> tuple[list[Losses], list[tuple[R
 
 
 def study(
-    learner: Learner, *, k1: int, k2: int, repeats: int, population: int = 40
+    learner: Learner, *, k1: int, k2: int, repeats: int, size: int = 40
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Coverage and mean width by bound.
 
-    Supersamples come from a finite population. With k1 = 1 the truth is that of the supersample drawn; with
-    more it is that of the population.
+    Supersamples come from a population of `size`. With k1 = 1 the truth is that of the supersample drawn;
+    with more it is that of the population.
     """
-    (losses, means), rng = _population(learner, population), np.random.default_rng([k1, k2])
+    (losses, means), rng = population(learner, size), np.random.default_rng([k1, k2])
     hits, widths = [], []
     for repeat in range(repeats):
-        chosen, half = rng.integers(population, size=k1), rng.integers(len(MASKS), size=(k1, k2 // 2))
+        chosen, half = rng.integers(size, size=k1), rng.integers(len(MASKS), size=(k1, k2 // 2))
         runs = np.hstack([half, len(MASKS) - 1 - half])
         train, test = np.stack(
             [

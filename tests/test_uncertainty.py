@@ -85,14 +85,21 @@ def test_replicates_equal_plain_recounts(grid, pool, k2):
 
 @pytest.mark.parametrize("k1", [1, 5])
 def test_intervals_cover_known_truth(k1):
-    covered, _ = coverage.study(
-        coverage.LEARNERS["nearest neighbour"], k1=k1, k2=30, repeats=60, population=12
-    )
+    covered, _ = coverage.study(coverage.LEARNERS["nearest neighbour"], k1=k1, k2=30, repeats=60, size=12)
     assert min(covered.values()) >= 0.9
 
 
 def test_flipped_labels_rank_high():
     assert memorisation.nearest_neighbour_auc(seed=0) > 0.9
+
+
+def test_supersamples_that_agree_by_chance_leave_the_margin_that_their_rows_give():
+    masks, test = draw_masks(50, 5, 20), np.zeros((5, 20, 50), bool)
+    test[..., :10] = True
+    bound = gb.estimate(masks, gb.stored_losses(train=test & False, test=test)).bounds["fast_rate"]
+    error_of_a_share = np.sqrt(0.2 * 0.8 / 250)
+    assert bound.limit == pytest.approx(0.2, abs=1e-5)
+    assert np.ptp(bound.interval) / 2 == pytest.approx(2 * error_of_a_share, rel=0.1)
 
 
 def test_rows_add_up_and_name_the_memorised_one():

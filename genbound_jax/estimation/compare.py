@@ -16,6 +16,8 @@ from genbound_jax.tabular import Table, interval_cell, number_cell
 
 # Differences below this share of the loss's range are rounding.
 _ROUNDING = 1e-6
+# Two fits on one design err alike in part: both lean the same way, and each has noise of its own.
+_FIT_CORRELATION = 0.5
 
 
 class Difference(NamedTuple):
@@ -84,9 +86,35 @@ def _check_one_design(a: Report, b: Report, ours: Pairing, theirs: Pairing) -> N
     raise ValueError(f"Only reports of one design can be paired, but {found}. Sweep both on the same design.")
 
 
-def _tested(difference: float, error: float, groups: int) -> Difference:
-    margin = quantile(groups) * error
-    p_value = 2 * stdtr(groups - 1, -abs(difference) / error)
+class _Figure(NamedTuple):
+    """The gap or a limit, with its jackknife changes and the two standard errors that those miss."""
+
+    value: float
+    changes: tuple[float, ...]
+    sampling_error: float
+    fit_error: float
+
+
+def _figures(report: Report, pairing: Pairing) -> dict[str, _Figure]:
+    found: dict[str, tuple[float, float | None]] = {"gap": (report.gap, pairing.errors["gap"])}
+    for name, bound in report.bounds.items():
+        if bound.limit is not None and name in pairing.changes:
+            found[name] = bound.limit, bound.sampling_error
+    figures = {}
+    for name, (value, sampling_error) in found.items():
+        sampling = min(sampling_error or 0.0, pairing.errors[name])
+        fit = np.sqrt(pairing.errors[name] ** 2 - sampling**2)
+        figures[name] = _Figure(value, pairing.changes[name], sampling, fit)
+    return figures
+
+
+def _difference(a: _Figure, b: _Figure, factor: float, rounding: float) -> Difference:
+    """A paired t-test, whose jackknife error is widened by `factor`."""
+    paired = factor * jackknife_error(np.subtract(a.changes, b.changes))
+    independent = np.square([paired, a.sampling_error, b.sampling_error, a.fit_error, b.fit_error, rounding])
+    error = float(np.sqrt(independent.sum() - 2 * _FIT_CORRELATION * a.fit_error * b.fit_error))
+    difference, margin = a.value - b.value, quantile(len(a.changes)) * error
+    p_value = 2 * stdtr(len(a.changes) - 1, -abs(difference) / error)
     return Difference(difference, (difference - margin, difference + margin), float(p_value))
 
 
@@ -116,17 +144,9 @@ def compare(a: Report, b: Report) -> Comparison:
     overlap = b.overlap if a.overlap is None else a.overlap
     rounding = _ROUNDING * float(max(np.ptp(a.loss_range), np.ptp(b.loss_range)))
 
-    values: dict[str, tuple[float | None, float | None]] = {"gap": (a.gap, b.gap)}
-    values |= {
-        name: (bound.limit, b.bounds[name].limit) for name, bound in a.bounds.items() if name in b.bounds
-    }
-    differences = {}
-    for name, (first, second) in values.items():
-        if name in ours.changes and name in theirs.changes and first is not None and second is not None:
-            changes = np.subtract(ours.changes[name], theirs.changes[name])
-            paired = widening(overlap, a.k1) * jackknife_error(changes)
-            error = float(np.linalg.norm([paired, ours.errors[name], theirs.errors[name], rounding]))
-            differences[name] = _tested(first - second, error, len(changes))
+    first, second, factor = _figures(a, ours), _figures(b, theirs), widening(overlap, a.k1)
+    shared = [name for name in first if name in second]
+    differences = {name: _difference(first[name], second[name], factor, rounding) for name in shared}
     title = f"{a.learner or 'a'} less {b.learner or 'b'}: n = {a.n}, {a.k1} x {a.k2} runs"
     note = scope(overlap, a.k1)
     return Comparison(differences, title, (note,) if note else ())

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from genbound_jax.core import formulas
 from genbound_jax.core.catalog import CoreTerms
-from genbound_jax.counting.means import Recipe, Terms
+from genbound_jax.counting.means import Recipe, Terms, weighted_sum
 from genbound_jax.estimation.population import Population
 from genbound_jax.estimation.probe import stack
 from genbound_jax.estimation.units import Counts, Noise, Sums, Units, balanced
@@ -82,7 +82,7 @@ def _with_strength(fitted: Counts, observed: Counts, strength: float) -> Counts:
     return fitted + np.float32(1 - strength) / 2 * (fitted[::-1] - fitted)
 
 
-def _mean_root(terms: CoreTerms, laws: Counts, runs: float) -> tuple[float, float]:
+def _mean_root(roots: Float[np.ndarray, "groups tuples"], laws: Counts, runs: float) -> tuple[float, float]:
     """What the other tables, and what the quiet ones, add to the mean of sqrt(2 I_difference).
 
     Quiet tables expect at most about one run outside their commonest cell. The runs show how much they leak
@@ -91,10 +91,10 @@ def _mean_root(terms: CoreTerms, laws: Counts, runs: float) -> tuple[float, floa
     """
     odd_runs = runs * (1 - laws.sum(0).max((0, 1)))
     quiet = np.clip(1.5 - odd_runs, 0, 1)
-    information = (quiet * terms.difference).mean(dtype=float)
+    information = (quiet * roots**2 / 2).mean(dtype=float)
     each = _QUIET_LEAK * np.log(2) / runs
     share = min(information / each, quiet.mean(dtype=float))
-    return ((1 - quiet) * terms.square_root).mean(dtype=float), np.sqrt(2 * information * share)
+    return ((1 - quiet) * roots).mean(dtype=float), np.sqrt(2 * information * share)
 
 
 class PopulationFit:
@@ -106,7 +106,7 @@ class PopulationFit:
 
     def __init__(self, rng: np.random.Generator, units: Units, recipe: Recipe) -> None:
         self._units, self._recipe, self._sums = units, recipe, units.sums()
-        self._plain = dataclasses.replace(recipe, further=(), custom=())
+        self._plain = dataclasses.replace(recipe, further=(), custom=(), ever_valid=1.0)
         self._population = Population.fit(rng, units)
         self._fitted, self._observed = self._population.laws(self._sums.counts), balanced(self._sums.counts)
         informations = np.array([self._core(self._laws(each)).difference for each in _STRENGTHS])
@@ -152,9 +152,9 @@ class PopulationFit:
         terms = self._plain.apply(_with_strength(fitted, observed, max(self._strength, 1))).core
         runs = sums.counts[..., 0].sum((0, 1, 2))
         if self._recipe.pool == "none":
-            loud, quiet = _mean_root(terms, fitted, runs.mean())
+            loud, quiet = _mean_root(terms.square_root, fitted, runs.mean())
         else:
-            loud, quiet = _mean_root(terms, fitted.mean(3, keepdims=True), runs.sum())
+            loud, quiet = _mean_root(terms.square_root, fitted.mean(3, keepdims=True), runs.sum())
         laws = CoreTerms._make(each.mean(dtype=float) for each in terms)._replace(square_root=loud + quiet)
 
         noise, read = self._noise(sums), self._core(sums.counts)
@@ -164,7 +164,8 @@ class PopulationFit:
         error = CoreTerms._make(np.abs(self._rates) * (_FIT_ERROR * noise.total + _LONE_ERROR * noise.lone))
         root_of_bias = formulas.square_root(abs(self._rates.difference) * noise.total)
         root_error = np.hypot(_ROOT_ERROR * root_of_bias, _QUIET_ERROR * quiet)
-        return Fitted(CoreTerms._make(bias), error._replace(square_root=root_error), read, laws)
+        found = Fitted(CoreTerms._make(bias), error._replace(square_root=root_error), read, laws)
+        return weighted_sum([self._recipe.ever_valid], [found])
 
     def without_units(self, group: Group) -> Fitted:
         return self._of(self._sums.without(self._units.sums(group)), self._population)

@@ -11,13 +11,21 @@ from jaxtyping import Float
 from scipy.special import stdtrit
 
 from genbound_jax.core.catalog import CoreTerms
-from genbound_jax.core.numerics import Values
+from genbound_jax.core.numerics import Values, ratio
+from genbound_jax.counting.means import weighted_sum
 from genbound_jax.estimation.advice import Shortage
 from genbound_jax.estimation.limits import Limits, evenness
 from genbound_jax.estimation.measured import Measured, Spread, Statistics, jackknife_error
 from genbound_jax.estimation.probe import Replicates
+from genbound_jax.estimation.runs import Runs
 
 Interval = tuple[float, float]
+# Informations are skewed, so a limit's interval needs a little more than Student's 97.5% to cover 95%.
+_SKEWED_LEVEL = 0.9825
+# Below this k1, a limit's margin is at least so many of the standard errors that the rows give.
+_FEW_SUPERSAMPLES, _ROW_ERRORS = 10, 2.1
+# A mean of square roots goes as a power of the mean information that is between 1/2 and 1.
+_ROOT_POWER = 0.75
 
 
 class Spreads(NamedTuple):
@@ -92,6 +100,27 @@ def _misfit(errors: CoreTerms) -> Spread:
     return Spread(Replicates(np.zeros(2), np.zeros(2), CoreTerms._make(np.outer(errors, [-1, 1]))))
 
 
+def _least_margin(measured: Measured, runs: Runs) -> float:
+    """The least margin of an information, as a share of its plug-in value.
+
+    A few supersamples can agree by chance, and do so often where most are alike and some are far off. Their
+    rows are many, and show about how much they must differ. Where a tuple has several rows, each row also
+    acts on tuples that it does not start, which doubles its effect at least.
+    """
+    if not 1 < runs.k1 < _FEW_SUPERSAMPLES:
+        return 0.0
+    shares, deviations = [], []
+    for part in measured.parts:
+        by_row, row_tuples = part.counted.rows.information, part.counted.row_tuples
+        expected = by_row.sum(1, keepdims=True) * row_tuples / row_tuples.sum()
+        shares.append(by_row)
+        deviations.append((2 if part.tuples > runs.n else 1) * (by_row - expected))
+    share, deviation = (weighted_sum(measured.weights, each) for each in (shares, deviations))
+    # Supersamples that overlap differ less than independent ones.
+    apart = np.sqrt(1 - (runs.overlap or 0))
+    return float(_ROW_ERRORS * apart * ratio(np.linalg.norm(deviation), share.sum()))
+
+
 def limit_errors(limits: Limits, spreads: Spreads, gap: Interval) -> dict[str, Error]:
     """The error of each core bound's limit.
 
@@ -106,7 +135,9 @@ def limit_errors(limits: Limits, spreads: Spreads, gap: Interval) -> dict[str, E
 
     informations = np.maximum(limits.informations, 0)
     by_source = [[spread.error(each) for each in spread.changes.core] for spread in (main, *others)]
-    margins = spreads.quantile * np.linalg.norm(by_source, axis=0)
+    t = stdtrit(len(changes.train) - 1, _SKEWED_LEVEL)
+    least = main.factor * _least_margin(measured, limits.runs)
+    margins = np.maximum(t * np.linalg.norm(by_source, axis=0), np.multiply(least, measured.core))
     ends = CoreTerms._make(informations[:, None] + np.outer(margins, [-1, 0, 1]))
     at_ends = limits.bounds(measured.risks, ends, limits.evenness)
 
@@ -126,7 +157,9 @@ def limit_errors(limits: Limits, spreads: Spreads, gap: Interval) -> dict[str, E
 
     found = {}
     for name, (lowest, value, highest) in at_ends.items():
-        margin = spreads.quantile * np.hypot(main.error(replicates[name]), other_errors[name])
+        margin = t * np.hypot(main.error(replicates[name]), other_errors[name])
+        if name == "square_root":
+            margin = max(margin, _ROOT_POWER * least * measured.values[name])
         low = max(min(value - margin, lowest), gap[0], 0)
         high = max(value + margin, highest, gap[1])
         found[name] = Error((low, high), replicates[name], other_errors[name])

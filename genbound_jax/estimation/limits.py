@@ -41,7 +41,7 @@ class Limits:
     """
 
     def __init__(self, measured: Measured, runs: Runs, rng: np.random.Generator) -> None:
-        self.measured, self._runs = measured, runs
+        self.measured, self.runs = measured, runs
         self._fits: Sequence[Fit] = [_fit(part, runs, rng) for part in measured.parts]
         self.fitted = measured.of_probes([fit.whole for fit in self._fits])
         self.informations: CoreTerms = jax.tree.map(np.subtract, measured.core, self.fitted.bias)
@@ -51,7 +51,7 @@ class Limits:
 
     def refitted(self) -> Fitted:
         """The fit without each group of supersamples, or with k1 = 1 of units. The clusters stay."""
-        runs = self._runs
+        runs = self.runs
         if runs.k1 == 1:
             refits = [stack(map(fit.without_units, runs.groups)) for fit in self._fits]
         else:

@@ -1,0 +1,243 @@
+"""The limits, against laws whose true bounds are known, and the parts of their fit."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy.special import rel_entr
+
+import genbound_jax as gb
+from benchmarks import coverage
+from genbound_jax.core.catalog import CORE, gap_bounds
+from genbound_jax.design import antithetic_pairs
+from genbound_jax.estimation.fit import fitted_tuples
+from genbound_jax.estimation.population import Population
+from genbound_jax.estimation.units import as_units, balanced
+
+K1, K2, N = 2, 40, 600
+# Rows of three kinds, each with a sample's error rate in training and held out: easy, noisy and leaking.
+KINDS = np.arange(N) % 6 // 2
+RATES = np.array([[0.02, 0.02], [0.3, 0.3], [0.1, 0.35]])
+
+
+def design(antithetic=True, k2=K2):
+    return gb.draw_design(0, pool_size=10**6, n=N, k1=K1, k2=k2, antithetic=antithetic)
+
+
+def errors(rates, seed=0):
+    """Independent training and test errors, for rates of shape (..., n, 2)."""
+    drawn = np.random.default_rng(seed).random((K1, K2, N, 2)) < rates
+    return {"train": drawn[..., 0], "test": drawn[..., 1]}
+
+
+def information(first, second):
+    """Between a fair bit and a variable with these two laws."""
+    middle = (first + second) / 2
+    return (rel_entr(first, middle).sum() + rel_entr(second, middle).sum()) / 2
+
+
+def true_terms(*laws):
+    """I_pair, min(I_pair, I_minus + I_plus) and sqrt(2 I_difference) of a mix of (train, test) laws."""
+    at_zero = np.mean([np.outer(train, test) for train, test in laws], 0)
+    offsets = range(1 - len(at_zero), len(at_zero))
+    differences = np.array([at_zero.trace(offset) for offset in offsets])
+    pair, single = information(at_zero, at_zero.T), information(at_zero.sum(1), at_zero.sum(0))
+    return np.array([pair, min(pair, 2 * single), np.sqrt(2 * information(differences, differences[::-1]))])
+
+
+def coin(rates):
+    return [np.array([1 - rate, rate]) for rate in rates]
+
+
+TERMS = np.mean([true_terms(coin(rates)) for rates in RATES], 0)
+
+
+def assert_near(report, terms, rel):
+    """Each limit is near its true value, and in its interval. Returns the true values."""
+    pair, least, root = terms
+    truth = {
+        "binary_kl": gb.bounds.binary_kl(report.train_risk, pair),
+        "fast_rate": gb.bounds.fast_rate(report.train_risk, least),
+        "square_root": root,
+    }
+    for name, value in truth.items():
+        bound = report.bounds[name]
+        assert bound.limit == pytest.approx(value, rel=2 * rel if name == "square_root" else rel), name
+        assert bound.interval[0] <= value <= bound.interval[1], name
+    return truth
+
+
+@pytest.mark.parametrize(
+    ("antithetic", "estimator"), [(True, "plugin"), (False, "plugin"), (False, "reference")]
+)
+def test_limits_find_the_true_bounds_where_the_plug_in_is_far_off(antithetic, estimator):
+    report = gb.estimate(design(antithetic), gb.stored_losses(**errors(RATES[KINDS])), estimator=estimator)
+    for name, value in assert_near(report, TERMS, rel=0.1).items():
+        assert report.bounds[name].gap > 1.3 * value
+    assert report.information_estimates["limit"]["pair"] == pytest.approx(TERMS[0], rel=0.15)
+
+
+@pytest.mark.parametrize("pool", ["supersamples", "all"])
+def test_pooled_limits_are_those_of_the_pooled_laws(pool):
+    rates = RATES[np.array([KINDS, (KINDS + 1) % 3])][:, None]
+    report = gb.estimate(design(), gb.stored_losses(**errors(rates)), pool=pool)
+    mixed = [RATES] if pool == "all" else itertools.combinations(RATES, 2)
+    assert_near(report, np.mean([true_terms(*map(coin, each)) for each in mixed], 0), rel=0.1)
+
+
+def test_a_mixture_of_0_1_and_real_losses():
+    """Losses at 1/8 and 5/8 are each split evenly between two of the five levels."""
+    rates, shares = (0.2, 0.5), np.array([[1, 1, 0, 0, 0], [0, 0, 1, 1, 0]]) / 2
+    real = {role: 1 / 8 + wrong / 2 for role, wrong in errors(rates, seed=1).items()}
+    losses = gb.mixture((0.75, gb.stored_losses(**errors(RATES[KINDS]))), (0.25, gb.stored_losses(**real)))
+    report = gb.estimate(design(), losses)
+    assert_near(report, 0.75 * TERMS + 0.25 * true_terms([law @ shares for law in coin(rates)]), rel=0.1)
+
+
+def test_further_bounds_and_users_terms_have_limits():
+    own = {
+        "own_information": lambda tables: tables.pair.information,
+        "too_low": lambda tables: tables.gap / 4,
+        "undefined": lambda tables: tables.gap * np.nan,
+    }
+    losses = gb.stored_losses(**errors(RATES[KINDS]))
+    report = gb.estimate(design(), losses, bounds="all", custom_bounds=own)
+    laws = np.array([[np.outer(*coin(rates)), np.outer(*coin(rates)).T] for rates in RATES])
+    truth = gb.bounds.table_bounds(gb.bounds.Tables(np.moveaxis(laws, 0, -1), np.array([0.0, 1.0])))
+    for name, values in (truth | {"own_information": TERMS[0]}).items():
+        bound, true = report.bounds[name], np.mean(values)
+        assert abs(bound.limit - true) < 0.35 * abs(bound.gap - true) + 0.02 * true, name
+    assert report.bounds["too_low"].limit == pytest.approx(report.gap / 4, rel=0.15)
+    assert {name for name, bound in report.bounds.items() if bound.limit is None} == {
+        "undefined",
+        "all_losses",
+    }
+
+
+def test_limits_of_an_enumerated_learner():
+    """Nearest neighbour's pair loss, whose tuples and runs are dependent, against all its 4,096 masks."""
+    (losses,), (means,) = coverage.population(coverage.LEARNERS["nearest neighbour, m = 2"], 1)
+    truth, rng, limits = gap_bounds(*means, binary=True), np.random.default_rng(0), []
+    for seed in range(12):
+        half = rng.integers(len(coverage.MASKS), size=10)
+        runs = np.r_[half, len(coverage.MASKS) - 1 - half]
+        train, test = losses[:, 0, runs]
+        report = gb.estimate(coverage.MASKS[runs], gb.stored_losses(train=train, test=test), seed=seed)
+        limits.append([report.bounds[name].limit for name in CORE])
+    assert np.mean(limits, 0) == pytest.approx([truth[name] for name in CORE], rel=0.08)
+
+
+def one_error():
+    test = np.zeros((K1, K2, N), bool)
+    test[0, 0, 0] = True
+    return {"train": np.zeros_like(test), "test": test}
+
+
+EXTREMES = {
+    "no errors": (errors((0, 0)), 0),
+    "all errors": (errors((1, 1)), 0),
+    "memoriser": (errors((0, 1)), 1),
+    "wrong only in training": (errors((1, 0)), None),
+    "one error": (one_error(), None),
+}
+
+
+@pytest.mark.parametrize("masks", ["antithetic", "independent", "constant"])
+@pytest.mark.parametrize("case", EXTREMES)
+def test_extreme_losses_give_ordered_finite_figures(case, masks):
+    losses, expected = EXTREMES[case]
+    given = design(masks == "antithetic").masks * (masks != "constant")
+    report = gb.estimate(given, gb.stored_losses(**losses))
+    for name in CORE:
+        bound = report.bounds[name]
+        assert (
+            max(report.gap, 0) <= bound.limit + 1e-9
+            and bound.interval[0] <= bound.limit <= bound.interval[1] < 10
+        )
+    if expected is not None:
+        assert report.bounds["fast_rate"].limit == pytest.approx(expected, abs=1e-5)
+
+
+def test_every_figure_takes_the_units_of_the_loss():
+    unit = errors(RATES[KINDS])
+    small = gb.estimate(design(), gb.stored_losses(**{role: 1.0 * each for role, each in unit.items()}))
+    scaled = {role: 4.0 * each - 1 for role, each in unit.items()}
+    large = gb.estimate(design(), gb.stored_losses(**scaled, loss_range=(-1, 3)))
+
+    def figures(report):
+        bound, pairing = report.bounds["fast_rate"], report.pairing
+        by_masks = report.by_masks.bounds["fast_rate"]
+        return np.r_[
+            bound.limit, bound.interval, by_masks, pairing.changes["fast_rate"], pairing.errors["fast_rate"]
+        ]
+
+    assert figures(large) == pytest.approx(4 * figures(small))
+
+
+def test_fewer_masks_read_as_a_smaller_sweep_would():
+    losses = errors(RATES[KINDS])
+    report = gb.estimate(design(), gb.stored_losses(**losses))
+    k2, roots = report.by_masks.k2, report.by_masks.bounds["square_root"]
+    assert k2 == (4, 10, 20, 30, 40) and roots[-1] == pytest.approx(report.bounds["square_root"].gap)
+    for size, root in zip(k2, roots, strict=True):
+        first = (each[:, :size].swapaxes(0, 1) for each in (design().masks, *losses.values()))
+        tables = gb.bounds.count_tables(*first)
+        assert root == pytest.approx(np.sqrt(2 * tables.difference.information).mean(), rel=0.04)
+
+
+def small_units(antithetic, levels):
+    masks = gb.draw_design(1, pool_size=10, n=5, k1=2, k2=8, antithetic=antithetic).masks == 1
+    first, losses = np.array([0, 0, 3, 4]), np.random.default_rng(0).random((2, 2, 8, 4))
+    losses = losses.round() if levels == 2 else losses
+    return as_units(first, losses, masks, antithetic_pairs(masks), levels), masks[:, :, first], losses
+
+
+@pytest.mark.parametrize(("antithetic", "levels"), list(itertools.product([True, False], [2, 3])))
+def test_units_add_up_to_the_count_tables(antithetic, levels):
+    units, s, losses = small_units(antithetic, levels)
+    tables = gb.bounds.count_tables(s.swapaxes(0, 1), *losses.swapaxes(1, 2), grid=levels)
+    np.testing.assert_allclose(units.sums().counts, tables.counts, atol=1e-5)
+    for rest, expected in zip(
+        units.sums().without(units.sums(np.array([0]))), units.sums(slice(1, None)), strict=True
+    ):
+        np.testing.assert_allclose(rest, expected, atol=1e-5)
+
+
+def test_noise_is_the_variance_of_each_cell_over_pairs():
+    units, _, _ = small_units(True, 2)
+    total = 0
+    for table in units.losses.reshape(2, 2, 4, -1).transpose(3, 0, 2, 1):
+        for cell in itertools.product((0, 1), repeat=2):
+            inside = (table == cell).all(-1) * 1.0
+            if inside.any():
+                total += np.var(inside[0] - inside[1]) / 4 / (8 * inside.mean())
+    assert units.noise(units.sums(), pooled=False).total == pytest.approx(total / 8, rel=1e-5)
+
+
+@pytest.mark.parametrize(("antithetic", "strength"), list(itertools.product([True, False], [1.0, 0.4])))
+def test_simulated_runs_follow_the_laws_of_their_clusters(antithetic, strength):
+    units, _, _ = small_units(antithetic, 3)
+    population = Population(
+        np.array([[0, 0, 1, 2], [2, 1, 1, 0]]), np.array([[0, 1, 0, 0], [1, 0, 1, 0]]) == 1
+    )
+    simulated = population.simulate(np.random.default_rng(0), units, np.tile(np.arange(4), 3000), strength)
+    counts = simulated.sums().counts.reshape(2, 3, 3, 2, 3000, 4).sum(4, float)
+    laws = population.laws(units.sums().counts)
+    expected = (1 + strength) / 2 * laws + (1 - strength) / 2 * laws[::-1]
+    # A share of a side's runs, halved, has a standard error of at most a quarter over their root.
+    allowed = 4 * 0.25 / np.sqrt(counts.sum((1, 2), keepdims=True))
+    assert (abs(balanced(counts) - expected) < allowed).all() and allowed.max() < 0.02
+
+
+def test_the_fit_holds_a_bounded_number_of_losses():
+    for k1, k2, levels in itertools.product((1, 5, 100), (16, 40, 4800), (2, 5, 17)):
+        assert 32 <= k1 * fitted_tuples(k1, k2, levels) <= 4096 + k1
+
+
+def test_the_seed_moves_a_limit_little_and_the_plug_in_not_at_all():
+    losses = gb.stored_losses(**errors(RATES[KINDS]))
+    first, again, other = (gb.estimate(design(), losses, seed=seed) for seed in (0, 0, 1))
+    assert first == again
+    for name, bound in first.bounds.items():
+        assert bound.gap == other.bounds[name].gap
+        assert 0 < abs(bound.limit - other.bounds[name].limit) < 0.08 * bound.limit

@@ -1,0 +1,105 @@
+"""What a report prints, when it asks the reader to act, and the stored reports that it must open."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+from helpers import SAMPLES
+
+import genbound_jax as gb
+
+N = 50
+
+
+def report(train, test, *, pool_size=10**8, k1=5, k2=20, n=N, indices=True, **options):
+    """Errors at these rates, which may differ between supersamples."""
+    design = gb.draw_design(0, pool_size=pool_size, n=n, k1=k1, k2=k2)
+    chance = np.random.default_rng(0).random((2, k1, k2, n))
+    losses = gb.stored_losses(train=chance[0] < train, test=chance[1] < np.reshape(test, (-1, 1, 1)))
+    return gb.estimate(design if indices else design.masks, losses, **options)
+
+
+UNEVEN = [0, 0, 0, 0.05, 0.9]
+
+
+@pytest.mark.parametrize(
+    ("rates", "options", "kinds", "remedy"),
+    [
+        ((0, 0.3), {}, [], ""),
+        ((0, 0), {}, [], ""),
+        ((0.3, 0.3), {}, ["more_masks"], "more masks (k2)"),
+        ((0, UNEVEN), {}, ["more_supersamples"], "more of them (k1)"),
+        ((0, UNEVEN), {"pool_size": 150}, ["more_data"], "more data"),
+        ((0, 0.3), {"pool_size": 100}, ["overlap"], "this data set alone"),
+        ((0, 0.3), {"indices": False}, ["no_indices"], "give the design"),
+        ((0, 0.3), {"k1": 1}, ["one_supersample"], "more supersamples (k1)"),
+        ((0, 0.3), {"k2": 14}, ["few_masks"], "at least 16 masks"),
+        ((0, 0.3), {"n": 6}, ["few_tuples"], "at least 32 tuples"),
+    ],
+)
+def test_a_note_appears_only_with_something_to_do(rates, options, kinds, remedy):
+    found = report(*rates, **options)
+    assert [note.kind for note in found.notes] == kinds and remedy in repr(found)
+    has_limits = not any(kind.startswith("few") for kind in kinds)
+    assert ("limit" in found.information_estimates) == has_limits
+    for bound in found.bounds.values():
+        assert (bound.limit is not None) == has_limits
+        assert bound.interval[0] <= (bound.limit if has_limits else bound.gap) <= bound.interval[1]
+
+
+def test_the_grid_note_gives_the_value_with_two_levels():
+    design = gb.draw_design(0, pool_size=10**8, n=N, k1=5, k2=20)
+    noise = np.random.default_rng(0).random((2, 5, 20, N))
+    losses = gb.stored_losses(train=2 + noise[0], test=4 + noise[1], loss_range=(0, 8))
+    fine, coarse = gb.estimate(design, losses), gb.estimate(design, losses, grid=2)
+    (note,) = fine.notes
+    assert "`grid=2`" in note and f"about {coarse.bounds['fast_rate'].gap:.3f}," in note and not coarse.notes
+
+
+def test_the_table_leads_with_the_limits_and_keeps_its_columns_apart():
+    found = report(0, 0.3, name="<b>$x$", params={"width": 512})
+    title, header, gap, root, *_ = found.table().splitlines()
+    bound = found.bounds["square_root"]
+    assert title.startswith("<b>$x$ (width=512): stored loss") and "floor" not in found.table()
+    assert header.split() == ["estimate", "95%", "interval", "plug-in"] and f"{found.gap:.4f}" in gap
+    assert [float(cell.strip("[],")) for cell in root.split()[1:]] == pytest.approx(
+        [bound.limit, *bound.interval, bound.gap], abs=5e-5
+    )
+    huge = dataclasses.replace(bound, limit=4131.4686, gap=1e7, vacuous=True)
+    page = dataclasses.replace(found, bounds={"<i>": huge}, notes=("<script>",))
+    cells = page.table().splitlines()[3].split()
+    assert cells[:2] == ["<i>", "4131.4686"] and cells[-2:] == ["10000000.0000", "vacuous"]
+    assert "4131.4686" in page._repr_html_() and "&lt;script&gt;" in page._repr_html_()
+    assert not any(text in page._repr_html_() for text in ("<b>", "<i>", "<script>", "$x$"))
+
+
+@pytest.mark.parametrize("folder", ["format1/run", "format1/design", "format2"])
+def test_stored_reports_open_print_and_plot(folder):
+    reports = gb.load_reports(SAMPLES / folder)
+    for stored in reports:
+        assert (stored.bounds["fast_rate"].limit is not None) == (folder == "format2")
+        assert f"{stored.bounds['fast_rate'].gap:.4f}" in repr(stored) and "fast_rate" in stored._repr_html_()
+        assert gb.Report.from_dict(stored.to_dict()) == stored
+    assert gb.plots.plot_bounds(reports[:1]).lines
+    if folder == "format2":
+        assert gb.compare(*reports)["gap"].p_value < 0.05
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "complaint"),
+    [
+        (["format"], 3, "reads formats 1 to 2"),
+        (["bounds", "fast_rate", "limit"], "high", "its limit"),
+        (["by_masks", "k2"], [4], "one value for each k2"),
+        (["pairing", "changes", "gap"], [0.0], "pairing is incomplete"),
+        (["pairing", "errors", "gap"], "none", "its errors"),
+    ],
+)
+def test_damaged_reports_are_refused(path, value, complaint):
+    stored = place = json.loads((SAMPLES / "format2" / "results.json").read_text())["cells"][0]
+    for key in path[:-1]:
+        place = place[key]
+    place[path[-1]] = value
+    with pytest.raises(ValueError, match=complaint):
+        gb.Report.from_dict(stored)
