@@ -146,9 +146,7 @@ class Spreader:
         """The context in which to trace anything that the function calls."""
         return _GENERATION(self._generation) if self._generation else contextlib.nullcontext()
 
-    def __call__(self, shared: PyTree, items: PyTree) -> PyTree:
-        if not self._generation:
-            return spread(self._function, shared, items)
+    def _program(self, shared: PyTree, items: PyTree) -> tuple[Compiled, list[jax.Array]]:
         leaves, structure = jax.tree.flatten((replicate(shared), _place(items, PartitionSpec(_AXIS))))
         signature = (structure, *map(jax.typeof, leaves))
 
@@ -160,7 +158,17 @@ class Spreader:
             with self.tracing():
                 lowered = jitted.lower(*leaves)
             self._programs[signature] = _compile(lowered)
-        return self._programs[signature](*leaves)
+        return self._programs[signature], leaves
+
+    def compiled(self, shared: PyTree, items: PyTree) -> Compiled:
+        """The program for arguments like these, to ask for its memory."""
+        return self._program(shared, items)[0]
+
+    def __call__(self, shared: PyTree, items: PyTree) -> PyTree:
+        if not self._generation:
+            return spread(self._function, shared, items)
+        program, leaves = self._program(shared, items)
+        return program(*leaves)
 
 
 def wait_for(tree: PyTree) -> None:
@@ -209,6 +217,24 @@ def least_over_hosts(value: int) -> int:
     if jax.process_count() == 1:
         return value
     return int(multihost_utils.process_allgather(np.int32(min(value, 2**31 - 1))).min())
+
+
+@contextlib.contextmanager
+def first_host_first() -> Iterator[None]:
+    """The other hosts enter once host 0 has left, and so find what it downloaded or prepared."""
+    _meet()  # The first meeting connects the hosts, and waits least patiently.
+    if jax.process_index() > 0:
+        _meet()
+    try:
+        yield
+    finally:
+        if jax.process_index() == 0:
+            _meet()
+
+
+def _meet() -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices("genbound")
 
 
 def on_first_host(action: Callable[[], object]) -> None:

@@ -102,7 +102,7 @@ def test_running_out_of_memory_halves_the_chunk(monkeypatch):
     expected, spread, room = gb.sweep(0, fit, predict, DATA, DESIGN), devices.Spreader.__call__, [2]
 
     def cramped(self, shared, items):
-        if items[0].shape[1] > room[0]:
+        if items[0].shape[2] > room[0]:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 1 bytes.")
         return spread(self, shared, items)
 

@@ -34,11 +34,22 @@ def _use_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def _own_gpus(machine: Machine) -> tuple[int, ...] | None:
+    """A coordinator on loopback means one host, whose GPUs the processes take one each."""
+    is_one_host = (machine.coordinator or "").startswith(("127.", "localhost:", "[::1]"))
+    were_chosen = os.environ.keys() & {"CUDA_VISIBLE_DEVICES", "JAX_LOCAL_DEVICE_IDS"}
+    if not machine.gpus and is_one_host and not were_chosen and machine.processes != 1:
+        return (machine.process_id or 0,)
+    return machine.gpus or None
+
+
 def _join(machine: Machine) -> None:
+    # JAX would hold SIGTERM back for a checkpoint. Every chunk is one already.
+    jax.config.update("jax_enable_preemption_service", False)
     manual = (machine.coordinator, machine.processes, machine.process_id)
     if manual == (None, None, None):
         try:
-            jax.distributed.initialize()
+            jax.distributed.initialize(local_device_ids=_own_gpus(machine))
         except ValueError as error:
             raise ValueError(
                 "--distributed found no cluster. Give --coordinator, --processes and --process-id."
@@ -53,7 +64,10 @@ def _join(machine: Machine) -> None:
         )
     else:
         jax.distributed.initialize(
-            *manual, coordinator_bind_address=machine.coordinator, cluster_detection_method="deactivate"
+            *manual,
+            local_device_ids=_own_gpus(machine),
+            coordinator_bind_address=machine.coordinator,
+            cluster_detection_method="deactivate",
         )
 
 
@@ -66,8 +80,8 @@ def start(machine: Machine) -> None:
         jax.config.update("jax_enable_compilation_cache", False)
     if machine.distributed:
         _join(machine)
-    elif (machine.coordinator, machine.processes, machine.process_id) != (None, None, None):
-        raise ValueError("--coordinator, --processes and --process-id need --distributed.")
+    elif machine.gpus or (machine.coordinator, machine.processes, machine.process_id) != (None, None, None):
+        raise ValueError("--coordinator, --processes, --process-id and --gpus need --distributed.")
     if machine.cache and jax.__version_info__ < (0, 10, 2) and devices.on_cpu():
         # These releases log a false CPU mismatch for each cached program. Real failures still raise.
         jax.config.update("jax_logging_level", "CRITICAL")
@@ -83,7 +97,9 @@ def run(
 ) -> tuple[Path, Results]:
     """`genbound run`. It returns the run folder and its results."""
     start(flags)
-    task, is_first = load(name, flags), jax.process_index() == 0
+    with devices.first_host_first():
+        task = load(name, flags)
+    is_first = jax.process_index() == 0
     announce = say if is_first else lambda _: None
     with progress_bars(shown=is_first) as progress:
         folder, results = run_task(task, announce, progress, measure=measure, protocol=protocol)

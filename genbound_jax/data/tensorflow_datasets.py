@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Int
@@ -15,6 +17,9 @@ from PIL import Image
 
 from genbound_jax.data.pictures import from_pixels
 from genbound_jax.extras import require
+
+if TYPE_CHECKING:
+    from tensorflow_datasets.core import DatasetBuilder
 
 _STORE = "https://storage.googleapis.com/tfds-data/"
 _OTHERWISE = "Or give `data` a file or folder, or set TFDS_DATA_DIR to prepared data."
@@ -25,6 +30,12 @@ def _require_tensorflow(name: str, reason: str) -> None:
         raise ValueError(
             f"The data set {name} {reason} needs TensorFlow. Run: pip install tensorflow. {_OTHERWISE}"
         )
+
+
+def _hide_gpus_from_tensorflow() -> None:
+    """It only reads files here, but would take all their memory. Once it has started, that is too late."""
+    with contextlib.suppress(RuntimeError):
+        importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")
 
 
 def _require_network(name: str) -> None:
@@ -39,13 +50,14 @@ def _require_network(name: str) -> None:
         ) from error
 
 
-def _builder(tfds: Any, name: str) -> Any:
+def _builder(tfds: ModuleType, name: str) -> DatasetBuilder:
     folder = os.environ.get("TFDS_DATA_DIR")
     try:
         return tfds.core.read_only_builder.builder_from_files(name, data_dir=folder)
     except tfds.core.DatasetNotFoundError:
         _require_tensorflow(name, "is not prepared, and preparing it")
     _require_network(name)
+    _hide_gpus_from_tensorflow()
     try:
         builder = tfds.builder(name, data_dir=folder, file_format="array_record")
     except tfds.core.DatasetNotFoundError as error:
@@ -70,6 +82,7 @@ def read_dataset(name: str) -> tuple[Iterator[Image.Image], Int[np.ndarray, " co
         examples = builder.as_data_source(split=split)
     else:
         _require_tensorflow(name, "is stored as TFRecord, and reading that")
+        _hide_gpus_from_tensorflow()
         examples = tfds.as_numpy(builder.as_dataset(split=split))
     labels = np.empty(info.splits[split].num_examples, int)
 

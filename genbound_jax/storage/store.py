@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import errno
 import re
 import warnings
 import zlib
@@ -84,13 +85,18 @@ class MemoryStore(Store):
 def locked(folder: Path) -> Iterator[None]:
     """Holds a folder for this process. The system lets go of it if the process is killed."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    lock = filelock.FileLock(folder / ".lock", blocking=False, fallback_to_soft=False)
     try:
         lock.acquire()
     except filelock.Timeout as error:
         raise ValueError(
             f"{folder} is in use by another process. Wait for it, or choose another `out`."
         ) from error
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        # A marker file would outlive a killed job, and shut out the same job when it is requeued.
+        warnings.warn(f"{folder} is on a file system with no locks. Let only one job use it.", stacklevel=3)
     try:
         yield
     finally:

@@ -57,6 +57,8 @@ class Machine:
     """The number of processes, with a coordinator."""
     process_id: int | None = None
     """This process's number, with a coordinator."""
+    gpus: tuple[int, ...] = ()
+    """Which of its host's GPUs this process takes, when distributed."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

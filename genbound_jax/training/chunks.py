@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import os
 import warnings
 from collections.abc import Callable, Generator
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
+from jax.stages import Compiled
 from jaxtyping import Int, PyTree
 
 from genbound_jax import devices
@@ -19,17 +19,29 @@ from genbound_jax.arrays import check_count
 from genbound_jax.design import Design, Key, key_words
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import MemoryStore, Store
+from genbound_jax.training import sizing
 from genbound_jax.training.program import Place, Program, Shared, one_run
-from genbound_jax.training.tracing import explaining_tracers, program_digest, total_bytes
+from genbound_jax.training.sizing import Chunk
+from genbound_jax.training.tracing import explaining_tracers, program_digest
 from genbound_jax.training.trainer import Result
 
-_CPU_BYTES, _CPU_RUNS = 2**30, 32
 # The inner `jit` makes the learner one step of the traced program, apart from the taking of its samples.
 _one_run = functools.partial(one_run, run=jax.jit(Program.run))
 
 
 def _many_runs(shared: Shared, places: Place) -> Result:
-    return jax.vmap(_one_run, (None, 0))(shared, places)
+    """Places and results have the axes (groups, width) first."""
+
+    def side_by_side(group: Place) -> Result:
+        if len(group.run) > 1:
+            return jax.vmap(_one_run, (None, 0))(shared, group)
+        alone = _one_run(shared, jax.tree.map(lambda leaf: leaf[0], group))
+        return jax.tree.map(lambda leaf: leaf[None], alone)
+
+    if len(places.run) > 1:
+        return jax.lax.map(side_by_side, places)
+    together = side_by_side(jax.tree.map(lambda leaf: leaf[0], places))
+    return jax.tree.map(lambda leaf: leaf[None], together)
 
 
 def _places(design: Design, runs: Int[np.ndarray, "*batch 2"], rows: int) -> Place:
@@ -40,25 +52,8 @@ def _places(design: Design, runs: Int[np.ndarray, "*batch 2"], rows: int) -> Pla
     return Place(runs.astype(np.int32), indices, design.masks[supersamples, masks][..., padded])
 
 
-def _room() -> int:
-    """The bytes that one device's runs may take."""
-    if not devices.on_cpu():
-        return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**33)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**33
-    return min(_CPU_BYTES, memory // (2 * jax.local_device_count()))
-
-
-def _automatic_size(run_bytes: int, runs_a_device: int) -> int:
-    """As many runs a device as fit, evened out so that the last chunk is not mostly padding."""
-    most = _room() // run_bytes
-    if devices.on_cpu():
-        most = min(most, _CPU_RUNS)
-    chunks = math.ceil(runs_a_device / max(devices.least_over_hosts(most), 1))
-    return math.ceil(runs_a_device / chunks)
-
-
 def _without_padding(result: Result, runs: int, n: int) -> Result:
-    result = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:runs], result)
+    result = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[3:])[:runs], result)
     return result._replace(outputs=jax.tree.map(lambda leaf: leaf[:, :, :n], result.outputs))
 
 
@@ -148,32 +143,48 @@ class Mapped:
         leaves = (arrays[name].astype(shape.dtype, copy=False) for name, shape in wanted.items())
         return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
-    def _first_chunk_size(self, runs: int) -> int:
-        runs_a_device = math.ceil(runs / jax.device_count())
+    def _by_device(self, design: Design, runs: Int[np.ndarray, "count 2"], chunk: Chunk) -> Place:
+        return _places(design, np.resize(runs, (jax.device_count(), *chunk, 2)), self._rows)
+
+    def compiled(self, design: Design, width: int) -> Compiled:
+        """The program that trains so many runs side by side."""
+        places = self._by_device(design, np.zeros((1, 2), int), Chunk(1, width))
+        return self._train.compiled(self._placed, places)
+
+    @functools.cached_property
+    def _placed(self) -> Shared:
+        return devices.replicate(self._shared)
+
+    def _first_chunk(self, design: Design) -> Chunk:
+        k1, k2, _ = design.masks.shape
+        runs, run = math.ceil(k1 * k2 / jax.device_count()), self.traced[0].jaxpr
         if self._chunk_size:
-            return min(self._chunk_size, runs_a_device)
-        return _automatic_size(total_bytes(self.traced[0].jaxpr), runs_a_device)
+            size = min(self._chunk_size, runs)
+        elif devices.on_cpu():
+            size = sizing.evened(sizing.most_on_a_cpu(run), runs)
+        else:
+            size = sizing.evened(
+                sizing.most_on_an_accelerator(functools.partial(self.compiled, design)), runs
+            )
+        return Chunk.of(size, sizing.cached_width(run) if devices.on_cpu() else size)
 
     def fill(self, store: Store) -> Generator[int, None, None]:
-        k1, k2, n = store.design.masks.shape
-        pending = store.missing()
+        n, pending = store.design.masks.shape[2], store.missing()
         if not len(pending):
             return
-        shared = devices.replicate(self._shared)
-        chunk_size = self._first_chunk_size(k1 * k2)
+        chunk = self._first_chunk(store.design)
         while len(pending):
-            chosen = pending[: chunk_size * jax.device_count()]
-            by_device = np.resize(chosen, (jax.device_count(), chunk_size, 2))
+            chosen = pending[: chunk.runs * jax.device_count()]
             try:
                 with devices.memory_errors("One run does not fit in memory. Use a smaller batch or model."):
-                    result = self._train(shared, _places(store.design, by_device, self._rows))
+                    result = self._train(self._placed, self._by_device(store.design, chosen, chunk))
                     devices.wait_for(result)
                     result = devices.to_host(result)
             except MemoryError:
-                if chunk_size == 1:
+                if chunk.runs == 1:
                     raise
-                chunk_size //= 2
-                warnings.warn(f"Out of memory. Going on with {chunk_size} runs a device.", RuntimeWarning, 2)
+                chunk = Chunk(1, chunk.width // 2 or 1)
+                warnings.warn(f"Out of memory. Going on with {chunk.runs} runs a device.", RuntimeWarning, 2)
                 continue
             add = functools.partial(store.add, chosen, self._named(_without_padding(result, len(chosen), n)))
             if store.on_disk:

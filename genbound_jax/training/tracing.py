@@ -1,11 +1,10 @@
-"""What tracing tells of a JAX learner: its size, its digest, or that it is no JAX learner at all."""
+"""What tracing tells of a JAX learner: its digest, or that it is no JAX learner at all."""
 
 from __future__ import annotations
 
 import contextlib
 import enum
 import functools
-import math
 import traceback
 from collections.abc import Iterator
 
@@ -21,14 +20,6 @@ _OTHER_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost", "torch", "tens
 # Parameters of JAX's primitives that say where or under which name something is computed.
 _INCIDENTAL = ("name", "sharding", "mesh", "layout", "donate")
 _type_name = functools.cache(str)  # NumPy is slow to name a type.
-
-
-def total_bytes(jaxpr: Jaxpr) -> int:
-    """The size of every value that a program computes, with loop bodies counted once. Peak use is less."""
-    values = (value.aval for equation in jaxpr.eqns for value in equation.outvars)
-    arrays = [value for value in values if isinstance(value, jax.core.ShapedArray)]
-    own = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
-    return own + sum(map(total_bytes, jax.extend.core.subjaxprs(jaxpr)))
 
 
 class _Outline:
