@@ -4,7 +4,7 @@ VENV ?= .venv
 EXTRAS ?= dev
 BIN := $(VENV)/bin
 
-.PHONY: run test lint benchmark
+.PHONY: run test lint benchmark accelerator
 
 run: $(VENV)/.installed
 	$(BIN)/python -m experiments.synthetic $(ARGS)
@@ -20,6 +20,10 @@ lint: $(VENV)/.installed-$(EXTRAS)
 benchmark: $(VENV)/.installed-dev,reference
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# With `DEVICE=cuda`, `cuda13` or `tpu`, it first installs JAX for that device. Nothing else needs a network.
+accelerator: $(VENV)/.installed$(DEVICE:%=-%)
+	$(BIN)/python -m benchmarks.accelerator $(ARGS)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
@@ -30,4 +34,4 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
-	touch $@
+	touch $(VENV)/.installed $@

@@ -11,6 +11,8 @@ CASES = {
     "synthetic": "training",
     "mlp": "training",
     "cnn": "training",
+    "convolutions": "training",
+    "run_memory": "memory",
     "store": "sweeps",
     "looped": "sweeps",
     "sgld": "tracking",
@@ -24,7 +26,17 @@ CASES = {
     "memorisation": "memorisation",
     "scaling": "scaling",
     "tables": "reading",
+    "agreement": "agreement",
+    "commands": "release",
+    "estimates": "release",
+    "host_work": "release",
 }
+
+
+def command(name: str) -> list[str]:
+    """The process of one case."""
+    case = f"from benchmarks.{CASES[name]} import {name}; {name}()"
+    return [sys.executable, "-c", f"import genbound_jax as gb; gb.use_all_cores(); {case}"]
 
 
 def main(cases: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
@@ -33,9 +45,7 @@ def main(cases: tyro.conf.Positional[tuple[str, ...]] = ()) -> None:
         sys.exit(f"Unknown cases {sorted(unknown)}. Choose from {', '.join(CASES)}.")
     for name in cases or CASES:
         print(f"{name}:", flush=True)
-        case = f"from benchmarks.{CASES[name]} import {name}; {name}()"
-        script = f"import genbound_jax as gb; gb.use_all_cores(); {case}"
-        subprocess.run([sys.executable, "-c", script], check=True)
+        subprocess.run(command(name), check=True)
 
 
 if __name__ == "__main__":

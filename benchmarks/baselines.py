@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import itertools
 import time
 from collections.abc import Callable
@@ -11,6 +12,8 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 from scipy.special import xlogy
+
+HAS_TORCH = importlib.util.find_spec("torch") is not None
 
 
 def _step_seconds(model: Any, loss: Callable[[], Any], steps: int) -> float:

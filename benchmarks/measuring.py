@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from unittest import mock
 
 import jax
+
+from genbound_jax import devices
+
+
+@contextlib.contextmanager
+def as_on_an_accelerator() -> Iterator[None]:
+    """Takes the accelerator's side of every branch, on whichever device there is."""
+    jax.clear_caches()
+    try:
+        with mock.patch.object(devices, "on_cpu", return_value=False):
+            yield
+    finally:
+        jax.clear_caches()
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import resource
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 
+import jax
 import numpy as np
 
 import genbound_jax as gb
 from benchmarks import baselines
 from benchmarks.measuring import peak_gigabytes, seconds, show, show_memory, warm_seconds
+from genbound_jax import devices
+from genbound_jax.models import convolution
 from genbound_jax.studies.settings import Filled, RunFlags
 from genbound_jax.tasks.anchors import anchor_setup
 from genbound_jax.tasks.defaults import with_defaults
@@ -28,9 +32,9 @@ def synthetic() -> None:
         time = seconds(lambda: subprocess.run(command, check=True, capture_output=True))
     show("20 cells, 4,000 trainings, no cache", time, "s", "60")
     show("peak memory", peak_gigabytes(resource.RUSAGE_CHILDREN), "GB", "2")
-    show(
-        "PyTorch loop, its 960,000 steps alone, scaled from 3,000", 960_000 * baselines.torch_mlp_step(), "s"
-    )
+    if baselines.HAS_TORCH:
+        steps = 960_000 * baselines.torch_mlp_step()
+        show("PyTorch loop, its 960,000 steps alone, scaled from 3,000", steps, "s")
 
 
 def trainer(runs: int) -> Callable[[], object]:
@@ -46,9 +50,10 @@ def mlp() -> None:
     ours = 200 * 400 / warm_seconds(trainer(200), 5)
     show("sweep of 200 MLPs", ours, "steps a second")
     show_memory()
-    plain = 1 / baselines.torch_mlp_step()
-    show("sequential PyTorch loop", plain, "steps a second")
-    show("ratio", ours / plain, "times", "at least 50")
+    if baselines.HAS_TORCH:
+        plain = 1 / baselines.torch_mlp_step()
+        show("sequential PyTorch loop", plain, "steps a second")
+        show("ratio", ours / plain, "times", "at least 50")
 
 
 def cnn() -> None:
@@ -66,6 +71,27 @@ def cnn() -> None:
     ours = (sweep_seconds(32) - sweep_seconds(2)) / (30 * runs)
     show("a step at batch 128, inside the sweep", 1e3 * ours, "ms")
     show_memory()
-    plain = baselines.torch_cnn_step()
-    show("a step in PyTorch", 1e3 * plain, "ms")
-    show("ratio", ours / plain, "times", "at most 1.15")
+    if baselines.HAS_TORCH:
+        plain = baselines.torch_cnn_step()
+        show("a step in PyTorch", 1e3 * plain, "ms")
+        show("ratio", ours / plain, "times", "at most 1.15")
+
+
+# The input's side and channels, and the kernel's size, filters, stride and padding.
+_LAYERS = {"the CNN's second layer": (14, 32, 4, 32, 2, 1), "a ResNet's 3 x 3": (28, 128, 3, 128, 1, 1)}
+
+
+def _convolved_sum(route: Callable[..., jax.Array], x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return (route(x, kernel) ** 2).sum()
+
+
+def convolutions() -> None:
+    """Both routes, forward and backward, with other weights in every run. Accelerators take `native`."""
+    runs, batch, key = (2, 16, jax.random.key(0)) if devices.on_cpu() else (32, 64, jax.random.key(0))
+    for name, (side, channels, size, filters, stride, padding) in _LAYERS.items():
+        x = jax.random.normal(key, (runs, batch, side, side, channels))
+        kernels = jax.random.normal(key, (runs, size, size, channels, filters))
+        for route in (convolution.native, convolution.by_patches):
+            loss = functools.partial(_convolved_sum, functools.partial(route, stride=stride, padding=padding))
+            step = functools.partial(jax.jit(jax.vmap(jax.grad(loss, (0, 1)))), x, kernels)
+            show(f"{name}, {runs} runs x {batch}: {route.__name__}", 1e3 * warm_seconds(step), "ms")

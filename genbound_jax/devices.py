@@ -173,8 +173,10 @@ class Spreader:
 
 def wait_for(tree: PyTree) -> None:
     """Waits for a long computation in a way that Ctrl-C can interrupt, which JAX's own waiting cannot."""
+    start = time.monotonic()
     while not all(leaf.is_ready() for leaf in jax.tree.leaves(tree)):
-        time.sleep(0.001)
+        waited = time.monotonic() - start
+        time.sleep(min(max(waited / 100, 0.001), 0.05))
 
 
 def to_host(tree: PyTree) -> PyTree:

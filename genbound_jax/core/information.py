@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Int
 
 from genbound_jax.arrays import ArrayInput, as_array, namespace, ranks
 from genbound_jax.core.numerics import Values
+
+# Up to this many runs, comparing every two is quicker than sorting them. A count then fits 16 bits too.
+_COMPARED_RUNS = 2**10
 
 
 def _running_max(values: Values) -> Values:
@@ -36,6 +41,22 @@ def _entropy_of_sorted(*ordered: Values) -> Values:
 def entropy(codes: Values) -> Values:
     """The plug-in entropy of integers with shape (*batch, runs)."""
     return _entropy_of_sorted(namespace(codes).sort(codes))
+
+
+def repeats(codes: Int[Array, "runs *batch"]) -> Int[Array, "runs *batch"]:
+    """For each run, the number of runs that have its code."""
+    if len(codes) <= _COMPARED_RUNS:
+
+        def add(counts: Array, run: Int[Array, "*batch"]) -> tuple[Array, None]:
+            return counts + (codes == run), None
+
+        return jax.lax.scan(add, jnp.zeros_like(codes, jnp.uint16), codes, unroll=8)[0]
+
+    def of_one(values: Int[Array, " runs"]) -> Int[Array, " runs"]:
+        ordered = values.sort()
+        return ordered.searchsorted(values, "right") - ordered.searchsorted(values, "left")
+
+    return jax.vmap(of_one, 1, 1)(codes.reshape(len(codes), -1)).reshape(codes.shape)
 
 
 def mutual_information(x: ArrayInput, y: ArrayInput, *, axis: int = 0) -> Values:

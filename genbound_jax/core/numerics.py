@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,25 @@ def total(values: Values) -> Values:
     if isinstance(values, jax.Array) and 0 < len(values) <= 8:
         return functools.reduce(operator.add, (values[index] for index in range(len(values))))
     return values.sum(0)
+
+
+class Compensated(NamedTuple):
+    """A running sum, with all that rounding has dropped from it (Knuth's two-sum)."""
+
+    rounded: Values
+    lost: Values
+
+    @classmethod
+    def zero(cls, like: Values) -> Compensated:
+        """The sum of nothing."""
+        return cls(jnp.zeros_like(like), jnp.zeros_like(like))
+
+    def plus(self, values: Values) -> Compensated:
+        """The sum with `values` added."""
+        rounded = self.rounded + values
+        taken = rounded - self.rounded
+        lost = (self.rounded - (rounded - taken)) + (values - taken)
+        return Compensated(rounded, self.lost + jnp.where(jnp.isfinite(rounded), lost, 0))
 
 
 def ratio(top: Values, bottom: Values) -> Values:

@@ -15,11 +15,14 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from genbound_jax import devices
 from genbound_jax.arrays import ArrayInput, as_bits, check_count, is_traced, namespace
 from genbound_jax.core.numerics import Values, ratio, relative_entropy, sqrt, total
 
 KINDS = ("difference", "pair", "minus", "plus")
 MAX_GRID = 17
+# Past this many runs a loop over them rounds too much.
+_LOOPED_RUNS = 2**10
 # One number for each table of a batch.
 Batch: TypeAlias = Values
 _Static = tuple[tuple[float, ...] | None, bool]
@@ -250,16 +253,27 @@ def count_levels(s: Values, train: Values, test: Values, grid: int) -> Values:
     """The counts of `count_tables`, for booleans `s` and losses that are known to lie in [0, 1]."""
     xp = namespace(s, train, test)
     s, train, test = xp.broadcast_arrays(s, train * 1.0, test * 1.0)
-    steps = xp.arange(grid, dtype=train.dtype).reshape(-1, *[1] * s.ndim)
 
     def shares(loss: Values) -> Values:
+        steps = xp.arange(grid, dtype=loss.dtype).reshape(-1, *[1] * loss.ndim)
         distances = abs(loss * (grid - 1) - steps)
         return xp.maximum(1 - distances, 0)
 
-    minus = shares(xp.where(s, test, train))
-    plus = shares(xp.where(s, train, test))
+    def factors(s: Values, train: Values, test: Values) -> tuple[Values, Values]:
+        minus = shares(xp.where(s, test, train))
+        return xp.stack([~s, s])[:, None] * minus, shares(xp.where(s, train, test))
+
+    def add_run(counts: Values, run: tuple[Values, Values, Values]) -> tuple[Values, None]:
+        by_side, plus = factors(*run)
+        return counts + by_side[:, :, None] * plus, None
+
+    if xp is not np and devices.on_cpu() and 0 < len(s) <= _LOOPED_RUNS:
+        # On CPUs so many tiny matrix products take seven times as long as this loop.
+        first, _ = add_run(0, (s[0], train[0], test[0]))
+        return jax.lax.scan(add_run, xp.zeros_like(first), (s, train, test))[0]
+    by_side, plus = factors(s, train, test)
     with jax.default_matmul_precision("highest"):
-        return xp.stack([xp.einsum("ar...,br...->ab...", minus * side, plus) for side in (~s, s)])
+        return xp.stack([xp.einsum("ar...,br...->ab...", minus, plus) for minus in by_side])
 
 
 def _in_unit_range(losses: ArrayInput, name: str) -> Values:

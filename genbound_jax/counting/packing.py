@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt32
 
+from genbound_jax import devices
 from genbound_jax.arrays import AnyArray, namespace
 from genbound_jax.core.numerics import total
 
@@ -33,12 +34,18 @@ def pack(bits: Bool[AnyArray, "k1 k2 *batch"]) -> UInt32[AnyArray, "k1 words *ba
 def pack_runs(
     bits_of: Callable[[Int[Array, ""]], Bool[Array, "*batch"]], k1: int, k2: int
 ) -> UInt32[Array, "k1*words *batch"]:
-    """Like `pack`, computing one run at a time and storing only words. Spare bits are arbitrary."""
+    """Like `pack`, computing one word at a time and storing only words. Spare bits are arbitrary.
+
+    A CPU takes the runs of a word one by one, which stays in its cache. An accelerator takes them together.
+    """
     words, used = word_shape(k2)
     runs = np.arange(k1)[:, None] * k2 + np.minimum(np.arange(words * used), k2 - 1)
     empty = jnp.zeros(jax.eval_shape(bits_of, jnp.int32(0)).shape, jnp.uint32)
 
     def word(runs: Int[Array, " used"]) -> UInt32[Array, "*batch"]:
+        if not devices.on_cpu():
+            return jnp.asarray(pack(jax.vmap(bits_of)(runs)[None]))[0, 0]
+
         def add(place: Array, word: UInt32[Array, "*batch"]) -> UInt32[Array, "*batch"]:
             bit = np.uint32(1) << place.astype(jnp.uint32)
             return word | jnp.where(bits_of(runs[place]), bit, 0)

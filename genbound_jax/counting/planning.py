@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,6 +16,8 @@ from genbound_jax.counting.source import Route, Shortcut, Source
 
 # In nanoseconds of one core.
 _QUICK, _PATIENT, _LIMIT, _PER_TABLE, _PER_ROW_DRAWN = 2e9, 4e10, 2e13, 40.0, 40.0
+# An accelerator's memory is at most about this many times as fast as a core's: 3,000 GB/s against 10.
+_CORES_IN_AN_ACCELERATOR = 300
 # On less work than this a shortcut saves less than it takes to compile.
 SHORTCUT_FROM = 1e9
 # For a few tuples, the most rows that are looked through, and that are kept.
@@ -45,7 +46,7 @@ def _sample_size(source: Source, nanoseconds: float) -> int:
 
 
 def _check_work(amount: int, nanoseconds: float, n: int, m: int, runs: int) -> None:
-    if amount > _LIMIT * (1 if devices.on_cpu() else 30) / nanoseconds:
+    if amount > _LIMIT * (1 if devices.on_cpu() else _CORES_IN_AN_ACCELERATOR) / nanoseconds:
         raise ValueError(
             f"About 10^{math.log10(amount):.0f} tuples of m = {m} from n = {n} in {runs} runs are too many "
             "to count. Sample instead: `tuples='auto'`, or a count such as `tuples=1000000`."
@@ -72,12 +73,6 @@ def _shortcut(source: Source, general: float) -> Shortcut | None:
     return source.shortcut() if worthwhile else None
 
 
-def _every_tuple(source: Source) -> Iterator[streams.Tuples]:
-    if source.by_first_row:
-        return streams.rotations(source.n)
-    return streams.all_tuples(source.n, source.m)
-
-
 def few_tuples(
     source: Source, listed: streams.Tuples | None, rng: np.random.Generator, size: int
 ) -> tuple[streams.Tuples, bool]:
@@ -89,7 +84,7 @@ def few_tuples(
     if source.by_first_row:  # Each tuple holds all n rows.
         size = min(size, max(_HELD_ROWS // n, 256))
     if listed is None and source.by_first_row and n <= size:
-        listed = np.concatenate(list(_every_tuple(source)))
+        listed = np.concatenate(list(streams.rotations(n)))
     if listed is not None:
         found = listed if validity is None else listed[validity.shares(listed) > 0]
         saw_all = True
@@ -129,8 +124,7 @@ def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide:
 
     if count >= everything:
         _check_work(everything, fastest, n, m, runs)
-        every_tuple = functools.partial(_every_tuple, source)
-        return Plan(shortcut.route if shortcut else source.route(every_tuple, everything, levels), everything)
+        return Plan(shortcut.route if shortcut else source.route_over_all(levels), everything)
     _check_work(count, general, n, m, runs)
 
     def sample() -> Iterator[streams.Tuples]:

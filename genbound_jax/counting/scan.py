@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,20 +12,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from genbound_jax.arrays import AnyArray
+from genbound_jax.core.numerics import Compensated
+from genbound_jax.counting import tilings
 from genbound_jax.counting.means import Means, Recipe, Totals
-from genbound_jax.counting.source import Source, TileRows
+from genbound_jax.counting.source import Source
 from genbound_jax.counting.tile import Item, TileCounter, mask_sides
-from genbound_jax.counting.tuples import rotations, tuples_at
-
-_MOST_INDICES = 2**29  # Tiles, and the tuples that start with one row, are numbered in 32 bits.
-
-
-class _Tiling(NamedTuple):
-    """So many tuples in so many tiles, and the rows and valid entries of the tile with a given number."""
-
-    tuples: int
-    tiles: int
-    tile: Callable[[Int[Array, ""]], tuple[TileRows, Bool[Array, "lines width"]]]
+from genbound_jax.counting.tuples import rotations
 
 
 class Scanned(NamedTuple):
@@ -37,52 +28,22 @@ class Scanned(NamedTuple):
     sound: Bool[Array, ""]
 
 
-def _even_parts(total: int, most: int) -> tuple[int, int]:
-    """The fewest parts of at most `most` that cover `total`, and their size."""
-    parts = math.ceil(total / most)
-    return parts, math.ceil(total / parts)
-
-
-def _every_tuple(n: int, m: int, size: int) -> _Tiling:
-    """A tile is some first rows, each followed by the same few of the orders of the other rows."""
-    tails = math.perm(n - 1, m - 1)
-    if max(tails, n * tails // size) > _MOST_INDICES:
-        raise ValueError(
-            f"About 10^{math.log10(n * tails):.0f} tuples of m = {m} from n = {n} are too many to count. "
-            "Give `tuples` a sample from gb.functional.sample_tuples."
-        )
-    across, width = _even_parts(tails, max(size // n, min(size, 32)))
-    down, lines = _even_parts(n, size // width)
-
-    def tile(number: Int[Array, ""]) -> tuple[TileRows, Bool[Array, "lines width"]]:
-        first = number // across * lines + jnp.arange(lines)[:, None]
-        tail = number % across * width + jnp.arange(width)
-        valid = (first < n) & (tail < tails)
-        # Padding repeats real tuples, so a loss is never evaluated on anything else.
-        first, tail = jnp.broadcast_arrays(first.clip(max=n - 1), tail.clip(max=tails - 1))
-        return jnp.asarray(tuples_at(first, tail, n, m)), valid
-
-    return _Tiling(n * tails, down * across, tile)
-
-
-def _listed(tuples: Int[AnyArray, "count m"], size: int) -> _Tiling:
-    count = len(tuples)
-    tiles, lines = _even_parts(count, size)
-
-    def tile(number: Int[Array, ""]) -> tuple[TileRows, Bool[Array, "lines 1"]]:
-        places = number * lines + jnp.arange(lines)[:, None]
-        return jnp.asarray(tuples)[places.clip(max=count - 1)], places < count
-
-    return _Tiling(count, tiles, tile)
-
-
 class _Progress(NamedTuple):
-    """`lost` is what rounding has dropped from `totals`. Kahan's summation gives it to the next addition."""
+    """Each leaf of `totals` is `Compensated`."""
 
     tile: Int[Array, ""]
     totals: Totals
-    lost: Totals
     missing: Bool[Array, ""]
+
+
+def _tiling(n: int, m: int, tuples: Int[AnyArray, "count m"] | None, size: int) -> tilings.Tiling:
+    tiling = tilings.every_tuple(n, m, size) if tuples is None else tilings.listed(tuples, size)
+    if tiling is None:
+        raise ValueError(
+            f"About 10^{math.log10(math.perm(n, m)):.0f} tuples of m = {m} from n = {n} are too many to "
+            "count. Give `tuples` a sample from gb.functional.sample_tuples."
+        )
+    return tiling
 
 
 def scan(
@@ -96,29 +57,28 @@ def scan(
     one_tuple = jnp.arange(source.m).reshape(1, 1, -1)
     binary = jax.eval_shape(lambda rows: losses_of(rows), one_tuple).dtype == bool
     recipe = dataclasses.replace(recipe, grid=None) if binary else recipe
-    size = source.tile_size(recipe.levels)
-    tiling = _every_tuple(source.n, source.m, size) if tuples is None else _listed(tuples, size)
+    tiling = _tiling(source.n, source.m, tuples, source.tile_size(recipe.levels))
     counter = TileCounter(recipe, source.k1, source.k2)
     sides = jnp.asarray(mask_sides(masks))
 
     @jax.checkpoint  # A gradient counts each tile again, and so keeps none of them.
     def count(number: Int[Array, ""]) -> tuple[Totals, Bool[Array, ""]]:
-        rows, valid = tiling.tile(number)
+        first, valid, rows, _ = tiling.tile(number)
         satisfied = satisfied_of(rows) if satisfied_of else None
-        sums = counter(None, Item(losses_of(rows), sides[..., rows[:, 0, 0]], valid, satisfied))
+        sums = counter(None, Item(losses_of(rows), sides[..., first], valid, satisfied))
         missing = jnp.array(False) if sums.extremes is None else jnp.isnan(sums.extremes).any()
         return jax.tree.map(lambda values: values.astype(float), sums.totals()), missing
 
     def step(before: _Progress, _: None) -> tuple[_Progress, None]:
         added, missing = count(before.tile)
-        added = jax.tree.map(jnp.add, added, before.lost)
-        totals = jax.tree.map(jnp.add, before.totals, added)
-        lost = jax.tree.map(lambda part, new, old: part - (new - old), added, totals, before.totals)
-        return _Progress(before.tile + 1, totals, lost, before.missing | missing), None
+        totals = jax.tree.map(lambda values, sums: sums.plus(values), added, before.totals)
+        return _Progress(before.tile + 1, totals, before.missing | missing), None
 
     # Zeros like a real tile's sums vary over the devices of a `shard_map` as the loop's own do.
-    zeros, none_missing = jax.tree.map(jnp.zeros_like, count(jnp.int32(0)))
-    start = _Progress(jnp.int32(0), zeros, zeros, none_missing)
+    like, missing = count(jnp.int32(0))
+    start = _Progress(jnp.int32(0), jax.tree.map(Compensated.zero, like), jnp.zeros_like(missing))
     end, _ = jax.lax.scan(step, start, length=tiling.tiles)
-    sound = ~end.missing & (source.loss_range.clip | (end.totals.outside == 0))
-    return Scanned(Means.of(end.totals, tiling.tuples, recipe), binary, sound)
+    totals = jax.tree.map(lambda _, sums: sums.rounded + sums.lost, like, end.totals)
+    sound = ~end.missing & (source.loss_range.clip | (totals.outside == 0))
+    counted = source.distinct_tuples if tuples is None else len(tuples)
+    return Scanned(Means.of(totals, counted, recipe), binary, sound)

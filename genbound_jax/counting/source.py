@@ -12,23 +12,27 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 
 from genbound_jax import devices
 from genbound_jax.arrays import AnyArray, check_m, namespace, power_of_two
 from genbound_jax.core.numerics import Values
+from genbound_jax.counting import tilings
 from genbound_jax.counting.screening import Shares, ValidShares, estimate_shares, screened_tiles
-from genbound_jax.counting.tuples import Tile, Tuples, tile
+from genbound_jax.counting.tuples import Tile, Tuples, all_tuples, rotations, tile
 
 TileRows = Int[Array, "lines width m"]
 # Losses by role (training, test): booleans, floats on the scale of [0, 1], or words of up to 32 runs each.
 TileLosses = Shaped[Array, "runs_or_words 2 lines width"]
 # The same for one tile on each device.
 SpreadLosses = Callable[[PyTree], Shaped[AnyArray, "devices runs_or_words roles lines width"]]
+# From so many tuples on, it pays to compile a program that keeps the whole pass on the devices.
+RESIDENT_FROM = 2**20
 
 
-class Route(NamedTuple):
-    """A way to list tiles, and the function from one `Tile.where` a device to their losses."""
+class StreamedRoute(NamedTuple):
+    """A way to list tiles on the host, and the function from one `Tile.where` a device to their losses."""
 
     tiles: Callable[[], Iterable[Tile]]
     losses: SpreadLosses
@@ -40,6 +44,18 @@ class Route(NamedTuple):
             empty = batch[0]._replace(valid=np.zeros_like(batch[0].valid))
             batch += [empty] * (size - len(batch))
             yield jax.tree.map(lambda *leaves: np.stack(leaves), *batch)
+
+
+class ResidentRoute(NamedTuple):
+    """Tiles of `tile_size` entries that the devices make, and the function from `Tile.where` to losses."""
+
+    tilings: Callable[[], Iterable[tilings.Tiling]]
+    losses: Partial
+    tile_size: int
+    users_code: bool = False
+
+
+Route = StreamedRoute | ResidentRoute
 
 
 class Shortcut(NamedTuple):
@@ -127,12 +143,14 @@ class Source(abc.ABC):
         predictions: for a classifier, each row's two predicted classes as one code.
         validity: for a risk over valid tuples, which those are. The loss of all others is 0.
         by_first_row: all tuples that start with one row have one loss, so n of them stand for all.
+        on_devices: the devices hold all that gives its losses, so a pass can stay there.
+        users_code: its losses may change from one call to the next, unseen by `jit`.
     """
 
     cost: Cost = Cost()
     predictions: Int[np.ndarray, "k1 k2 n"] | None = None
     validity: Validity | None = None
-    by_first_row = False
+    by_first_row = on_devices = users_code = False
 
     def __init__(self, shape: tuple[int, ...], m: int, loss_range: LossRange) -> None:
         self.k1, self.k2, self.n = shape
@@ -141,8 +159,8 @@ class Source(abc.ABC):
         self.diverged: Bool[AnyArray, "k1 k2"] = np.zeros((self.k1, self.k2), bool)
 
     @abc.abstractmethod
-    def traced(self) -> Callable[[TileRows], TileLosses]:
-        """Each run's training and test loss of each tuple of a tile, as a pure JAX function."""
+    def traced(self) -> Partial:
+        """A pure JAX function from `TileRows` to each run's training and test `TileLosses`."""
 
     @abc.abstractmethod
     def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[AnyArray, "devices ..."]:
@@ -164,19 +182,18 @@ class Source(abc.ABC):
         """A faster route over all tuples, if this loss has one."""
         return None
 
-    def mixed_losses(self) -> SpreadLosses | None:
-        """Like `losses`, for all 2^m mixtures of training and held-out samples, if those are known."""
-        return self.losses if self.m == 1 else None
+    def mixed(self) -> Source | None:
+        """With all 2^m mixtures of training and held-out samples as its roles, if those losses are known."""
+        return self if self.m == 1 else None
 
     def tile_size(self, levels: int) -> int:
         """The most tuples in a tile: a power of two that bounds the inputs, the losses and the tables."""
-        size = min(
-            2**12 if devices.on_cpu() else 2**16,
-            2**22 // self.cost.floats,
-            2**21 // (self.k1 * self.k2),
-            2**22 // (self.k1 * levels**2),
-        )
-        return power_of_two(size / 2 + 0.5)
+        runs, tables = self.k1 * self.k2, self.k1 * levels**2
+        if devices.on_cpu():
+            size = min(2**12, 2**21 // runs, 2**22 // tables)
+        else:  # Enough to keep the device busy, within about a gigabyte.
+            size = min(2**18, 2**26 // (runs * levels), 2**24 // tables)
+        return power_of_two(min(size, 2**22 // self.cost.floats) / 2 + 0.5)
 
     def _tile_shape(self, count: float, levels: int) -> tuple[int, int]:
         """The lines and width of a tile. Shapes are few, so programs are shared."""
@@ -188,14 +205,31 @@ class Source(abc.ABC):
 
     def route(self, blocks: Callable[[], Iterable[Tuples]], count: int, levels: int = 2) -> Route:
         """The general route, for any `count` tuples."""
-        shape, validity = self._tile_shape(count * self.shares.ever_valid, levels), self.validity
-        if validity is None:
-            return Route(lambda: tile(blocks(), *shape), self.losses)
-        return Route(lambda: screened_tiles(validity.shares, blocks(), self.n, *shape), self.losses)
+        (lines, width), validity = self._tile_shape(count * self.shares.ever_valid, levels), self.validity
+        if validity is not None:
+            screened = functools.partial(screened_tiles, validity.shares)
+            return StreamedRoute(lambda: screened(blocks(), self.n, lines, width), self.losses)
+        if not self.on_devices or count < RESIDENT_FROM or devices.on_cpu():
+            return StreamedRoute(lambda: tile(blocks(), lines, width), self.losses)
+
+        def stacks() -> Iterator[tilings.Tiling]:
+            return tilings.stacked(tile(blocks(), lines, width), power_of_two(2 * count / (lines * width)))
+
+        return ResidentRoute(stacks, self.traced(), lines * width, self.users_code)
+
+    def route_over_all(self, levels: int) -> Route:
+        """The general route over all tuples."""
+        count, size = self.distinct_tuples, self.tile_size(levels)
+        if self.by_first_row:
+            return self.route(lambda: rotations(self.n), count, levels)
+        tiling = tilings.every_tuple(self.n, self.m, size)
+        if tiling is None or not self.on_devices or count < RESIDENT_FROM:
+            return self.route(lambda: all_tuples(self.n, self.m), count, levels)
+        return ResidentRoute(lambda: [tiling], self.traced(), size, self.users_code)
 
     def dense(self, tuples: Tuples) -> Bool[np.ndarray, "2 k1 k2 count"] | Float[np.ndarray, "2 k1 k2 count"]:
         """The checked losses of a few tuples, sorted by first row, on the host. Booleans stay booleans."""
-        route = Route(lambda: tile([tuples], *self._tile_shape(len(tuples), 2)), self.losses)
+        route = StreamedRoute(lambda: tile([tuples], *self._tile_shape(len(tuples), 2)), self.losses)
         parts = []
         for batch in route.batches():
             by_device = devices.to_host(route.losses(batch.where))

@@ -1,53 +1,24 @@
-"""The eager pass over the tuples: tiles stream through the devices, and add up in float64 on the host."""
+"""The pass that the host leads: it sends tiles through the devices, and adds up their sums in float64."""
 
 from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from genbound_jax import devices
-from genbound_jax.core.numerics import ratio
-from genbound_jax.counting.means import Means, Recipe, Terms, Totals
-from genbound_jax.counting.screening import NONE_VALID
-from genbound_jax.counting.source import Route, Source
-from genbound_jax.counting.tile import Item, SampleSums, TileCounter, TileSums, mask_sides
+from genbound_jax.counting.means import Totals
+from genbound_jax.counting.source import Source, StreamedRoute
+from genbound_jax.counting.tile import Item, PassSums, TileCounter, TileSums, has_fraction, mask_sides
 from genbound_jax.counting.tuples import Tile
+from genbound_jax.counting.wide import AllLosses
 
-# Terms that need more than a count table, computed on the host for a batch of tiles.
-HostTerms = Callable[[Tile], dict[str, Float[np.ndarray, "devices k1 lines width"]]]
 Result = TypeVar("Result")
 _IN_FLIGHT = 2
-
-
-class RowSums(NamedTuple):
-    """Each first row's part of the means of I_difference and of both losses."""
-
-    information: Float[np.ndarray, "k1 n"]
-    train: Float[np.ndarray, "k1 n"]
-    test: Float[np.ndarray, "k1 n"]
-
-
-class Counted(NamedTuple):
-    """The result of a pass.
-
-    Attributes:
-        means: the means over tuples.
-        rows: each first row's part of them.
-        samples: the sums of each sample, with shape (k1, n, 2).
-        row_tuples: shape (n,); how many tuples start with each row.
-        ever_valid: the share of the tuples that are valid in some run.
-    """
-
-    means: Means
-    rows: RowSums
-    samples: SampleSums
-    row_tuples: Int[np.ndarray, " n"]
-    ever_valid: float
 
 
 def _pipelined(batches: Iterable[Tile], start: Callable[[Tile], Result]) -> Iterator[tuple[Tile, Result]]:
@@ -62,15 +33,11 @@ def _pipelined(batches: Iterable[Tile], start: Callable[[Tile], Result]) -> Iter
         yield batch, devices.to_host(result)
 
 
-def _has_fraction(_: None, losses: Float[Array, "..."]) -> Bool[Array, ""]:
-    return ((losses > 0) & (losses < 1)).any()
-
-
-def is_binary(route: Route) -> bool:
+def is_binary(route: StreamedRoute) -> bool:
     """Whether every loss on the route is 0 or 1, once clipped. It stops at the first that is not."""
 
     def start(batch: Tile) -> Bool[Array, " devices"]:
-        return devices.spread(_has_fraction, None, route.losses(batch.where))
+        return devices.spread(has_fraction, None, route.losses(batch.where))
 
     return not any(found.any() for _, found in _pipelined(route.batches(), start))
 
@@ -107,27 +74,30 @@ class _ByRow:
 
 
 def count(
-    source: Source,
-    route: Route,
+    route: StreamedRoute,
     masks: Bool[np.ndarray, "k1 k2 n"],
-    recipe: Recipe,
-    host_terms: HostTerms | None = None,
-) -> Counted:
-    """The means over the tuples of a route."""
-    k1, k2, n = masks.shape
-    counter = devices.Spreader(TileCounter(recipe, k1, k2), users_code=bool(recipe.custom))
+    counter: TileCounter,
+    source: Source,
+    all_losses: AllLosses | None,
+    mixed: Source | None,
+) -> PassSums:
+    """The sums over the tuples of a route. `all_losses` takes the losses that `mixed` gives."""
+    k1, _, n = masks.shape
+    count_tiles = devices.Spreader(counter, users_code=bool(counter.recipe.custom))
     sides = np.asarray(mask_sides(masks))
 
-    def start(batch: Tile) -> TileSums:
+    def start(batch: Tile) -> tuple[TileSums, Float[Array, "devices k1 lines"] | None]:
         sides_by_device = np.moveaxis(sides[..., batch.first], 3, 0)
         satisfied = source.validity.source.losses(batch.where) if source.validity else None
-        return counter(None, Item(route.losses(batch.where), sides_by_device, batch.valid, satisfied))
+        sums = count_tiles(None, Item(route.losses(batch.where), sides_by_device, batch.valid, satisfied))
+        if all_losses and mixed:
+            return sums, devices.spread(all_losses, sides, (mixed.losses(batch.where), batch))
+        return sums, None
 
     totals: Totals | None = None
     by_row, row_tuples = _ByRow(n), np.zeros(n, np.int64)
-    wide: dict[str, Float[np.ndarray, " k1"]] = {}
-    never_valid = 0
-    for batch, sums in _pipelined(route.batches(), start):
+    wide, never_valid = np.zeros(k1), 0
+    for batch, (sums, wide_lines) in _pipelined(route.batches(), start):
         if sums.extremes is not None:
             source.loss_range.check(float(sums.extremes.min()), float(sums.extremes.max()))
         line_tuples = np.bitwise_count(np.packbits(batch.valid, -1)).sum(-1, dtype=np.int64)
@@ -137,25 +107,12 @@ def count(
             never_valid += int(line_tuples[~np.any(satisfied, 1)].sum())
         np.add.at(row_tuples, batch.first, line_tuples)
         by_row.add(batch.first, (sums.lines.information, sums.lines.columns))
-        for name, values in (host_terms(batch) if host_terms else {}).items():
-            by_line = (values * batch.valid[:, None]).sum(3)
+        if wide_lines is not None:
             repeats = 1 if batch.repeats is None else batch.repeats[:, None]
-            wide[name] = wide.get(name, 0) + (by_line * repeats).sum((0, 2))
+            wide += (wide_lines * repeats).sum((0, 2), float)
         added = jax.tree.map(lambda values: values.sum(0, dtype=float), sums).totals()
         totals = added if totals is None else jax.tree.map(np.add, totals, added)
 
     assert totals is not None
-    tuples = int(row_tuples.sum())
-    if never_valid == tuples:
-        raise ValueError(NONE_VALID)
-    means = Means.of(totals, tuples, recipe)
-    if recipe.unpaired:  # A run's training risk is over its members, and cannot pass the largest loss.
-        means = means._replace(run_risks=ratio(means.run_risks, 1 - masks.mean(2)).clip(max=1))
-    further = means.terms.further | {name: values / tuples for name, values in wide.items()}
-    means = means._replace(terms=Terms(means.terms.core, further))
-
     information, columns = by_row.result()
-    samples = jax.tree.map(lambda *sums: np.stack(sums, -1), *columns)
-    train, test = (sums.sum(-1) / tuples / k2 for sums in samples.losses)
-    rows = RowSums(information / tuples, train, test)
-    return Counted(means, rows, samples, row_tuples, 1 - never_valid / tuples)
+    return PassSums(totals, information, columns, row_tuples, wide, never_valid)

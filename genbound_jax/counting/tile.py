@@ -1,4 +1,4 @@
-"""Counting one tile of tuples over runs. The eager pass and the traced one both do it with this."""
+"""Counting one tile of tuples over runs. Every pass over the tuples does it with this."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Shaped, UInt32
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
 from genbound_jax import devices
 from genbound_jax.arrays import AnyArray, namespace, power_of_two
@@ -77,6 +77,31 @@ class TileSums(NamedTuple):
         train, test = jax.tree.map(operator.add, first.losses, second.losses)
         valid = None if first.satisfied is None else sum(first.satisfied + second.satisfied)
         return Totals(train, test, self.runs, self.outside, terms, counts, valid)
+
+
+class PassSums(NamedTuple):
+    """Sums over all the tiles of a pass.
+
+    Attributes:
+        totals: over all tuples.
+        information: shape (k1, n); I_difference, by first row.
+        columns: those of each row's two samples, with that shape.
+        row_tuples: how many tuples start with each row.
+        all_losses: shape (k1,); the terms of Theorem 4.1, if they were asked for.
+        never_valid: how many tuples are valid in no run, for a risk over valid tuples.
+    """
+
+    totals: Totals
+    information: Values
+    columns: tuple[SampleSums, SampleSums]
+    row_tuples: Int[np.ndarray, " n"]
+    all_losses: Values
+    never_valid: int | None = None
+
+
+def has_fraction(_: None, losses: Float[Array, "..."]) -> Bool[Array, ""]:
+    """Whether any loss lies between 0 and 1."""
+    return ((losses > 0) & (losses < 1)).any()
 
 
 def _by_column(tables: Tables) -> tuple[ByRole, ByRole]:

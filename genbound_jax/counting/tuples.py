@@ -24,8 +24,8 @@ class Tile(NamedTuple):
     each line counts that many times.
     """
 
-    first: Int[np.ndarray, " lines"]
-    valid: Bool[np.ndarray, "lines width"]
+    first: Int[AnyArray, " lines"]
+    valid: Bool[AnyArray, "lines width"]
     where: PyTree
     repeats: Int[np.ndarray, " lines"] | None = None
 

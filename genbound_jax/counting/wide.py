@@ -2,55 +2,59 @@
 
 from __future__ import annotations
 
-import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+import dataclasses
 
-from genbound_jax import devices
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
+
 from genbound_jax.core.formulas import square_root
-from genbound_jax.core.information import entropy
-from genbound_jax.counting.source import Source
-from genbound_jax.counting.stream import HostTerms
+from genbound_jax.core.information import entropy, repeats
+from genbound_jax.core.numerics import total
+from genbound_jax.counting import packing
 from genbound_jax.counting.tuples import Tile
 
 MAX_M = 3
-Codes = Int[np.ndarray, "devices k1 lines width k2"]
 
 
-def _bound(codes: Codes, bits: Codes, m: int, reference: bool) -> Float[np.ndarray, "devices k1 lines width"]:
-    prior = m * np.log(2) if reference else entropy(bits)
-    information = prior + entropy(codes) - entropy(codes * 2**m + bits)
+def f_cmi(
+    predictions: Int[np.ndarray, "k1 k2 n"], masks: Bool[np.ndarray, "k1 k2 n"], reference: bool
+) -> Float[np.ndarray, "k1 n"]:
+    """The term of each row, from the code of its two predictions."""
+    codes, bits = predictions.swapaxes(1, 2), masks.swapaxes(1, 2)
+    prior = np.log(2) if reference else entropy(bits)
+    information = prior + entropy(codes) - entropy(2 * codes + bits)
     return square_root(np.where(information < 1e-13, 0, information))
 
 
-def _runs_last(values: Shaped[np.ndarray, "k1 k2 devices lines width"]) -> Codes:
-    return np.ascontiguousarray(values.transpose(2, 0, 3, 4, 1))
+@dataclasses.dataclass(frozen=True)
+class AllLosses:
+    """Theorem 4.1 for 0/1 losses: its terms within each supersample, added along each line of a tile."""
 
+    k2: int
+    reference: bool
 
-def _by_column(by_role: Bool[np.ndarray, "devices k1 k2 roles lines width"], bits: Codes) -> Codes:
-    """All 2^m losses as one number, with a bit for each choice of columns."""
-    codes = np.zeros_like(bits)
-    for roles in range(by_role.shape[3]):
-        losses = np.moveaxis(by_role[:, :, :, roles], 2, -1)
-        columns = roles ^ bits
-        codes += losses << columns
-    return codes
+    def __call__(
+        self,
+        sides: UInt32[Array, "2 k1 words n"],
+        item: tuple[Shaped[Array, "runs mixtures lines width"], Tile],
+    ) -> Float[Array, "k1 lines"]:
+        mixed, tile = item
+        k1, m = sides.shape[1], tile.where.shape[-1]
+        by_role = (mixed > 0).reshape(k1, self.k2, *mixed.shape[1:]).astype(jnp.uint16)
+        masks = packing.unpack(sides[1][:, :, jnp.moveaxis(tile.where, -1, 0)], self.k2).astype(jnp.uint16)
+        bits = sum(masks[:, :, place] << (m - 1 - place) for place in range(m))
+        # All 2^m losses as one number, with a bit for each choice of columns.
+        codes = sum(by_role[:, :, roles] << (roles ^ bits) for roles in range(2**m))
+        information = jax.lax.map(lambda each: self._information(*each, m), (codes, bits))
+        return jnp.where(tile.valid, square_root(jnp.maximum(information, 0)), 0).sum(-1)
 
-
-def wide_terms(source: Source, masks: Bool[np.ndarray, "k1 k2 n"], *, reference: bool) -> HostTerms | None:
-    """Theorem 4.1 and f-CMI of 0/1 losses within each supersample, or None where outputs do not give them."""
-    mixed, m = source.mixed_losses(), source.m
-    if mixed is None or m > MAX_M:
-        return None
-    place_values = 1 << np.arange(m, dtype=np.int32)[::-1]
-
-    def terms(batch: Tile) -> dict[str, Float[np.ndarray, "devices k1 lines width"]]:
-        bits = _runs_last(masks[:, :, batch.where] @ place_values)
-        by_role = devices.to_host(mixed(batch.where)) > 0
-        by_role = by_role.reshape(len(by_role), source.k1, source.k2, *by_role.shape[2:])
-        result = {"all_losses": _bound(_by_column(by_role, bits), bits, m, reference)}
-        if source.predictions is not None:
-            predictions = _runs_last(source.predictions[:, :, batch.where[..., 0]])
-            result["f_cmi"] = _bound(predictions, bits, 1, reference)
-        return result
-
-    return terms
+    def _information(
+        self, codes: Int[Array, "k2 *tile"], bits: Int[Array, "k2 *tile"], m: int
+    ) -> Float[Array, "*tile"]:
+        """The mean over runs of log(P / Q). These are whole numbers, so independence gives exactly 0."""
+        variables = jnp.stack([codes << m | bits, codes, bits], 1)
+        of_both, of_codes, of_bits = repeats(variables).astype(jnp.float32).swapaxes(0, 1)
+        p, q = of_both * self.k2, of_codes * (self.k2 / 2**m if self.reference else of_bits)
+        return total(jnp.where(p == q, 0, jnp.log(p / q))) / self.k2

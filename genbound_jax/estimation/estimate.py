@@ -11,11 +11,10 @@ from jaxtyping import Bool, Int
 from genbound_jax import devices
 from genbound_jax.arrays import ArrayInput, as_numbers, check_count
 from genbound_jax.core.catalog import Term
-from genbound_jax.counting import stream
+from genbound_jax.counting import eager, wide
 from genbound_jax.counting.means import Recipe, mix, over_valid, weighted_sum
 from genbound_jax.counting.planning import few_tuples, plan
 from genbound_jax.counting.tuples import Tuples
-from genbound_jax.counting.wide import wide_terms
 from genbound_jax.design import Design, checked_design
 from genbound_jax.estimation.measured import Part
 from genbound_jax.estimation.notes import write_notes
@@ -51,18 +50,18 @@ def _measure(
     losses = source.dense(few)
 
     # Numbers are 0/1 only if every one is. Where the few leave that open, the others are looked at first.
-    has_wide = recipe.further and not recipe.unpaired
-    wide = wide_terms(source, masks, reference=recipe.reference) if has_wide else None
+    has_wide = recipe.further and not recipe.unpaired and source.m <= wide.MAX_M
+    mixed = source.mixed() if has_wide else None
     binary = bool(((losses == 0) | (losses == 1)).all())
     if binary and losses.dtype != bool and not saw_all:
-        binary = stream.is_binary(plan(source, tuples, seed, wide=wide is not None, levels=2).route)
+        binary = eager.is_binary(source, plan(source, tuples, seed, wide=mixed is not None, levels=2).route)
     if binary:
         recipe = dataclasses.replace(recipe, grid=None)
     else:
-        wide = None
+        mixed = None
 
-    chosen = plan(source, tuples, seed, wide=wide is not None, levels=recipe.levels)
-    counted = stream.count(source, chosen.route, masks, recipe, wide)
+    chosen = plan(source, tuples, seed, wide=mixed is not None, levels=recipe.levels)
+    counted = eager.count(source, chosen.route, masks, recipe, mixed)
     recipe = dataclasses.replace(recipe, ever_valid=counted.ever_valid)
     probe = Probe(few[:, 0], losses, masks, recipe)
     return Part(weighted.weight, recipe, counted, probe, chosen.size, chosen.sampled, binary)

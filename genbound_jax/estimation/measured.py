@@ -11,8 +11,8 @@ from jaxtyping import Float, Int
 
 from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
 from genbound_jax.core.numerics import ratio
+from genbound_jax.counting.eager import Counted
 from genbound_jax.counting.means import Recipe, Tree, mix, weighted_sum
-from genbound_jax.counting.stream import Counted
 from genbound_jax.estimation.point import overall
 from genbound_jax.estimation.probe import Probe, Replicates
 

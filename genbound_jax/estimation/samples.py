@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import stdtrit
 
 from genbound_jax.core.numerics import ratio
-from genbound_jax.counting.stream import Counted
+from genbound_jax.counting.eager import Counted
 from genbound_jax.losses.binding import Binding
 from genbound_jax.report import Note
 from genbound_jax.samples import Samples

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -11,12 +12,13 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int, PyTree, Shaped
 
 from genbound_jax import devices
 from genbound_jax.arrays import as_numbers
-from genbound_jax.counting.source import Cost, LossRange, Shortcut, Source, SpreadLosses, TileLosses, TileRows
+from genbound_jax.counting.source import Cost, LossRange, Shortcut, Source, TileRows
 from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.halves import Halves, arrange
 from genbound_jax.losses.labels import for_a_function
@@ -89,6 +91,8 @@ class Computed(Source):
     something else at each call.
     """
 
+    on_devices = True
+
     def __init__(
         self,
         kernel: Kernel,
@@ -109,11 +113,11 @@ class Computed(Source):
         self._kernel = _EveryRun(kernel, loss_range)
         self._halves = halves if binding.traced else devices.replicate(halves)
         self._fast_route = fast_route
-        self._spreader = functools.partial(devices.Spreader, users_code=users_code)
-        self._spread = self._spreader(self._kernel)
+        self.users_code = users_code
+        self._spread = devices.Spreader(self._kernel, users_code=users_code)
 
-    def traced(self) -> Callable[[TileRows], TileLosses]:
-        return functools.partial(self._kernel, self._halves)
+    def traced(self) -> Partial:
+        return Partial(self._kernel, self._halves)
 
     def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[Array, "devices ..."]:
         return self._spread(self._halves, tuples)
@@ -121,8 +125,11 @@ class Computed(Source):
     def shortcut(self) -> Shortcut | None:
         return self._fast_route(self, self._halves) if self._fast_route else None
 
-    def mixed_losses(self) -> SpreadLosses:
-        return functools.partial(self._spreader(dataclasses.replace(self._kernel, mixed=True)), self._halves)
+    def mixed(self) -> Source:
+        mixed = copy.copy(self)
+        mixed._kernel = dataclasses.replace(self._kernel, mixed=True)
+        mixed._spread = devices.Spreader(mixed._kernel, users_code=self.users_code)
+        return mixed
 
 
 def function_source(

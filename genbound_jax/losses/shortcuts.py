@@ -11,21 +11,27 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Int, UInt32
 
 from genbound_jax import devices
-from genbound_jax.arrays import round_up
+from genbound_jax.arrays import power_of_two, round_up
 from genbound_jax.counting.packing import pack_runs, word_shape
-from genbound_jax.counting.source import Route, Shortcut, Source
+from genbound_jax.counting.source import ResidentRoute, Shortcut, Source
+from genbound_jax.counting.tilings import Tiling
 from genbound_jax.counting.tuples import Tile
 from genbound_jax.losses.halves import Halves
 from genbound_jax.losses.similarity import all_similarities, similarity
+
+# The sets of tail rows in one upload.
+_MOST_SETS = 2**18
 
 
 def _words(source: Source) -> int:
     return source.k1 * word_shape(source.k2)[0]
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class _PairBlock:
     """One block of the similarity matrix, followed by its transpose."""
@@ -34,13 +40,16 @@ class _PairBlock:
     k2: int
     size: int
 
-    def _rows(self, half: Halves, start: Int[Array, ""]) -> Halves:
-        return jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, self.size), half)
+    def _rows(self, halves: Halves, run: Int[Array, ""], role: int, start: Int[Array, ""]) -> Halves:
+        def cut(leaf: Array) -> Array:
+            corner = jnp.array([run, role, start, *[0] * (leaf.ndim - 3)], jnp.int32)
+            return jax.lax.dynamic_slice(leaf, corner, (1, 1, self.size, *leaf.shape[3:]))[0, 0]
+
+        return jax.tree.map(cut, halves._replace(threshold=None))
 
     def __call__(self, halves: Halves, starts: Int[Array, " 2"]) -> UInt32[Array, "words 2 2*size size"]:
         def losses(role: int, run: Int[Array, ""]) -> Bool[Array, "size size"]:
-            half = halves._replace(threshold=None).take(run, role)
-            a, b = self._rows(half, starts[0]), self._rows(half, starts[1])
+            a, b = (self._rows(halves, run, role, start) for start in starts)
             scores = all_similarities(a.outputs, b.outputs, halves.options.distance)
             wrong = (scores >= halves.threshold[run, role]) ^ (a.labels[:, None] == b.labels)
             return wrong if a.broken is None else wrong | a.broken[:, None] | b.broken
@@ -50,30 +59,36 @@ class _PairBlock:
         )
         return jnp.concatenate([words, words.swapaxes(2, 3)], 2)
 
+    def tile(self, n: Int[Array, ""], corners: Int[Array, "blocks 2"], number: Int[Array, ""]) -> Tile:
+        a, b = corners[number, :, None] + np.arange(self.size)
+        upper = (a[:, None] < b) & (b < n)
+        lower = (a < b[:, None]) & (b[:, None] < n)
+        return Tile(jnp.concatenate([a, b]).clip(max=n - 1), jnp.vstack([upper, lower]), corners[number])
+
+
+def _tile_of(block: _PairBlock | _TailBlock, *arguments: Array) -> Tile:
+    return block.tile(*arguments)
+
 
 def all_pairs(source: Source, halves: Halves) -> Shortcut:
     """Blocks on and above the diagonal only: (i, j) and (j, i) have one loss, though different mask bits."""
     n = source.n
     rows, d = halves.outputs.shape[2:]
-    size = 512 if rows % 512 == 0 and _words(source) <= 8 else 128
-
-    def tiles() -> Iterator[Tile]:
-        for starts in itertools.combinations_with_replacement(range(0, n, size), 2):
-            a, b = (start + np.arange(size) for start in starts)
-            upper = (a[:, None] < b) & (b < n)
-            first = np.minimum(np.concatenate([a, b]), n - 1)
-            yield Tile(first, np.vstack([upper, upper.T]), np.array(starts))
-
-    kernel = _PairBlock(source.k1, source.k2, size)
-    return Shortcut(Route(tiles, functools.partial(devices.spread, kernel, halves)), 0.5 + d / 60)
+    size = 512 if rows % 512 == 0 and _words(source) <= (8 if devices.on_cpu() else 64) else 128
+    block = _PairBlock(source.k1, source.k2, size)
+    corners = size * np.transpose(np.triu_indices(math.ceil(n / size))).astype(np.int32)
+    tiling = Tiling(len(corners), Partial(_tile_of, block, np.int32(n), corners))
+    return Shortcut(ResidentRoute(lambda: [tiling], Partial(block, halves), 2 * size**2), 0.5 + d / 60)
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class _TailBlock:
     """One first row, some second rows and some tails (rows 3 to m). The score is an outer difference."""
 
     k1: int
     k2: int
+    lines: int
     quadruplet: bool
 
     def __call__(
@@ -98,6 +113,19 @@ class _TailBlock:
 
         return jnp.stack([pack_runs(functools.partial(losses, role), self.k1, self.k2) for role in (0, 1)], 1)
 
+    def tile(
+        self, n: Int[Array, ""], count: Int[Array, ""], sets: Int[Array, "blocks width length"], number: Array
+    ) -> Tile:
+        """Only the first `count` of the sets are real."""
+        width = sets.shape[1]
+        rest, part = divmod(number, -(-n // self.lines))
+        block, first = divmod(rest, n)
+        seconds, tails = part * self.lines + jnp.arange(self.lines), sets[block].T
+        good_tails = (block * width + np.arange(width) < count) & (tails != first).all(0)
+        good_seconds = (seconds < n) & (seconds != first)
+        valid = good_seconds[:, None] & good_tails & (tails[:, None] != seconds[:, None]).all(0)
+        return Tile(jnp.full(self.lines, first), valid, (first, seconds.clip(max=n - 1), tails))
+
 
 def _even_part(total: int, most: int, multiple: int) -> int:
     return round_up(math.ceil(total / math.ceil(total / most)), multiple)
@@ -113,20 +141,16 @@ def all_tails(source: Source, halves: Halves, *, quadruplet: bool = False) -> Sh
     lines = _even_part(n, 128, 64 if small else 8)
     width = _even_part(count, most, 128 if small else 32)
 
-    def tiles() -> Iterator[Tile]:
-        sets = itertools.combinations(range(n), length)
-        while block := list(itertools.islice(sets, width)):
-            tails = np.resize(np.array(block, np.int32), (width, length)).T
-            unused = np.zeros((n + lines, width), bool)
-            unused[:n, : len(block)] = True
-            unused[tails, np.arange(width)] = False
-            for first, start in itertools.product(range(n), range(0, n, lines)):
-                seconds = start + np.arange(lines)
-                valid = unused[seconds] & unused[first] & (seconds != first)[:, None]
-                if valid.any():
-                    yield Tile(np.full(lines, first), valid, (first, np.minimum(seconds, n - 1), tails))
+    block = _TailBlock(source.k1, source.k2, lines, quadruplet)
+    blocks = min(max(power_of_two(count / width), 8), _MOST_SETS // width)
 
-    kernel = _TailBlock(source.k1, source.k2, quadruplet)
-    route = Route(tiles, functools.partial(devices.spread, kernel, halves))
+    def tilings() -> Iterator[Tiling]:
+        remaining = itertools.combinations(range(n), length)
+        while some := list(itertools.islice(remaining, blocks * width)):
+            sets = np.resize(np.array(some, np.int32), (blocks, width, length))
+            tiles = math.ceil(len(some) / width) * n * math.ceil(n / lines)
+            yield Tiling(tiles, Partial(_tile_of, block, np.int32(n), np.int32(len(some)), sets))
+
+    route = ResidentRoute(tilings, Partial(block, halves), lines * width)
     nanoseconds = 0.6 + (halves.outputs.shape[-1] / lines if quadruplet else 0)
     return Shortcut(route, nanoseconds, math.factorial(length))

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Bool, Int, Shaped
 
 from genbound_jax.arrays import AnyArray, ArrayInput, as_numbers, is_traced, namespace
 from genbound_jax.core.numerics import Values
-from genbound_jax.counting.source import LossRange, Source, TileLosses, TileRows
+from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.binding import Binding
 from genbound_jax.precision import check_survives
 
@@ -67,9 +67,9 @@ class Stored(Source):
         with np.errstate(over="ignore"):
             return unit.astype(np.float32)
 
-    def traced(self) -> Callable[[TileRows], TileLosses]:
+    def traced(self) -> Partial:
         train, test = jnp.asarray(self._rescaled(self._train)), jnp.asarray(self._rescaled(self._test))
-        return lambda tuples: jnp.stack([_at(train, tuples), _at(test, tuples)], 1)
+        return Partial(lambda tuples: jnp.stack([_at(train, tuples), _at(test, tuples)], 1))
 
     def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[np.ndarray, "devices ..."]:
         by_role = [self._rescaled(_at(losses, tuples)) for losses in (self._train, self._test)]

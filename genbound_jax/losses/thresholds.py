@@ -96,7 +96,7 @@ class _Fit:
             threshold = balanced_threshold(scores.ravel(), related.ravel(), jnp.asarray(shared.valid))
             return threshold, related.any()
 
-        return jax.lax.map(fit, runs)
+        return jax.lax.map(fit, runs, batch_size=None if devices.on_cpu() else 64)
 
 
 def _tuples_to_fit(n: int, m: int, views: bool) -> Tuples:

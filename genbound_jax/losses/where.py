@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import operator
@@ -11,12 +12,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int, Shaped
 
 from genbound_jax import devices
 from genbound_jax.arrays import ArrayInput, is_text, is_traced, power_of_two, round_up
-from genbound_jax.counting.source import LossRange, Source, SpreadLosses, TileLosses, TileRows, Validity
+from genbound_jax.counting.source import LossRange, Source, Validity
 from genbound_jax.counting.tuples import Tuples
 from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.computed import Computed, OfOneTuple
@@ -97,7 +99,7 @@ class Restricted(Source):
         by_run = [for_every_run(condition.labels, binding.k2) for condition in conditions]
         self._labels = arrange(by_run, None, binding)._replace(broken=None)
         self._loss = loss
-        self._valid = Computed(
+        self._valid: Source = Computed(
             OfOneTuple(holds), self._labels, binding, loss.m, LossRange(), users_code=users_code
         )
         self._screen = devices.Spreader(_ValidShare(holds), users_code=users_code)
@@ -116,18 +118,20 @@ class Restricted(Source):
         shares = [self._screen(self._labels_by_row, batch) for batch in batches]
         return np.concatenate(devices.to_host(shares), None)[: len(tuples)]
 
-    def traced(self) -> Callable[[TileRows], TileLosses]:
+    def traced(self) -> Partial:
         losses, valid = self._loss.traced(), self._valid.traced()
-        return lambda tuples: _masked(losses(tuples), valid(tuples))
+        return Partial(lambda tuples: _masked(losses(tuples), valid(tuples)))
 
     def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[Array, "devices ..."]:
         return devices.spread(_masked_item, None, (self._loss.losses(tuples), self._valid.losses(tuples)))
 
-    def mixed_losses(self) -> SpreadLosses | None:
-        losses, valid = self._loss.mixed_losses(), self._valid.mixed_losses()
-        if losses is None:
+    def mixed(self) -> Source | None:
+        loss, valid = self._loss.mixed(), self._valid.mixed()
+        if loss is None or valid is None:
             return None
-        return lambda tuples: devices.spread(_masked_item, None, (losses(tuples), valid(tuples)))
+        mixed = copy.copy(self)
+        mixed._loss, mixed._valid = loss, valid
+        return mixed
 
 
 def _try_on_host(where: Where, given: Labels, passed: Labels, m: int) -> None:

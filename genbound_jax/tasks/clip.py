@@ -34,7 +34,7 @@ ADAM = (0.9, 0.98, 1e-6)
 _Batch = tuple[UInt8[np.ndarray, "batch side side 3"], Int[np.ndarray, "batch length"]]
 
 
-class _Constants(NamedTuple):
+class Constants(NamedTuple):
     """`inputs` is both towers' features or (pixels, tokens). `start` is None for new weights."""
 
     inputs: PyTree
@@ -46,13 +46,13 @@ class _Constants(NamedTuple):
 def clip_network(model: CLIP, frozen: bool) -> Network:
     """The projections alone if `frozen`, and otherwise the whole model."""
 
-    def start(constants: _Constants, key: PRNGKeyArray) -> PyTree:
+    def start(constants: Constants, key: PRNGKeyArray) -> PyTree:
         if constants.start is not None:
             return constants.start
         params = uniform_variables(key, model, *model.example())["params"]
         return {"params": params | {"logit_scale": jnp.log(jnp.float32(1 / 0.07))}}
 
-    def outputs(constants: _Constants, variables: PyTree, positions: Int[Array, " batch"]) -> PyTree:
+    def outputs(constants: Constants, variables: PyTree, positions: Int[Array, " batch"]) -> PyTree:
         inputs, _, (mean, spread) = constants
         if frozen:
             features = jnp.split(inputs[positions], [model.vision.hidden_size], 1)
@@ -61,7 +61,7 @@ def clip_network(model: CLIP, frozen: bool) -> Network:
         return {"embeddings": model.apply(variables, (pixels[positions] - mean) / spread, tokens[positions])}
 
     def loss(
-        constants: _Constants, variables: PyTree, positions: Int[Array, " batch"], key: PRNGKeyArray
+        constants: Constants, variables: PyTree, positions: Int[Array, " batch"], key: PRNGKeyArray
     ) -> PyTree:
         views = outputs(constants, variables, positions)["embeddings"]
         temperature = jnp.maximum(jnp.exp(-variables["params"]["logit_scale"]), 0.01)
@@ -137,7 +137,7 @@ class Clip(Task):
             places = workspace.used.searchsorted(places).astype(np.int32)
         optimizer = Optimizer.of(flags)._replace(adam=ADAM)
         learner = Minibatches(clip_network(self._model, self._frozen), optimizer, flags.batch)
-        constants = _Constants(self._inputs, variables, self._statistics)
+        constants = Constants(self._inputs, variables, self._statistics)
         return Setup(program_of(learner, constants, flags), places)
 
     def describe(self, n: int, index: int) -> Sample:
