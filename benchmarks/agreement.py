@@ -1,4 +1,4 @@
-"""Does this device give the CPU's reports? Each problem takes a branch that accelerators have of their own."""
+"""Does this device give the CPU's reports? Each problem takes a branch that only accelerators take."""
 
 from __future__ import annotations
 
@@ -45,7 +45,9 @@ def _figures(report: gb.Report) -> Figures:
     assert report.samples
     risks = {"train": report.train_risk, "test": report.test_risk, "tuples": report.tuples}
     samples = {f"sample {place}": value for place, value in enumerate(report.samples.memorisation)}
-    return risks | report.information | samples | {name: each.gap for name, each in report.bounds.items()}
+    return (
+        risks | dict(report.information) | samples | {name: each.gap for name, each in report.bounds.items()}
+    )
 
 
 def _estimate(loss: str | Callable[..., Array], m: int, **options: PyTree) -> Callable[[], Figures]:

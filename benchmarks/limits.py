@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import tyro
@@ -12,6 +13,7 @@ from jaxtyping import Float
 
 from benchmarks.learners import CASES, TUNING
 from benchmarks.truth import BOUNDS, SIZES, Trained, train
+from genbound_jax.estimation import uncertainty
 from genbound_jax.reports.text import print_table
 
 K2 = 40
@@ -30,6 +32,7 @@ class Score(NamedTuple):
     deviation: ByBound
     coverage: ByBound
     width: ByBound
+    plug_in_width: ByBound
     masks: list[str]
 
     @property
@@ -56,6 +59,14 @@ def _masks_needed(trained: Trained, error: ByBound) -> list[str]:
     return needed
 
 
+def _plug_in_width(trained: Trained, blocks: int) -> ByBound:
+    """The mean width of the intervals around the plug-in, which a report has where it has no limits."""
+    with mock.patch.object(uncertainty, "enough_to_fit", return_value=False):
+        reports = [trained.report(slice(block * K2, (block + 1) * K2), seed=block) for block in range(blocks)]
+    ends = np.array([[report.bounds[name].interval for name in BOUNDS] for report in reports])
+    return (ends[..., 1] - ends[..., 0]).mean(0)
+
+
 def score(trained: Trained, blocks: int) -> Score:
     """Estimates each of some disjoint blocks of masks."""
     figures = []
@@ -66,9 +77,8 @@ def score(trained: Trained, blocks: int) -> Score:
     truth = trained.truth()
     covered = (low <= truth) & (truth <= high)
     masks = _masks_needed(trained, np.sqrt(((limit - truth) ** 2).mean(0)))
-    return Score(
-        truth, plug_in.mean(0), limit.mean(0), limit.std(0), covered.mean(0), (high - low).mean(0), masks
-    )
+    widths = (high - low).mean(0), _plug_in_width(trained, min(blocks, 10))
+    return Score(truth, plug_in.mean(0), limit.mean(0), limit.std(0), covered.mean(0), *widths, masks)
 
 
 def main(data: Path, cache: Path | None = None, blocks: int = 40) -> None:
@@ -97,6 +107,10 @@ def main(data: Path, cache: Path | None = None, blocks: int = 40) -> None:
     coverage = np.array([each.coverage for each in scores])
     print(f"Mean errors that miss their target: {', '.join(missed) or 'none'}.")
     print(f"Coverage: least {coverage.min():.1%}, mean {coverage.mean():.1%}. Targets: 90% and 93%.")
+    narrowing = [
+        each.width / each.plug_in_width for case, each in zip(CASES, scores, strict=True) if case.m > 1
+    ]
+    print(f"At m >= 2 the intervals are {np.mean(narrowing):.0%} as wide as the plug-in's. Target: 60%.")
 
 
 if __name__ == "__main__":

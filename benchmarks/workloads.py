@@ -1,4 +1,4 @@
-"""A script that prints some figures as JSON. It works with every release, so it imports no other benchmark."""
+"""Prints some figures as JSON. It works with every release, so it imports no other benchmark."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def estimates() -> dict[str, float]:
 
 
 def host_work() -> dict[str, float]:
-    """Programs started, arrays moved either way, and the calling thread's time, for 465 x 464 x 463 triples."""
+    """Programs started, arrays moved either way, and the calling thread's time, for 10^8 triples."""
     counts: collections.Counter[str] = collections.Counter()
     execute, upload, download = ExecuteReplicated.__call__, jax.make_array_from_callback, jax.device_get
 

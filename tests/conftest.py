@@ -9,6 +9,12 @@ from genbound_jax.cli.main import main
 
 os.environ["MPLBACKEND"] = "agg"
 jax.config.update("jax_num_cpu_devices", 2)
+# Workers and commands share one GPU, and compare its results exactly or with a CPU's.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_deterministic_ops=true"
+if jax.default_backend() != "cpu":
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    jax.config.update("jax_default_matmul_precision", "highest")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -51,6 +51,11 @@ def start(*arguments, module="genbound_jax", env=None, **options):
     return subprocess.Popen(command, text=True, env=os.environ | (env or {}), **options)
 
 
+def on_cpus(count):
+    """The environment of a process with so many CPU devices, whatever the machine has."""
+    return {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(count)}
+
+
 def finish(process, status=0):
     try:
         out, err = process.communicate(timeout=400)

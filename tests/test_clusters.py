@@ -8,7 +8,7 @@ import types
 
 import jax
 import pytest
-from helpers import finish, start
+from helpers import finish, on_cpus, start
 
 import genbound_jax as gb
 from genbound_jax.cli import running
@@ -39,7 +39,10 @@ run("synthetic", RunFlags(out=prepared.with_name("run"), **machine), load)
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    hosts = [start("-c", script, address, host, tmp_path / "prepared", module=None) for host in "01"]
+    hosts = [
+        start("-c", script, address, host, tmp_path / "prepared", module=None, env=on_cpus(1))
+        for host in "01"
+    ]
     try:
         for host in hosts:
             assert next(line for line in host.stdout if "Gloo" not in line) == "True\n"

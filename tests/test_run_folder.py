@@ -12,7 +12,7 @@ import filelock
 import numpy as np
 import plain
 import pytest
-from helpers import SAMPLES, finish, snapshot, start
+from helpers import SAMPLES, finish, on_cpus, snapshot, start
 
 import genbound_jax as gb
 from genbound_jax.studies import cells as study_cells
@@ -167,13 +167,13 @@ def test_one_device_four_devices_and_two_processes_agree(tmp_path):
     # One chunk size makes the training round alike, so no loss near a threshold flips.
     command += ("--epochs", 20, "--chunk-size", 2)
     for count in "14":
-        _, said = finish(start(*command, "--out", tmp_path / count, env={"JAX_NUM_CPU_DEVICES": count}))
+        _, said = finish(start(*command, "--out", tmp_path / count, env=on_cpus(count)))
         assert f"on {count} cpu" in said
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         joined = ("--distributed", "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", 2)
     command += (*joined, "--out", tmp_path / "hosts")
-    hosts = [start(*command, "--process-id", host, env={"JAX_NUM_CPU_DEVICES": "1"}) for host in "01"]
+    hosts = [start(*command, "--process-id", host, env=on_cpus(1)) for host in "01"]
     try:
         (first, said), (second, _) = map(finish, hosts)
     finally:
