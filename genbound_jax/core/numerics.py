@@ -71,6 +71,9 @@ def sqrt(values: Values) -> Values:
 def relative_entropy(p: Values, q: Values) -> Values:
     """p log(p / q), with 0 log 0 = 0."""
     xp = namespace(p, q)
+    if xp is np:  # NumPy's `where` takes longer than its logarithm.
+        empty = (p <= 0) | (q <= 0)
+        return p * np.log((p + empty) / (q + empty))
     value = p * xp.log(xp.where(p > 0, ratio(p, q), 1))
     # Where the two are equal, their difference is exactly 0 and has the same gradient.
     return xp.where(p == q, p - q, value)

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -22,7 +24,9 @@ from genbound_jax.core.numerics import Values, ratio, relative_entropy, sqrt, to
 KINDS = ("difference", "pair", "minus", "plus")
 MAX_GRID = 17
 # Past this many runs a loop over them rounds too much.
-_LOOPED_RUNS = 2**10
+_LOOPED_RUNS, _RUNS_A_STEP = 2**10, 4
+# The place of a loss that no level gets a share of.
+_NOWHERE = -2.0
 # One number for each table of a batch.
 Batch: TypeAlias = Values
 _Static = tuple[tuple[float, ...] | None, bool]
@@ -249,31 +253,42 @@ def paired_with_itself(tables: Tables) -> Tables:
     return Tables(counts, tables.levels, tables.reference)
 
 
+def _shares(places: Values, grid: int) -> Values:
+    """Each level's share of a loss at a place from 0 to grid - 1, along a new first axis."""
+    xp = namespace(places)
+    levels = xp.arange(grid, dtype=places.dtype).reshape(-1, *[1] * places.ndim)
+    return xp.maximum(1 - abs(places - levels), 0)
+
+
+def _looped_counts(s: Values, minus: Values, plus: Values, grid: int) -> Values:
+    """On CPUs, a tiny matrix product for each table takes twenty times as long as this loop over runs."""
+    runs, *batch = s.shape
+
+    def in_steps(values: Values) -> Values:
+        padding = [(0, -runs % _RUNS_A_STEP), (0, 0)]
+        padded = jnp.pad(values.reshape(runs, -1), padding, constant_values=_NOWHERE)
+        return padded.reshape(-1, _RUNS_A_STEP, 1, math.prod(batch))
+
+    def add(counts: Values, step: tuple[Values, Values]) -> tuple[Values, None]:
+        for by_side, plus in zip(*step, strict=True):
+            counts += _shares(by_side, grid).swapaxes(0, 1)[:, :, None] * _shares(plus[0], grid)
+        return counts, None
+
+    by_side = jnp.where(in_steps(s) == np.array([[False], [True]]), in_steps(minus), _NOWHERE)
+    zeros = jnp.zeros_like(plus, shape=(2, grid, grid, math.prod(batch)))
+    return jax.lax.scan(add, zeros, (by_side, in_steps(plus)))[0].reshape(2, grid, grid, *batch)
+
+
 def count_levels(s: Values, train: Values, test: Values, grid: int) -> Values:
     """The counts of `count_tables`, for booleans `s` and losses that are known to lie in [0, 1]."""
     xp = namespace(s, train, test)
-    s, train, test = xp.broadcast_arrays(s, train * 1.0, test * 1.0)
-
-    def shares(loss: Values) -> Values:
-        steps = xp.arange(grid, dtype=loss.dtype).reshape(-1, *[1] * loss.ndim)
-        distances = abs(loss * (grid - 1) - steps)
-        return xp.maximum(1 - distances, 0)
-
-    def factors(s: Values, train: Values, test: Values) -> tuple[Values, Values]:
-        minus = shares(xp.where(s, test, train))
-        return xp.stack([~s, s])[:, None] * minus, shares(xp.where(s, train, test))
-
-    def add_run(counts: Values, run: tuple[Values, Values, Values]) -> tuple[Values, None]:
-        by_side, plus = factors(*run)
-        return counts + by_side[:, :, None] * plus, None
-
-    if xp is not np and devices.on_cpu() and 0 < len(s) <= _LOOPED_RUNS:
-        # On CPUs so many tiny matrix products take seven times as long as this loop.
-        first, _ = add_run(0, (s[0], train[0], test[0]))
-        return jax.lax.scan(add_run, xp.zeros_like(first), (s, train, test))[0]
-    by_side, plus = factors(s, train, test)
+    s, train, test = xp.broadcast_arrays(s, train * (grid - 1.0), test * (grid - 1.0))
+    minus, plus = xp.where(s, test, train), xp.where(s, train, test)
+    if xp is not np and devices.on_cpu() and s.size and len(s) <= _LOOPED_RUNS:
+        return _looped_counts(s, minus, plus, grid)
+    of_minus, of_plus = _shares(minus, grid), _shares(plus, grid)
     with jax.default_matmul_precision("highest"):
-        return xp.stack([xp.einsum("ar...,br...->ab...", minus, plus) for minus in by_side])
+        return xp.stack([xp.einsum("ar...,br...->ab...", side * of_minus, of_plus) for side in (~s, s)])
 
 
 def _in_unit_range(losses: ArrayInput, name: str) -> Values:

@@ -198,8 +198,8 @@ class Source(abc.ABC):
     def _tile_shape(self, count: float, levels: int) -> tuple[int, int]:
         """The lines and width of a tile. Shapes are few, so programs are shared."""
         size = self.tile_size(levels)
-        # Where one tile holds every row, a narrower one would save nothing and need its own program.
-        width = 32 if self.n <= 128 and size >= 2**12 else min(32, size, power_of_two(count / self.n))
+        # Where a few tiles hold every row, narrower ones would save less than their own program costs.
+        width = 32 if self.n <= 256 and size >= 2**12 else min(32, size, power_of_two(count / self.n))
         lines = min(size // width, max(128, power_of_two(count / width)))
         return lines, width
 
