@@ -124,7 +124,9 @@ class _Counting:
         if self.all_losses and mixed:
             wide = self.all_losses(sides, (mixed(tile.where), tile)).sum(-1)
         least, most = (0, 1) if sums.extremes is None else sums.extremes
-        return _Summary(PassSums(sums.totals(), *rows, wide), jnp.array([-least, most], jnp.float32))
+        # Added up in float32, a thousand lines would lose the sixth digit. They stay apart until the end.
+        totals = sums.totals()._replace(terms=sums.lines.terms, counts=sums.lines.counts)
+        return _Summary(PassSums(totals, *rows, wide), jnp.array([-least, most], jnp.float32))
 
 
 def count(
@@ -150,5 +152,6 @@ def count(
     information, columns, row_tuples = jax.tree.map(lambda sums: sums[..., :n], by_row)
     # A whole tile can hold more losses than float32 counts exactly. A line cannot.
     train, test = np.sum([column.losses for column in columns], (0, 3))
-    totals = whole.totals._replace(train=train, test=test)
+    terms, counts = jax.tree.map(lambda lines: lines.sum(-1), (whole.totals.terms, whole.totals.counts))
+    totals = whole.totals._replace(train=train, test=test, terms=terms, counts=counts)
     return PassSums(totals, information, columns, row_tuples.astype(np.int64), whole.all_losses)
