@@ -19,6 +19,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+collect_ignore = ["killed_sweep.py"]  # A script, which a test starts.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -144,8 +144,10 @@ def test_running_out_of_memory_is_a_short_message():
 @pytest.mark.slow
 def test_ctrl_c_does_not_wait_for_a_chunk_that_would_never_end(tmp_path):
     script = """
-import jax, genbound_jax as gb
+import jax, signal, genbound_jax as gb
 from genbound_jax.cli.guard import short_errors
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts deaf to it.
 
 def fit(key, train):
     jax.debug.callback(lambda: print("training", flush=True))

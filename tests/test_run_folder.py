@@ -211,5 +211,5 @@ def test_format_1_still_opens(genbound, tmp_path):
 def test_a_later_format_is_refused(genbound, tmp_path):
     shutil.copytree(SAMPLES / "format1" / "run", tmp_path, dirs_exist_ok=True)
     for name, command in (("results.json", "report"), ("settings.json", "estimate")):
-        (tmp_path / name).write_text((tmp_path / name).read_text().replace('"format": 1', '"format": 2'))
+        (tmp_path / name).write_text((tmp_path / name).read_text().replace('"format": 1', '"format": 99'))
         assert "upgrade" in genbound(command, tmp_path, status=2).err

@@ -48,6 +48,19 @@ def test_samples_equal_the_plain_count(m, antithetic, restricted):
     assert gb.Report.from_dict(json.loads(json.dumps(report.to_dict()))) == report
 
 
+def test_the_most_memorised_samples_have_flipped_labels():
+    rng, design = np.random.default_rng(0), gb.draw_design(0, pool_size=600, n=300, k1=1, k2=40)
+    clean, flipped = rng.integers(5, size=600), rng.random(600) < 0.1
+    x, labels = rng.normal(np.eye(5, 20)[clean], 0.25), (clean + flipped * rng.integers(1, 5, 600)) % 5
+
+    def nearest_label(train, samples):
+        return train[1][((samples[0][:, None] - train[0]) ** 2).sum(-1).argmin(1)]
+
+    predictions = gb.sweep(0, lambda key, train: train, nearest_label, (x, labels), design)
+    samples = gb.estimate(design, gb.tuple_losses("zero_one", predictions, labels[design.indices])).samples
+    assert flipped[samples.most_memorised(int(flipped.sum())).index].mean() >= 0.85
+
+
 def test_a_memorised_sample_is_told_from_its_innocent_neighbour(genbound, tmp_path):
     design = gb.draw_design(0, pool_size=100, n=6, k1=1, k2=4)
     guilty = design.indices[0, 3, 1]

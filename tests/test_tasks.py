@@ -21,7 +21,7 @@ from genbound_jax.training.chunks import train_in_memory
 def test_the_synthetic_experiment(tmp_path, capsys):
     synthetic.main(["--n", "20", "100", "--m", "1", "3", "--k1", "2", "--k2", "10", "--out", str(tmp_path)])
     results, printed = json.loads((tmp_path / "results.json").read_text()), capsys.readouterr()
-    assert (results["format"], results["config"]["protocol"]) == (1, "default")
+    assert (results["format"], results["config"]["protocol"]) == (2, "default")
     assert "fast_rate" in printed.out and "small scale" in printed.err and " left" in printed.err
     small, large = results["cells"][::2], results["cells"][1::2]
     for few, many in zip(small, large, strict=True):
@@ -86,7 +86,7 @@ def test_training_and_scaling_never_see_the_held_out_half():
     changed[design.test_indices[0, 0]] += 1000
 
     def on_training_half(features):
-        program, data, rows = anchors.anchor_setup((features, labels), 2, 20, 2, flags, "feature")
+        program, data, rows = anchors.anchor_setup((features, labels), 2, 20, 2, flags, anchors.Inputs())
         outputs = train_in_memory(0, program, data, design, rows=rows).outputs["embeddings"]
         return outputs[0, 0, 0, np.arange(20), design.masks[0, 0]]
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import draw_masks
 
 import genbound_jax as gb
-from benchmarks import coverage, memorisation
+from benchmarks import coverage
 from genbound_jax.counting.means import Recipe
 from genbound_jax.estimation.probe import Probe
 
@@ -89,17 +89,14 @@ def test_intervals_cover_known_truth(k1):
     assert min(covered.values()) >= 0.9
 
 
-def test_flipped_labels_rank_high():
-    assert memorisation.nearest_neighbour_auc(seed=0) > 0.9
-
-
 def test_supersamples_that_agree_by_chance_leave_the_margin_that_their_rows_give():
     masks, test = draw_masks(50, 5, 20), np.zeros((5, 20, 50), bool)
     test[..., :10] = True
     bound = gb.estimate(masks, gb.stored_losses(train=test & False, test=test)).bounds["fast_rate"]
     error_of_a_share = np.sqrt(0.2 * 0.8 / 250)
     assert bound.limit == pytest.approx(0.2, abs=1e-5)
-    assert np.ptp(bound.interval) / 2 == pytest.approx(2 * error_of_a_share, rel=0.1)
+    assert bound.interval[1] - bound.limit == pytest.approx(2 * error_of_a_share, rel=0.1)
+    assert bound.interval[0] == pytest.approx(0.2)  # No bound is below the gap, whose interval ends here.
 
 
 def test_rows_add_up_and_name_the_memorised_one():

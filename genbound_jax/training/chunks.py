@@ -33,7 +33,8 @@ def _many_runs(shared: Shared, places: Place) -> Result:
     """Places and results have the axes (groups, width) first."""
 
     def side_by_side(group: Place) -> Result:
-        if len(group.run) > 1:
+        # A lone run is faster without `vmap`. But a user's may give `sgld` one key, which only `vmap` parts.
+        if len(group.run) > 1 or shared.program.users_code:
             return jax.vmap(_one_run, (None, 0))(shared, group)
         alone = _one_run(shared, jax.tree.map(lambda leaf: leaf[0], group))
         return jax.tree.map(lambda leaf: leaf[None], alone)
