@@ -55,7 +55,8 @@ def _sums(source: Source, route: Route, masks: Masks, recipe: Recipe, mixed: Sou
     counter = TileCounter(recipe, source.k1, source.k2)
     all_losses = wide.AllLosses(source.k2, recipe.reference) if mixed else None
     if isinstance(route, ResidentRoute):
-        return resident.count(route, masks, counter, source.loss_range, all_losses, mixed and mixed.traced())
+        traced = mixed.traced() if mixed else None
+        return resident.count(route, masks, counter, source.loss_range, all_losses, traced)
     return stream.count(route, masks, counter, source, all_losses, mixed)
 
 

@@ -119,14 +119,16 @@ class _Counting:
             return zeros.at[..., tile.first].add(values.astype(jnp.float32))
 
         sums = self.counter(None, Item(losses(tile.where), sides[..., tile.first], tile.valid))
-        rows = jax.tree.map(by_row, (sums.lines.information, sums.lines.columns, tile.valid.sum(1)))
+        by_line = sums.lines.information, sums.lines.columns, tile.valid.sum(1)
+        information, columns, row_tuples = jax.tree.map(by_row, by_line)
         wide = None
         if self.all_losses and mixed:
             wide = self.all_losses(sides, (mixed(tile.where), tile)).sum(-1)
         least, most = (0, 1) if sums.extremes is None else sums.extremes
         # Added up in float32, a thousand lines would lose the sixth digit. They stay apart until the end.
         totals = sums.totals()._replace(terms=sums.lines.terms, counts=sums.lines.counts)
-        return _Summary(PassSums(totals, *rows, wide), jnp.array([-least, most], jnp.float32))
+        kept = PassSums(totals, information, columns, row_tuples, wide)
+        return _Summary(kept, jnp.array([-least, most], jnp.float32))
 
 
 def count(

@@ -106,7 +106,7 @@ def count(
             satisfied = sum(jax.tree.leaves([column.satisfied for column in sums.lines.columns]))
             never_valid += int(line_tuples[~np.any(satisfied, 1)].sum())
         np.add.at(row_tuples, batch.first, line_tuples)
-        by_row.add(batch.first, (sums.lines.information, sums.lines.columns))
+        by_row.add(np.asarray(batch.first), (sums.lines.information, sums.lines.columns))
         if wide_lines is not None:
             repeats = 1 if batch.repeats is None else batch.repeats[:, None]
             wide += (wide_lines * repeats).sum((0, 2), float)

@@ -47,7 +47,7 @@ class AllLosses:
         bits = sum(masks[:, :, place] << (m - 1 - place) for place in range(m))
         # All 2^m losses as one number, with a bit for each choice of columns.
         codes = sum(by_role[:, :, roles] << (roles ^ bits) for roles in range(2**m))
-        information = jax.lax.map(lambda each: self._information(*each, m), (codes, bits))
+        information = jax.lax.map(lambda each: self._information(each[0], each[1], m), (codes, bits))
         return jnp.where(tile.valid, square_root(jnp.maximum(information, 0)), 0).sum(-1)
 
     def _information(
