@@ -58,7 +58,7 @@ class Trained(NamedTuple):
         return weighted.source.dense(self.tuples)
 
     def _all_blocks(self) -> Float[np.ndarray, "blocks figures"]:
-        grid = 5 if self.case.loss == "hinge" else 2
+        grid = self.report(slice(SIZES[0])).grid or 2
         figures: dict[int, list[list[float]]] = {size: [] for size in SIZES}
         counts = dict.fromkeys(SIZES, np.zeros(()))
         for end in range(SIZES[0], MASKS + 1, SIZES[0]):
