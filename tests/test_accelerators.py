@@ -99,7 +99,7 @@ def test_chunks_follow_the_compiled_peak_and_the_cache(monkeypatch):
         """Forty large values, of which only a few are alive at a time."""
         state = jnp.outer(jax.random.normal(key, (200,)), train.sum() + jnp.arange(200))
         for _ in range(40):
-            state = jnp.tanh(state @ state)
+            state = jnp.tanh(state @ state)[::-1]  # Or a compiler fuses all steps, and shows no peak.
         return state.sum()
 
     chunks, of = [], sizing.Chunk.of
