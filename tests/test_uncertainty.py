@@ -89,6 +89,11 @@ def test_intervals_cover_known_truth(k1):
     assert min(covered.values()) >= 0.9
 
 
+def test_rare_errors_in_few_tables_are_not_taken_for_a_leak():
+    covered, _ = coverage.study(coverage.LEARNERS["rare errors"], k1=5, k2=30, repeats=60)
+    assert min(covered.values()) >= 0.93
+
+
 def test_supersamples_that_agree_by_chance_leave_the_margin_that_their_rows_give():
     masks, test = draw_masks(50, 5, 20), np.zeros((5, 20, 50), bool)
     test[..., :10] = True

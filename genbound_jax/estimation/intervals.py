@@ -121,11 +121,12 @@ def _least_margin(measured: Measured, runs: Runs) -> float:
     return float(_ROW_ERRORS * apart * ratio(np.linalg.norm(deviation), share.sum()))
 
 
-def limit_errors(limits: Limits, spreads: Spreads, gap: Interval) -> dict[str, Error]:
+def limit_errors(limits: Limits, spreads: Spreads, shuffled: CoreTerms, gap: Interval) -> dict[str, Error]:
     """The error of each core bound's limit.
 
     A bound is the root of an information near zero, and nearly linear in it further up. Its interval holds
-    both of those that are symmetric on these two scales.
+    both of those that are symmetric on these two scales. A fit to few tables can take noise for a leak, so
+    an information's interval reaches 0 unless it stands clear of what it reads with `shuffled` masks.
     """
     measured, refitted, changes = limits.measured, limits.refitted(), spreads.main.changes
     moved = jax.tree.map(np.subtract, changes.core, refitted.bias)
@@ -138,7 +139,9 @@ def limit_errors(limits: Limits, spreads: Spreads, gap: Interval) -> dict[str, E
     t = stdtrit(len(changes.train) - 1, _SKEWED_LEVEL)
     least = main.factor * _least_margin(measured, limits.runs)
     margins = np.maximum(t * np.linalg.norm(by_source, axis=0), np.multiply(least, measured.core))
-    ends = CoreTerms._make(informations[:, None] + np.outer(margins, [-1, 0, 1]))
+    stands_clear = np.subtract(measured.core, np.mean(shuffled, 1)) > margins
+    lower = np.where(stands_clear, informations - margins, 0)
+    ends = CoreTerms._make(np.column_stack([lower, informations, informations + margins]))
     at_ends = limits.bounds(measured.risks, ends, limits.evenness)
 
     # At zero information a bound's slope is infinite. From here it is that of the chord to the upper end.

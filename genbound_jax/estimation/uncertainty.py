@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from genbound_jax.core import catalog
+from genbound_jax.core.catalog import CoreTerms
 from genbound_jax.counting.means import Tree
 from genbound_jax.estimation import intervals
 from genbound_jax.estimation.advice import Advice, on_two_levels
@@ -62,13 +63,17 @@ class Uncertainty(NamedTuple):
         )
 
 
-def _floors(measured: Measured, runs: Runs, rng: np.random.Generator) -> dict[str, float]:
+def _shuffled(measured: Measured, runs: Runs, rng: np.random.Generator) -> CoreTerms:
+    """What the terms read after each of some shuffles of the masks."""
     # Small problems need many shuffles, and large ones can afford few.
     wanted = int(np.clip(2**12 // (runs.k1 * min(runs.n, measured.parts[0].probe.size)), 2, 64))
     affordable = 2 * max(2**21 // (runs.k1 * runs.k2 * measured.parts[-1].probe.size), 2)
     shuffles = [runs.shuffled(rng) for _ in range(min(wanted, affordable))]
-    noise = measured.from_probes(lambda probe: probe.shuffled(shuffles))
-    at_floor = measured.with_terms(noise.core)
+    return measured.from_probes(lambda probe: probe.shuffled(shuffles)).core
+
+
+def _floors(measured: Measured, shuffled: CoreTerms) -> dict[str, float]:
+    at_floor = measured.with_terms(shuffled)
     return {name: float(values.mean()) for name, values in at_floor.items() if name != "gap"}
 
 
@@ -122,7 +127,8 @@ def assess(parts: Sequence[Part], runs: Runs, seed: int) -> Uncertainty:
     """The uncertainty of the bounds of `parts`, for a loss in [0, 1]."""
     rng = np.random.default_rng([seed, 2])
     measured = Measured(parts)
-    floors = _floors(measured, runs, rng)
+    shuffled = _shuffled(measured, runs, rng)
+    floors = _floors(measured, shuffled)
     sampling = measured.sampling(rng)
     sampling_errors = intervals.combined_errors(sampling, measured.after)
     advice = Advice(on_two_levels(measured))
@@ -136,7 +142,7 @@ def assess(parts: Sequence[Part], runs: Runs, seed: int) -> Uncertainty:
     if all(enough_to_fit(runs.k1, runs.k2, part.probe.size) for part in parts):
         limits = Limits(measured, runs, rng)
         values, estimates["limit"] = limits.values(), limits.reported_informations()
-        errors |= intervals.limit_errors(limits, spreads, errors["gap"].interval)
+        errors |= intervals.limit_errors(limits, spreads, shuffled, errors["gap"].interval)
         spans = {name: error.interval for name, error in errors.items()}
         advice = advice._replace(shortage=intervals.shortage(limits, spreads))
     else:
