@@ -9,9 +9,9 @@ BIN := $(VENV)/bin
 run: $(VENV)/.installed
 	$(BIN)/python -m experiments.synthetic $(ARGS)
 
-# Idle BLAS threads spin, and would take the other worker's core.
+# Idle BLAS threads spin, and would take the other worker's core. The tests start many processes, which want bytecode.
 test: $(VENV)/.installed-$(EXTRAS)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/ruff check .

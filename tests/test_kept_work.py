@@ -125,12 +125,17 @@ def test_edited_results_get_a_message(genbound, tmp_path, damage):
 @pytest.mark.slow
 def test_a_fine_grid_on_many_supersamples_takes_little_memory():
     script = """
-import resource, sys, numpy as np, genbound_jax as gb
+import numpy as np, genbound_jax as gb
 masks = gb.draw_design(0, pool_size=200, n=100, k1=200, k2=2).masks
 gb.estimate(masks, gb.stored_losses(np.random.default_rng(0).random((200, 2, 100, 2))), grid=17)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 """
-    assert int(finish(start("-c", script, module=None))[0]) < 2e9
+    # A process inherits its parent's peak, so a small one stands between the tests and the script.
+    measure = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, "-c", sys.argv[1]], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+    assert int(finish(start("-c", measure, script, module=None))[0]) < 2e9
 
 
 def test_running_out_of_memory_is_a_short_message():
