@@ -12,6 +12,9 @@ jax.config.update("jax_num_cpu_devices", 2)
 # Workers and commands share one GPU, and compare its results exactly or with a CPU's.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_deterministic_ops=true"
+# Most of the tests' time is compiling, and the older code generator, while JAX has it, takes a quarter less.
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false " + os.environ["XLA_FLAGS"]
 if jax.default_backend() != "cpu":
     os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
     jax.config.update("jax_default_matmul_precision", "highest")
