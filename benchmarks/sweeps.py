@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import statistics
 import tempfile
 import time
@@ -43,14 +44,19 @@ def store() -> None:
     design = gb.draw_design(0, pool_size=1000, n=100)
     sweep = functools.partial(gb.sweep, 0, _fit, _predict, _DATA, design, progress=False)
     sweep()
+
+    def timed(out: str | None) -> float:
+        gc.collect()  # Tracing leaves garbage, whose collection would fall on either side by chance.
+        return seconds(functools.partial(sweep, out=out))
+
     pairs = []
-    for _ in range(9):
+    for _ in range(21):
         with tempfile.TemporaryDirectory() as folder:
-            pairs.append((seconds(sweep), seconds(functools.partial(sweep, out=folder))))
+            pairs.append((timed(None), timed(folder)))
     in_memory, stored = (statistics.median(times) for times in zip(*pairs, strict=True))
     show("sweep of 200 MLPs, in memory", in_memory, "s")
     show("the same into a new folder", stored, "s")
-    show("added, median of 9 pairs", 100 * statistics.median(b / a - 1 for a, b in pairs), "%", "under 5")
+    show("added, median of 21 pairs", 100 * statistics.median(b / a - 1 for a, b in pairs), "%", "under 5")
 
 
 def looped() -> None:
