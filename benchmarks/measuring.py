@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import resource
 import statistics
 import sys
@@ -30,6 +31,7 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     """The median wall time of `work`, waiting for the devices."""
     times = []
     for _ in range(repeats):
+        gc.collect()  # Earlier tracing leaves garbage, whose collection would fall in some timing by chance.
         start = time.perf_counter()
         jax.block_until_ready(work())
         times.append(time.perf_counter() - start)

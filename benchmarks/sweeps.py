@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import statistics
 import tempfile
 import time
@@ -44,15 +43,10 @@ def store() -> None:
     design = gb.draw_design(0, pool_size=1000, n=100)
     sweep = functools.partial(gb.sweep, 0, _fit, _predict, _DATA, design, progress=False)
     sweep()
-
-    def timed(out: str | None) -> float:
-        gc.collect()  # Tracing leaves garbage, whose collection would fall on either side by chance.
-        return seconds(functools.partial(sweep, out=out))
-
     pairs = []
     for _ in range(21):
         with tempfile.TemporaryDirectory() as folder:
-            pairs.append((timed(None), timed(folder)))
+            pairs.append((seconds(sweep), seconds(functools.partial(sweep, out=folder))))
     in_memory, stored = (statistics.median(times) for times in zip(*pairs, strict=True))
     show("sweep of 200 MLPs, in memory", in_memory, "s")
     show("the same into a new folder", stored, "s")

@@ -132,8 +132,9 @@ gb.estimate(masks, gb.stored_losses(np.random.default_rng(0).random((200, 2, 100
     # A process inherits its parent's peak, so a small one stands between the tests and the script.
     measure = """
 import resource, subprocess, sys
+from benchmarks.measuring import peak_gigabytes
 subprocess.run([sys.executable, "-c", sys.argv[1]], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+print(round(1e9 * peak_gigabytes(resource.RUSAGE_CHILDREN)))
 """
     assert int(finish(start("-c", measure, script, module=None))[0]) < 2e9
 
