@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 import genbound_jax as gb
 from genbound_jax.core.catalog import CORE, CoreTerms, Risks, gap_bounds
-from genbound_jax.reports.text import print_table
+from genbound_jax.exports.text import print_table
 
 N = 12
 MASKS = np.array(list(itertools.product((0, 1), repeat=N)), np.uint8)

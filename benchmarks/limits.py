@@ -13,8 +13,8 @@ from jaxtyping import Float
 
 from benchmarks.learners import CASES, TUNING
 from benchmarks.truth import BOUNDS, SIZES, Trained, train
-from genbound_jax.estimation import uncertainty
-from genbound_jax.reports.text import print_table
+from genbound_jax.exports.text import print_table
+from genbound_jax.uncertainty import assessment as uncertainty
 
 K2 = 40
 ByBound = Float[np.ndarray, " bounds"]

@@ -12,7 +12,7 @@ import genbound_jax as gb
 from benchmarks.measuring import as_on_an_accelerator, show
 from genbound_jax.models.clip import CLIP
 from genbound_jax.models.resnet import ResNet
-from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.tasks import cifar10, clip, mnist
 from genbound_jax.tasks.descent import Minibatches, Optimizer, Pool, program_of
 from genbound_jax.training import sizing
@@ -29,7 +29,7 @@ def _zeros(model: ResNet | CLIP, *inputs: PyTree) -> PyTree:
 def _compare(name: str, learner: Minibatches, constants: PyTree) -> None:
     n = 2 * learner.batch_size
     design = gb.draw_design(0, pool_size=2 * n, n=n, k1=1, k2=2)
-    trainer = Mapped(0, program_of(learner, constants, Filled(epochs=2)), np.arange(2 * n), n)
+    trainer = Mapped(0, program_of(learner, constants, ResolvedFlags(epochs=2)), np.arange(2 * n), n)
     expected = sizing.run_bytes(functools.partial(trainer.compiled, design))
     peak = sizing.peak_bytes(trainer.compiled(design, _WIDTH)) / _WIDTH
     show(f"{name}, batch {learner.batch_size}: expected of a run", expected / 1e9, "GB")

@@ -17,7 +17,7 @@ from benchmarks import baselines
 from benchmarks.measuring import peak_gigabytes, seconds, show, show_memory, warm_seconds
 from genbound_jax import devices
 from genbound_jax.models import convolution
-from genbound_jax.studies.settings import Filled, RunFlags
+from genbound_jax.studies.settings import ResolvedFlags, RunFlags
 from genbound_jax.tasks.anchors import anchor_setup
 from genbound_jax.tasks.defaults import with_defaults
 from genbound_jax.tasks.descent import Minibatches, Optimizer, Pool, program_of
@@ -65,7 +65,7 @@ def cnn() -> None:
     )
 
     def sweep_seconds(epochs: int) -> float:
-        program = program_of(learner, Pool(pixels, np.arange(256) % 2), Filled(epochs=epochs))
+        program = program_of(learner, Pool(pixels, np.arange(256) % 2), ResolvedFlags(epochs=epochs))
         return warm_seconds(lambda: train_in_memory(0, program, np.arange(256), design))
 
     ours = (sweep_seconds(32) - sweep_seconds(2)) / (30 * runs)

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int, Shaped
 import genbound_jax as gb
 from benchmarks.learners import LEARNERS, Case, losses_of
 from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
-from genbound_jax.losses.binding import Binding
+from genbound_jax.losses.masked_runs import MaskedRuns
 
 MASKS, TUPLES = 4800, 2**14
 # The sizes of the blocks that the plug-in is measured on.
@@ -54,7 +54,7 @@ class Trained(NamedTuple):
     def losses(self, runs: slice) -> Shaped[np.ndarray, "2 1 k2 count"]:
         """The training and test loss of every tuple in some of the runs."""
         losses = losses_of(self.case, self.logits[:, runs], self.labels)
-        (weighted,) = losses.bind(Binding(self.design.masks[:, runs], traced=False))
+        (weighted,) = losses.bind(MaskedRuns(self.design.masks[:, runs], traced=False))
         return weighted.source.dense(self.tuples)
 
     def _all_blocks(self) -> Float[np.ndarray, "blocks figures"]:

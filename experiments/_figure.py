@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from genbound_jax.cli.guard import say, short_errors
 from genbound_jax.cli.running import run
-from genbound_jax.reports.figures import bounds_figure, into_panels, save_figure
+from genbound_jax.exports.figures import bounds_figure, into_panels, save_figure
 from genbound_jax.studies.settings import RunFlags
 
 

@@ -15,9 +15,9 @@ import tyro
 from jaxtyping import Array, Float, PRNGKeyArray
 
 import genbound_jax as gb
-from genbound_jax.arrays import check_count
 from genbound_jax.cli.guard import short_errors
 from genbound_jax.langevin.information import SGLDInformation
+from genbound_jax.support.arrays import check_count
 
 _CHUNK = 250
 _LARGEST = 10**6

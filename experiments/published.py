@@ -19,9 +19,9 @@ from scipy.optimize import minimize_scalar
 from genbound_jax import bounds
 from genbound_jax.core.tables import KINDS
 from genbound_jax.design import Design
+from genbound_jax.exports.text import print_table
 from genbound_jax.losses.builtin import default_loss, npair_related
 from genbound_jax.report import Bound, Report
-from genbound_jax.reports.text import print_table
 from genbound_jax.storage.store import FolderStore
 from genbound_jax.studies.settings import Measuring, Request, RunFlags, values
 from genbound_jax.tasks.defaults import with_defaults

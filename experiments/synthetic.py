@@ -9,7 +9,7 @@ import tyro
 from experiments._figure import save
 from genbound_jax.cli.guard import short_errors
 from genbound_jax.cli.running import run
-from genbound_jax.reports.figures import bounds_figure, into_panels
+from genbound_jax.exports.figures import bounds_figure, into_panels
 from genbound_jax.studies.settings import RunFlags
 
 _TITLES = {

@@ -11,7 +11,7 @@ from scipy import stats
 import genbound_jax as gb
 from benchmarks import pools
 from genbound_jax.core.catalog import CORE
-from genbound_jax.estimation.overlap import overlap
+from genbound_jax.uncertainty.overlap import overlap
 
 K2, N = 20, 50
 

@@ -13,8 +13,8 @@ import pytest
 from helpers import draw_masks, leaky_embeddings
 
 import genbound_jax as gb
-from genbound_jax import scratch
 from genbound_jax.storage.files import read_npz
+from genbound_jax.support import scratch
 
 MASKS = draw_masks(6, 1, 8)[0]
 LOGITS = np.random.default_rng(0).normal(size=(8, 6, 2, 3))

@@ -10,9 +10,9 @@ import genbound_jax as gb
 from benchmarks import coverage
 from genbound_jax.core.catalog import CORE, gap_bounds
 from genbound_jax.design import antithetic_pairs
-from genbound_jax.estimation.fit import fitted_tuples
-from genbound_jax.estimation.population import Population
-from genbound_jax.estimation.units import as_units, balanced
+from genbound_jax.uncertainty.fit import fitted_tuples
+from genbound_jax.uncertainty.population import Population
+from genbound_jax.uncertainty.units import as_units, balanced
 
 K1, K2, N = 2, 40, 600
 # Rows of three kinds, each with a sample's error rate in training and held out: easy, noisy and leaking.

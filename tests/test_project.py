@@ -22,11 +22,20 @@ from genbound_jax.losses import builtin
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A package may import only from those before it.
 LAYERS = [
-    *("arrays", "scratch", "precision", "extras", "devices", "core", "bounds"),
-    *("design", "records", "tabular", "samples", "report", "objectives", "exact", "storage"),
-    *("counting", "losses"),
-    *("training", "langevin", "estimation", "functional", "series", "drawing", "plots", "reports"),
-    *("studies", "models", "data", "tasks", "cli", "__main__"),
+    *("support", "devices", "core", "bounds", "design", "report", "objectives", "exact", "storage"),
+    *("counting", "losses", "rewriting", "training", "langevin", "plugin", "uncertainty", "estimation"),
+    *(
+        "certificates",
+        "functional",
+        "plots",
+        "exports",
+        "studies",
+        "models",
+        "data",
+        "tasks",
+        "cli",
+        "__main__",
+    ),
 ]
 
 

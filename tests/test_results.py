@@ -18,10 +18,10 @@ from matplotlib.figure import Figure
 
 import genbound_jax as gb
 from genbound_jax.data.pictures import thumbnail
-from genbound_jax.reports.exports import samples_csv
-from genbound_jax.reports.figures import bounds_figure, into_panels
-from genbound_jax.reports.findings import findings
-from genbound_jax.reports.text import print_summary
+from genbound_jax.exports.figures import bounds_figure, into_panels
+from genbound_jax.exports.findings import findings
+from genbound_jax.exports.text import print_summary
+from genbound_jax.exports.writing import samples_csv
 
 HOSTILE = r"=<b>x</b> $\frac & 5%_{"
 

@@ -10,7 +10,7 @@ from helpers import draw_masks
 import genbound_jax as gb
 from benchmarks import coverage
 from genbound_jax.counting.means import Recipe
-from genbound_jax.estimation.probe import Probe
+from genbound_jax.uncertainty.subset import TupleSubset
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_replicates_equal_plain_recounts(grid, pool, k2):
     tuples = [(3, 0), (0, 1), (3, 4), (2, 1), (0, 4)]
     first, second = np.transpose(tuples)
     recipe = Recipe(pool, False, grid)
-    probe = Probe(first, losses[..., first, second].astype(np.float32), masks == 1, recipe)
+    subset = TupleSubset(first, losses[..., first, second].astype(np.float32), masks == 1, recipe)
 
     def recount(masks, losses):
         numbers = plain.report(masks, *losses, pool, tuples)
@@ -72,13 +72,13 @@ def test_replicates_equal_plain_recounts(grid, pool, k2):
     def by_name(replicates):
         return {"train": replicates.train, "test": replicates.test, **replicates.core.informations()}
 
-    shuffled = by_name(probe.shuffled([others == 1]))
+    shuffled = by_name(subset.shuffled([others == 1]))
     swapped = np.where((masks != others)[..., None], losses[::-1], losses)
     for name, value in recount(others, swapped).items():
         assert shuffled[name][0] == pytest.approx(value, abs=1e-6), name
 
     order = np.array([rng.permutation(k2) for _ in masks])
-    changes, whole, kept = by_name(probe.without_runs([order[:, :2]])), recount(masks, losses), order[:, 2:]
+    changes, whole, kept = by_name(subset.without_runs([order[:, :2]])), recount(masks, losses), order[:, 2:]
     for name, value in recount(masks[[[0], [1]], kept], losses[:, [[0], [1]], kept]).items():
         assert changes[name][0] == pytest.approx(value - whole[name], abs=1e-6), name
 

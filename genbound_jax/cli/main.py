@@ -95,7 +95,7 @@ class Exact:
 
     def __call__(self) -> None:
         from genbound_jax.exact.solver import solve_exact
-        from genbound_jax.reports.text import exact_table
+        from genbound_jax.exports.text import exact_table
         from genbound_jax.storage.files import read_json
 
         result = solve_exact(read_json(self.problem))
@@ -112,7 +112,7 @@ class Report:
     """Where to write. Default: the same folder."""
 
     def __call__(self) -> None:
-        from genbound_jax.reports.exports import export_reports
+        from genbound_jax.exports.writing import export_reports
 
         print(*export_reports(self.folder, self.out), sep="\n")
 

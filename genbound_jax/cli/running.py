@@ -14,9 +14,9 @@ import jax
 from genbound_jax import devices
 from genbound_jax.cli.guard import say
 from genbound_jax.cli.progress import progress_bars
+from genbound_jax.exports import text
+from genbound_jax.exports.results import Results, check_writable, versions, write_results
 from genbound_jax.report import Report
-from genbound_jax.reports import text
-from genbound_jax.reports.results import Results, check_writable, versions, write_results
 from genbound_jax.storage.store import FolderStore
 from genbound_jax.studies.measure import measure_path, measure_store
 from genbound_jax.studies.runner import run_task

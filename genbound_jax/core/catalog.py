@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genbound_jax.arrays import namespace
 from genbound_jax.core import formulas
 from genbound_jax.core.numerics import Values, sqrt
 from genbound_jax.core.tables import Batch, Tables
+from genbound_jax.support.arrays import namespace
 
 Term = Callable[[Tables], Batch]
 CORE = ("square_root", "binary_kl", "fast_rate", "variance")

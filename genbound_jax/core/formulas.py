@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from genbound_jax.arrays import namespace
 from genbound_jax.core.numerics import Values, kl, largest, phi, sqrt
+from genbound_jax.support.arrays import namespace
 
 
 def square_root(information: Values) -> Values:

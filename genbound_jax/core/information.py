@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from genbound_jax.arrays import ArrayInput, as_array, namespace, ranks
 from genbound_jax.core.numerics import Values
+from genbound_jax.support.arrays import ArrayInput, as_array, namespace, ranks
 
 # Up to this many runs, comparing every two is quicker than sorting them. A count then fits 16 bits too.
 _COMPARED_RUNS = 2**10

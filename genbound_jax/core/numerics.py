@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from genbound_jax.arrays import namespace
+from genbound_jax.support.arrays import namespace
 
 # A number, or a NumPy or JAX array of any shape. Each function returns the kind that it was given,
 # which a type checker cannot follow through arithmetic.

@@ -18,8 +18,8 @@ import numpy as np
 from jaxtyping import Float
 
 from genbound_jax import devices
-from genbound_jax.arrays import ArrayInput, as_bits, check_count, is_traced, namespace
 from genbound_jax.core.numerics import Values, ratio, relative_entropy, sqrt, total
+from genbound_jax.support.arrays import ArrayInput, as_bits, check_count, is_traced, namespace
 
 KINDS = ("difference", "pair", "minus", "plus")
 MAX_GRID = 17

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from genbound_jax.arrays import namespace
 from genbound_jax.core.catalog import CoreTerms, Risks, Term
 from genbound_jax.core.numerics import Values, ratio, total
 from genbound_jax.core.tables import Tables, paired_with_itself
+from genbound_jax.support.arrays import namespace
 
 Tree = TypeVar("Tree")
 

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, UInt32
 
 from genbound_jax import devices
-from genbound_jax.arrays import AnyArray, namespace
 from genbound_jax.core.numerics import total
+from genbound_jax.support.arrays import AnyArray, namespace
 
 
 def word_shape(k2: int) -> tuple[int, int]:

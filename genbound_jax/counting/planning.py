@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from genbound_jax import devices
-from genbound_jax.arrays import check_choice, check_count, power_of_two
 from genbound_jax.counting import tuples as streams
 from genbound_jax.counting.screening import NONE_VALID, ever_valid
 from genbound_jax.counting.source import Route, Shortcut, Source
+from genbound_jax.support.arrays import check_choice, check_count, power_of_two
 
 # In nanoseconds of one core.
 _QUICK, _PATIENT, _LIMIT, _PER_TABLE, _PER_ROW_DRAWN = 2e9, 4e10, 2e13, 40.0, 40.0

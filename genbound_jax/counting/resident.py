@@ -15,12 +15,12 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
 from genbound_jax import devices
-from genbound_jax.arrays import round_up
 from genbound_jax.core.numerics import Compensated
 from genbound_jax.counting.source import LossRange, ResidentRoute
 from genbound_jax.counting.tile import Item, PassSums, TileCounter, has_fraction, mask_sides
 from genbound_jax.counting.tuples import Tile
 from genbound_jax.counting.wide import AllLosses
+from genbound_jax.support.arrays import round_up
 
 # Whole numbers stay exact over this many additions.
 _MOST_TILES = 2**13

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from genbound_jax.arrays import AnyArray
 from genbound_jax.core.numerics import Compensated
 from genbound_jax.counting import tilings
 from genbound_jax.counting.means import Means, Recipe, Totals
 from genbound_jax.counting.source import Source
 from genbound_jax.counting.tile import Item, TileCounter, mask_sides
 from genbound_jax.counting.tuples import rotations
+from genbound_jax.support.arrays import AnyArray
 
 
 class Scanned(NamedTuple):

@@ -16,11 +16,11 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 
 from genbound_jax import devices
-from genbound_jax.arrays import AnyArray, check_m, namespace, power_of_two
 from genbound_jax.core.numerics import Values
 from genbound_jax.counting import tilings
 from genbound_jax.counting.screening import Shares, ValidShares, estimate_shares, screened_tiles
 from genbound_jax.counting.tuples import Tile, Tuples, all_tuples, rotations, tile
+from genbound_jax.support.arrays import AnyArray, check_m, namespace, power_of_two
 
 TileRows = Int[Array, "lines width m"]
 # Losses by role (training, test): booleans, floats on the scale of [0, 1], or words of up to 32 runs each.

@@ -14,11 +14,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
 from genbound_jax import devices
-from genbound_jax.arrays import AnyArray, namespace, power_of_two
 from genbound_jax.core.numerics import Values
 from genbound_jax.core.tables import Tables, count_levels
 from genbound_jax.counting import packing
 from genbound_jax.counting.means import Recipe, Terms, Totals
+from genbound_jax.support.arrays import AnyArray, namespace, power_of_two
 
 _STRIP_TABLES = 2**15
 Counts = Float[Array, "2 levels levels k1 lines width"]

@@ -14,8 +14,8 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Int
 
-from genbound_jax.arrays import AnyArray
 from genbound_jax.counting.tuples import Tile, tuples_at
+from genbound_jax.support.arrays import AnyArray
 
 _MOST_NUMBERS = 2**29  # Tiles, and the tuples that start with one row, are numbered in 32 bits.
 _STACKED_ROWS = 2**24

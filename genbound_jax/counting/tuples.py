@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
-from genbound_jax.arrays import AnyArray, ArrayInput, as_numbers, check_count, check_m, namespace
 from genbound_jax.design import Key, branch
+from genbound_jax.support.arrays import AnyArray, ArrayInput, as_numbers, check_count, check_m, namespace
 
 Tuples = Int[np.ndarray, "count m"]
 _BLOCK_TUPLES, _BLOCK_ENTRIES = 2**17, 2**21

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from genbound_jax.arrays import ranks
+from genbound_jax.support.arrays import ranks
 
 # Every column of categories gets this many slots, so that no width depends on held-out rows.
 SLOTS = 32

@@ -14,9 +14,9 @@ import pandas as pd
 from genbound_jax.data import cells
 from genbound_jax.data.cells import MARKS, Mark
 from genbound_jax.data.layout import Layout, find_layout, find_rows, position
-from genbound_jax.extras import require
 from genbound_jax.storage.kinds import PARQUET, WORKBOOK, kind_of
 from genbound_jax.storage.text import encoding_of
+from genbound_jax.support.extras import require
 
 _FIRST_LINES, _FIRST_CHARACTERS = 300, 2**18
 # Before 3.1, pandas by default reads some numbers a last bit off.

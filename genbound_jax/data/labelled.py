@@ -16,11 +16,11 @@ import numpy as np
 from jaxtyping import Shaped, UInt8
 from PIL import Image
 
-from genbound_jax.arrays import as_numbers
 from genbound_jax.data import pictures
 from genbound_jax.data.picture_folders import class_pictures
 from genbound_jax.data.tensorflow_datasets import read_dataset
 from genbound_jax.storage.files import Arrays, read_npz
+from genbound_jax.support.arrays import as_numbers
 
 _DARK = 16
 

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Shaped, UInt8
 from PIL import Image, ImageOps
 
-from genbound_jax.scratch import allocate
+from genbound_jax.support.scratch import allocate
 
 SUFFIXES = (
     ".png",

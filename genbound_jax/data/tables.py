@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Shaped
 
-from genbound_jax.arrays import check_choice
 from genbound_jax.data import cells
 from genbound_jax.data.cells import Mark
 from genbound_jax.data.columns import Fault, Feature, LeftOut, Text, understand
 from genbound_jax.data.encoding import Table
 from genbound_jax.data.frames import Frame, column_index, of_dataframe, read_frame
 from genbound_jax.data.labelled import note_doubts
+from genbound_jax.support.arrays import check_choice
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt", re.IGNORECASE)
 _SHOWN_FAULTS = 20

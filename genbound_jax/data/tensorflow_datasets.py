@@ -16,7 +16,7 @@ from jaxtyping import Int
 from PIL import Image
 
 from genbound_jax.data.pictures import from_pixels
-from genbound_jax.extras import require
+from genbound_jax.support.extras import require
 
 if TYPE_CHECKING:
     from tensorflow_datasets.core import DatasetBuilder

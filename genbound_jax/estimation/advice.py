@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from genbound_jax.estimation.fit import LEAST_MASKS, LEAST_TABLES
-from genbound_jax.estimation.measured import Measured
-from genbound_jax.estimation.overlap import scope
-from genbound_jax.estimation.probe import Probe
 from genbound_jax.report import Note, Report
+from genbound_jax.uncertainty.fit import LEAST_MASKS, LEAST_TABLES
+from genbound_jax.uncertainty.measured import Measured
+from genbound_jax.uncertainty.overlap import scope
+from genbound_jax.uncertainty.subset import TupleSubset
 
 Shortage = Literal["masks", "supersamples", "data", "tuples"]
 # The bound that notes speak of. It is usually the tightest.
@@ -27,7 +27,7 @@ def on_two_levels(measured: Measured) -> float | None:
     """What the quoted bound would read with `grid=2`, if the losses were counted on a finer grid."""
     if all(part.recipe.levels == 2 for part in measured.parts):
         return None
-    coarse = measured.with_terms(measured.from_probes(Probe.on_two_levels).core)
+    coarse = measured.with_terms(measured.from_subsets(TupleSubset.on_two_levels).core)
     return max(coarse[_QUOTED].item(), measured.values["gap"])
 
 

@@ -9,23 +9,23 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from genbound_jax import devices
-from genbound_jax.arrays import ArrayInput, as_numbers, check_count
 from genbound_jax.core.catalog import Term
 from genbound_jax.counting import eager, wide
 from genbound_jax.counting.means import Recipe, mix, over_valid, weighted_sum
 from genbound_jax.counting.planning import few_tuples, plan
 from genbound_jax.counting.tuples import Tuples
 from genbound_jax.design import Design, checked_design
-from genbound_jax.estimation.measured import Part
 from genbound_jax.estimation.notes import write_notes
-from genbound_jax.estimation.point import BoundValue, checked_losses, listed_tuples, point_estimate, recipe_of
-from genbound_jax.estimation.probe import Probe, probe_size
-from genbound_jax.estimation.runs import Runs
-from genbound_jax.estimation.samples import membership_note, samples_of, scores_of
-from genbound_jax.estimation.uncertainty import assess
-from genbound_jax.losses.binding import Binding, Memberships
 from genbound_jax.losses.describe import TupleLosses, Weighted
+from genbound_jax.losses.masked_runs import MaskedRuns, Memberships
+from genbound_jax.plugin.point import BoundValue, checked_losses, listed_tuples, point_estimate, recipe_of
 from genbound_jax.report import Bound, Report, Rows, as_params
+from genbound_jax.support.arrays import ArrayInput, as_numbers, check_count
+from genbound_jax.uncertainty.assessment import assess
+from genbound_jax.uncertainty.measured import Part
+from genbound_jax.uncertainty.memorisation import membership_note, samples_of, scores_of
+from genbound_jax.uncertainty.runs import Runs
+from genbound_jax.uncertainty.subset import TupleSubset, subset_size
 
 Indices = Int[np.ndarray, "k1 n 2"]
 _OUT_OF_MEMORY = "Counting does not fit. Lower `grid`, or measure fewer runs or smaller outputs at a time."
@@ -40,7 +40,7 @@ def _measure(
 ) -> Part:
     """One source's part of the report."""
     source = weighted.source
-    rng, size = np.random.default_rng([seed, 1]), probe_size(*masks.shape)
+    rng, size = np.random.default_rng([seed, 1]), subset_size(*masks.shape)
     listed = None
     if isinstance(tuples, np.ndarray):
         listed = tuples = tuples[:, : source.m]
@@ -63,15 +63,15 @@ def _measure(
     chosen = plan(source, tuples, seed, wide=mixed is not None, levels=recipe.levels)
     counted = eager.count(source, chosen.route, masks, recipe, mixed)
     recipe = dataclasses.replace(recipe, ever_valid=counted.ever_valid)
-    probe = Probe(few[:, 0], losses, masks, recipe)
-    return Part(weighted.weight, recipe, counted, probe, chosen.size, chosen.sampled, binary)
+    subset = TupleSubset(few[:, 0], losses, masks, recipe)
+    return Part(weighted.weight, recipe, counted, subset, chosen.size, chosen.sampled, binary)
 
 
 def _report(
     losses: TupleLosses,
     sources: Sequence[Weighted],
     parts: Sequence[Part],
-    binding: Binding,
+    masked: MaskedRuns,
     recipe: Recipe,
     indices: Indices | None,
     seed: int,
@@ -84,8 +84,8 @@ def _report(
     point = point_estimate(means, recipe, loss_range, binary=binary)
     scale = loss_range.span / means.valid_share
     reweighted = [part._replace(weight=weight) for part, weight in zip(parts, weights, strict=True)]
-    doubt = assess(reweighted, Runs(binding.masks, indices), seed).scaled(scale)
-    scores = [scores_of(part.counted, binding) for part in parts]
+    doubt = assess(reweighted, Runs(masked.masks, indices), seed).scaled(scale)
+    scores = [scores_of(part.counted, masked) for part in parts]
 
     def bound(name: str, value: BoundValue) -> Bound:
         return Bound(
@@ -103,13 +103,13 @@ def _report(
         most = max(loss_range.span, abs(float(point.gap)))
         gap_interval = max(gap_interval[0], -most), min(gap_interval[1], most)
     shares = weighted_sum(weights, [part.counted.rows for part in parts])
-    rows = Rows(shares.information / binding.k1, scale * (shares.test - shares.train) / binding.k1)
+    rows = Rows(shares.information / masked.k1, scale * (shares.test - shares.train) / masked.k1)
     diverged = np.any([source.diverged for _, source in sources], 0)
     report = Report(
-        n=binding.n,
+        n=masked.n,
         m=max(source.m for _, source in sources),
-        k1=binding.k1,
-        k2=binding.k2,
+        k1=masked.k1,
+        k2=masked.k2,
         tuples=sum(part.tuples for part in parts),
         train_risk=float(point.train_risk),
         test_risk=float(point.test_risk),
@@ -130,19 +130,21 @@ def _report(
         overlap=doubt.overlap,
         by_masks=doubt.by_masks,
         pairing=doubt.pairing,
-        rows=None if binding.unpaired else rows,
-        samples=samples_of([part.weight for part in parts], scores, binding, indices, loss_range.span),
+        rows=None if masked.unpaired else rows,
+        samples=samples_of([part.weight for part in parts], scores, masked, indices, loss_range.span),
         valid_share=None if means.valid is None else float(means.valid_share),
-        keep_ratio=float(1 - binding.masks.mean()) if binding.unpaired else None,
+        keep_ratio=float(1 - masked.masks.mean()) if masked.unpaired else None,
         diverged_runs=int(diverged.sum()),
     )
-    balanced = binding.unpaired or bool((binding.masks.mean(1) == 0.5).all())
-    suspicion = [] if binding.unpaired else membership_note(scores[0])
-    notes = (*suspicion, *binding.notes, *write_notes(report, doubt.advice, balanced=balanced))
+    balanced = masked.unpaired or bool((masked.masks.mean(1) == 0.5).all())
+    suspicion = [] if masked.unpaired else membership_note(scores[0])
+    notes = (*suspicion, *masked.notes, *write_notes(report, doubt.advice, balanced=balanced))
     return dataclasses.replace(report, notes=notes)
 
 
-def _binding(masks: Design | ArrayInput | None, members: ArrayInput | None) -> tuple[Binding, Indices | None]:
+def _masked_runs(
+    masks: Design | ArrayInput | None, members: ArrayInput | None
+) -> tuple[MaskedRuns, Indices | None]:
     """The runs, and the position in the data of each sample if that is known."""
     if (masks is None) == (members is None):
         raise ValueError(
@@ -151,11 +153,11 @@ def _binding(masks: Design | ArrayInput | None, members: ArrayInput | None) -> t
     if members is not None:
         return Memberships(members), None
     if not isinstance(masks, Design):
-        return Binding(masks, traced=False), None
-    binding = Binding(masks.masks, traced=False)
+        return MaskedRuns(masks, traced=False), None
+    masked = MaskedRuns(masks.masks, traced=False)
     indices = as_numbers(masks.indices, "indices")
-    design = checked_design(Design(indices[None] if indices.ndim == 2 else indices, binding.masks))
-    return binding, design.indices
+    design = checked_design(Design(indices[None] if indices.ndim == 2 else indices, masked.masks))
+    return masked, design.indices
 
 
 def estimate(
@@ -205,14 +207,14 @@ def estimate(
     recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
     check_count("The seed", seed, 0)
     settings = as_params(params)
-    binding, indices = _binding(masks, members)
-    recipe = dataclasses.replace(recipe, unpaired=binding.unpaired)
+    masked, indices = _masked_runs(masks, members)
+    recipe = dataclasses.replace(recipe, unpaired=masked.unpaired)
     losses = checked_losses(losses)
     with devices.memory_errors(_OUT_OF_MEMORY):
-        sources = losses.bind(binding)
+        sources = losses.bind(masked)
         if not isinstance(tuples, str | int | float | np.number):
-            listed = listed_tuples(tuples, sources, binding)
+            listed = listed_tuples(tuples, sources, masked)
             tuples = listed[listed[:, 0].argsort(kind="stable")]
-        parts = [_measure(weighted, binding.masks, recipe, tuples, seed) for weighted in sources]  # type: ignore[arg-type]
-        report = _report(losses, sources, parts, binding, recipe, indices, seed)
+        parts = [_measure(weighted, masked.masks, recipe, tuples, seed) for weighted in sources]  # type: ignore[arg-type]
+        report = _report(losses, sources, parts, masked, recipe, indices, seed)
     return dataclasses.replace(report, name=None if name is None else str(name), params=settings)

@@ -6,8 +6,8 @@ import math
 import re
 
 from genbound_jax.estimation.advice import Advice
-from genbound_jax.estimation.fit import LEAST_TABLES
 from genbound_jax.report import Note, Report
+from genbound_jax.uncertainty.fit import LEAST_TABLES
 
 
 def _below_note(report: Report, balanced: bool) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from genbound_jax.arrays import ArrayInput, as_numbers, check_count, ranks
+from genbound_jax.support.arrays import ArrayInput, as_numbers, check_count, ranks
 
 _KEYS = ("n", "m", "mu", "loss_table", "algorithm_table")
 _MAX_CELLS = 2**26

@@ -10,12 +10,12 @@ from typing import Any, SupportsFloat
 import numpy as np
 from jaxtyping import Float, Int
 
-from genbound_jax.arrays import ArrayInput, ranks
 from genbound_jax.core import formulas
 from genbound_jax.core.catalog import FURTHER_TERMS, CoreTerms, Risks, gap_bounds, interpolating_bound
 from genbound_jax.core.numerics import relative_entropy
 from genbound_jax.core.tables import KINDS, Joint, Tables
 from genbound_jax.exact.problem import Problem, digits, parse_problem
+from genbound_jax.support.arrays import ArrayInput, ranks
 
 Law = Float[np.ndarray, "supersamples masks hypotheses"]
 

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import stdtrit
 
-from genbound_jax.arrays import check_count
 from genbound_jax.core import formulas
 from genbound_jax.langevin.information import SGLDInformation
 from genbound_jax.report import Bound, Note, Report
+from genbound_jax.support.arrays import check_count
 
 _NATS_A_FLOAT = 32 * float(np.log(2))
 

@@ -8,7 +8,7 @@ from typing import TypedDict
 import jax
 from jaxtyping import Array, Float, PyTree, Shaped
 
-from genbound_jax.arrays import check_count
+from genbound_jax.support.arrays import check_count
 
 
 class Tracking(TypedDict, total=False):

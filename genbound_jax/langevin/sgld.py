@@ -12,9 +12,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
-from genbound_jax.arrays import check_choice, check_count
 from genbound_jax.langevin import masking, noise
 from genbound_jax.langevin.covariance import printed_step, valid_step
+from genbound_jax.support.arrays import check_choice, check_count
 
 Scalar = float | Float[Array, ""]
 Lazy: TypeAlias = PyTree | Callable[[], PyTree]

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from genbound_jax.arrays import check_choice, check_count
 from genbound_jax.core.numerics import Values, total
 from genbound_jax.counting.source import Cost, TileRows
 from genbound_jax.losses import shortcuts
@@ -24,6 +23,7 @@ from genbound_jax.losses.options import Options
 from genbound_jax.losses.similarity import similarity, with_first_row
 from genbound_jax.losses.thresholds import Scored, Scorer
 from genbound_jax.losses.where import Where
+from genbound_jax.support.arrays import check_choice, check_count
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

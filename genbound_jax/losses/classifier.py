@@ -6,7 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
-from genbound_jax.arrays import (
+from genbound_jax.counting.source import LossRange, Source
+from genbound_jax.losses.labels import Labels, listed
+from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.losses.stored import from_columns
+from genbound_jax.support.arrays import (
     ArrayInput,
     as_array,
     diverged_mark,
@@ -16,11 +20,7 @@ from genbound_jax.arrays import (
     namespace,
     ranks,
 )
-from genbound_jax.counting.source import LossRange, Source
-from genbound_jax.losses.binding import Binding
-from genbound_jax.losses.labels import Labels, listed
-from genbound_jax.losses.stored import from_columns
-from genbound_jax.precision import check_survives
+from genbound_jax.support.precision import check_survives
 
 Flags = Bool[np.ndarray, "k1 k2 n 2"]
 _TIE = np.iinfo(np.int32).min + 1  # The class of logits with no single largest one. No label has it.
@@ -45,7 +45,7 @@ def predicted_classes(logits: Shaped[np.ndarray, "*samples classes"]) -> Int[np.
 
 
 def _classes(
-    logits: Shaped[np.ndarray, "k1 k2 n 2 classes"], labels: Labels, binding: Binding
+    logits: Shaped[np.ndarray, "k1 k2 n 2 classes"], labels: Labels, masked: MaskedRuns
 ) -> Int[np.ndarray, "k1 k2 n 2"]:
     """The predicted classes, once the labels are known to be class numbers."""
     classes = logits.shape[-1]
@@ -59,12 +59,12 @@ def _classes(
 
     if classes < 2 or is_text(labels):
         raise ValueError(complaint())
-    binding.require(_is_among(labels, np.arange(classes)).all(), complaint)
+    masked.require(_is_among(labels, np.arange(classes)).all(), complaint)
     return predicted_classes(logits)
 
 
 def _checked_labels(
-    predicted: Shaped[np.ndarray, "k1 k2 n 2"], labels: Labels, binding: Binding
+    predicted: Shaped[np.ndarray, "k1 k2 n 2"], labels: Labels, masked: MaskedRuns
 ) -> tuple[Shaped[np.ndarray, "k1 k2 n 2"], Flags]:
     """The predicted labels, and which of them are broken."""
     if is_text(predicted) != is_text(labels):
@@ -76,7 +76,7 @@ def _checked_labels(
         # Integers that were saved as floats keep the mark of a run that diverged.
         broken |= predicted == np.float32(np.iinfo(np.int32).min)
         plausible = broken | (predicted == predicted.round()) | _is_among(predicted, labels)
-        binding.require(
+        masked.require(
             plausible.all(),
             lambda: (
                 "One fractional number a sample could be a probability, a logit or a score. "
@@ -87,7 +87,7 @@ def _checked_labels(
 
 
 def _check_strays(
-    predicted: Shaped[np.ndarray, "k1 k2 n 2"], decided: Flags, labels: Labels, binding: Binding
+    predicted: Shaped[np.ndarray, "k1 k2 n 2"], decided: Flags, labels: Labels, masked: MaskedRuns
 ) -> None:
     """Predictions in another coding than the labels' are wrong whatever the model has learned."""
     stray = decided & ~_is_among(predicted, labels)
@@ -99,36 +99,36 @@ def _check_strays(
             "If both name the same classes, code them alike."
         )
 
-    binding.require((decided & ~stray).any() | ~decided.any(), mismatch)
-    if not binding.traced and stray.sum() > _STRAY_SHARE * decided.sum():
-        binding.note("strays", mismatch())
+    masked.require((decided & ~stray).any() | ~decided.any(), mismatch)
+    if not masked.traced and stray.sum() > _STRAY_SHARE * decided.sum():
+        masked.note("strays", mismatch())
 
 
-def classifier_source(outputs: ArrayInput, labels: ArrayInput, binding: Binding) -> Source:
+def classifier_source(outputs: ArrayInput, labels: ArrayInput, masked: MaskedRuns) -> Source:
     """The 0/1 loss. Logits whose largest value is tied are an error."""
     array = as_array(outputs, "logits or predictions")
-    columns = binding.by_column(array, "logits or predictions")
-    given = binding.labels(labels)
+    columns = masked.by_column(array, "logits or predictions")
+    given = masked.labels(labels)
     if columns.ndim == 5 and columns.dtype.kind in "biuf":
-        columns = _classes(columns, given, binding)
+        columns = _classes(columns, given, masked)
     elif columns.ndim != 4:
         raise ValueError(f"Outputs of shape {array.shape} are neither a label nor logits for each sample.")
-    predicted, broken = _checked_labels(columns, given, binding)
+    predicted, broken = _checked_labels(columns, given, masked)
     tied = predicted == _TIE if predicted.dtype == np.int32 else np.zeros(predicted.shape, bool)
     if is_text(given):
         given = given.astype(str)
     elif is_traced(predicted, given):
         check_survives(given, "labels")
         check_survives(predicted, "predictions")
-    _check_strays(predicted, ~broken & ~tied, given, binding)
+    _check_strays(predicted, ~broken & ~tied, given, masked)
 
-    source = from_columns((predicted != given[:, None]) | broken, binding, LossRange())
+    source = from_columns((predicted != given[:, None]) | broken, masked, LossRange())
     source.diverged = namespace(broken).any(broken, (2, 3))
-    if not binding.traced and not binding.unpaired:
+    if not masked.traced and not masked.unpaired:
         codes = np.where(broken, 0, 1 + ranks(predicted)).astype(np.int64)
         source.predictions = codes[..., 0] * (codes.max() + 1) + codes[..., 1]
-    if not binding.traced and tied.mean() > _STRAY_SHARE:
-        binding.note(
+    if not masked.traced and tied.mean() > _STRAY_SHARE:
+        masked.note(
             "ties",
             f"In {tied.mean():.0%} of the logits the largest is tied, which counts as an error. "
             "To break ties your own way, give predicted labels.",

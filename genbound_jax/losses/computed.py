@@ -17,12 +17,12 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Int, PyTree, Shaped
 
 from genbound_jax import devices
-from genbound_jax.arrays import as_numbers
 from genbound_jax.counting.source import Cost, LossRange, Shortcut, Source, TileRows
-from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.halves import Halves, arrange
 from genbound_jax.losses.labels import for_a_function
-from genbound_jax.precision import check_survives
+from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.support.arrays import as_numbers
+from genbound_jax.support.precision import check_survives
 
 # From one half of one run, and a tile of tuples, to their losses.
 Kernel = Callable[[Halves, TileRows], Shaped[Array, "lines width"]]
@@ -97,7 +97,7 @@ class Computed(Source):
         self,
         kernel: Kernel,
         halves: Halves,
-        binding: Binding,
+        masked: MaskedRuns,
         m: int,
         loss_range: LossRange,
         *,
@@ -105,13 +105,13 @@ class Computed(Source):
         fast_route: FastRoute | None = None,
         users_code: bool = False,
     ) -> None:
-        super().__init__(binding.masks.shape, m, loss_range)
+        super().__init__(masked.masks.shape, m, loss_range)
         if halves.broken is not None:
             self.diverged = halves.broken.reshape(self.k1, self.k2, -1).any(-1)
         floats = m * sum(math.prod(leaf.shape[3:]) for leaf in jax.tree.leaves(halves.outputs))
         self.cost = cost or Cost(floats, 4.0 * m + floats)
         self._kernel = _EveryRun(kernel, loss_range)
-        self._halves = halves if binding.traced else devices.replicate(halves)
+        self._halves = halves if masked.traced else devices.replicate(halves)
         self._fast_route = fast_route
         self.users_code = users_code
         self._spread = devices.Spreader(self._kernel, users_code=users_code)
@@ -138,7 +138,7 @@ def function_source(
     labels: object,
     m: int,
     loss_range: LossRange,
-    binding: Binding,
+    masked: MaskedRuns,
 ) -> Source:
     """A user's JAX function of one tuple."""
 
@@ -146,10 +146,10 @@ def function_source(
         array = as_numbers(leaf, "outputs")
         if array.dtype.kind == "f":
             check_survives(array, "outputs")
-        return binding.by_column(array, "outputs")
+        return masked.by_column(array, "outputs")
 
     # A list holds the runs of one array, and is no branch of the tree.
     outputs = jax.tree.map(columns, outputs, is_leaf=lambda node: isinstance(node, list))
-    given = None if labels is None else for_a_function(binding.labels(labels), binding)
-    halves = arrange(outputs, given, binding)
-    return Computed(OfOneTuple(function), halves, binding, m, loss_range, users_code=True)
+    given = None if labels is None else for_a_function(masked.labels(labels), masked)
+    halves = arrange(outputs, given, masked)
+    return Computed(OfOneTuple(function), halves, masked, m, loss_range, users_code=True)

@@ -12,15 +12,15 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from genbound_jax.arrays import ArrayInput, check_count
 from genbound_jax.counting.source import LossRange, Source
-from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.builtin import builtin
 from genbound_jax.losses.computed import function_source
+from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.options import Distance, Options
 from genbound_jax.losses.sources import Sources, builtin_sources
 from genbound_jax.losses.stored import column_source, role_source
 from genbound_jax.losses.where import Restricted, Where, users_condition
+from genbound_jax.support.arrays import ArrayInput, check_count
 
 
 class Weighted(NamedTuple):
@@ -38,13 +38,13 @@ class TupleLosses:
     """
 
     name: str
-    bind: Callable[[Binding], list[Weighted]] = dataclasses.field(repr=False)
+    bind: Callable[[MaskedRuns], list[Weighted]] = dataclasses.field(repr=False)
     thresholds: int = 0
 
 
 def _described(
     name: str,
-    sources_of: Callable[[Binding], Sources],
+    sources_of: Callable[[MaskedRuns], Sources],
     where: Where | None,
     labels: ArrayInput | None,
     thresholds: int = 0,
@@ -55,12 +55,12 @@ def _described(
     if where is not None and labels is None:
         raise ValueError("`where` is a function of a tuple's labels. Give `labels` too.")
 
-    def bind(binding: Binding) -> list[Weighted]:
-        sources, conditions = sources_of(binding)
+    def bind(masked: MaskedRuns) -> list[Weighted]:
+        sources, conditions = sources_of(masked)
         if where is not None:
-            conditions.append(users_condition(where, labels, sources[-1].m, binding))
+            conditions.append(users_condition(where, labels, sources[-1].m, masked))
         if conditions:
-            sources[-1] = Restricted(sources[-1], conditions, binding)
+            sources[-1] = Restricted(sources[-1], conditions, masked)
         return [Weighted(1 / len(sources), source) for source in sources]
 
     return TupleLosses(name, bind, thresholds)
@@ -131,9 +131,9 @@ def tuple_losses(
         Options.checked(name, (), **given)
         its_labels = labels if where is None or _takes_labels(loss) else None
 
-        def own(binding: Binding) -> Sources:
-            binding.check_m(own_m)
-            return Sources([function_source(loss, outputs, its_labels, own_m, declared, binding)], [])
+        def own(masked: MaskedRuns) -> Sources:
+            masked.check_m(own_m)
+            return Sources([function_source(loss, outputs, its_labels, own_m, declared, masked)], [])
 
         return _described(name, own, where, labels)
 
@@ -145,11 +145,11 @@ def tuple_losses(
     if labels is None and record.reads != "views":
         raise ValueError(f"The {loss} loss needs labels, of shape (n, 2) or (k1, n, 2).")
 
-    def sources(binding: Binding) -> Sources:
-        bound_m = size or binding.n
-        binding.check_m(bound_m)
+    def sources(masked: MaskedRuns) -> Sources:
+        bound_m = size or masked.n
+        masked.check_m(bound_m)
         record.checked_m(bound_m, options)
-        return builtin_sources(record, options, outputs, labels, bound_m, thresholds, binding)
+        return builtin_sources(record, options, outputs, labels, bound_m, thresholds, masked)
 
     return _described(options.named(loss), sources, where, labels, thresholds=1 if record.scorer else 0)
 
@@ -184,11 +184,11 @@ def stored_losses(
     if (train is None) != (test is None) or (losses is None) == (train is None):
         raise ValueError("Give either losses by column, or both train and test losses by role.")
 
-    def sources(binding: Binding) -> Sources:
+    def sources(masked: MaskedRuns) -> Sources:
         if losses is not None:
-            source = column_source(losses, declared, binding)
+            source = column_source(losses, declared, masked)
         else:
-            source = role_source(train, test, declared, binding)
+            source = role_source(train, test, declared, masked)
         if where is None:  # Otherwise the pass over the tuples checks those that are valid.
             source.check()
         return Sources([source], [])
@@ -208,10 +208,10 @@ def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
     if not parts or min(weights) <= 0 or not math.isclose(sum(weights), 1, abs_tol=1e-9):
         raise ValueError(f"The weights of a mixture must be positive and sum to 1, but are {weights}.")
 
-    def bind(binding: Binding) -> list[Weighted]:
+    def bind(masked: MaskedRuns) -> list[Weighted]:
         weighted = []
         for weight, losses in parts:
-            weighted += [Weighted(weight * share, source) for share, source in losses.bind(binding)]
+            weighted += [Weighted(weight * share, source) for share, source in losses.bind(masked)]
         if len({(source.loss_range.low, source.loss_range.high) for _, source in weighted}) > 1:
             raise ValueError("The losses of a mixture must share one range. Declare the same one for all.")
         return weighted

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, PyTree, Shaped
 
-from genbound_jax.arrays import AnyArray, is_broken, is_traced, namespace, round_up
 from genbound_jax.core.numerics import Values, ratio, sqrt
-from genbound_jax.losses.binding import Binding
+from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.options import Distance, Options
-from genbound_jax.scratch import allocate, release
+from genbound_jax.support.arrays import AnyArray, is_broken, is_traced, namespace, round_up
+from genbound_jax.support.scratch import allocate, release
 
 ByRole = tuple[Shaped[AnyArray, "runs 2 rows ..."], Bool[AnyArray, "runs 2 rows"]]
 
@@ -161,7 +161,7 @@ def _in_parts(
 def arrange(
     outputs: PyTree[Shaped[np.ndarray, "k1 k2 n 2 ..."]],
     labels: Shaped[np.ndarray, "k1 n 2"] | None,
-    binding: Binding,
+    masked: MaskedRuns,
     *,
     distance: Distance | None = None,
 ) -> Halves:
@@ -169,12 +169,12 @@ def arrange(
     leaves, structure = jax.tree.flatten(outputs)
     if not leaves or not all(leaf.size for leaf in leaves):
         raise ValueError("outputs is empty. Give at least one number for each sample.")
-    rearrange = _whole if binding.traced else _in_parts
-    arranged, flags = zip(*(rearrange(leaf, binding.masks, distance) for leaf in leaves), strict=True)
+    rearrange = _whole if masked.traced else _in_parts
+    arranged, flags = zip(*(rearrange(leaf, masked.masks, distance) for leaf in leaves), strict=True)
     broken = functools.reduce(operator.or_, flags)
-    if not binding.traced and not broken.any():
+    if not masked.traced and not broken.any():
         broken = None
     if labels is None:
         return Halves(jax.tree.unflatten(structure, arranged), None, broken)
-    labels_by_role, _ = rearrange(for_every_run(labels, binding.k2), binding.masks, None)
+    labels_by_role, _ = rearrange(for_every_run(labels, masked.k2), masked.masks, None)
     return Halves(jax.tree.unflatten(structure, arranged), labels_by_role, broken)

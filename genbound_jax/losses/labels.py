@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from genbound_jax.arrays import is_text, namespace, ranks
 from genbound_jax.core.information import places_in_group
-from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.halves import by_role, for_every_run
-from genbound_jax.precision import check_survives, integers_fit
+from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.support.arrays import is_text, namespace, ranks
+from genbound_jax.support.precision import check_survives, integers_fit
 
 Labels = Shaped[np.ndarray, "k1 n 2"]
 # The size of each class of a half, at one of its n places, and 0 at the others.
@@ -42,14 +42,14 @@ def as_written_numbers(labels: Labels) -> Float[np.ndarray, "k1 n 2"] | None:
     return numbers if np.isfinite(numbers).all() else None
 
 
-def in_order(labels: Labels, binding: Binding) -> Int[np.ndarray, "k1 n 2"]:
+def in_order(labels: Labels, masked: MaskedRuns) -> Int[np.ndarray, "k1 n 2"]:
     """Ranks for a loss that compares labels. Text that spells numbers is ordered as those numbers."""
     if not is_text(labels):
         return ranks(labels)
     numbers = as_written_numbers(labels)
     if numbers is not None:
         return ranks(numbers)
-    binding.note(
+    masked.note(
         "label_order",
         f"The labels are text, so they are ranked by the alphabet, lowest first: {listed(labels)}. "
         "If that is not their order, give numbers.",
@@ -57,7 +57,7 @@ def in_order(labels: Labels, binding: Binding) -> Int[np.ndarray, "k1 n 2"]:
     return ranks(labels)
 
 
-def for_a_function(labels: Labels, binding: Binding) -> Labels:
+def for_a_function(labels: Labels, masked: MaskedRuns) -> Labels:
     """The labels themselves where JAX can hold them, and otherwise ranks that keep which are equal."""
     if is_text(labels):
         numbers, spellings = as_written_numbers(labels), ranks(labels)
@@ -65,7 +65,7 @@ def for_a_function(labels: Labels, binding: Binding) -> Labels:
             return spellings
         return ranks(ranks(numbers).astype(np.int64) * labels.size + spellings)
     if labels.dtype.kind not in "biuf" or not integers_fit(labels):
-        binding.note(
+        masked.note(
             "label_ranks",
             f"JAX cannot hold these {labels.dtype} labels, so the loss got their ranks. If it does "
             "arithmetic with them, give small numbers.",
@@ -87,27 +87,27 @@ def check_needs(
     needs: Needs,
     m: int,
     codes: Int[np.ndarray, "k1 n 2"],
-    binding: Binding,
+    masked: MaskedRuns,
     *,
     refuse: bool = True,
 ) -> None:
     """Refuses labels with which no half of any run has what the loss needs, and notes if some lack it."""
-    runs = binding.k1 * binding.k2
-    by_run = for_every_run(codes, binding.k2).reshape(runs, binding.n, 2)
-    halves = by_role(by_run, binding.masks.reshape(runs, -1))
+    runs = masked.k1 * masked.k2
+    by_run = for_every_run(codes, masked.k2).reshape(runs, masked.n, 2)
+    halves = by_role(by_run, masked.masks.reshape(runs, -1))
     offered = needs.test(_class_sizes(halves), m)
     cause = f"The {loss} loss at m = {m} needs {needs.words}"
 
     def complaint() -> str:
         return (
-            f"{cause}, but no run has that among its n = {binding.n} samples, so it would measure nothing. "
+            f"{cause}, but no run has that among its n = {masked.n} samples, so it would measure nothing. "
             "Check the labels, raise n, or choose another loss."
         )
 
     if refuse:
-        binding.require(offered.any(), complaint)
-    if not binding.traced and not offered.all():
-        binding.note(
+        masked.require(offered.any(), complaint)
+    if not masked.traced and not offered.all():
+        masked.note(
             "needs",
             f"{cause}. In {(~offered.all(1)).sum()} of {runs} runs a half lacks that, so its loss says "
             "little about the model. Check the labels, or raise n.",

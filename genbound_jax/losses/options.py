@@ -11,7 +11,7 @@ from typing import Literal, get_args
 import jax
 import numpy as np
 
-from genbound_jax.arrays import check_choice, check_count, is_traced
+from genbound_jax.support.arrays import check_choice, check_count, is_traced
 
 Distance = Literal["cosine", "euclidean", "dot"]
 

@@ -9,11 +9,11 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Bool, Int, Shaped
 
-from genbound_jax.arrays import AnyArray, ArrayInput, as_numbers, is_traced, namespace
 from genbound_jax.core.numerics import Values
 from genbound_jax.counting.source import LossRange, Source
-from genbound_jax.losses.binding import Binding
-from genbound_jax.precision import check_survives
+from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.support.arrays import AnyArray, ArrayInput, as_numbers, is_traced, namespace
+from genbound_jax.support.precision import check_survives
 
 ByRole = Shaped[np.ndarray, "k1 k2 *rows"]
 
@@ -76,38 +76,38 @@ class Stored(Source):
         return np.moveaxis(np.stack(by_role, 1), 2, 0)
 
 
-def from_columns(losses: Shaped[AnyArray, "k1 k2 n 2"], binding: Binding, loss_range: LossRange) -> Stored:
+def from_columns(losses: Shaped[AnyArray, "k1 k2 n 2"], masked: MaskedRuns, loss_range: LossRange) -> Stored:
     """Pointwise losses of both samples of each row."""
-    xp = namespace(losses, binding.masks)
-    if is_traced(binding.masks) and not is_traced(losses):
+    xp = namespace(losses, masked.masks)
+    if is_traced(masked.masks) and not is_traced(losses):
         check_survives(np.asarray(losses), "losses")
     first, second = losses[..., 0], losses[..., 1]
-    return Stored(xp.where(binding.masks, second, first), xp.where(binding.masks, first, second), loss_range)
+    return Stored(xp.where(masked.masks, second, first), xp.where(masked.masks, first, second), loss_range)
 
 
-def column_source(losses: ArrayInput, loss_range: LossRange, binding: Binding) -> Stored:
+def column_source(losses: ArrayInput, loss_range: LossRange, masked: MaskedRuns) -> Stored:
     """A user's losses by column."""
     array = as_numbers(losses, "losses")
-    columns = binding.by_column(array, "losses")
+    columns = masked.by_column(array, "losses")
     if columns.ndim != 4:
         raise ValueError(
             f"losses has shape {array.shape}, but by column it is one number a sample. "
             "For m > 1 give train_losses and test_losses."
         )
-    return from_columns(columns, binding, loss_range)
+    return from_columns(columns, masked, loss_range)
 
 
-def role_source(train: ArrayInput, test: ArrayInput, loss_range: LossRange, binding: Binding) -> Stored:
+def role_source(train: ArrayInput, test: ArrayInput, loss_range: LossRange, masked: MaskedRuns) -> Stored:
     """A user's losses of every tuple on the training half and on the held-out half."""
-    if binding.unpaired:
+    if masked.unpaired:
         raise ValueError("With `members` a run has one loss a sample. Give those as losses, not by role.")
     train, test = as_numbers(train, "train_losses"), as_numbers(test, "test_losses")
-    runs, n = binding.run_shape, binding.n
+    runs, n = masked.run_shape, masked.n
     rows = (n,) * max(train.ndim - len(runs), 1)
     if not train.shape == test.shape == (*runs, *rows):
         raise ValueError(
             f"train_losses has shape {train.shape} and test_losses {test.shape}, but masks of shape "
             f"{(*runs, n)} need both to be {runs} followed by m axes of size {n}."
         )
-    shape = (binding.k1, binding.k2, *rows)
+    shape = (masked.k1, masked.k2, *rows)
     return Stored(train.reshape(shape), test.reshape(shape), loss_range)

@@ -13,11 +13,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from genbound_jax import devices
-from genbound_jax.arrays import AnyArray, ArrayInput, as_numbers, namespace, round_up
 from genbound_jax.counting.source import TileRows
 from genbound_jax.counting.tuples import Tuples, at_most
-from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.halves import Halves
+from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.support.arrays import AnyArray, ArrayInput, as_numbers, namespace, round_up
 
 # The score of each tuple of a tile, and whether the tuple is related, and so should pass the threshold.
 Scored = tuple[Float[Array, "lines width"], Bool[Array, "lines width"]]
@@ -110,17 +110,17 @@ def _tuples_to_fit(n: int, m: int, views: bool) -> Tuples:
     return at_most(rng, n, m, MAX_SCORES // 4 if small else MAX_SCORES)
 
 
-def fit_thresholds(scorer: Scorer, halves: Halves, m: int, binding: Binding) -> Float[AnyArray, " runs"]:
+def fit_thresholds(scorer: Scorer, halves: Halves, m: int, masked: MaskedRuns) -> Float[AnyArray, " runs"]:
     """Each run's balanced threshold on its training half."""
-    tuples = _tuples_to_fit(binding.n, m, views=halves.labels is None)
-    runs = binding.k1 * binding.k2
-    if binding.traced:
+    tuples = _tuples_to_fit(masked.n, m, views=halves.labels is None)
+    runs = masked.k1 * masked.k2
+    if masked.traced:
         size = round_up(len(tuples), _BLOCK)
     else:  # Two sizes serve every problem, so that programs are shared.
         size = MAX_SCORES // 4 if len(tuples) <= MAX_SCORES // 4 else MAX_SCORES
     blocks = np.resize(tuples, (size // _BLOCK, _BLOCK, 1, tuples.shape[1]))
     shared = _Shared(halves, blocks, np.arange(size) < len(tuples))
-    if binding.traced:
+    if masked.traced:
         thresholds, saw_related = _Fit(scorer)(shared, np.arange(runs))
     else:
         by_device = np.resize(np.arange(runs), (jax.device_count(), math.ceil(runs / jax.device_count())))
@@ -128,29 +128,29 @@ def fit_thresholds(scorer: Scorer, halves: Halves, m: int, binding: Binding) -> 
         thresholds, saw_related = (values.ravel()[:runs] for values in fitted)
 
     cause = f"none of the {len(tuples):,} training tuples that a threshold is fitted on is related at m = {m}"
-    binding.require(saw_related.any(), lambda: f"In every run, {cause}. Lower m, or give `thresholds`.")
-    explained = any(note.kind == "needs" for note in binding.notes)
-    if not binding.traced and not saw_related.all() and not explained:
+    masked.require(saw_related.any(), lambda: f"In every run, {cause}. Lower m, or give `thresholds`.")
+    explained = any(note.kind == "needs" for note in masked.notes)
+    if not masked.traced and not saw_related.all() and not explained:
         lacking = (~saw_related).sum()
-        binding.note("needs", f"In {lacking} of {runs} runs, {cause}, so nothing passes it. Lower m.")
+        masked.note("needs", f"In {lacking} of {runs} runs, {cause}, so nothing passes it. Lower m.")
     return thresholds
 
 
-def given_thresholds(value: ArrayInput, binding: Binding) -> Float[AnyArray, " runs"]:
+def given_thresholds(value: ArrayInput, masked: MaskedRuns) -> Float[AnyArray, " runs"]:
     """A user's thresholds: one for all runs, or one for each."""
     thresholds = as_numbers(value, "thresholds")
     xp = namespace(thresholds)
 
     def complaint() -> str:
         return (
-            f"thresholds must be one number for each run, of shape {binding.run_shape} and without NaN, "
+            f"thresholds must be one number for each run, of shape {masked.run_shape} and without NaN, "
             f"but has shape {thresholds.shape}. Leave it out to have thresholds fitted."
         )
 
-    if thresholds.shape not in (binding.run_shape, ()):
+    if thresholds.shape not in (masked.run_shape, ()):
         raise ValueError(complaint())
-    binding.require(~xp.isnan(thresholds).any(), complaint)
-    return xp.broadcast_to(thresholds, binding.run_shape).ravel()
+    masked.require(~xp.isnan(thresholds).any(), complaint)
+    return xp.broadcast_to(thresholds, masked.run_shape).ravel()
 
 
 def with_thresholds(halves: Halves, thresholds: Float[AnyArray, " runs"]) -> Halves:

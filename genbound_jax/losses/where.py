@@ -17,13 +17,13 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int, Shaped
 
 from genbound_jax import devices
-from genbound_jax.arrays import ArrayInput, is_text, is_traced, power_of_two, round_up
 from genbound_jax.counting.source import LossRange, Source, Validity
 from genbound_jax.counting.tuples import Tuples
-from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.computed import Computed, OfOneTuple
 from genbound_jax.losses.halves import arrange, for_every_run
 from genbound_jax.losses.labels import Labels, as_written_numbers, for_a_function, listed
+from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.support.arrays import ArrayInput, is_text, is_traced, power_of_two, round_up
 
 # From the m labels of one tuple to whether it is valid.
 Where = Callable[[Shaped[Array, " m"]], ArrayLike]
@@ -90,17 +90,17 @@ def _masked_item(_: None, item: tuple[Array, Array]) -> Array:
 class Restricted(Source):
     """A loss, and 0 on the tuples that are not valid."""
 
-    def __init__(self, loss: Source, conditions: Sequence[Condition], binding: Binding) -> None:
-        super().__init__(binding.masks.shape, loss.m, loss.loss_range)
+    def __init__(self, loss: Source, conditions: Sequence[Condition], masked: MaskedRuns) -> None:
+        super().__init__(masked.masks.shape, loss.m, loss.loss_range)
         self.cost, self.diverged, self.predictions = loss.cost, loss.diverged, loss.predictions
         users_code = any(condition.users_code for condition in conditions)
         self.by_first_row = loss.by_first_row and not users_code
         holds = _AllHold(tuple(condition.where for condition in conditions))
-        by_run = [for_every_run(condition.labels, binding.k2) for condition in conditions]
-        self._labels = arrange(by_run, None, binding)._replace(broken=None)
+        by_run = [for_every_run(condition.labels, masked.k2) for condition in conditions]
+        self._labels = arrange(by_run, None, masked)._replace(broken=None)
         self._loss = loss
         self._valid: Source = Computed(
-            OfOneTuple(holds), self._labels, binding, loss.m, LossRange(), users_code=users_code
+            OfOneTuple(holds), self._labels, masked, loss.m, LossRange(), users_code=users_code
         )
         self._screen = devices.Spreader(_ValidShare(holds), users_code=users_code)
         self.validity = Validity(self._valid, self._valid_shares)
@@ -158,10 +158,10 @@ def _try_on_host(where: Where, given: Labels, passed: Labels, m: int) -> None:
             )
 
 
-def users_condition(where: Where, labels: ArrayInput, m: int, binding: Binding) -> Condition:
+def users_condition(where: Where, labels: ArrayInput, m: int, masked: MaskedRuns) -> Condition:
     """A user's `where`, on the labels as a user's loss gets them."""
-    given = binding.labels(labels)
-    passed = for_a_function(given, binding)
-    if not binding.traced and not is_traced(given):
+    given = masked.labels(labels)
+    passed = for_a_function(given, masked)
+    if not masked.traced and not is_traced(given):
         _try_on_host(where, given, passed, m)
     return Condition(where, passed, users_code=True)

@@ -9,8 +9,8 @@ from flax.serialization import msgpack_restore
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
-from genbound_jax.extras import require
 from genbound_jax.storage.files import Arrays
+from genbound_jax.support.extras import require
 
 _SAFETENSORS, _MSGPACK = "model*.safetensors", "flax_model*.msgpack"
 _TORCH_NAMES = {

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from genbound_jax.arrays import check_choice
 from genbound_jax.models.checkpoints import load_variables
 from genbound_jax.models.convolution import Conv, Images
 from genbound_jax.models.initial import variable_shapes
 from genbound_jax.storage.files import read_json
+from genbound_jax.support.arrays import check_choice
 
 Features = Float[Array, "batch width"]
 Sequences = Float[Array, "batch length width"]

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float, Int
 
-from genbound_jax.extras import require
 from genbound_jax.models.clip import Tower
 from genbound_jax.storage.files import read_json
+from genbound_jax.support.extras import require
 
 if TYPE_CHECKING:  # An optional dependency.
     from tokenizers import Tokenizer

@@ -20,10 +20,10 @@ import numpy as np
 from jaxtyping import Shaped
 from numpy.typing import ArrayLike
 
-from genbound_jax import scratch
-from genbound_jax.scratch import MAX_ARRAY_BYTES
 from genbound_jax.storage.kinds import NPZ, kind_of
 from genbound_jax.storage.text import Json, read_text
+from genbound_jax.support import scratch
+from genbound_jax.support.scratch import MAX_ARRAY_BYTES
 
 Arrays = dict[str, Shaped[np.ndarray, "..."]]
 DESIGN_FILE, SETTINGS_FILE, RESULTS_FILE = "design.npz", "settings.json", "results.json"

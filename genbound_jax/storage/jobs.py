@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from genbound_jax.arrays import ArrayInput, as_array
 from genbound_jax.design import Design
 from genbound_jax.storage.files import DESIGN_FILE, SETTINGS_FILE
 from genbound_jax.storage.store import FolderStore, write_design
+from genbound_jax.support.arrays import ArrayInput, as_array
 
 OUTPUT_KEYS = ("embeddings", "logits", "predictions", "scores", "losses", "train_losses")
 _OTHER_KEYS = ("labels", "thresholds", "test_losses")

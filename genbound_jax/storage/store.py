@@ -20,14 +20,14 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped
 from numpy.typing import ArrayLike
 
-from genbound_jax.arrays import is_text
 from genbound_jax.design import Design, antithetic_pairs, checked_design, prefix
 from genbound_jax.report import FORMAT, check_format
-from genbound_jax.scratch import allocate, release
 from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz, write_npz
+from genbound_jax.support.arrays import is_text
+from genbound_jax.support.scratch import allocate, release
 
 # The supersample and the mask of each of some runs.
-Runs = Int[np.ndarray, "runs 2"]
+RunPlaces = Int[np.ndarray, "runs 2"]
 
 
 class Store(abc.ABC):
@@ -41,14 +41,14 @@ class Store(abc.ABC):
         """Which runs it holds."""
 
     @abc.abstractmethod
-    def add(self, runs: Runs, arrays: Arrays) -> None:
+    def add(self, runs: RunPlaces, arrays: Arrays) -> None:
         """Takes arrays that have these runs on their first axis."""
 
     @abc.abstractmethod
     def read(self) -> Arrays:
         """Every array, with shape (k1, k2, ...). Large ones lie in temporary files."""
 
-    def missing(self) -> Runs:
+    def missing(self) -> RunPlaces:
         """The runs that are still to train."""
         return np.argwhere(~self.finished())
 
@@ -66,7 +66,7 @@ class MemoryStore(Store):
     def finished(self) -> Bool[np.ndarray, "k1 k2"]:
         return self._finished
 
-    def add(self, runs: Runs, arrays: Arrays) -> None:
+    def add(self, runs: RunPlaces, arrays: Arrays) -> None:
         places = tuple(runs.T)
         for name, array in arrays.items():
             if name not in self._arrays:
@@ -174,12 +174,12 @@ class FolderStore(Store):
             return usable[-1]
         return max(usable, key=lambda sizes: sizes[0] * sizes[1], default=None)
 
-    def _checksums(self, runs: Runs) -> list[int]:
+    def _checksums(self, runs: RunPlaces) -> list[int]:
         """Ties each run's file to the samples and the mask that it was trained with."""
         indices, masks = self._stored
         return [zlib.crc32(indices[i].astype("<i8").tobytes() + masks[i, j].tobytes()) for i, j in runs]
 
-    def _read_file(self, path: Path, *, outputs: bool = True) -> tuple[Runs, Arrays]:
+    def _read_file(self, path: Path, *, outputs: bool = True) -> tuple[RunPlaces, Arrays]:
         """The runs in one file, and their arrays. A plain file holds one run, whose number is in its name."""
         arrays = read_npz(path, None if outputs else ("format", "runs", "checksums"))
         k1, k2, _ = self._stored.masks.shape
@@ -224,7 +224,7 @@ class FolderStore(Store):
         k1, k2, _ = self.design.masks.shape
         return finished[:k1, :k2]
 
-    def _own_path(self, runs: Runs) -> Path:
+    def _own_path(self, runs: RunPlaces) -> Path:
         i, j = runs[0]
         name = str(i * self._stored.masks.shape[1] + j) if self.is_for_jobs else f"chunk-{i}-{j}"
         return self.folder / "runs" / f"{name}.npz"
@@ -244,7 +244,7 @@ class FolderStore(Store):
                         return True
         return False
 
-    def add(self, runs: Runs, arrays: Arrays) -> None:
+    def add(self, runs: RunPlaces, arrays: Arrays) -> None:
         header = {"format": np.array(FORMAT), "runs": runs, "checksums": np.array(self._checksums(runs))}
         write_npz(self._own_path(runs), header | arrays)
 
@@ -290,10 +290,10 @@ class FolderStore(Store):
             whole["labels"] = self.common_labels(whole["labels"])
         return whole
 
-    def _numbers(self, runs: Runs) -> list[int]:
+    def _numbers(self, runs: RunPlaces) -> list[int]:
         return (runs @ (self._stored.masks.shape[1], 1)).tolist()
 
-    def _check_complete(self, missing: Runs) -> None:
+    def _check_complete(self, missing: RunPlaces) -> None:
         if not len(missing):
             return
         remedy = "Train them first."

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Shaped, UInt32
 from genbound_jax.design import Design
 from genbound_jax.report import check_format
 from genbound_jax.storage.files import DESIGN_FILE, PARTIAL_SUFFIX, SETTINGS_FILE, Arrays, read_npz
-from genbound_jax.storage.store import FolderStore, Runs, layout, locked, run_files, write_design
+from genbound_jax.storage.store import FolderStore, RunPlaces, layout, locked, run_files, write_design
 from genbound_jax.storage.study_folder import run_parts, sweep_parts
 
 _ORIGIN = ("key", "learner_digest", "data_digests")
@@ -24,7 +24,7 @@ class SweepStore(FolderStore):
 
     _layout: object = None
 
-    def add(self, runs: Runs, arrays: Arrays) -> None:
+    def add(self, runs: RunPlaces, arrays: Arrays) -> None:
         if self._layout is None:
             files = run_files(self.folder)
             self._layout = layout(self._read_file(files[0])[1] if files else arrays, 1)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Shaped
 
-from genbound_jax.arrays import as_numbers
 from genbound_jax.losses.classifier import predicted_classes
 from genbound_jax.report import Note
 from genbound_jax.storage.files import Arrays, read_json
+from genbound_jax.support.arrays import as_numbers
 
 _LIRA_LABELS, _LIRA_KEEP, _LIRA_SETTINGS = "y_train.npy", "keep.npy", "hparams.json"
 _OF_EACH_RUN = ("seed", "expid", "num_experiments", "save_steps")

@@ -10,19 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from genbound_jax.exports.results import SHOWN_SAMPLES, Results, RowSamples, Sample, versions
 from genbound_jax.report import Report, Setting
-from genbound_jax.reports.results import SHOWN_SAMPLES, Results, RowSamples, Sample, versions
 from genbound_jax.storage.store import FolderStore
 from genbound_jax.training.trainer import Trainer
 
 
-class Work(NamedTuple):
+class PlannedCell(NamedTuple):
     """One learner with one setting of its hyper-parameters, at one n and m.
 
     Attributes:
         trainer: it is called only if the store lacks runs.
         measure: from the full store to a report for each epoch.
-        describe: what the page shows of a sample, by its index.
+        describe: what the page shows of a sample, by its index. It is None unless the user asked for
+            samples, since people share the results and the page.
     """
 
     name: str | None
@@ -31,16 +32,16 @@ class Work(NamedTuple):
     store: FolderStore
     trainer: Callable[[], Trainer]
     measure: Callable[[FolderStore], list[Report]]
-    describe: Callable[[int], Sample]
+    describe: Callable[[int], Sample] | None
 
 
-def runs_done(cells: Sequence[Work]) -> tuple[int, int]:
+def runs_done(cells: Sequence[PlannedCell]) -> tuple[int, int]:
     """How many runs are finished, and how many there are in all."""
     finished = [cell.store.finished() for cell in cells]
     return sum(int(each.sum()) for each in finished), sum(each.size for each in finished)
 
 
-def _train(cells: Sequence[Work], advance: Callable[[int], object]) -> Generator[int, None, None]:
+def _train(cells: Sequence[PlannedCell], advance: Callable[[int], object]) -> Generator[int, None, None]:
     """Yields the number of each cell once its store is full."""
     # Hosts must agree on what is missing, so they all look before any of them writes.
     unfinished = [not cell.store.finished().all() for cell in cells]
@@ -75,8 +76,10 @@ def _measure_each(
         worker.shutdown(cancel_futures=True)
 
 
-def _memorised(cell: Work, report: Report) -> list[RowSamples]:
+def _memorised(cell: PlannedCell, report: Report) -> list[RowSamples]:
     """The rows that hold the most memorised samples."""
+    if cell.describe is None:
+        return []
     indices, rows = cell.store.design.indices, []
     in_the_data = cell.store.shared["positions"][indices] if "positions" in cell.store.shared else indices
     for index in report.samples.most_memorised(SHOWN_SAMPLES).index if report.samples else []:
@@ -87,7 +90,11 @@ def _memorised(cell: Work, report: Report) -> list[RowSamples]:
 
 
 def carry_out(
-    cells: Sequence[Work], config: Mapping[str, object], advance: Callable[[int], object], *, overlap: bool
+    cells: Sequence[PlannedCell],
+    config: Mapping[str, object],
+    advance: Callable[[int], object],
+    *,
+    overlap: bool,
 ) -> Results:
     """Trains what each cell lacks, and measures it. With `overlap`, the next ones train meanwhile."""
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from genbound_jax.arrays import ArrayInput
 from genbound_jax.design import Design
-from genbound_jax.losses.binding import AS_MEMBERS
 from genbound_jax.losses.builtin import Builtin, builtin, default_loss, suitable
 from genbound_jax.losses.describe import TupleLosses, stored_losses, tuple_losses
+from genbound_jax.losses.masked_runs import AS_MEMBERS
 from genbound_jax.losses.options import Options
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.jobs import OUTPUT_KEYS
 from genbound_jax.studies.settings import Measuring, Request
+from genbound_jax.support.arrays import ArrayInput
 
 STORED = "stored"
 _STORED_KEYS = ("losses", "train_losses")

@@ -11,23 +11,23 @@ import jax
 import numpy as np
 
 from genbound_jax import devices
-from genbound_jax.arrays import check_choice, check_m
 from genbound_jax.counting.planning import check_exhaustive
 from genbound_jax.design import Design
-from genbound_jax.losses.binding import Binding
+from genbound_jax.exports.results import Results, write_results
 from genbound_jax.losses.builtin import builtin
 from genbound_jax.losses.labels import check_needs
+from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.report import Report
-from genbound_jax.reports.results import Results, write_results
 from genbound_jax.storage import run_folder
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.run_folder import Cell, Settings
 from genbound_jax.storage.store import FolderStore
-from genbound_jax.studies.cells import Work, carry_out, runs_done
+from genbound_jax.studies.cells import PlannedCell, carry_out, runs_done
 from genbound_jax.studies.inputs import check_options
 from genbound_jax.studies.measure import measure_store
-from genbound_jax.studies.settings import TUNED, Filled, Measuring, Request, Training, Tuning, values
+from genbound_jax.studies.settings import TUNED, Measuring, Request, ResolvedFlags, Training, Tuning, values
 from genbound_jax.studies.task import Progress, Task, Workspace
+from genbound_jax.support.arrays import check_choice, check_m
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.trainer import Result
 
@@ -52,7 +52,7 @@ def _check_measurable(task: Task, cell: Cell, design: Design) -> None:
     check_options(loss, flags, cell.m)
     if loss.needs and labels is not None:
         check_needs(
-            loss.name, loss.needs, cell.m, labels[design.indices], Binding(design.masks, traced=False)
+            loss.name, loss.needs, cell.m, labels[design.indices], MaskedRuns(design.masks, traced=False)
         )
 
 
@@ -85,12 +85,12 @@ def _announcement(task: Task, cells: int, done: int, total: int) -> str:
     )
 
 
-def _trainer(task: Task, flags: Filled, cell: Cell, workspace: Workspace) -> Mapped:
+def _trainer(task: Task, flags: ResolvedFlags, cell: Cell, workspace: Workspace) -> Mapped:
     program, data, rows = task.setup(cell.n, cell.m, flags, workspace)
     return Mapped(flags.seed, program, data, cell.n, chunk_size=flags.chunk_size, rows=rows, named=_named)
 
 
-def _is_quick(flags: Filled, largest_n: int) -> bool:
+def _is_quick(flags: ResolvedFlags, largest_n: int) -> bool:
     """Quick measuring is mostly compiling and NumPy on one core, so it goes on while the next cells train.
 
     Slow measuring does not, as Ctrl-C would wait for it. Nor does it on accelerators, whose memory the runs
@@ -100,12 +100,12 @@ def _is_quick(flags: Filled, largest_n: int) -> bool:
     return small and devices.on_cpu() and jax.process_count() == 1
 
 
-def _config(task: Task, flags: Filled, protocol: str) -> dict[str, object]:
+def _config(task: Task, flags: ResolvedFlags, protocol: str) -> dict[str, object]:
     trained = values(flags, Training) | values(flags, Tuning) | {"n": list(task.sizes())}
     return {"task": task.name, "protocol": protocol} | trained
 
 
-def _settings(task: Task, flags: Filled, protocol: str) -> Settings:
+def _settings(task: Task, flags: ResolvedFlags, protocol: str) -> Settings:
     # The data is known by its content, so it may move.
     placeless = {name: value for name, value in _config(task, flags, protocol).items() if name not in _PATHS}
     return Settings.of(placeless | {"data_digest": task.digest})
@@ -138,15 +138,15 @@ def run_task(
     wanted = dict(zip(run_folder.folders_of(folder, settings, TUNED), settings, strict=True))
     request = Request(**values(flags, Measuring), seed=flags.seed)
 
-    def work(variant: Filled, cell: Cell, store: FolderStore, workspace: Workspace) -> Work:
-        return Work(
+    def work(variant: ResolvedFlags, cell: Cell, store: FolderStore, workspace: Workspace) -> PlannedCell:
+        return PlannedCell(
             name=task.name if flags.varied else None,
             params={name: getattr(variant, name) for name in flags.varied},
             m=cell.m,
             store=store,
             trainer=functools.partial(_trainer, task, variant, cell, workspace),
             measure=lambda store: measure(store, request),
-            describe=functools.partial(task.describe, cell.n),
+            describe=functools.partial(task.describe, cell.n) if flags.show_samples else None,
         )
 
     with contextlib.ExitStack() as held:

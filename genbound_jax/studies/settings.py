@@ -138,6 +138,8 @@ class Storing:
     """Runs a device at a time. Default: by the model and the memory."""
     trust_runs: bool = False
     """Where a folder has lost its settings, take its runs to have been trained with these."""
+    show_samples: bool = False
+    """Copy the most memorised samples, with their pictures and labels, into results.json and the page."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -146,7 +148,7 @@ class RunFlags(Storing, Machine, Measuring, Tuning, Training):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Filled(Storing, Machine, Measuring, Training):
+class ResolvedFlags(Storing, Machine, Measuring, Training):
     """The flags of a run, with its task's defaults in place of those left out.
 
     Each hyper-parameter has its first value. `varied` has all the values of those with more than one.
@@ -161,7 +163,7 @@ class Filled(Storing, Machine, Measuring, Training):
     noise_std: float | None = None
     varied: Mapping[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
 
-    def variants(self) -> list[Filled]:
+    def variants(self) -> list[ResolvedFlags]:
         """These flags with each combination of the hyper-parameters."""
         combinations = itertools.product(*self.varied.values())
         changes = (dict(zip(self.varied, each, strict=True)) for each in combinations)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import inspect
 import json
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -18,25 +14,24 @@ from jax.typing import ArrayLike
 from jaxtyping import PyTree, Shaped
 
 from genbound_jax import devices
-from genbound_jax.arrays import ArrayInput, check_count, check_m
 from genbound_jax.design import Design, Key, draw_design, key_words
 from genbound_jax.estimation.estimate import estimate
-from genbound_jax.estimation.point import recipe_of
+from genbound_jax.exports.collection import Reports
+from genbound_jax.exports.results import Sample, write_results
 from genbound_jax.losses.builtin import builtin
 from genbound_jax.losses.describe import tuple_losses
+from genbound_jax.plugin.point import recipe_of
 from genbound_jax.report import Report, as_params
-from genbound_jax.reports.collection import Reports
-from genbound_jax.reports.results import Sample, check_writable, write_results
-from genbound_jax.storage.files import DESIGN_FILE, Arrays
-from genbound_jax.storage.store import FolderStore, locked
-from genbound_jax.storage.study_folder import part_name, run_parts
-from genbound_jax.storage.sweep_folder import Sweep
-from genbound_jax.studies.cells import Work, carry_out, runs_done
-from genbound_jax.studies.grid import GivenLearner, Variant, variants
+from genbound_jax.storage.files import Arrays
+from genbound_jax.storage.store import FolderStore
+from genbound_jax.studies.cells import PlannedCell, carry_out, runs_done
+from genbound_jax.studies.grid import GivenLearner, variants
+from genbound_jax.studies.keeping import Keeping, WantedCell, held_study
 from genbound_jax.studies.measure import by_epoch
 from genbound_jax.studies.tuning import Trainers
-from genbound_jax.training import samples
-from genbound_jax.training.learners import Folder, checked_epochs, on_first_host, sweep_in
+from genbound_jax.support.arrays import ArrayInput, check_count, check_m
+from genbound_jax.training import python_data
+from genbound_jax.training.learners import Folder, checked_epochs, on_first_host
 from genbound_jax.training.progress import check_progress, progress_bar
 from genbound_jax.training.trainer import Trainer
 
@@ -128,16 +123,16 @@ def _only_output(outputs: PyTree, reads: str) -> ArrayInput:
 
 
 def _pool_size(data: PyTree) -> int:
-    sizes = samples.sizes(data)
+    sizes = python_data.sizes(data)
     if sizes == {()}:  # It may be a pytree that only JAX knows.
-        sizes = samples.sizes(tuple(jax.tree.leaves(data)))
-    return samples.check_pool(sizes, None)
+        sizes = python_data.sizes(tuple(jax.tree.leaves(data)))
+    return python_data.check_pool(sizes, None)
 
 
 def _checked_labels(labels: ArrayInput | None, data: PyTree, pool_size: int) -> Labels | None:
     if labels is None:
-        return samples.labels_in(data)
-    array = samples.plain_array(labels, "labels")
+        return python_data.labels_in(data)
+    array = python_data.plain_array(labels, "labels")
     if array.shape != (pool_size,):
         raise ValueError(
             f"`labels` needs one for each of the {pool_size} samples, but has shape {array.shape}."
@@ -145,46 +140,21 @@ def _checked_labels(labels: ArrayInput | None, data: PyTree, pool_size: int) -> 
     return array
 
 
-class _Planned(NamedTuple):
-    variant: Variant
-    trainer: Trainer
-    sweep: Sweep
-
-
-@contextlib.contextmanager
-def _claim(folder: Path, sweeps: Sequence[Sweep], trust_runs: bool) -> Iterator[None]:
-    """Holds the folder. If any of its cells is refused, none is touched."""
-    if folder.is_file() or (folder / DESIGN_FILE).exists() or run_parts(folder):
-        raise ValueError(f"{folder} was not made by a study, and holds other work. Choose another `out`.")
-    check_writable(folder)
-    if len({sweep.folder.name.lower() for sweep in sweeps}) < len(sweeps):
-        raise ValueError("Names and values must differ by more than case, as they name folders. Change one.")
-    for sweep in sweeps:
-        sweep.check(trust_runs)
-    with locked(folder):
-        for sweep in sweeps:
-            sweep.settle(trust_runs)
-        yield
-
-
-def _work(planned: _Planned, measure: _Measure, labels: Labels | None) -> Work:
-    variant, trainer, sweep = planned
-
+def _planned(
+    cell: WantedCell, store: FolderStore, measure: _Measure, shown_labels: Labels | None
+) -> PlannedCell:
     def describe(index: int) -> Sample:
-        return Sample(index=index, label="" if labels is None else str(labels[index]))
+        return Sample(index=index, label="" if shown_labels is None else str(shown_labels[index]))
 
-    measured = functools.partial(measure, trainer)
-    return Work(
-        variant.name, variant.shown, measure.m or 0, sweep.open(), lambda: trainer, measured, describe
+    return PlannedCell(
+        name=cell.variant.name,
+        params=cell.variant.shown,
+        m=measure.m or 0,
+        store=store,
+        trainer=lambda: cell.trainer,
+        measure=functools.partial(measure, cell.trainer),
+        describe=None if shown_labels is None else describe,
     )
-
-
-def _folder(out: Folder | None, held: contextlib.ExitStack) -> Path:
-    if out is not None:
-        return Path(out).expanduser().absolute()
-    if jax.distributed.is_initialized():
-        raise ValueError("Several hosts need a folder that all of them see. Give `out`.")
-    return Path(held.enter_context(tempfile.TemporaryDirectory()))
 
 
 def study(
@@ -206,6 +176,7 @@ def study(
     out: Folder | None = None,
     trust_runs: bool = False,
     progress: bool | None = None,
+    show_samples: bool = False,
     **options: object,
 ) -> Reports:
     """Sweeps and measures every learner, with each of its hyper-parameters, at each n.
@@ -229,6 +200,7 @@ def study(
         out: a folder that keeps the runs and `results.json`. The same call resumes it, and more learners,
             values, n, k1 or k2 add to it.
         chunk_size, trust_runs, progress: as in `sweep`.
+        show_samples: copy the labels of the most memorised samples into `results.json` and the page.
         options: any other keyword of `tuple_losses` or `estimate`.
 
     Returns:
@@ -244,7 +216,7 @@ def study(
     """
     devices.check_untraced("study")
     check_progress(progress)
-    data = samples.as_parts(data)
+    data = python_data.as_parts(data)
     pool_size = _pool_size(data)
     labels = _checked_labels(labels, data, pool_size)
     measure = _Measure(loss, m, labels, options)
@@ -259,21 +231,17 @@ def study(
     every = variants(learners, params)
     trainers = Trainers(key, data, every, epochs=stops, jit=jit, reads=measure.reads, chunk_size=chunk_size)
 
-    def plan(folder: Path, variant: Variant, size: int) -> _Planned:
-        trainer = trainers.of(variant, designs[size])
-        part = folder / part_name(variant.name, dict(sorted(variant.shown.items())) | {"n": size})
-        sweep = sweep_in(part, key, trainer, designs[size], stops, labels)
-        names = {"name": np.array(variant.name), "params": np.array(json.dumps(variant.shown))}
-        return _Planned(variant, trainer, sweep._replace(notes=sweep.notes | measure.notes() | names))
-
     config = {"key": key_words(key).tolist(), "pool_size": pool_size, "n": sizes}
     config |= as_params({"k1": k1, "k2": k2, "antithetic": antithetic, "loss": loss} | options)
-    with contextlib.ExitStack() as held:
-        folder = _folder(out, held)
-        planned = [plan(folder, variant, size) for variant in every for size in sizes]
-        claim = _claim(folder, [each.sweep for each in planned], trust_runs)
-        on_first_host(lambda: held.enter_context(claim))
-        cells = [_work(each, measure, labels) for each in planned]
+    wanted = [
+        WantedCell(variant, designs[size], trainers.of(variant, designs[size]))
+        for variant in every
+        for size in sizes
+    ]
+    keeping = Keeping(out, trust_runs, key, stops, labels, measure.notes())
+    with held_study(wanted, keeping) as (folder, stores):
+        shown_labels = labels if show_samples else None
+        cells = [_planned(*each, measure, shown_labels) for each in zip(wanted, stores, strict=True)]
         with progress_bar(progress, *runs_done(cells)) as advance:
             results = carry_out(cells, config, advance, overlap=False)
         on_first_host(lambda: write_results(folder, results))

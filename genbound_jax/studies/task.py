@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Int, PyTree, Shaped
 
 from genbound_jax.design import Design, draw_design
+from genbound_jax.exports.results import Sample
 from genbound_jax.losses.builtin import suitable
-from genbound_jax.reports.results import Sample
-from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.training.program import Program
 
 # Reports the progress of a named step: its name, the amount done and the total.
@@ -57,7 +57,7 @@ class Task(abc.ABC):
     size: int
     positions: Int[np.ndarray, " size"] | None = None
 
-    def __init__(self, flags: Filled) -> None:
+    def __init__(self, flags: ResolvedFlags) -> None:
         self.flags = flags
 
     def sizes(self) -> tuple[int, ...]:
@@ -89,7 +89,7 @@ class Task(abc.ABC):
         return 0
 
     @abc.abstractmethod
-    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
+    def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         """The learner and data of one cell. `flags` are the task's own, with the cell's hyper-parameters."""
 
     @abc.abstractmethod

@@ -16,7 +16,7 @@ from genbound_jax.data.encoding import Encoder
 from genbound_jax.langevin.gradient_samples import gradient_samples
 from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.small import MLP
-from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.studies.task import Setup
 from genbound_jax.tasks.descent import Optimizer, program_of
 
@@ -144,7 +144,7 @@ class AnchorLearner:
         return self._apply(state.params, state.encoder, samples[0])
 
 
-def sizes_at(n: int, flags: Filled) -> Sizes:
+def sizes_at(n: int, flags: ResolvedFlags) -> Sizes:
     """The published schedule: min(50, n) // 5 anchors a step, and max(n // 50, 1) steps an epoch."""
     return Sizes(n, flags.batch_size or max(min(50, n) // 5, 2), max(n // 50, 1))
 
@@ -155,7 +155,7 @@ def padded_rows(n: int) -> int:
 
 
 def anchor_setup(
-    data: PyTree, classes: int, n: int, m: int, flags: Filled, inputs: Inputs | None = None
+    data: PyTree, classes: int, n: int, m: int, flags: ResolvedFlags, inputs: Inputs | None = None
 ) -> Setup:
     """The learner of one cell, on data of (features, class numbers)."""
     sizes, padded = sizes_at(n, flags), sizes_at(padded_rows(n), flags)

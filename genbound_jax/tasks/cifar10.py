@@ -14,7 +14,7 @@ from genbound_jax.models.checkpoints import locate
 from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.resnet import ResNet, load_resnet, preprocess
 from genbound_jax.models.small import MLP
-from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.studies.task import Setup, Workspace
 from genbound_jax.tasks.descent import Minibatches, Network, Optimizer, Pool, labelled_objective, program_of
 from genbound_jax.tasks.features import frozen_features
@@ -76,7 +76,7 @@ class Cifar10(LabelledTask):
 
     name = "cifar10"
 
-    def __init__(self, flags: Filled) -> None:
+    def __init__(self, flags: ResolvedFlags) -> None:
         super().__init__(flags, read_labelled(str(flags.data), SIDE))
         if self.samples.ndim != 4:
             raise ValueError("The ResNet needs images, but the data has feature vectors. Use the table task.")
@@ -87,7 +87,7 @@ class Cifar10(LabelledTask):
     def _extract(self, variables: PyTree, pixels: Pixels) -> PyTree:
         return self._backbone.apply(variables, preprocess(pixels, SIDE))
 
-    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
+    def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         if self._frozen and self._features is None:
             self._features = frozen_features(
                 self._extract, self._variables, self.samples.__getitem__, self.size, workspace

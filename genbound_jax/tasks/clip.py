@@ -14,13 +14,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt8
 from genbound_jax import objectives
 from genbound_jax.data import pictures
 from genbound_jax.data.captions import read_captioned
+from genbound_jax.exports.results import Sample
 from genbound_jax.losses.builtin import suitable
 from genbound_jax.models import clip_inputs
 from genbound_jax.models.checkpoints import locate
 from genbound_jax.models.clip import CLIP, Tower, load_clip
 from genbound_jax.models.initial import uniform_variables
-from genbound_jax.reports.results import Sample
-from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.studies.task import Setup, Task, Workspace, fingerprint
 from genbound_jax.tasks.descent import Minibatches, Network, Optimizer, program_of
 from genbound_jax.tasks.features import frozen_features
@@ -75,7 +75,7 @@ class Clip(Task):
 
     name = "clip"
 
-    def __init__(self, flags: Filled) -> None:
+    def __init__(self, flags: ResolvedFlags) -> None:
         super().__init__(flags)
         self._data = read_captioned(
             Path(str(flags.data)), Path(flags.images) if flags.images else None, flags.encoding
@@ -123,7 +123,7 @@ class Clip(Task):
         )
         return jnp.concatenate(features, 1)
 
-    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
+    def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         variables: PyTree = self._variables
         places = np.arange(self.size, dtype=np.int32)
         if self._frozen:

@@ -6,8 +6,8 @@ import importlib
 import math
 from typing import TYPE_CHECKING, Literal
 
-from genbound_jax.arrays import check_count
-from genbound_jax.studies.settings import TUNED, Filled, RunFlags, values
+from genbound_jax.studies.settings import TUNED, ResolvedFlags, RunFlags, values
+from genbound_jax.support.arrays import check_count
 
 if TYPE_CHECKING:
     from genbound_jax.studies.task import Task
@@ -103,7 +103,7 @@ def _check_applicable(task: str, flags: RunFlags) -> None:
         raise ValueError(f"`optimizer='sgld'` is for synthetic, table and mnist, not {task}.")
 
 
-def _check_values(flags: Filled) -> None:
+def _check_values(flags: ResolvedFlags) -> None:
     check_count("`seed`", flags.seed, 0, 2**32 - 1)
     check_count("`grid`", flags.grid, 2, 17)
     for m in flags.m:
@@ -121,7 +121,7 @@ def _check_values(flags: Filled) -> None:
     flags.parsed_tuples()
 
 
-def with_defaults(task: str, flags: RunFlags) -> Filled:
+def with_defaults(task: str, flags: RunFlags) -> ResolvedFlags:
     """The flags with the task's defaults for those left out, checked before any data is read."""
     _check_applicable(task, flags)
     chosen = values(flags, RunFlags)
@@ -130,7 +130,7 @@ def with_defaults(task: str, flags: RunFlags) -> Filled:
     chosen["varied"] = {name: each for name, each in listed.items() if len(each) > 1}
     chosen |= {name: value for name, value in _defaults(task, flags).items() if chosen[name] in (None, ())}
     chosen |= {name: tuple(sorted(set(chosen[name]))) for name in ("n", "m")}
-    filled = Filled(**chosen)
+    filled = ResolvedFlags(**chosen)
     if filled.data is None and task != "synthetic":
         raise ValueError(f"The {task} task needs your data. Give it as `data=PATH`.")
     for variant in filled.variants():

@@ -16,11 +16,11 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from genbound_jax import objectives
-from genbound_jax.arrays import round_up
 from genbound_jax.langevin.gradient_samples import gradient_samples
 from genbound_jax.langevin.information import sgld_information
 from genbound_jax.langevin.sgld import sgld
-from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.settings import ResolvedFlags
+from genbound_jax.support.arrays import round_up
 from genbound_jax.training.program import Program, make_program
 
 _SAMPLE_GROUPS = 4
@@ -37,7 +37,7 @@ class Optimizer(NamedTuple):
     adam: tuple[float, float, float] = (0.9, 0.999, 1e-8)
 
     @classmethod
-    def of(cls, flags: Filled) -> Optimizer:
+    def of(cls, flags: ResolvedFlags) -> Optimizer:
         """The choice that the flags make."""
         return cls(flags.optimizer, flags.learning_rate, flags.noise_std, flags.sgld_noise, flags.track_every)
 
@@ -82,7 +82,7 @@ def _with_rates(learner: Learner, rates: PyTree) -> Learner:
     return dataclasses.replace(learner, optimizer=learner.optimizer._replace(**rates))
 
 
-def program_of(learner: Learner, constants: PyTree, flags: Filled) -> Program:
+def program_of(learner: Learner, constants: PyTree, flags: ResolvedFlags) -> Program:
     """The program of a learner. Those that differ only in step size and noise share a compiled program."""
     sizes = {name: getattr(learner.optimizer, name) for name in ("learning_rate", "noise_std")}
     rates = {name: np.float32(size) for name, size in sizes.items() if size is not None}

@@ -13,9 +13,9 @@ from jaxtyping import Float, Int, PyTree
 
 from genbound_jax import devices
 from genbound_jax.report import FORMAT
-from genbound_jax.scratch import allocate
 from genbound_jax.storage.files import read_npz, write_npz
 from genbound_jax.studies.task import Workspace, fingerprint
+from genbound_jax.support.scratch import allocate
 
 _BLOCK = 256
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int, Shaped
 
-from genbound_jax.arrays import ranks
 from genbound_jax.data.labelled import Labelled
 from genbound_jax.data.pictures import thumbnail
-from genbound_jax.reports.results import Sample
-from genbound_jax.studies.settings import Filled
+from genbound_jax.exports.results import Sample
+from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.studies.task import Task, fingerprint
+from genbound_jax.support.arrays import ranks
 
 
 def flip_labels(
@@ -46,7 +46,7 @@ class LabelledTask(Task):
 
     positions: Int[np.ndarray, " size"]
 
-    def __init__(self, flags: Filled, data: Labelled, usual_classes: tuple[str, ...] = ()) -> None:
+    def __init__(self, flags: ResolvedFlags, data: Labelled, usual_classes: tuple[str, ...] = ()) -> None:
         super().__init__(flags)
         self.positions = _kept_positions(data.labels, flags.classes, usual_classes)
         self.size = len(self.positions)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from genbound_jax.data.labelled import read_labelled
 from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.small import CNN
-from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.studies.task import Setup, Workspace
 from genbound_jax.tasks.descent import Minibatches, Network, Optimizer, Pool, labelled_objective, program_of
 from genbound_jax.tasks.labelled import LabelledTask
@@ -46,7 +46,7 @@ class Mnist(LabelledTask):
 
     name = "mnist"
 
-    def __init__(self, flags: Filled) -> None:
+    def __init__(self, flags: ResolvedFlags) -> None:
         super().__init__(flags, read_labelled(str(flags.data), 32), usual_classes=("4", "9"))
         if self.samples.ndim != 4 or min(self.samples.shape[1:3]) < 28:
             raise ValueError(
@@ -57,7 +57,7 @@ class Mnist(LabelledTask):
     def fitted_numbers(self) -> int:
         return 2 * (32 + 32 + 64 + 256)  # The running means and variances.
 
-    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
+    def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         learner = Minibatches(cnn_network(self.classes if m == 1 else 0), Optimizer.of(flags), flags.batch)
         program = program_of(learner, Pool(self.samples, self.codes), flags)
         return Setup(program, np.arange(self.size, dtype=np.int32))

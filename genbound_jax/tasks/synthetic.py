@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from genbound_jax.design import Design, fresh_design
-from genbound_jax.reports.results import Sample
-from genbound_jax.studies.settings import Filled
+from genbound_jax.exports.results import Sample
+from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.studies.task import Setup, Task, Workspace
 from genbound_jax.tasks import anchors
 from genbound_jax.tasks.labelled import flip_labels
@@ -23,7 +23,7 @@ class Synthetic(Task):
 
     name = "synthetic"
 
-    def __init__(self, flags: Filled) -> None:
+    def __init__(self, flags: ResolvedFlags) -> None:
         super().__init__(flags)
         self._data = functools.cache(self.draw)
 
@@ -45,7 +45,7 @@ class Synthetic(Task):
     def labels(self, n: int) -> Int[np.ndarray, " samples"]:
         return self._data(n)[1]
 
-    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
+    def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         size = flags.k1 * 2 * anchors.padded_rows(n)
         data = tuple(np.resize(array, (size, *array.shape[1:])) for array in self._data(n))
         return anchors.anchor_setup(data, CLASSES, n, m, flags)

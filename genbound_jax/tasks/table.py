@@ -7,7 +7,7 @@ from pathlib import Path
 from genbound_jax.data.encoding import SLOTS, as_features
 from genbound_jax.data.encoding import Table as Columns
 from genbound_jax.data.labelled import Labelled, read_labelled
-from genbound_jax.studies.settings import Filled
+from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.studies.task import Setup, Workspace
 from genbound_jax.tasks import anchors
 from genbound_jax.tasks.labelled import LabelledTask
@@ -15,7 +15,7 @@ from genbound_jax.tasks.labelled import LabelledTask
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data")
 
 
-def _read_table(flags: Filled) -> Columns:
+def _read_table(flags: ResolvedFlags) -> Columns:
     from genbound_jax.data.tables import read_table  # pandas takes a while to import.
 
     options = {name: getattr(flags, name) for name in ("ignore", "keep", "decimal", "encoding")}
@@ -33,7 +33,7 @@ class Table(LabelledTask):
 
     name = "table"
 
-    def __init__(self, flags: Filled) -> None:
+    def __init__(self, flags: ResolvedFlags) -> None:
         table = None if flags.label is None else _read_table(flags)
         data = Labelled(table.values, table.label_names) if table else _read_arrays(str(flags.data))
         super().__init__(flags, data)
@@ -56,5 +56,5 @@ class Table(LabelledTask):
         categories = self._inputs.categories
         return 2 * (self._features.shape[1] - categories) + SLOTS * categories
 
-    def setup(self, n: int, m: int, flags: Filled, workspace: Workspace) -> Setup:
+    def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         return anchors.anchor_setup((self._features, self.codes), self.classes, n, m, flags, self._inputs)

@@ -15,34 +15,16 @@ from jax.stages import Compiled
 from jaxtyping import Int, PyTree
 
 from genbound_jax import devices
-from genbound_jax.arrays import check_count
 from genbound_jax.design import Design, Key, key_words
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import MemoryStore, Store
+from genbound_jax.support.arrays import check_count
 from genbound_jax.training import sizing
-from genbound_jax.training.program import Place, Program, Shared, one_run
+from genbound_jax.training.batching import many_runs, staged_run
+from genbound_jax.training.program import Place, Program, Shared
 from genbound_jax.training.sizing import Chunk
 from genbound_jax.training.tracing import explaining_tracers, program_digest
 from genbound_jax.training.trainer import Result
-
-# The inner `jit` makes the learner one step of the traced program, apart from the taking of its samples.
-_one_run = functools.partial(one_run, run=jax.jit(Program.run))
-
-
-def _many_runs(shared: Shared, places: Place) -> Result:
-    """Places and results have the axes (groups, width) first."""
-
-    def side_by_side(group: Place) -> Result:
-        # A lone run is faster without `vmap`. But a user's may give `sgld` one key, which only `vmap` parts.
-        if len(group.run) > 1 or shared.program.users_code:
-            return jax.vmap(_one_run, (None, 0))(shared, group)
-        alone = _one_run(shared, jax.tree.map(lambda leaf: leaf[0], group))
-        return jax.tree.map(lambda leaf: leaf[None], alone)
-
-    if len(places.run) > 1:
-        return jax.lax.map(side_by_side, places)
-    together = side_by_side(jax.tree.map(lambda leaf: leaf[0], places))
-    return jax.tree.map(lambda leaf: leaf[None], together)
 
 
 def _places(design: Design, runs: Int[np.ndarray, "*batch 2"], rows: int) -> Place:
@@ -68,7 +50,7 @@ def _by_path(result: Result) -> dict[str, PyTree]:
 
 def new_spreader(*, users_code: bool) -> devices.Spreader:
     """Trainers that share one of these trace and compile a learner once."""
-    return devices.Spreader(_many_runs, users_code=users_code)
+    return devices.Spreader(many_runs, users_code=users_code)
 
 
 class Mapped:
@@ -124,7 +106,7 @@ class Mapped:
         place = Place(np.zeros(2, np.int32), np.zeros((rows, 2), np.int32), np.zeros(rows, np.uint8))
         explained = explaining_tracers() if self._shared.program.users_code else contextlib.nullcontext()
         with explained, self._train.tracing():
-            return jax.make_jaxpr(_one_run, return_shape=True)(jax.tree.map(abstract, self._shared), place)
+            return jax.make_jaxpr(staged_run, return_shape=True)(jax.tree.map(abstract, self._shared), place)
 
     def digest(self) -> str:
         # The last step is the learner. Those before it take samples from data that may grow with k1.

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from genbound_jax.arrays import as_array
+from genbound_jax.support.arrays import as_array
 
 _ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes)
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen", *sys.modules["genbound_jax"].__path__)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Protocol, Self, TypeGuard
 import numpy as np
 from jaxtyping import Shaped
 
-from genbound_jax.arrays import ArrayInput
-from genbound_jax.training.samples import labels_in
+from genbound_jax.support.arrays import ArrayInput
+from genbound_jax.training.python_data import labels_in
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree

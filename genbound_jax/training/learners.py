@@ -12,10 +12,10 @@ import numpy as np
 from jaxtyping import PyTree, Shaped
 
 from genbound_jax import devices
-from genbound_jax.arrays import as_numbers, check_count
 from genbound_jax.design import Design, Key, key_words
 from genbound_jax.storage.sweep_folder import Sweep
-from genbound_jax.training import samples
+from genbound_jax.support.arrays import as_numbers, check_count
+from genbound_jax.training import python_data
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.digests import digest
 from genbound_jax.training.estimators import Estimator, functions_of, is_estimator
@@ -49,7 +49,7 @@ def fit_and_predict(
 ) -> tuple[Function, Function]:
     """The two functions of a learner, which an estimator does not need written."""
     if is_estimator(fit):
-        return functions_of(fit, predict, samples.as_parts(data), reads)
+        return functions_of(fit, predict, python_data.as_parts(data), reads)
     return checked_function("fit", fit), checked_function("predict", predict)
 
 
@@ -85,8 +85,8 @@ def looped_trainer(
             "With `jit=False`, one process hands out the runs, but JAX has joined several. "
             "Start one, and spread the runs with joblib's Dask back end."
         )
-    data = samples.as_parts(data)
-    samples.check_pool(samples.sizes(data), design)
+    data = python_data.as_parts(data)
+    python_data.check_pool(python_data.sizes(data), design)
     return Looped(key, learner, data, chunk_size=chunk_size)
 
 
@@ -111,7 +111,7 @@ def sweep_in(
     def samples_at(rows: np.ndarray) -> PyTree:
         if isinstance(trainer, Mapped):
             return [leaf[rows.ravel()] for leaf in jax.tree.leaves(trainer.data)]
-        return samples.take(trainer.data, rows.ravel())
+        return python_data.take(trainer.data, rows.ravel())
 
     data_digests = np.array([digest(samples_at(rows)) for rows in design.indices])
     notes = {} if labels is None else {"labels": labels[design.indices]}

@@ -13,13 +13,13 @@ import cloudpickle
 import joblib
 import numpy as np
 
-from genbound_jax.arrays import check_count
 from genbound_jax.design import Key, key_words
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import Store, layout
+from genbound_jax.support.arrays import check_count
 from genbound_jax.training.digests import digest, users_modules
+from genbound_jax.training.python_data import take
 from genbound_jax.training.python_run import Learner, Outcome, PythonRun, seed_of, unflattened
-from genbound_jax.training.samples import take
 from genbound_jax.training.trainer import Result
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree, Shaped, UInt8, UInt32
 
-from genbound_jax.arrays import AnyArray, as_numbers, diverged_mark, is_broken
 from genbound_jax.design import Design, checked_design, key_of
-from genbound_jax.precision import check_survives
-from genbound_jax.training.samples import check_pool
+from genbound_jax.support.arrays import AnyArray, as_numbers, diverged_mark, is_broken
+from genbound_jax.support.precision import check_survives
+from genbound_jax.training.python_data import check_pool
 from genbound_jax.training.trainer import Result
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import UInt8, UInt32
 
-from genbound_jax.training.samples import plain_array, take
+from genbound_jax.training.python_data import plain_array, take
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree

@@ -18,8 +18,8 @@ from genbound_jax.training import learners
 from genbound_jax.training.estimators import Estimator, is_estimator
 from genbound_jax.training.learners import Folder, Function, checked_function
 from genbound_jax.training.progress import check_progress, progress_bar
+from genbound_jax.training.python_data import labels_in
 from genbound_jax.training.python_run import Learner
-from genbound_jax.training.samples import labels_in
 
 
 class _How(NamedTuple):

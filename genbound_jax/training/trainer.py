@@ -11,7 +11,7 @@ from genbound_jax.storage.store import Store
 if TYPE_CHECKING:
     from jaxtyping import Bool, PyTree, Shaped
 
-    from genbound_jax.arrays import AnyArray
+    from genbound_jax.support.arrays import AnyArray
 
 
 class Result(NamedTuple):

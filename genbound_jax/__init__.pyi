@@ -1,0 +1,30 @@
+from . import bounds as bounds
+from . import functional as functional
+from . import objectives as objectives
+from . import plots as plots
+from .data.tables import read_table as read_table
+from .design import Design as Design
+from .design import draw_design as draw_design
+from .design import sample_design as sample_design
+from .devices import use_all_cores as use_all_cores
+from .estimation.estimate import estimate as estimate
+from .exact.solver import solve_exact as solve_exact
+from .exports.collection import Reports as Reports
+from .exports.results import load_reports as load_reports
+from .exports.results import save_reports as save_reports
+from .exports.writing import export_reports as export_reports
+from .langevin.bounds import with_sgld_bounds as with_sgld_bounds
+from .langevin.gradient_samples import gradient_samples as gradient_samples
+from .langevin.information import sgld_information as sgld_information
+from .langevin.sgld import sgld as sgld
+from .losses.describe import mixture as mixture
+from .losses.describe import stored_losses as stored_losses
+from .losses.describe import tuple_losses as tuple_losses
+from .report import Report as Report
+from .storage.jobs import load_jobs as load_jobs
+from .studies.study import study as study
+from .training.sweep import sweep as sweep
+from .training.sweep import sweep_epochs as sweep_epochs
+from .uncertainty.compare import compare as compare
+
+__version__: str

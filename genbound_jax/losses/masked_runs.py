@@ -1,0 +1,155 @@
+"""The runs that a loss is measured on, and what was found wrong while it was bound to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Bool, Int, Shaped
+
+from genbound_jax.report import Note
+from genbound_jax.support.arrays import (
+    AnyArray,
+    ArrayInput,
+    as_array,
+    as_masks,
+    as_numbers,
+    check_m,
+    is_traced,
+    namespace,
+)
+
+AS_MEMBERS = " If your masks say which samples each run trained on, give them as `members`."
+
+
+class MaskedRuns:
+    """The masks of one estimate. Losses take their shapes from it, and leave their findings in it.
+
+    Attributes:
+        masks: shape (k1, k2, n).
+        run_shape: the run axes as the user has them, (k2,) or (k1, k2).
+        traced: whether the estimate must be a pure JAX function.
+        sound: false if a requirement on traced values does not hold.
+        notes: what a reader of the report should know.
+        positions: for an unpaired design, the place of each row's sample among those given.
+    """
+
+    unpaired = False
+    positions: Int[np.ndarray, " n"]
+
+    def __init__(self, masks: ArrayInput, *, traced: bool) -> None:
+        given = as_masks(masks)
+        self.masks: Bool[np.ndarray, "k1 k2 n"] = given.reshape(-1, *given.shape[-2:])
+        self.run_shape = given.shape[:-1]
+        self.k1, self.k2, self.n = self.masks.shape
+        self.traced = traced
+        self.sound: bool | np.bool_ | Bool[AnyArray, ""] = True
+        self.notes: list[Note] = []
+
+    def require(self, holds: np.bool_ | Bool[AnyArray, ""], complaint: Callable[[], str]) -> None:
+        """Raises the complaint unless `holds`. A traced value cannot raise, so it makes the result NaN."""
+        if is_traced(holds):
+            self.sound = holds & self.sound
+        elif not holds:
+            raise ValueError(complaint())
+
+    def note(self, kind: str, text: str) -> None:
+        """Adds a note, once."""
+        if text not in self.notes:
+            self.notes.append(Note(text, kind))
+
+    def check_m(self, m: int) -> None:
+        """Refuses a size of tuples that these runs cannot measure."""
+        check_m(m, self.n)
+
+    def by_column(self, array: Shaped[np.ndarray, "..."], name: str) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
+        """Outputs with both run axes and a column axis. If flat, sample 2i + c is row i, column c."""
+        paired, flat = (*self.run_shape, self.n, 2), (*self.run_shape, 2 * self.n)
+        for lead in (paired, flat):
+            if array.shape[: len(lead)] == lead:
+                return array.reshape(self.k1, self.k2, self.n, 2, *array.shape[len(lead) :])
+        looks_unpaired = array.shape[: len(paired) - 1] == paired[:-1]
+        raise ValueError(
+            f"{name} has shape {array.shape}, but masks of shape {paired[:-1]} need it to start with "
+            f"{paired} or {flat}: every run's output on both samples of every row."
+            + (AS_MEMBERS if looks_unpaired else "")
+        )
+
+    def labels(self, value: ArrayInput) -> Shaped[np.ndarray, "k1 n 2"]:
+        """Checked labels of each supersample, with the values and type given."""
+        labels, k1, n = as_array(value, "labels"), self.k1, self.n
+        if labels.shape not in ((n, 2), (2 * n,), (k1, n, 2), (k1, 2 * n)):
+            raise ValueError(
+                f"labels has shape {labels.shape}, but the masks need {(n, 2)} or {(k1, n, 2)}, "
+                f"or {2 * n} labels a supersample in the flat layout."
+                + (AS_MEMBERS if labels.shape == (n,) else "")
+            )
+        return self._finite(namespace(labels).broadcast_to(labels.reshape(-1, n, 2), (k1, n, 2)))
+
+    def _finite(self, labels: Shaped[np.ndarray, "k1 n 2"]) -> Shaped[np.ndarray, "k1 n 2"]:
+        if labels.dtype.kind == "f":
+            finite = namespace(labels).isfinite(labels).all()
+            self.require(finite, lambda: "labels holds NaN or infinity. Give every sample a label.")
+        return labels
+
+
+class Memberships(MaskedRuns):
+    """An unpaired design: each run trained on some of the samples, and left the others out.
+
+    It is measured as one supersample whose rows hold a sample twice. The mask bit is 1 where it was left out.
+    Only the samples that are in some run and out of another are measured.
+    """
+
+    unpaired = True
+
+    def __init__(self, members: ArrayInput) -> None:
+        given = as_numbers(members, "members")
+        if given.ndim != 2 or len(given) < 2:
+            raise ValueError(
+                f"members must have shape (runs, samples), with at least 2 runs, but has {given.shape}."
+            )
+        wrong = (given != 0) & (given != 1)
+        if wrong.any():
+            raise ValueError(
+                f"members must be 1 where a run trained on a sample and else 0, but holds {given[wrong][0]}."
+            )
+        self._shape = given.shape
+        self.positions = np.flatnonzero(given.any(0) & ~given.all(0))
+        if not len(self.positions):
+            raise ValueError(
+                "No sample is in one run and out of another, so membership shows nothing. "
+                "Give runs that trained on different subsets."
+            )
+        super().__init__(given[:, self.positions] == 0, traced=False)
+        if left_out := given.shape[1] - self.n:
+            self.note(
+                "left_out",
+                f"{left_out:,} of {given.shape[1]:,} samples are in every run or in none, and were left out. "
+                "To measure them, add runs with other subsets.",
+            )
+
+    def check_m(self, m: int) -> None:
+        if m != 1:
+            raise ValueError(
+                f"With `members` a loss takes one sample, but m is {m}. Larger tuples need a paired design."
+            )
+
+    def _twice(self, array: Shaped[np.ndarray, "runs samples ..."]) -> Shaped[np.ndarray, "runs n 2 ..."]:
+        kept = array if self.n == self._shape[1] else array[:, self.positions]
+        return np.broadcast_to(kept[:, :, None], (*kept.shape[:2], 2, *kept.shape[2:]))
+
+    def by_column(self, array: Shaped[np.ndarray, "..."], name: str) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
+        if array.shape[:2] != self._shape:
+            remedy = "Transpose it." if array.shape[:2] == self._shape[::-1] else "Give every run's output."
+            raise ValueError(
+                f"{name} has shape {array.shape}, but must start with {self._shape}, like members. {remedy}"
+            )
+        return self._twice(array)[None]
+
+    def labels(self, value: ArrayInput) -> Shaped[np.ndarray, "k1 n 2"]:
+        labels = as_array(value, "labels")
+        if labels.shape != self._shape[1:]:
+            raise ValueError(
+                f"labels has shape {labels.shape}, but members needs {self._shape[1:]}: one for each sample."
+            )
+        return self._finite(self._twice(labels[None]))

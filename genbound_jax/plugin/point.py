@@ -1,0 +1,113 @@
+"""What the eager and the traced estimate share: their options, and the way from means to bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+
+from genbound_jax.core import catalog
+from genbound_jax.core.catalog import CoreTerms, Risks, Term
+from genbound_jax.core.numerics import Values
+from genbound_jax.core.tables import MAX_GRID
+from genbound_jax.counting.means import Means, Recipe
+from genbound_jax.counting.source import LossRange
+from genbound_jax.counting.tuples import Tuples, are_tuples, as_tuples
+from genbound_jax.losses.describe import TupleLosses, Weighted
+from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.support.arrays import ArrayInput, check_choice, check_count, namespace
+
+# A bound that is tight can land a float32 rounding error below the gap.
+_ROUNDING = 2e-6
+
+
+class BoundValue(NamedTuple):
+    """One bound: on the gap, and on the test risk, where it is at most the largest loss."""
+
+    gap: Values
+    risk: Values
+
+
+class Estimate(NamedTuple):
+    """A pytree of scalars, named as in a `Report`. Informations are in nats."""
+
+    train_risk: Values
+    test_risk: Values
+    gap: Values
+    information: dict[str, Values]
+    bounds: dict[str, BoundValue]
+
+
+def recipe_of(
+    pool: str, estimator: str, bounds: str, custom_bounds: Mapping[str, Term] | None, grid: int
+) -> Recipe:
+    """The checked options of an estimate."""
+    check_choice("pool", pool, ("none", "supersamples", "all"))
+    check_choice("estimator", estimator, ("plugin", "reference"))
+    check_choice("bounds", bounds, ("core", "all"))
+    check_count("grid", grid, 2, MAX_GRID)
+    custom = tuple((custom_bounds or {}).items())
+    for name, term in custom:
+        if name in catalog.RESERVED or not callable(term):
+            raise ValueError(
+                f"A bound of your own needs a new name and a function, but {name!r} is not that."
+            )
+    further = tuple(catalog.FURTHER_TERMS.items()) if bounds == "all" else ()
+    return Recipe(pool, estimator == "reference", grid, further, custom)
+
+
+def checked_losses(losses: object) -> TupleLosses:
+    """Refuses bare arrays, and anything else that is no description of a loss."""
+    if not isinstance(losses, TupleLosses):
+        raise ValueError("losses must come from tuple_losses, stored_losses or mixture. Wrap arrays in one.")
+    return losses
+
+
+def listed_tuples(value: ArrayInput, sources: Sequence[Weighted], masked: MaskedRuns) -> Tuples:
+    """A user's tuples, as long as the largest m. A part of a mixture with a smaller m takes their start."""
+    tuples = as_tuples(value, max(source.m for _, source in sources))
+    right = are_tuples(tuples, masked.n)
+    masked.require(
+        right.all(),
+        lambda: f"A tuple needs distinct rows from 0 to {masked.n - 1}, but one is {tuples[~right][0]}.",
+    )
+    return tuples.astype("int32")
+
+
+def overall(means: Means) -> tuple[Risks, CoreTerms]:
+    """The risks and core terms, averaged over supersamples."""
+    risks, core = jax.tree.map(lambda values: values.mean(), (means.risks, means.terms.core))
+    xp = namespace(risks.train)
+    # Rounding can put a mean of ones just above 1.
+    train, test = (xp.where(risk > 1, 1.0, risk) for risk in (risks.train, risks.test))
+    return Risks(train, test, risks.train_square), core
+
+
+def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binary: bool) -> Estimate:
+    """The risks and bounds that follow from means over tuples, in the units of the loss.
+
+    Over valid tuples, they are those of the loss that is 0 on all others, divided by the valid share.
+    """
+    risks, core = overall(means)
+    xp = namespace(risks.train)
+    gap = risks.test - risks.train
+    gaps = catalog.gap_bounds(risks, core, binary=binary, further=bool(recipe.further))
+    if recipe.further:
+        gaps |= catalog.interpolating_bound(risks, core, binary=binary)
+    for name in (*catalog.WIDE, *dict(recipe.further), *dict(recipe.custom)):
+        if name in means.terms.further:
+            gaps[name] = means.terms.further[name].mean()
+
+    def in_units(risk: Values) -> Values:
+        return loss_range.low + loss_range.span * risk
+
+    share = means.valid_share
+    train, test = risks.train / share, risks.test / share
+    bounds = {}
+    for name, value in gaps.items():
+        value = xp.where((value < gap) & (value > gap - _ROUNDING), gap, value) / share
+        bounds[name] = BoundValue(loss_range.span * value, in_units(xp.minimum(train + value, 1.0)))
+    return Estimate(
+        in_units(train), in_units(test), loss_range.span * (gap / share), core.informations(), bounds
+    )

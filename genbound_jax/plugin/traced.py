@@ -1,0 +1,79 @@
+"""`estimate` as a pure function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from genbound_jax.core.catalog import Term
+from genbound_jax.counting.means import mix, over_valid
+from genbound_jax.counting.scan import scan
+from genbound_jax.counting.screening import NONE_VALID
+from genbound_jax.losses.describe import TupleLosses
+from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.plugin.point import Estimate, checked_losses, listed_tuples, point_estimate, recipe_of
+from genbound_jax.support.arrays import ArrayInput
+
+
+def estimate(
+    masks: ArrayInput,
+    losses: TupleLosses,
+    *,
+    tuples: str | ArrayInput = "all",
+    pool: str = "none",
+    estimator: str = "plugin",
+    bounds: str = "core",
+    custom_bounds: Mapping[str, Term] | None = None,
+    grid: int = 5,
+) -> Estimate:
+    """The risks, informations and plug-in bounds of `gb.estimate`, as a pytree of scalars.
+
+    Where `gb.estimate` would refuse a value, such as a loss outside its range, and that value is traced,
+    every number of the result is NaN. Only losses that are booleans count as 0/1, and so have `variance`.
+
+    Args:
+        masks: shape (k2, n) or (k1, k2, n); the column of each row that trained.
+        losses: from `gb.tuple_losses`, `gb.stored_losses` or `gb.mixture`.
+        tuples: "all", or an array (count, m) such as `sample_tuples` gives.
+        pool: add count tables over "supersamples", over "all" tuples too, or over "none".
+        estimator: "plugin", or "reference", which stays above the gap even with unbalanced masks.
+        bounds: "core" for four bounds, or "all" for every one that count tables give.
+        custom_bounds: functions of `bounds.Tables`, by name. The mean of each over tuples is reported.
+        grid: the number of levels for losses that are not booleans.
+
+    >>> import genbound_jax as gb
+    >>> masks = np.array([[0, 1], [1, 0]])
+    >>> def gap(test_loss):
+    ...     losses = gb.stored_losses(train=jnp.zeros((2, 2)), test=jnp.full((2, 2), test_loss))
+    ...     return estimate(masks, losses).gap
+    >>> jax.jit(jax.vmap(gap))(jnp.array([0.25, 0.5])).tolist()
+    [0.25, 0.5]
+    """
+    recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
+    masked = MaskedRuns(masks, traced=True)
+    sources = checked_losses(losses).bind(masked)
+    if isinstance(tuples, str) and tuples == "all":
+        listed = None
+    elif np.isscalar(tuples):
+        raise ValueError(
+            f"Here tuples must be 'all' or an array, but is {tuples!r}. Draw a sample with "
+            "gb.functional.sample_tuples."
+        )
+    else:
+        listed = listed_tuples(tuples, sources, masked)
+
+    parts = []
+    for _, source in sources:
+        parts.append(scan(source, masked.masks, recipe, None if listed is None else listed[:, : source.m]))
+    of_parts = [part.means for part in parts]
+    for each in of_parts:
+        masked.require(each.valid_share > 0, lambda: NONE_VALID)
+    means = mix(over_valid([weight for weight, _ in sources], of_parts), of_parts)
+    binary = all(part.binary for part in parts)
+    result = point_estimate(means, recipe, sources[0].source.loss_range, binary=binary)
+    sound = masked.sound & jnp.stack([part.sound for part in parts]).all()
+    # A product, unlike a choice, makes the gradients NaN too.
+    return jax.tree.map(lambda value: value * jnp.where(sound, 1.0, jnp.nan), result)

@@ -1,0 +1,29 @@
+"""The report and its samples, as values, with their text."""
+
+from genbound_jax.report.values import (
+    FORMAT,
+    REPORT_FORMAT,
+    Bound,
+    ByMasks,
+    Note,
+    Pairing,
+    Report,
+    Rows,
+    Setting,
+    as_params,
+    check_format,
+)
+
+__all__ = [
+    "FORMAT",
+    "REPORT_FORMAT",
+    "Bound",
+    "ByMasks",
+    "Note",
+    "Pairing",
+    "Report",
+    "Rows",
+    "Setting",
+    "as_params",
+    "check_format",
+]

@@ -1,0 +1,262 @@
+"""The immutable result of an estimate, as text and as JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from genbound_jax.report.per_sample import Samples
+from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
+from genbound_jax.support.records import Record, plain
+
+# The format of design and run folders, and that of reports and the results files that hold them.
+FORMAT, REPORT_FORMAT = 1, 2
+# The value of a hyper-parameter, as JSON holds it.
+Setting = bool | int | float | str
+_LEGEND = "A bound's estimate is its limit at unlimited masks. Only its plug-in value has a guarantee."
+
+
+def check_format(stored: object, what: object, newest: int = FORMAT) -> None:
+    """Refuses a stored format that this release cannot read."""
+    if stored not in range(1, newest + 1):
+        known = "format 1" if newest == 1 else f"formats 1 to {newest}"
+        raise ValueError(
+            f"{what} has format {stored}, but this release reads {known}. "
+            "If it came from a later genbound-jax, upgrade."
+        )
+
+
+def as_params(params: Mapping[str, object] | None) -> dict[str, Setting]:
+    """Hyper-parameters as a report keeps them: finite numbers and booleans as such, all else as its text.
+
+    >>> as_params({"rate": np.float32(0.1), "layers": (64, 64), "depth": None})
+    {'rate': 0.1, 'layers': '(64, 64)', 'depth': 'None'}
+    """
+    if not isinstance(params or {}, Mapping):
+        raise ValueError(f"params must be a dict such as {{'width': 512}}, but is {params!r:.60}.")
+    return {str(name): _as_setting(value) for name, value in (params or {}).items()}
+
+
+def _as_setting(value: object) -> Setting:
+    if getattr(value, "shape", None) == ():
+        scalar = np.asarray(value)[()]
+        # Through text, a float32 0.1 stays 0.1.
+        value = float(str(scalar)) if isinstance(scalar, np.floating) else np.asarray(value).item()
+    if isinstance(value, int | str) or (isinstance(value, float) and np.isfinite(value)):
+        return value
+    return getattr(value, "__name__", str(value))
+
+
+class Note(str):
+    """A note's text. Notes of one `kind` differ only in their figures. Files do not keep it."""
+
+    kind: str
+
+    def __new__(cls, text: str, kind: str = "") -> Self:
+        note = super().__new__(cls, text)
+        note.kind = kind or text
+        return note
+
+
+def _thresholds_by_name(loss: str) -> int:
+    """Reports that were stored without `thresholds` have only the name of their loss to tell by."""
+    return sum(word in ("pair", "triplet", "npair", "quadruplet", "clip") for word in loss.split())
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Bound(Record):
+    """One bound. All but `risk` are on the scale of the gap.
+
+    Attributes:
+        gap: the plug-in bound on test risk less training risk.
+        risk: the bound on the test risk, at most the largest loss.
+        limit: an estimate of the value that the bound would have with unlimited masks. It is no bound.
+        floor: what the bound reads when the masks are shuffled.
+        interval: a 95% interval for the value that the bound would have with unlimited runs.
+        sampling_error: the standard error from sampling tuples.
+        vacuous: the bound allows the largest loss, and so says nothing.
+    """
+
+    gap: float
+    risk: float
+    limit: float | None = None
+    floor: float | None = None
+    interval: tuple[float, float] | None = None
+    sampling_error: float | None = None
+    vacuous: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ByMasks(Record):
+    """The plug-in value of each core bound at each number of masks in `k2`, which rises to the report's."""
+
+    k2: tuple[int, ...]
+    bounds: Mapping[str, tuple[float, ...]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pairing(Record):
+    """What `compare` needs of a report. Mappings are by the name of a core bound, or "gap".
+
+    Attributes:
+        masks: a digest of the masks.
+        indices: a digest of the design's indices, if they were given.
+        changes: how the gap and each limit move when each group of supersamples is left out, or with
+            k1 = 1 each group of masks. The groups depend on the masks alone.
+        errors: the standard errors that those changes do not show, from sampling tuples and from the fit.
+    """
+
+    masks: str
+    indices: str | None = None
+    changes: Mapping[str, tuple[float, ...]]
+    errors: Mapping[str, float]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rows:
+    """Each row's share of I_difference (within supersamples) and of the gap. Shares add up to the totals.
+
+    A tuple counts towards its first row, whose mask bit it reveals.
+    """
+
+    information: Float[np.ndarray, "k1 n"]
+    gap: Float[np.ndarray, "k1 n"]
+
+    def __post_init__(self) -> None:
+        for name in ("information", "gap"):
+            values = np.array(getattr(self, name), float)
+            values.flags.writeable = False
+            object.__setattr__(self, name, values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rows) and plain(self) == plain(other)
+
+    def most_memorised(self, count: int = 10) -> list[tuple[int, int]]:
+        """The (supersample, row) of the `count` largest shares of information, largest first."""
+        order = np.argsort(-self.information, axis=None, kind="stable")[:count]
+        return [divmod(int(index), self.information.shape[1]) for index in order]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Report(Record):
+    """Risks, informations in nats, and bounds. docs/formats.md describes every field.
+
+    >>> import genbound_jax as gb
+    >>> report = gb.estimate(np.array([[0], [1]]), gb.stored_losses(np.array([[[0, 1]], [[1, 0]]])))
+    >>> report.gap, Report.from_dict(report.to_dict()) == report
+    (1.0, True)
+    """
+
+    n: int
+    m: int
+    k1: int
+    k2: int
+    tuples: int
+    train_risk: float
+    test_risk: float
+    gap: float
+    information: Mapping[str, float]
+    bounds: Mapping[str, Bound]
+    name: str | None = None
+    params: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
+    measure: str | None = None
+    data_digest: str | None = None
+    loss: str = "stored"
+    loss_range: tuple[float, float] = (0.0, 1.0)
+    thresholds: int = 0
+    clipped: float | None = None
+    valid_share: float | None = None
+    keep_ratio: float | None = None
+    sampled: bool = False
+    pool: str = "none"
+    estimator: str = "plugin"
+    grid: int | None = None
+    gap_interval: tuple[float, float] | None = None
+    gap_sampling_error: float | None = None
+    information_estimates: Mapping[str, Mapping[str, float]] | None = None
+    overlap: float | None = None
+    by_masks: ByMasks | None = None
+    pairing: Pairing | None = None
+    diverged_runs: int = 0
+    epoch: int | None = None
+    sgld: Mapping[str, Any] | None = None
+    notes: tuple[str, ...] = ()
+    rows: Rows | None = None
+    samples: Samples | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as plain values, ready for `json.dump`."""
+        return {"format": REPORT_FORMAT} | plain(self)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Report:
+        """Undoes `to_dict`."""
+        try:
+            check_format(stored["format"], "The report", REPORT_FORMAT)
+            names = [field.name for field in dataclasses.fields(cls)]
+            values = {name: stored[name] for name in names if name in stored}
+            values["bounds"] = {name: Bound(**bound) for name, bound in stored["bounds"].items()}
+            records = {"rows": Rows, "samples": Samples, "by_masks": ByMasks, "pairing": Pairing}
+            for name, record in records.items():
+                values[name] = record(**stored[name]) if name in stored else None
+            values.setdefault("thresholds", _thresholds_by_name(stored.get("loss", "")))
+            report = cls(**values)
+            report.check_types()
+            report._check_shapes()
+            return report
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"This is not a genbound report ({error}). Estimate it again.") from error
+
+    def _check_shapes(self) -> None:
+        if self.rows and {self.rows.information.shape, self.rows.gap.shape} != {(self.k1, self.n)}:
+            raise TypeError("its rows do not have the shape (k1, n)")
+        if self.by_masks and set(map(len, self.by_masks.bounds.values())) != {len(self.by_masks.k2)}:
+            raise TypeError("its by_masks do not have one value for each k2")
+        if self.pairing:
+            changes, errors = self.pairing.changes, self.pairing.errors
+            if changes.keys() != errors.keys() or set(map(len, changes.values())) != {len(changes["gap"])}:
+                raise TypeError("its pairing is incomplete")
+
+    def __repr__(self) -> str:
+        return self._table(notes=True).text()
+
+    def _repr_html_(self) -> str:
+        return self._table(notes=True).html()
+
+    def table(self) -> str:
+        """The report as printed, without its notes."""
+        return self._table(notes=False).text()
+
+    def _table(self, *, notes: bool) -> TextTable:
+        rows = [
+            ["", "estimate", "95% interval", "plug-in", ""],
+            ["measured gap", number_cell(self.gap), interval_cell(self.gap_interval), "", ""],
+        ]
+        for name, bound in self.bounds.items():
+            figures = number_cell(bound.limit), interval_cell(bound.interval), number_cell(bound.gap)
+            rows.append([name, *figures, "vacuous" if bound.vacuous else ""])
+        legend = [_LEGEND] if any(bound.limit is not None for bound in self.bounds.values()) else []
+        if notes:
+            legend += [f"Note: {note}" for note in self.notes]
+        return TextTable(self._title(), rows, legend)
+
+    @property
+    def learner(self) -> str:
+        """The name with the hyper-parameters, such as "wide (width=512)". It is empty without both."""
+        settings = ", ".join(f"{name}={value}" for name, value in self.params.items())
+        return f"{self.name} ({settings})" if self.name and settings else self.name or settings
+
+    def _title(self) -> str:
+        learner = f"{self.learner}: " if self.learner else ""
+        epoch = "" if self.epoch is None else f", epoch {self.epoch}"
+        if self.keep_ratio is not None:
+            sizes = f"{self.n:,} samples{epoch}: {self.k2} runs that each kept {self.keep_ratio:.0%}"
+        else:
+            tuples = "sampled tuples" if self.sampled else "tuples"
+            sizes = f"m = {self.m}, n = {self.n}{epoch}: {self.k1} x {self.k2} runs, {self.tuples:,} {tuples}"
+        valid = "" if self.valid_share is None else f", {100 * self.valid_share:.3g}% valid"
+        return f"{learner}{self.loss} loss, {sizes}{valid}, training risk {self.train_risk:.4f}"

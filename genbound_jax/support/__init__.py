@@ -1,0 +1,1 @@
+"""What every floor uses: checking arrays, precision, scratch files, optional extras and records."""
