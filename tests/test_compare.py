@@ -30,6 +30,11 @@ def learner(runs, rate, seed=0, **options):
     ), test
 
 
+@pytest.fixture(scope="module")
+def one_report():
+    return learner(design(), 0.2)[0]
+
+
 @pytest.mark.parametrize("k1", [1, 5])
 def test_the_gap_is_compared_by_a_paired_t_test(k1):
     (a, first), (b, second) = learner(design(k1=k1), 0.2), learner(design(k1=k1), 0.1, seed=1)
@@ -78,6 +83,31 @@ def test_reports_of_different_designs_are_refused():
     ]:
         with pytest.raises(ValueError, match=complaint):
             gb.compare(report, other)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "complaint"),
+    [
+        ({"data_digest": "1"}, {"data_digest": "2"}, "different data"),
+        (
+            {"loss": "zero_one"},
+            {"loss": "cross_entropy"},
+            "'zero_one' at m = 1 and the other 'cross_entropy'",
+        ),
+        ({}, {"m": 2}, "at m = 2"),
+        ({}, {"valid_share": 0.5}, "over valid tuples"),
+        ({"measure": "R@1"}, {"measure": "R@5"}, "'R@5'"),
+        ({}, {"loss_range": (0.0, 5.0)}, "the same `loss_range`"),
+        ({"data_digest": "1", "measure": "R@1"}, {}, None),
+    ],
+)
+def test_reports_of_different_data_losses_or_ranges_are_refused(one_report, ours, theirs, complaint):
+    a, b = dataclasses.replace(one_report, **ours), dataclasses.replace(one_report, **theirs)
+    if complaint is None:
+        assert gb.compare(a, b)["gap"].difference == 0
+    else:
+        with pytest.raises(ValueError, match=complaint):
+            gb.compare(a, b)
 
 
 def test_without_limits_only_the_gap_is_compared():

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from genbound_jax.report import Note, Report
 from genbound_jax.uncertainty.fit import LEAST_MASKS, LEAST_TABLES
 from genbound_jax.uncertainty.measured import Measured
 from genbound_jax.uncertainty.overlap import scope
 from genbound_jax.uncertainty.subset import TupleSubset
+
+if TYPE_CHECKING:
+    from genbound_jax.uncertainty.assessment import Uncertainty
 
 Shortage = Literal["masks", "supersamples", "data", "tuples"]
 # The bound that notes speak of. It is usually the tightest.
@@ -71,7 +74,7 @@ class Advice(NamedTuple):
 
 
 def _no_limit(report: Report) -> Note | None:
-    if report.bounds[_QUOTED].limit is not None:
+    if report.bounds[_QUOTED].limit is not None or report.bounds[_QUOTED].floor is None:
         return None
     missing = "limits" if report.gap_interval else "limits or intervals"
     if report.k2 < LEAST_MASKS:
@@ -82,3 +85,17 @@ def _no_limit(report: Report) -> Note | None:
         "supersamples (k1), rows (n) or tuples.",
         "few_tuples",
     )
+
+
+def advise(report: Report, uncertainty: Uncertainty) -> list[Note]:
+    """The notes on a report's limits, intervals and grid."""
+    advised = uncertainty.advice.notes(report)
+    if report.keep_ratio is None:
+        return advised
+    notes = []
+    for note in advised:
+        if note.kind == "few_tuples":
+            notes.append(Note(f"No limits: they need at least {LEAST_TABLES} samples. Give more.", note.kind))
+        elif note.kind != "one_supersample":
+            notes.append(Note(note.replace("masks (k2)", "runs").replace("masks", "runs"), note.kind))
+    return notes

@@ -29,12 +29,12 @@ _BLOCKS = 4
 class Uncertainty(NamedTuple):
     """Dicts are by the name of a bound, or "gap". What the runs cannot give is absent, or None."""
 
-    floors: dict[str, float]
-    limits: dict[str, float]
-    intervals: dict[str, Interval]
-    sampling_errors: dict[str, float]
-    information_estimates: dict[str, dict[str, float]]
-    advice: Advice
+    floors: Mapping[str, float] = {}
+    limits: Mapping[str, float] = {}
+    intervals: Mapping[str, Interval] = {}
+    sampling_errors: Mapping[str, float] = {}
+    information_estimates: Mapping[str, Mapping[str, float]] = {}
+    advice: Advice = Advice(None)
     overlap: float | None = None
     by_masks: ByMasks | None = None
     pairing: Pairing | None = None

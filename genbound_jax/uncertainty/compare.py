@@ -86,6 +86,36 @@ def _check_one_design(a: Report, b: Report, ours: Pairing, theirs: Pairing) -> N
     raise ValueError(f"Only reports of one design can be paired, but {found}. Sweep both on the same design.")
 
 
+def _loss_in_words(report: Report) -> str:
+    valid = "" if report.valid_share is None else " over valid tuples"
+    return f"{report.loss!r} at m = {report.m}{valid}"
+
+
+def _check_one_question(a: Report, b: Report) -> None:
+    """Refuses reports whose figures mean different things, so that their difference would mean nothing."""
+    if a.data_digest and b.data_digest and a.data_digest != b.data_digest:
+        raise ValueError(
+            "Only reports of one data set can be compared, but these were measured on different data. "
+            "Train both learners on the same data."
+        )
+    remedy = "Estimate both with the same loss."
+    if _loss_in_words(a) != _loss_in_words(b):
+        raise ValueError(
+            f"Only reports of one loss can be compared, but one has {_loss_in_words(a)} and the other "
+            f"{_loss_in_words(b)}. {remedy}"
+        )
+    if a.measure and b.measure and a.measure != b.measure:
+        raise ValueError(
+            f"Only reports of one loss can be compared, but one measures {a.measure!r} and the other "
+            f"{b.measure!r}. {remedy}"
+        )
+    if a.loss_range != b.loss_range:
+        raise ValueError(
+            f"Only reports of one loss range can be compared, but one has {a.loss_range} and the other "
+            f"{b.loss_range}. Estimate both with the same `loss_range`."
+        )
+
+
 class _Figure(NamedTuple):
     """The gap or a limit, with its jackknife changes and the two standard errors that those miss."""
 
@@ -126,7 +156,7 @@ def compare(a: Report, b: Report) -> Comparison:
 
     Args:
         a: a report, fresh or loaded.
-        b: another, of the same design and data.
+        b: another, of the same design, data, loss and loss range. Any other is refused.
 
     Returns:
         by "gap" or the name of a bound, its `difference`, 95% `interval` and `p_value`.
@@ -141,8 +171,9 @@ def compare(a: Report, b: Report) -> Comparison:
     """
     ours, theirs = _pairing(a, "a"), _pairing(b, "b")
     _check_one_design(a, b, ours, theirs)
+    _check_one_question(a, b)
     overlap = b.overlap if a.overlap is None else a.overlap
-    rounding = _ROUNDING * float(max(np.ptp(a.loss_range), np.ptp(b.loss_range)))
+    rounding = _ROUNDING * float(np.ptp(a.loss_range))
 
     first, second, factor = _figures(a, ours), _figures(b, theirs), widening(overlap, a.k1)
     shared = [name for name in first if name in second]

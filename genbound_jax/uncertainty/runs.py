@@ -63,3 +63,6 @@ class Runs:
         result = np.empty_like(self.masks)
         result[np.arange(self.k1)[:, None, None], self._pairs] = np.stack([bits, ~bits], 2)
         return result
+
+
+RunLayout = Runs
