@@ -4,14 +4,19 @@ VENV ?= .venv
 EXTRAS ?= dev
 BIN := $(VENV)/bin
 
-.PHONY: run test lint benchmark accelerator
+# Idle BLAS threads spin, and would take the other worker's core. The tests start many processes, which want bytecode.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal
+
+.PHONY: run test test-slow docs lint benchmark accelerator
 
 run: $(VENV)/.installed
 	$(BIN)/python -m experiments.synthetic $(ARGS)
 
-# Idle BLAS threads spin, and would take the other worker's core. The tests start many processes, which want bytecode.
 test: $(VENV)/.installed-$(EXTRAS)
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.installed-$(EXTRAS)
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from genbound_jax.cli.main import main
+from genbound_jax.uncertainty.assessment import Uncertainty
 
 os.environ["MPLBACKEND"] = "agg"
 jax.config.update("jax_num_cpu_devices", 2)
@@ -27,8 +28,9 @@ collect_ignore = ["killed_sweep.py"]  # A script, which a test starts.
 
 @pytest.fixture(scope="session", autouse=True)
 def own_compilation_cache(tmp_path_factory):
-    """Commands under test share a cache that starts empty, and leave the user's alone."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    """All workers' commands share one cache that starts empty, and leave the user's alone."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["XDG_CACHE_HOME"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 
 
@@ -38,6 +40,12 @@ def quick_compilation():
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
+def plug_in_only(monkeypatch):
+    """Reports get no floors, limits or intervals, which take most of a small estimate."""
+    monkeypatch.setattr("genbound_jax.estimation.estimate.assess", lambda *args, **kwargs: Uncertainty())
 
 
 @pytest.fixture(scope="session")
