@@ -89,7 +89,7 @@ def test_stored_reports_open_print_and_plot(folder):
 @pytest.mark.parametrize(
     ("path", "value", "complaint"),
     [
-        (["format"], 3, "reads formats 1 to 2"),
+        (["format"], 4, "reads formats 1 to 3"),
         (["bounds", "fast_rate", "limit"], "high", "its limit"),
         (["by_masks", "k2"], [4], "one value for each k2"),
         (["pairing", "changes", "gap"], [0.0], "pairing is incomplete"),

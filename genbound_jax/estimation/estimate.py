@@ -19,7 +19,7 @@ from genbound_jax.estimation.notes import write_notes
 from genbound_jax.losses.describe import TupleLosses, Weighted
 from genbound_jax.losses.masked_runs import MaskedRuns, Memberships
 from genbound_jax.plugin.point import BoundValue, checked_losses, listed_tuples, point_estimate, recipe_of
-from genbound_jax.report import Bound, Report, Rows, as_params
+from genbound_jax.report import Bound, Report, RowShares, as_params
 from genbound_jax.support.arrays import ArrayInput, as_numbers, check_count
 from genbound_jax.uncertainty.assessment import assess
 from genbound_jax.uncertainty.measured import Part
@@ -103,7 +103,7 @@ def _report(
         most = max(loss_range.span, abs(float(point.gap)))
         gap_interval = max(gap_interval[0], -most), min(gap_interval[1], most)
     shares = weighted_sum(weights, [part.counted.rows for part in parts])
-    rows = Rows(shares.information / masked.k1, scale * (shares.test - shares.train) / masked.k1)
+    rows = RowShares(shares.information / masked.k1, scale * (shares.test - shares.train) / masked.k1)
     diverged = np.any([source.diverged for _, source in sources], 0)
     report = Report(
         n=masked.n,

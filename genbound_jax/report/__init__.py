@@ -8,11 +8,13 @@ from genbound_jax.report.values import (
     Note,
     Pairing,
     Report,
-    Rows,
+    RowShares,
     Setting,
     as_params,
     check_format,
 )
+
+Rows = RowShares
 
 __all__ = [
     "FORMAT",
@@ -22,6 +24,7 @@ __all__ = [
     "Note",
     "Pairing",
     "Report",
+    "RowShares",
     "Rows",
     "Setting",
     "as_params",

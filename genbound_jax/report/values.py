@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
-from genbound_jax.report.per_sample import Samples
+from genbound_jax.report.per_sample import FALSE_DISCOVERY_RATE, Samples
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
 from genbound_jax.support.records import Record, plain
 
 # The format of design and run folders, and that of reports and the results files that hold them.
-FORMAT, REPORT_FORMAT = 1, 2
+FORMAT, REPORT_FORMAT = 1, 3
 # The value of a hyper-parameter, as JSON holds it.
 Setting = bool | int | float | str
 _LEGEND = "A bound's estimate is its limit at unlimited masks. Only its plug-in value has a guarantee."
@@ -79,6 +79,9 @@ class Bound(Record):
         interval: a 95% interval for the value that the bound would have with unlimited runs.
         sampling_error: the standard error from sampling tuples.
         vacuous: the bound allows the largest loss, and so says nothing.
+        grid: the number of levels that its losses were counted on, if they are not 0/1.
+        withheld: the measured gap refuted the value that was computed, and a note says why. `gap` and `risk`
+            then allow the largest loss.
     """
 
     gap: float
@@ -88,6 +91,15 @@ class Bound(Record):
     interval: tuple[float, float] | None = None
     sampling_error: float | None = None
     vacuous: bool = False
+    grid: int | None = None
+    withheld: bool = False
+
+
+def _bound_cells(bound: Bound) -> list[str]:
+    if bound.withheld:
+        return ["", "", "", "withheld"]
+    remark = "vacuous" if bound.vacuous else ""
+    return [number_cell(bound.limit), interval_cell(bound.interval), number_cell(bound.gap), remark]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -117,10 +129,14 @@ class Pairing(Record):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Rows:
+class RowShares:
     """Each row's share of I_difference (within supersamples) and of the gap. Shares add up to the totals.
 
     A tuple counts towards its first row, whose mask bit it reveals.
+
+    Attributes:
+        information: shape (k1, n), in nats.
+        gap: shape (k1, n), in the units of the loss.
     """
 
     information: Float[np.ndarray, "k1 n"]
@@ -133,17 +149,68 @@ class Rows:
             object.__setattr__(self, name, values)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rows) and plain(self) == plain(other)
+        return isinstance(other, RowShares) and plain(self) == plain(other)
 
     def most_memorised(self, count: int = 10) -> list[tuple[int, int]]:
-        """The (supersample, row) of the `count` largest shares of information, largest first."""
+        """The (supersample, row) of the largest shares of information, largest first.
+
+        Args:
+            count: how many rows to return.
+        """
         order = np.argsort(-self.information, axis=None, kind="stable")[:count]
         return [divmod(int(index), self.information.shape[1]) for index in order]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Report(Record):
-    """Risks, informations in nats, and bounds. docs/formats.md describes every field.
+    """The risks, informations and bounds of one learner, for one loss and one size of training set.
+
+    Risks, gaps and bounds are in the units of the loss, and informations in nats. A field that does not
+    apply, or that the runs cannot give, is None.
+
+    Attributes:
+        n: the size of a training set. For runs without pairs, the number of samples.
+        m: the number of samples in a loss. A mixture has the largest of its parts.
+        k1: the number of supersamples.
+        k2: the number of runs on each supersample.
+        tuples: the number of tuples that were counted.
+        train_risk: the mean training loss.
+        test_risk: the mean held-out loss.
+        gap: the test risk less the training risk.
+        information: the mean information about the mask bit of a tuple's `difference` of losses, of the
+            `pair` of them, and of `minus` and `plus` alone.
+        bounds: each `Bound` on the gap, by name.
+        name: the learner's name.
+        params: its hyper-parameters.
+        measure: the name that a study gave to this loss, among its `measures`.
+        data_digest: a digest of the data, which tells reports of different data apart.
+        loss: the name of the loss.
+        loss_range: its least and largest value.
+        thresholds: how many thresholds each run fitted for the loss.
+        clipped: the share of the losses that were moved into the range.
+        valid_share: the share of the tuples that are valid, for a risk over valid tuples.
+        keep_ratio: for runs without pairs, the share of the samples that a run trained on.
+        sampled: whether the tuples are a random sample of all.
+        pool: what the count tables were added over.
+        estimator: "plugin" or "reference".
+        grid: for losses that are not 0/1, the number of levels behind `information`, `rows` and the
+            fast-rate bound. Each bound has a `grid` of its own too.
+        gap_interval: a 95% confidence interval for the gap.
+        gap_sampling_error: the gap's standard error from sampling tuples.
+        information_estimates: `information` by estimators with less bias, which give no bounds.
+        overlap: the mean share of samples that two supersamples have in common.
+        pool_size: the number of samples that the design drew from, if it says so.
+        unexamined: how many of those have no entry in `samples`.
+        included: how many samples `include` put into every supersample.
+        per_group: for a design of groups, how many rows each group gave.
+        by_masks: the core bounds at smaller numbers of masks.
+        pairing: what `compare` needs.
+        diverged_runs: the number of runs with an output that is not finite.
+        epoch: the epoch of the outputs.
+        sgld: the mean and standard error of each form of the information that SGLD tracked.
+        notes: what to know before quoting the report.
+        rows: each row's share of the information and of the gap.
+        samples: each sample's losses and memorisation, and whether that is more than chance.
 
     >>> import genbound_jax as gb
     >>> report = gb.estimate(np.array([[0], [1]]), gb.stored_losses(np.array([[[0, 1]], [[1, 0]]])))
@@ -179,13 +246,17 @@ class Report(Record):
     gap_sampling_error: float | None = None
     information_estimates: Mapping[str, Mapping[str, float]] | None = None
     overlap: float | None = None
+    pool_size: int | None = None
+    unexamined: int | None = None
+    included: int = 0
+    per_group: int | None = None
     by_masks: ByMasks | None = None
     pairing: Pairing | None = None
     diverged_runs: int = 0
     epoch: int | None = None
     sgld: Mapping[str, Any] | None = None
     notes: tuple[str, ...] = ()
-    rows: Rows | None = None
+    rows: RowShares | None = None
     samples: Samples | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -194,13 +265,17 @@ class Report(Record):
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Report:
-        """Undoes `to_dict`."""
+        """Undoes `to_dict`, of this release or any earlier one.
+
+        Args:
+            stored: a report as plain values, such as `json.load` gives.
+        """
         try:
             check_format(stored["format"], "The report", REPORT_FORMAT)
             names = [field.name for field in dataclasses.fields(cls)]
             values = {name: stored[name] for name in names if name in stored}
             values["bounds"] = {name: Bound(**bound) for name, bound in stored["bounds"].items()}
-            records = {"rows": Rows, "samples": Samples, "by_masks": ByMasks, "pairing": Pairing}
+            records = {"rows": RowShares, "samples": Samples, "by_masks": ByMasks, "pairing": Pairing}
             for name, record in records.items():
                 values[name] = record(**stored[name]) if name in stored else None
             values.setdefault("thresholds", _thresholds_by_name(stored.get("loss", "")))
@@ -237,12 +312,24 @@ class Report(Record):
             ["measured gap", number_cell(self.gap), interval_cell(self.gap_interval), "", ""],
         ]
         for name, bound in self.bounds.items():
-            figures = number_cell(bound.limit), interval_cell(bound.interval), number_cell(bound.gap)
-            rows.append([name, *figures, "vacuous" if bound.vacuous else ""])
+            rows.append([name, *_bound_cells(bound)])
         legend = [_LEGEND] if any(bound.limit is not None for bound in self.bounds.values()) else []
         if notes:
+            legend += self._about_samples()
             legend += [f"Note: {note}" for note in self.notes]
         return TextTable(self._title(), rows, legend)
+
+    def _about_samples(self) -> list[str]:
+        if self.samples is None or self.samples.q_value is None:
+            return []
+        flagged = len(self.samples.flagged())
+        line = (
+            f"Samples memorised beyond chance (q <= {FALSE_DISCOVERY_RATE}): {flagged:,} of the "
+            f"{len(self.samples):,} examined."
+        )
+        if self.unexamined:
+            line += f" Never examined: {self.unexamined:,} of the pool's {self.pool_size:,}."
+        return [line]
 
     @property
     def learner(self) -> str:
