@@ -99,14 +99,14 @@ def test_an_argmax_does_not_hide_divergence():
 
 
 def test_running_out_of_memory_halves_the_chunk(monkeypatch):
-    expected, spread, room = gb.sweep(0, fit, predict, DATA, DESIGN), devices.Spreader.__call__, [2]
+    expected, spread, room = gb.sweep(0, fit, predict, DATA, DESIGN), devices.spread, [2]
 
     def cramped(self, shared, items):
         if items[0].shape[2] > room[0]:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 1 bytes.")
         return spread(self, shared, items)
 
-    monkeypatch.setattr(devices.Spreader, "__call__", cramped)
+    monkeypatch.setattr(devices, "spread", cramped)
     with pytest.warns(RuntimeWarning, match="Out of memory"):
         np.testing.assert_allclose(gb.sweep(0, fit, predict, DATA, DESIGN), expected, atol=1e-6)
     room[0] = 0

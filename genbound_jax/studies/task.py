@@ -49,6 +49,7 @@ class Task(abc.ABC):
     """Data and a learner. `digest` and `summary` identify the data, to the run folder and to the user.
 
     If the pool is only a part of the user's data, `positions` has the place there of each of its samples.
+    If samples come in groups that must not be parted, `groups` has the group's number for each sample.
     """
 
     name: str
@@ -56,6 +57,7 @@ class Task(abc.ABC):
     summary: str = ""
     size: int
     positions: Int[np.ndarray, " size"] | None = None
+    groups: Int[np.ndarray, " size"] | None = None
 
     def __init__(self, flags: ResolvedFlags) -> None:
         self.flags = flags

@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 
 from genbound_jax.design import Design, Key
 from genbound_jax.studies.grid import Variant, takes
-from genbound_jax.training.chunks import Mapped, new_spreader
+from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.estimators import is_estimator, with_params
 from genbound_jax.training.learners import (
     Function,
@@ -57,7 +57,6 @@ class Trainers:
         self._floats = {
             name for each in variants for name, value in each.values.items() if type(value) is float
         }
-        self._spreader = new_spreader(users_code=True)
         self._traceable: dict[str, set[str]] = {}
         self._callers: dict[object, tuple[Function, Partial]] = {}
 
@@ -98,7 +97,7 @@ class Trainers:
             return Partial(caller, tree, {name: number(name) for name in names if name in traced})
 
         learner = self._learner(variant, bind)
-        return mapped_trainer(self._key, learner, self._data, design, self._chunk_size, self._spreader)
+        return mapped_trainer(self._key, learner, self._data, design, self._chunk_size)
 
     def _with_most_traced(self, variant: Variant, design: Design) -> Mapped:
         """Numbers are traced unless the learner needs their values, as it does for a width or in an `if`."""

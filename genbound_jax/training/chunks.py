@@ -48,11 +48,6 @@ def _by_path(result: Result) -> dict[str, PyTree]:
     return named
 
 
-def new_spreader(*, users_code: bool) -> devices.Spreader:
-    """Trainers that share one of these trace and compile a learner once."""
-    return devices.Spreader(many_runs, users_code=users_code)
-
-
 class Mapped:
     """The `Trainer` of a JAX learner, for supersamples of n rows.
 
@@ -63,7 +58,6 @@ class Mapped:
         n: the size of a training set.
         chunk_size: runs a device at a time.
         rows: pads every supersample, so that a program which takes n as an argument serves many n.
-        spreader: from `new_spreader`.
         named: the arrays to store of a chunk's results, if not each under its path.
     """
 
@@ -76,7 +70,7 @@ class Mapped:
         *,
         chunk_size: int | None = None,
         rows: int | None = None,
-        spreader: devices.Spreader | None = None,
+        spreader: None = None,
         named: Callable[[Result], Arrays] | None = None,
     ) -> None:
         if chunk_size is not None:
@@ -84,7 +78,6 @@ class Mapped:
         self.data = data
         self._shared = Shared(key_words(key), program, data)
         self._rows, self._chunk_size = rows or n, chunk_size
-        self._train = spreader or new_spreader(users_code=program.users_code)
         self._named = named or self._storable
 
     def _storable(self, result: Result) -> Arrays:
@@ -105,7 +98,7 @@ class Mapped:
         rows = self._rows
         place = Place(np.zeros(2, np.int32), np.zeros((rows, 2), np.int32), np.zeros(rows, np.uint8))
         explained = explaining_tracers() if self._shared.program.users_code else contextlib.nullcontext()
-        with explained, self._train.tracing():
+        with explained:
             return jax.make_jaxpr(staged_run, return_shape=True)(jax.tree.map(abstract, self._shared), place)
 
     def digest(self) -> str:
@@ -132,7 +125,7 @@ class Mapped:
     def compiled(self, design: Design, width: int) -> Compiled:
         """The program that trains so many runs side by side."""
         places = self._by_device(design, np.zeros((1, 2), int), Chunk(1, width))
-        return self._train.compiled(self._placed, places)
+        return devices.compiled(many_runs, self._placed, places)
 
     @functools.cached_property
     def _placed(self) -> Shared:
@@ -160,7 +153,9 @@ class Mapped:
             chosen = pending[: chunk.runs * jax.device_count()]
             try:
                 with devices.memory_errors("One run does not fit in memory. Use a smaller batch or model."):
-                    result = self._train(self._placed, self._by_device(store.design, chosen, chunk))
+                    result = devices.spread(
+                        many_runs, self._placed, self._by_device(store.design, chosen, chunk)
+                    )
                     devices.wait_for(result)
                     result = devices.to_host(result)
             except MemoryError:

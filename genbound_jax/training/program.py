@@ -12,6 +12,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree, Shaped, UInt8, UInt32
 
+from genbound_jax import devices
 from genbound_jax.design import Design, checked_design, key_of
 from genbound_jax.support.arrays import AnyArray, as_numbers, diverged_mark, is_broken
 from genbound_jax.support.precision import check_survives
@@ -115,10 +116,10 @@ def one_run(shared: Shared, place: Place, run: Callable[..., Result] = Program.r
 
 
 def as_partial(function: Callable[..., PyTree]) -> Partial:
-    """A user's function as a pytree. JAX hashes it, which not every callable object allows."""
+    """A user's function as a pytree. It is traced anew, and what `Partial` binds stays an argument."""
     if isinstance(function, Partial):
-        return function
-    return Partial(lambda *arguments, **keywords: function(*arguments, **keywords))
+        return Partial(devices.fresh(function.func), *function.args, **function.keywords)
+    return Partial(devices.fresh(function))
 
 
 def make_program(
@@ -134,7 +135,9 @@ def make_program(
     """With no `train_epoch`, `init` does all the training."""
 
     def bound(function: Callable[..., PyTree]) -> Partial:
-        return as_partial(function) if users_code or isinstance(function, Partial) else Partial(function)
+        if users_code:
+            return as_partial(function)
+        return function if isinstance(function, Partial) else Partial(function)
 
     return Program(
         init=bound(init),
