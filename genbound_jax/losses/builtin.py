@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import jax
@@ -299,3 +299,13 @@ def default_loss(m: int) -> str:
     """The loss of the N-pair family that takes m samples."""
     check_count("m", m, 1)
     return suitable(m, "classes", "embeddings")[0].name
+
+
+def default_sizes(name: str, usual: Sequence[int]) -> tuple[int, ...]:
+    """The values of m for a loss that is named without one: the `usual` ones that it allows, or its least.
+
+    >>> default_sizes("triplet", (1, 2)), default_sizes("npair", (1, 2, 3, 4))
+    ((3,), (3, 4))
+    """
+    record = builtin(name)
+    return tuple(filter(record.allows, usual)) or (record.least_m,)

@@ -132,6 +132,8 @@ class Storing:
 
     keep: tuple[str, ...] = ()
     """Columns of a table to use, though they look like identifiers, text or dates."""
+    groups: str | None = None
+    """The column of a table that names each row's group, such as its patient, which is held out whole."""
     out: Path | None = None
     """The run folder. The same command resumes it. Default: runs/TASK-HASH."""
     chunk_size: int | None = None

@@ -43,6 +43,12 @@ def is_traced(*values: object) -> bool:
     return jax is not None and any(isinstance(value, jax.core.Tracer) for value in values)
 
 
+def is_tensor(value: object) -> bool:
+    """Whether a value is a PyTorch tensor. Open files have a `detach` too, which closes them."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
 def _stack(entries: Iterable[ArrayInput], name: str) -> Shaped[np.ndarray, "entries ..."]:
     parts = [as_array(entry, name) for entry in entries]
     for index, part in enumerate(parts):
@@ -60,7 +66,7 @@ def as_array(value: ArrayInput, name: str) -> Shaped[np.ndarray, "..."]:
         return value.astype(np.float32) if value.dtype.name == "bfloat16" else value
     if isinstance(value, list | tuple) and value and not np.isscalar(value[0]):
         return _stack(value, name)
-    if hasattr(value, "detach"):
+    if is_tensor(value):
         tensor = value.detach().cpu()
         value = (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
     array = np.asarray(value)

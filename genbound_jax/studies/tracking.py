@@ -1,0 +1,48 @@
+"""SGLD in a study. A learner asks for the held-out half by name, and its runs keep their information."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Collection, Sequence
+
+from jaxtyping import PyTree
+
+from genbound_jax.training.python_run import Learner
+
+_HELD_OUT = "held_out"
+# How many arguments come before it in fit(key, train), init(key, train) and train_epoch(key, state, train).
+_PLACES = (2, 3)
+
+
+def _argument_names(function: object) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters) if callable(function) else []
+    except ValueError:  # Some compiled functions have no signature.
+        return []
+
+
+def _information(state: PyTree) -> dict[str, object]:
+    from genbound_jax.langevin.information import sgld_information  # Other learners need not wait for optax.
+
+    return sgld_information(state)._asdict()
+
+
+def with_tracking(learner: Learner, parts: Sequence[object], hyper_parameters: Collection[str]) -> Learner:
+    """The learner, with the held-out half and a summary of SGLD's information if it asks for `held_out`.
+
+    Args:
+        learner: with its hyper-parameters bound.
+        parts: the user's own (fit, predict) or (init, train_epoch, predict).
+        hyper_parameters: the names of the arguments that the study gives values to.
+    """
+    training = [_argument_names(function) for function in parts[:-1]]
+    if _HELD_OUT in hyper_parameters or not any(_HELD_OUT in names for names in training):
+        return learner
+    for names, place in zip(training, _PLACES, strict=False):
+        if names[place : place + 1] != [_HELD_OUT]:
+            raise ValueError(
+                "To get the held-out half, write fit(key, train, held_out, ...), or both "
+                "init(key, train, held_out, ...) and train_epoch(key, state, train, held_out, ...). "
+                f"One of the functions takes ({', '.join(names)})."
+            )
+    return learner._replace(held_out=True, summarize=_information)
