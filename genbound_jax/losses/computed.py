@@ -87,8 +87,7 @@ class _EveryRun:
 class Computed(Source):
     """A kernel over outputs. A tuple with an output that is not finite takes the worst loss.
 
-    By default its cost is that of fetching each tuple's outputs. `users_code` marks a kernel that may do
-    something else at each call.
+    By default its cost is that of fetching each tuple's outputs.
     """
 
     on_devices = True
@@ -103,7 +102,6 @@ class Computed(Source):
         *,
         cost: Cost | None = None,
         fast_route: FastRoute | None = None,
-        users_code: bool = False,
     ) -> None:
         super().__init__(masked.masks.shape, m, loss_range)
         if halves.broken is not None:
@@ -113,14 +111,12 @@ class Computed(Source):
         self._kernel = _EveryRun(kernel, loss_range)
         self._halves = halves if masked.traced else devices.replicate(halves)
         self._fast_route = fast_route
-        self.users_code = users_code
-        self._spread = devices.Spreader(self._kernel, users_code=users_code)
 
     def traced(self) -> Partial:
         return Partial(self._kernel, self._halves)
 
     def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[Array, "devices ..."]:
-        return self._spread(self._halves, tuples)
+        return devices.spread(self._kernel, self._halves, tuples)
 
     def shortcut(self) -> Shortcut | None:
         return self._fast_route(self, self._halves) if self._fast_route else None
@@ -128,7 +124,6 @@ class Computed(Source):
     def mixed(self) -> Source:
         mixed = copy.copy(self)
         mixed._kernel = dataclasses.replace(self._kernel, mixed=True)
-        mixed._spread = devices.Spreader(mixed._kernel, users_code=self.users_code)
         return mixed
 
 
@@ -152,4 +147,4 @@ def function_source(
     outputs = jax.tree.map(columns, outputs, is_leaf=lambda node: isinstance(node, list))
     given = None if labels is None else for_a_function(masked.labels(labels), masked)
     halves = arrange(outputs, given, masked)
-    return Computed(OfOneTuple(function), halves, masked, m, loss_range, users_code=True)
+    return Computed(OfOneTuple(devices.fresh(function)), halves, masked, m, loss_range)

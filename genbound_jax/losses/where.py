@@ -32,11 +32,14 @@ _TRIALS = 16
 
 
 class Condition(NamedTuple):
-    """A function of a tuple's labels, with the labels in the form that it takes."""
+    """A function of a tuple's labels, with the labels in the form that it takes.
+
+    `is_custom` marks a user's function, which may depend on the order of a gallery.
+    """
 
     where: Where
     labels: Labels
-    users_code: bool = False
+    is_custom: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,16 +96,14 @@ class Restricted(Source):
     def __init__(self, loss: Source, conditions: Sequence[Condition], masked: MaskedRuns) -> None:
         super().__init__(masked.masks.shape, loss.m, loss.loss_range)
         self.cost, self.diverged, self.predictions = loss.cost, loss.diverged, loss.predictions
-        users_code = any(condition.users_code for condition in conditions)
-        self.by_first_row = loss.by_first_row and not users_code
+        is_custom = any(condition.is_custom for condition in conditions)
+        self.by_first_row = loss.by_first_row and not is_custom
         holds = _AllHold(tuple(condition.where for condition in conditions))
         by_run = [for_every_run(condition.labels, masked.k2) for condition in conditions]
         self._labels = arrange(by_run, None, masked)._replace(broken=None)
         self._loss = loss
-        self._valid: Source = Computed(
-            OfOneTuple(holds), self._labels, masked, loss.m, LossRange(), users_code=users_code
-        )
-        self._screen = devices.Spreader(_ValidShare(holds), users_code=users_code)
+        self._valid: Source = Computed(OfOneTuple(holds), self._labels, masked, loss.m, LossRange())
+        self._screen = _ValidShare(holds)
         self.validity = Validity(self._valid, self._valid_shares)
 
     @functools.cached_property
@@ -115,7 +116,7 @@ class Restricted(Source):
         step = jax.device_count() * size
         padded = np.resize(tuples, (round_up(len(tuples), step), self.m))
         batches = padded.reshape(-1, jax.device_count(), size, self.m)
-        shares = [self._screen(self._labels_by_row, batch) for batch in batches]
+        shares = [devices.spread(self._screen, self._labels_by_row, batch) for batch in batches]
         return np.concatenate(devices.to_host(shares), None)[: len(tuples)]
 
     def traced(self) -> Partial:
@@ -164,4 +165,4 @@ def users_condition(where: Where, labels: ArrayInput, m: int, masked: MaskedRuns
     passed = for_a_function(given, masked)
     if not masked.traced and not is_traced(given):
         _try_on_host(where, given, passed, m)
-    return Condition(where, passed, users_code=True)
+    return Condition(devices.fresh(where), passed, is_custom=True)
