@@ -11,10 +11,10 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
+from genbound_jax.exports.ownership import write_batch
 from genbound_jax.plots import plot_masks
 from genbound_jax.plots.drawing import BoundsPlot, literal, plain_axis
 from genbound_jax.report import Report, series
-from genbound_jax.storage.files import atomically
 
 Panels = Mapping[str, Sequence[Report]]
 
@@ -85,8 +85,5 @@ def render(figure: Figure, kind: str) -> bytes:
 
 def save_figure(figure: Figure, stem: Path) -> list[Path]:
     """Writes a PNG and a PDF file."""
-    paths = [stem.with_name(f"{stem.name}.{kind}") for kind in ("png", "pdf")]
-    for path in paths:
-        with atomically(path) as file:
-            file.write(render(figure, path.suffix[1:]))
-    return paths
+    files = {f"{stem.name}.{kind}": render(figure, kind) for kind in ("png", "pdf")}
+    return write_batch(stem.parent, stem.name, files)

@@ -14,7 +14,7 @@ from genbound_jax.core.catalog import CORE
 from genbound_jax.exports.figures import masks_figure, render
 from genbound_jax.exports.findings import findings, learner_pairs, p_text
 from genbound_jax.exports.results import SHOWN_SAMPLES, Results, RowSamples, Sample
-from genbound_jax.report import Report, Rows, series
+from genbound_jax.report import Report, RowShares, series
 
 
 class _Card(NamedTuple):
@@ -31,7 +31,7 @@ class _Section(NamedTuple):
     cards: list[_Card]
 
 
-def _row_cards(rows: Rows, described: Sequence[RowSamples]) -> list[_Card]:
+def _row_cards(rows: RowShares, described: Sequence[RowSamples]) -> list[_Card]:
     samples = {(entry["supersample"], entry["row"]): entry["samples"] for entry in described}
     information = rows.information * rows.information.size
     return [

@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import importlib.metadata
-import itertools
 import json
 import os
 import platform
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import typeguard
 
 from genbound_jax import __version__
+from genbound_jax.exports import ownership
 from genbound_jax.exports.collection import Reports
+from genbound_jax.exports.privacy import without_folders
 from genbound_jax.report import REPORT_FORMAT, Report, check_format
 from genbound_jax.storage.files import RESULTS_FILE, read_json, write_text
 from genbound_jax.storage.run_folder import read_settings, stored_cells
 
 # How many of each report's most memorised samples a results file describes, and the page shows.
 SHOWN_SAMPLES = 10
-PAGE_FILE = "report.html"
-_EXPORTS = (PAGE_FILE, "bounds.csv", "bounds.tex", "bounds.pdf", "bounds.png", "samples.csv")
-_PAGE_MARK = b"<title>Generalization bounds</title>"
+# The name under which the files of `export_reports` are recorded as ours.
+EXPORTS_BATCH = "report"
+_KEYS = {"format", "config", "cells", "versions"}
 
 
 class Sample(TypedDict):
@@ -44,7 +44,14 @@ class RowSamples(TypedDict):
 
 
 class Results(NamedTuple):
-    """A results file. `samples` describes, for each report, the rows of its most memorised samples."""
+    """A results file.
+
+    Attributes:
+        reports: the file's "cells".
+        config: the settings that made them.
+        versions: the releases that made them.
+        samples: for each report, the rows of its most memorised samples, if the user asked to show them.
+    """
 
     reports: Sequence[Report]
     config: Mapping[str, object]
@@ -55,7 +62,7 @@ class Results(NamedTuple):
         """The file's content."""
         return {
             "format": REPORT_FORMAT,
-            "config": dict(self.config),
+            "config": without_folders(self.config),
             "cells": [report.to_dict() for report in self.reports],
             "versions": self.versions,
             "samples": self.samples,
@@ -96,61 +103,89 @@ def read_results(path: Path) -> Results:
     return Results(reports, *others)
 
 
-def _stored(folder: Path) -> dict[str, object] | None:
-    """The content of a folder's results file, or None if that is no file of ours."""
-    try:
-        stored = read_json(folder / RESULTS_FILE)
-    except ValueError:
+def _replaceable_content(folder: Path) -> dict[str, object] | None:
+    """The content of the folder's results file, or None if it has none. Any but our own is refused."""
+    path = folder / RESULTS_FILE
+    if not os.path.lexists(path):
         return None
-    ours = isinstance(stored, dict) and stored.keys() >= {"format", "config", "cells", "versions"}
-    return stored if ours else None
+    if path.is_symlink():
+        raise _refusal(path, "is a symbolic link")
+    try:
+        text = path.read_text("utf-8")
+        stored = json.loads(text)
+        has_our_layout = text == ownership.json_text(stored)
+    except (ValueError, IsADirectoryError, RecursionError) as error:
+        raise _refusal(path, "is damaged or was written by something else") from error
+    if not isinstance(stored, dict) or not stored.keys() >= _KEYS:
+        raise _refusal(path, "was written by something else")
+    check_format(stored["format"], path, REPORT_FORMAT)
+    if ownership.CHECKSUM_KEY in stored:
+        has_our_content = stored == ownership.with_checksum(stored)
+    else:  # Formats 1 and 2 have no checksum, so an edited value cannot be seen.
+        has_our_content = stored.keys() <= _KEYS | {"samples"}
+    if not (has_our_layout and has_our_content):
+        raise _refusal(path, "was edited after it was written")
+    return stored
+
+
+def _refusal(path: Path, reason: str) -> ValueError:
+    return ValueError(f"{path} {reason}, and this would overwrite it. Move that file, or use another folder.")
+
+
+def check_replaceable(folder: Path) -> None:
+    """Refuses a folder whose results file is not ours, or was edited. Call it before any long work."""
+    _replaceable_content(folder)
 
 
 def check_writable(folder: Path, *, config_keys: Sequence[str] = ()) -> None:
-    """Refuses to replace the results of a run, of another program, or with no such keys in their config."""
+    """Like `check_replaceable`. It also refuses the results of a run, and any without these settings."""
     if read_settings(folder) or stored_cells(folder):
         raise ValueError(
             f"{folder} holds the results of a run, which this would overwrite. Use another folder."
         )
-    if not (folder / RESULTS_FILE).exists():
+    stored = _replaceable_content(folder)
+    if stored is None:
         return
-    config = (_stored(folder) or {}).get("config")
+    config = stored["config"]
     if not isinstance(config, dict) or not config.keys() >= set(config_keys):
-        raise ValueError(
-            f"{folder / RESULTS_FILE} was written by something else, and this would overwrite it. "
-            "Use another folder, or move that file."
-        )
+        raise _refusal(folder / RESULTS_FILE, "was written by something else")
 
 
-def _set_aside(folder: Path, names: Sequence[str]) -> None:
-    free = (folder / f"previous-{number}" for number in itertools.count(1))
-    target = next(path for path in free if not path.exists())
-    target.mkdir()
-    for name in names:
-        (folder / name).replace(target / name)
-    warnings.warn(f"The earlier {', '.join(names)} moved to {target}.", stacklevel=4)
+def _includes(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
+    """Whether it is sure that a new results file has every report and sample of the old one."""
+    if ownership.CHECKSUM_KEY not in old:
+        return False
+    has_reports = all(cell in new["cells"] for cell in old["cells"])
+    has_samples = all(rows in new["samples"] for rows in old["samples"] if rows)
+    return has_reports and has_samples
 
 
 def write_results(folder: Path, results: Results) -> None:
     """Writes the file. Reports that it would lose, and exports that it outdates, move to a subfolder."""
-    text = json.dumps(results.to_dict(), allow_nan=False)
-    new, old = json.loads(text)["cells"], (_stored(folder) or {}).get("cells")
-    page = folder / PAGE_FILE
-    outdated = old != new and page.is_file() and _PAGE_MARK in page.read_bytes()
-    all_kept = isinstance(old, list) and all(cell in new for cell in old)
-    lost = (folder / RESULTS_FILE).exists() and not all_kept
-    if outdated or lost:
-        names = [RESULTS_FILE, *(_EXPORTS if outdated else ())]
-        _set_aside(folder, [name for name in names if (folder / name).exists()])
-    write_text(folder / RESULTS_FILE, text + "\n")
+    path, old = folder / RESULTS_FILE, _replaceable_content(folder)
+    new = json.loads(ownership.json_text(results.to_dict()))
+    if old is not None:
+        has_changed = any(old.get(key) != new[key] for key in ("cells", "samples"))
+        if has_changed and ownership.untouched_files(folder, EXPORTS_BATCH):
+            ownership.set_aside(folder, [path], EXPORTS_BATCH)
+        elif not _includes(new, old):
+            ownership.set_aside(folder, [path])
+    write_text(path, ownership.json_text(ownership.with_checksum(new)))
 
 
 def save_reports(
     folder: str | os.PathLike[str], reports: Sequence[Report], config: Mapping[str, object] | None = None
 ) -> None:
-    """Writes `folder/results.json`, for `genbound report` and `load_reports`. `config` is any JSON.
+    """Writes `folder/results.json`, for `genbound report` and `load_reports`.
 
-    Reports that were there and are not among these move to `folder/previous-1`, or the next free number.
+    Reports that were there and are not among these move to `folder/previous-1`, or the next free number. A
+    `results.json` that something else wrote, or that you have edited, is refused and stays as it is.
+
+    Args:
+        folder: where to write. It is made if need be.
+        reports: one or more reports.
+        config: any settings that JSON can hold, to show on the page. People share this file, so an absolute
+            path is cut to its last part.
 
     >>> import tempfile, genbound_jax as gb
     >>> report = gb.estimate([[0], [1]], gb.stored_losses([[[0, 1]], [[1, 0]]]))
@@ -159,12 +194,16 @@ def save_reports(
     ...     load_reports(folder) == [report]
     True
     """
-    check_writable(Path(folder))
-    write_results(Path(folder), Results(list(reports), config or {}, versions()))
+    place = Path(folder).expanduser()
+    check_writable(place)
+    write_results(place, Results(list(reports), config or {}, versions()))
 
 
 def load_reports(path: str | os.PathLike[str]) -> Reports:
     """The reports of a `results.json`, or of the folder that holds it.
+
+    Args:
+        path: the file or its folder, from this release or any earlier one.
 
     >>> import tempfile, genbound_jax as gb
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -172,4 +211,4 @@ def load_reports(path: str | os.PathLike[str]) -> Reports:
     ...     [report.gap for report in load_reports(folder)]
     [1.0]
     """
-    return Reports(read_results(Path(path)).reports)
+    return Reports(read_results(Path(path).expanduser()).reports)

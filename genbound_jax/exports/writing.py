@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from genbound_jax.exports.collection import identifying_columns
-from genbound_jax.exports.figures import bounds_figure, into_panels, save_figure
+from genbound_jax.exports.figures import bounds_figure, into_panels, render
 from genbound_jax.exports.latex import latex_table
+from genbound_jax.exports.ownership import write_batch
 from genbound_jax.exports.page import page
-from genbound_jax.exports.results import PAGE_FILE, read_results
+from genbound_jax.exports.results import EXPORTS_BATCH, read_results
 from genbound_jax.report import Report
-from genbound_jax.storage.files import write_text
 
 _REPORT_KEYS = ("loss", "m", "n", "epoch", "k1", "k2", "tuples", "train_risk", "test_risk", "gap")
 _BOUND_COLUMNS = ("bound", "bound_gap", "bound_risk", "floor", "low", "high", "vacuous", "limit")
@@ -79,12 +79,12 @@ def export_reports(path: str | os.PathLike[str], out: str | os.PathLike[str] | N
     folder = Path(out or (source if source.is_dir() else source.parent))
     figure = bounds_figure(*into_panels(results.reports))
     texts = {
-        PAGE_FILE: page(results, figure),
+        "report.html": page(results, figure),
         "bounds.csv": bounds_csv(results.reports),
         "bounds.tex": latex_table(results.reports),
     }
     if any(report.samples for report in results.reports):
         texts["samples.csv"] = samples_csv(results.reports)
-    for name, text in texts.items():
-        write_text(folder / name, text)
-    return [*(folder / name for name in texts), *save_figure(figure, folder / "bounds")]
+    files = {name: text.encode(errors="replace") for name, text in texts.items()}
+    files |= {f"bounds.{kind}": render(figure, kind) for kind in ("png", "pdf")}
+    return write_batch(folder, EXPORTS_BATCH, files)

@@ -1,10 +1,12 @@
-"""A small table with a title, as text or as HTML."""
+"""A small table with a title, as text or as HTML. Every table that the package prints is one of these."""
 
 from __future__ import annotations
 
 import html
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from tabulate import tabulate
 
 
 def number_cell(value: float | None) -> str:
@@ -17,17 +19,28 @@ def interval_cell(interval: tuple[float, float] | None) -> str:
     return "[{:.4f}, {:.4f}]".format(*interval) if interval else ""
 
 
+def _escaped(text: str) -> str:
+    # Notebooks take text between dollar signs for mathematics, unless an element parts them.
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
 class TextTable(NamedTuple):
-    """`rows` starts with the header, and each row with its name. `legend` is lines of text to go below."""
+    """A table of text. A column that has nothing but its header is left out.
+
+    Attributes:
+        title: a line above the table, or "".
+        rows: the header, and then the rows, each of which starts with its name.
+        legend: lines below the table.
+    """
 
     title: str
     rows: Sequence[Sequence[str]]
     legend: Sequence[str] = ()
 
-    def _columns(self) -> list[Sequence[str]]:
-        """The names, and each column that has a value."""
+    def _shown_rows(self) -> list[tuple[str, ...]]:
         names, *others = zip(*self.rows, strict=True)
-        return [names, *(column for column in others if any(column[1:]))]
+        filled = [column for column in others if any(column[1:])]
+        return list(zip(names, *filled, strict=True))
 
     def text(self) -> str:
         """Names to the left and values to the right, in columns as wide as they need.
@@ -38,28 +51,15 @@ class TextTable(NamedTuple):
         small    10
         large  1000
         """
-        columns = self._columns()
-        name_width, *widths = (max(map(len, column)) for column in columns)
-        lines = []
-        for name, *values in zip(*columns, strict=True):
-            cells = [name.ljust(name_width), *map(str.rjust, values, widths)]
-            lines.append("  ".join(cells).rstrip())
-        return "\n".join([self.title, *lines, *self.legend])
+        rows = self._shown_rows()
+        alignment = ["left"] + ["right"] * (len(rows[0]) - 1)
+        # The header goes in as a row, since tabulate would widen the columns of a true header.
+        table = tabulate(rows, tablefmt="plain", colalign=alignment, disable_numparse=True)
+        return "\n".join(filter(None, [self.title, table, *self.legend]))
 
     def html(self) -> str:
         """The same for a notebook. All text is escaped."""
-
-        def element(tag: str, text: str) -> str:
-            # Notebooks take text between dollar signs for mathematics, unless an element parts them.
-            escaped = html.escape(text).replace("$", "<span>$</span>")
-            return f"<{tag}>{escaped}</{tag}>"
-
-        header, *body = zip(*self._columns(), strict=True)
-        head = "".join(element("th", cell) for cell in header)
-        rows = []
-        for name, *values in body:
-            cells = [element("th", name), *(element("td", value) for value in values)]
-            rows.append(f"<tr>{''.join(cells)}</tr>")
-        table = f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
-        legend = "".join(element("p", line) for line in self.legend)
-        return f"<div>{element('p', self.title)}{table}{legend}</div>"
+        header, *body = ([_escaped(cell) for cell in row] for row in self._shown_rows())
+        table = tabulate(body, header, tablefmt="unsafehtml", stralign=None, disable_numparse=True)
+        legend = "".join(f"<p>{_escaped(line)}</p>" for line in self.legend)
+        return f"<div><p>{_escaped(self.title)}</p>{table}{legend}</div>"

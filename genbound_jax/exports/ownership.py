@@ -1,0 +1,145 @@
+"""Which files may be replaced or moved: only those that still have the checksum that we wrote down.
+
+`results.json` is often copied alone, so it carries its own checksum. CSV files and pictures have no place for
+one, so theirs stand in a hidden file beside them. Neither depends on a path or a time, so a copied folder
+behaves like its original. A symbolic link is never ours, whatever it points to.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+import typeguard
+
+from genbound_jax.report import FORMAT, check_format
+from genbound_jax.storage.files import atomically, read_json, write_json
+
+LEDGER_FILE = ".genbound-exports.json"
+CHECKSUM_KEY = "checksum"
+# For each batch of files that are written together, the checksum of each file by its name.
+Ledger = dict[str, dict[str, str]]
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def json_text(content: Mapping[str, object]) -> str:
+    """JSON in the one layout in which every release has written it."""
+    return json.dumps(content, allow_nan=False) + "\n"
+
+
+def with_checksum(content: Mapping[str, object]) -> dict[str, object]:
+    """The content, ending with the checksum of all the rest."""
+    rest = {key: value for key, value in content.items() if key != CHECKSUM_KEY}
+    return rest | {CHECKSUM_KEY: _checksum(json_text(rest).encode())}
+
+
+def _checksum_of_file(path: Path) -> str | None:
+    """None for a link, a folder, or a name that is free."""
+    if path.is_symlink() or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read_ledger(folder: Path) -> Ledger:
+    path = folder / LEDGER_FILE
+    if not os.path.lexists(path):
+        return {}
+    complaint = f"{path} should list the exports that genbound wrote, but is damaged or a link. Delete it."
+    if path.is_symlink():
+        raise ValueError(complaint)
+    every_item = typeguard.CollectionCheckStrategy.ALL_ITEMS
+    try:
+        stored = read_json(path)
+        version = stored["format"]
+        ledger = typeguard.check_type(stored["batches"], Ledger, collection_check_strategy=every_item)
+    except (ValueError, KeyError, TypeError, typeguard.TypeCheckError) as error:
+        raise ValueError(complaint) from error
+    check_format(version, path)
+    return ledger
+
+
+def _write_ledger(folder: Path, ledger: Ledger) -> None:
+    if ledger:
+        write_json(folder / LEDGER_FILE, {"format": FORMAT, "batches": ledger})
+    else:
+        (folder / LEDGER_FILE).unlink(missing_ok=True)
+
+
+def untouched_files(folder: Path, batch: str) -> list[Path]:
+    """The files of a batch that are in the folder, and still as we wrote them."""
+    recorded = _read_ledger(folder).get(batch, {})
+    present = [path for path in sorted(folder.glob("*")) if path.name in recorded]
+    return [path for path in present if _checksum_of_file(path) == recorded[path.name]]
+
+
+def _place_for(wanted: Path, content: bytes, replaceable: list[Path]) -> Path:
+    """The first of bounds.tex, bounds-2.tex, ... that is free, is ours, or has this very content."""
+    numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
+
+    def is_usable(path: Path) -> bool:
+        return (
+            not os.path.lexists(path) or path in replaceable or _checksum_of_file(path) == _checksum(content)
+        )
+
+    return next(filter(is_usable, itertools.chain([wanted], numbered)))
+
+
+def write_batch(folder: Path, batch: str, contents: Mapping[str, bytes]) -> list[Path]:
+    """Writes files in place of the earlier ones of their batch, and returns their paths.
+
+    Where a name is taken by a file that we did not write, or that was edited since, that file stays, and
+    ours gets a number.
+
+    Args:
+        folder: where to write.
+        batch: a name for this set of files.
+        contents: each file's content, by the name that it should have.
+    """
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise ValueError(
+            f"{folder} is not a folder, so nothing can be written into it. Choose another `out`."
+        )
+    earlier = untouched_files(folder, batch)
+    places = {name: _place_for(folder / name, content, earlier) for name, content in contents.items()}
+    for name, path in places.items():
+        with atomically(path) as file:
+            file.write(contents[name])
+    for superseded in set(earlier) - set(places.values()):
+        superseded.unlink()
+    checksums = {path.name: _checksum(contents[name]) for name, path in places.items()}
+    _write_ledger(folder, _read_ledger(folder) | {batch: checksums})
+
+    renamed = {name: path.name for name, path in places.items() if path.name != name}
+    if renamed:
+        warnings.warn(
+            f"Wrote {', '.join(renamed.values())} in {folder}, and left {', '.join(renamed)} unchanged. "
+            "A file that is yours, was edited or came from an earlier release is never replaced. To get "
+            "its name back, move or delete it.",
+            stacklevel=3,
+        )
+    return list(places.values())
+
+
+def set_aside(folder: Path, files: list[Path], batch: str | None = None) -> None:
+    """Moves files of ours, and those of a batch that are untouched, to the first free `previous-N`."""
+    of_batch = untouched_files(folder, batch) if batch else []
+    numbered = (folder / f"previous-{number}" for number in itertools.count(1))
+    target = next(path for path in numbered if not os.path.lexists(path))
+    target.mkdir()
+    moved = [*files, *of_batch]
+    for path in moved:
+        path.replace(target / path.name)
+    if batch and of_batch:
+        ledger = _read_ledger(folder)
+        _write_ledger(target, {batch: ledger.pop(batch)})
+        _write_ledger(folder, ledger)
+    warnings.warn(f"The earlier {', '.join(path.name for path in moved)} moved to {target}.", stacklevel=4)
