@@ -83,7 +83,7 @@ class _Flattened:
 
 def _summaries(route: ResidentRoute, summarize: Partial, runs: int) -> Iterator[_Summary]:
     """The summary of each dispatch, on the host."""
-    add_up, count = devices.Spreader(_add_up, users_code=route.users_code), jax.device_count()
+    count = jax.device_count()
     work = _CPU_WORK if devices.on_cpu() else _ACCELERATOR_WORK
     step = count * int(np.clip(work // (route.tile_size * runs), 1, _MOST_TILES))
     summarize = devices.replicate(summarize)
@@ -91,7 +91,7 @@ def _summaries(route: ResidentRoute, summarize: Partial, runs: int) -> Iterator[
         shared = _Shared(devices.replicate(tiling.tile), summarize)
         for start in range(0, tiling.tiles, step):
             ends = np.linspace(start, min(start + step, tiling.tiles), count + 1).round().astype(np.int32)
-            result = add_up(shared, np.stack([ends[:-1], ends[1:]], 1))
+            result = devices.spread(_add_up, shared, np.stack([ends[:-1], ends[1:]], 1))
             devices.wait_for(result)
             sums, peaks = devices.to_host(result)
             yield _Summary(sums.total(), peaks.max(0))
@@ -143,7 +143,6 @@ def count(
     k1, k2, n = masks.shape
     sides = np.pad(mask_sides(masks), [(0, 0)] * 3 + [(0, round_up(n, 128) - n)])  # Nearby n share a program.
     summarize = Partial(_Counting(counter, all_losses), route.losses, mixed, sides)
-    route = route._replace(users_code=route.users_code or bool(counter.recipe.custom))
     whole: PassSums | None = None
     for sums, peaks in _summaries(route, summarize, k1 * k2):
         loss_range.check(-float(peaks[0]), float(peaks[1]))

@@ -52,7 +52,6 @@ class ResidentRoute(NamedTuple):
     tilings: Callable[[], Iterable[tilings.Tiling]]
     losses: Partial
     tile_size: int
-    users_code: bool = False
 
 
 Route = StreamedRoute | ResidentRoute
@@ -144,13 +143,12 @@ class Source(abc.ABC):
         validity: for a risk over valid tuples, which those are. The loss of all others is 0.
         by_first_row: all tuples that start with one row have one loss, so n of them stand for all.
         on_devices: the devices hold all that gives its losses, so a pass can stay there.
-        users_code: its losses may change from one call to the next, unseen by `jit`.
     """
 
     cost: Cost = Cost()
     predictions: Int[np.ndarray, "k1 k2 n"] | None = None
     validity: Validity | None = None
-    by_first_row = on_devices = users_code = False
+    by_first_row = on_devices = False
 
     def __init__(self, shape: tuple[int, ...], m: int, loss_range: LossRange) -> None:
         self.k1, self.k2, self.n = shape
@@ -215,7 +213,7 @@ class Source(abc.ABC):
         def stacks() -> Iterator[tilings.Tiling]:
             return tilings.stacked(tile(blocks(), lines, width), power_of_two(2 * count / (lines * width)))
 
-        return ResidentRoute(stacks, self.traced(), lines * width, self.users_code)
+        return ResidentRoute(stacks, self.traced(), lines * width)
 
     def route_over_all(self, levels: int) -> Route:
         """The general route over all tuples."""
@@ -225,7 +223,7 @@ class Source(abc.ABC):
         tiling = tilings.every_tuple(self.n, self.m, size)
         if tiling is None or not self.on_devices or count < RESIDENT_FROM:
             return self.route(lambda: all_tuples(self.n, self.m), count, levels)
-        return ResidentRoute(lambda: [tiling], self.traced(), size, self.users_code)
+        return ResidentRoute(lambda: [tiling], self.traced(), size)
 
     def dense(self, tuples: Tuples) -> Bool[np.ndarray, "2 k1 k2 count"] | Float[np.ndarray, "2 k1 k2 count"]:
         """The checked losses of a few tuples, sorted by first row, on the host. Booleans stay booleans."""

@@ -83,13 +83,14 @@ def count(
 ) -> PassSums:
     """The sums over the tuples of a route. `all_losses` takes the losses that `mixed` gives."""
     k1, _, n = masks.shape
-    count_tiles = devices.Spreader(counter, users_code=bool(counter.recipe.custom))
     sides = np.asarray(mask_sides(masks))
 
     def start(batch: Tile) -> tuple[TileSums, Float[Array, "devices k1 lines"] | None]:
         sides_by_device = np.moveaxis(sides[..., batch.first], 3, 0)
         satisfied = source.validity.source.losses(batch.where) if source.validity else None
-        sums = count_tiles(None, Item(route.losses(batch.where), sides_by_device, batch.valid, satisfied))
+        sums = devices.spread(
+            counter, None, Item(route.losses(batch.where), sides_by_device, batch.valid, satisfied)
+        )
         if all_losses and mixed:
             return sums, devices.spread(all_losses, sides, (mixed.losses(batch.where), batch))
         return sums, None

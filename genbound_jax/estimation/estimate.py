@@ -24,7 +24,7 @@ from genbound_jax.support.arrays import ArrayInput, as_numbers, check_count
 from genbound_jax.uncertainty.assessment import assess
 from genbound_jax.uncertainty.measured import Part
 from genbound_jax.uncertainty.memorisation import membership_note, samples_of, scores_of
-from genbound_jax.uncertainty.runs import Runs
+from genbound_jax.uncertainty.runs import RunLayout
 from genbound_jax.uncertainty.subset import TupleSubset, subset_size
 
 Indices = Int[np.ndarray, "k1 n 2"]
@@ -84,7 +84,7 @@ def _report(
     point = point_estimate(means, recipe, loss_range, binary=binary)
     scale = loss_range.span / means.valid_share
     reweighted = [part._replace(weight=weight) for part, weight in zip(parts, weights, strict=True)]
-    doubt = assess(reweighted, Runs(masked.masks, indices), seed).scaled(scale)
+    doubt = assess(reweighted, RunLayout(masked.masks, indices), seed).scaled(scale)
     scores = [scores_of(part.counted, masked) for part in parts]
 
     def bound(name: str, value: BoundValue) -> Bound:
@@ -138,7 +138,7 @@ def _report(
     )
     balanced = masked.unpaired or bool((masked.masks.mean(1) == 0.5).all())
     suspicion = [] if masked.unpaired else membership_note(scores[0])
-    notes = (*suspicion, *masked.notes, *write_notes(report, doubt.advice, balanced=balanced))
+    notes = (*suspicion, *masked.notes, *write_notes(report, doubt, balanced=balanced))
     return dataclasses.replace(report, notes=notes)
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import re
 
-from genbound_jax.estimation.advice import Advice
+from genbound_jax.estimation.advice import advise
 from genbound_jax.report import Note, Report
-from genbound_jax.uncertainty.fit import LEAST_TABLES
+from genbound_jax.uncertainty.assessment import Uncertainty
 
 
 def _below_note(report: Report, balanced: bool) -> str | None:
@@ -23,18 +22,7 @@ def _below_note(report: Report, balanced: bool) -> str | None:
     return f"Below the measured gap, and so no bound on it: {', '.join(below)}. {cause}"
 
 
-def _without_pairs(advice: list[Note]) -> list[Note]:
-    """The same advice for an unpaired design, which has runs and samples, and no supersamples."""
-    notes = []
-    for note in advice:
-        if note.kind == "few_tuples":
-            notes.append(Note(f"No limits: they need at least {LEAST_TABLES} samples. Give more.", note.kind))
-        elif note.kind != "one_supersample":
-            notes.append(Note(re.sub(r"masks( \(k2\))?", "runs", note), note.kind))
-    return notes
-
-
-def write_notes(report: Report, advice: Advice, *, balanced: bool) -> list[Note]:
+def write_notes(report: Report, uncertainty: Uncertainty, *, balanced: bool) -> list[Note]:
     """The notes of a report. `balanced` says that each row trained on each column equally often."""
     notes = []
 
@@ -58,5 +46,4 @@ def write_notes(report: Report, advice: Advice, *, balanced: bool) -> list[Note]
     if undefined := [name for name, bound in report.bounds.items() if math.isnan(bound.gap)]:
         add("undefined", f"NaN for some tuple, and so no bound: {', '.join(undefined)}. Check the formula.")
     add("below", _below_note(report, balanced))
-    advised = advice.notes(report)
-    return notes + (advised if report.keep_ratio is None else _without_pairs(advised))
+    return notes + advise(report, uncertainty)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 
+from genbound_jax import devices
 from genbound_jax.core import catalog
 from genbound_jax.core.catalog import CoreTerms, Risks, Term
 from genbound_jax.core.numerics import Values
@@ -54,6 +55,7 @@ def recipe_of(
                 f"A bound of your own needs a new name and a function, but {name!r} is not that."
             )
     further = tuple(catalog.FURTHER_TERMS.items()) if bounds == "all" else ()
+    custom = tuple((name, devices.fresh(term)) for name, term in custom)
     return Recipe(pool, estimator == "reference", grid, further, custom)
 
 

@@ -14,8 +14,6 @@ from genbound_jax.report.values import (
     check_format,
 )
 
-Rows = RowShares
-
 __all__ = [
     "FORMAT",
     "REPORT_FORMAT",
@@ -25,7 +23,6 @@ __all__ = [
     "Pairing",
     "Report",
     "RowShares",
-    "Rows",
     "Setting",
     "as_params",
     "check_format",
