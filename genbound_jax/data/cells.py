@@ -1,11 +1,18 @@
-"""What the text of one cell of a table spells: nothing, a number, a truth value or a date."""
+"""What the cells of a table spell: nothing, a number, a truth value or a date."""
 
 from __future__ import annotations
 
+import decimal
 import math
+import numbers
 import re
 import unicodedata
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
 
 Mark = Literal["point", "comma"]
 MARKS: tuple[Mark, ...] = ("point", "comma")
@@ -13,6 +20,10 @@ NO_LABEL = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-"})
 # Among numbers these mean nothing too, but a class may well be called so.
 MISSING = NO_LABEL | {"none", "unknown", "missing", "<na>", "n.a.", ".", "--", "\u2013", "\u2014"}
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+# A column with at most this many different values is an ordinary category, whatever its cells look like.
+FEW = 12
+# The kind of a column is told from about this many of its cells.
+SAMPLE_SIZE = 2000
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)? ?(z|utc|[-+]\d\d:?\d\d)?"
@@ -29,9 +40,12 @@ _INVISIBLE = str.maketrans({"\u200b": "", "\ufeff": "", "\x1a": "", "\u2212": "-
 _UNITS = re.compile(r" ?[$€£¥] ?| ?%$")
 
 
-def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+def _number_pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    """Numbers with this decimal mark, whose thousands `grouping`, spaces or apostrophes may set apart."""
     whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping} '\u2019][0-9]{{3}})+"
-    return re.compile(rf"[-+]?(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?")
+    digits = rf"(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+"
+    exponent = r"[eE][-+]?[0-9]+"
+    return re.compile(rf"[-+]?(?:{digits})(?:{exponent})?")
 
 
 _NUMBERS = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
@@ -40,10 +54,16 @@ _TO_PLAIN = {"point": str.maketrans("", "", ", '\u2019"), "comma": str.maketrans
 
 def tidy(cell: object) -> str:
     """A cell's text with single spaces and composed accents, and without invisible characters."""
-    text = str(cell)
+    text = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
     if text.isascii() and text.isprintable() and " " not in text:  # Most cells, of which there are millions.
         return text
-    return unicodedata.normalize("NFC", " ".join(text.translate(_INVISIBLE).split()))
+    words = text.translate(_INVISIBLE).split()
+    return unicodedata.normalize("NFC", " ".join(words))
+
+
+def is_typed_number(cell: object) -> bool:
+    """Whether a cell holds a number as such, as in a DataFrame or a workbook, and not as text."""
+    return isinstance(cell, numbers.Real | decimal.Decimal) and not isinstance(cell, bool)
 
 
 def is_missing(cell: str) -> bool:
@@ -69,3 +89,45 @@ def number(cell: str, mark: Mark) -> float | None:
 def marks_of(cell: str) -> list[Mark]:
     """The decimal marks with which a tidy cell spells a number."""
     return [mark for mark in MARKS if number(cell, mark) is not None]
+
+
+def sample_of(cells: Sequence[str]) -> Sequence[str]:
+    """At most `SAMPLE_SIZE` cells, evenly spaced."""
+    return cells[:: len(cells) // SAMPLE_SIZE + 1]
+
+
+class ColumnText(NamedTuple):
+    """A column as text. Each different cell is kept once, so that it is looked at once.
+
+    Attributes:
+        distinct: the different cells, tidied, in the order in which they first appear.
+        codes: each row's place among them.
+    """
+
+    distinct: list[str]
+    codes: Int[np.ndarray, " rows"]
+
+    @classmethod
+    def of(cls, column: pd.Series) -> ColumnText:
+        """Any column. A missing value becomes the empty cell."""
+        try:
+            raw_codes, raw_cells = pd.factorize(column)
+        except TypeError:  # Lists and the like have no hash.
+            raw_codes, raw_cells = pd.factorize(column.map(str))
+        # A missing value has the code -1, which picks the empty cell at the end.
+        tidied = np.array([*map(tidy, raw_cells.tolist()), ""], object)
+        merged_codes, merged_cells = pd.factorize(tidied)
+        codes, used = pd.factorize(merged_codes[raw_codes])
+        return cls(merged_cells[used].tolist(), codes)
+
+    def are_present(self) -> Bool[np.ndarray, " distinct"]:
+        """Which of the distinct cells hold a value."""
+        return ~np.fromiter(map(is_missing, self.distinct), bool)
+
+    def first_row(self, cell: str) -> int:
+        """Where a cell first stands."""
+        return int(np.argmax(self.codes == self.distinct.index(cell)))
+
+    def by_row(self, values: list[float | None]) -> Float[np.ndarray, " rows"]:
+        """Each row's value, from one for each distinct cell. None becomes NaN."""
+        return np.array(values, float)[self.codes]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import collections
-import tempfile
 import warnings
 import zipfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,15 +13,38 @@ import pandas as pd
 
 from genbound_jax.data import cells
 from genbound_jax.data.cells import MARKS, Mark
-from genbound_jax.data.layout import Layout, find_layout, find_rows, position
+from genbound_jax.data.layout import (
+    RowPlaces,
+    TableLayout,
+    find_rows,
+    layout_of_sheet,
+    layout_of_text,
+    position,
+    records,
+)
 from genbound_jax.storage.kinds import PARQUET, WORKBOOK, kind_of
 from genbound_jax.storage.text import encoding_of
 from genbound_jax.support.extras import require
 
 _FIRST_LINES, _FIRST_CHARACTERS = 300, 2**18
+_PANDAS_VERSION = tuple(map(int, pd.__version__.split(".")[:2]))
 # Before 3.1, pandas by default reads some numbers a last bit off.
-_EXACT = {} if tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1) else {"float_precision": "round_trip"}
+_EXACT = {} if _PANDAS_VERSION >= (3, 1) else {"float_precision": "round_trip"}
 _MISSING_SPELLINGS = sorted({case for cell in cells.MISSING for case in (cell, cell.upper(), cell.title())})
+
+
+def column_index(names: Sequence[str], wanted: str, table: str, width: int) -> int:
+    """The one column with this name, in any case if need be, or else at this position among `width`."""
+    found = [index for index, name in enumerate(names) if name == wanted]
+    if not found:
+        found = [index for index, name in enumerate(names) if name.casefold() == wanted.casefold()]
+    if not found and (place := position(wanted, width)) is not None:
+        return place
+    if len(found) != 1:
+        raise ValueError(
+            f"{table} has {len(found)} columns named {wanted!r}, but needs one. Its header is {names[:12]}."
+        )
+    return found[0]
 
 
 class Frame(NamedTuple):
@@ -32,36 +55,73 @@ class Frame(NamedTuple):
         columns: each with its name, and the index that messages give.
         unit: what that index counts: "line" or "row".
         marks: the decimal marks that text may still be written with.
+        index_levels: the named levels of a DataFrame's index. They are no features, but can name groups.
     """
 
     name: str
     columns: list[pd.Series]
     unit: str
     marks: tuple[Mark, ...]
+    index_levels: Sequence[pd.Series] = ()
+
+    @property
+    def all_columns(self) -> list[pd.Series]:
+        """The columns, and then the levels of the index."""
+        return [*self.columns, *self.index_levels]
+
+    def find(self, wanted: str | int) -> int:
+        """The place in `all_columns` of the column with this name, or else at this position from 1."""
+        names = [str(column.name) for column in self.all_columns]
+        return column_index(names, cells.tidy(wanted), self.name, len(self.columns))
+
+    def place(self, row: int) -> str:
+        """Where the user finds a row, such as "line 7"."""
+        return f"{self.unit} {self.columns[0].index[row]}"
 
 
-def _marks(layout: Layout, decimal: Mark | None) -> tuple[Mark, ...]:
-    """The mark that most of the first numbers need, or both if they need neither."""
+def _needed_marks(text: Iterable[str], decimal: Mark | None) -> tuple[Mark, ...]:
+    """The mark that was given, or else the one that most numbers need, or both if they need neither."""
     if decimal:
         return (decimal,)
-    spelt = (cells.marks_of(cell) for row in layout.first_rows for cell in row)
-    needed = collections.Counter(marks[0] for marks in spelt if len(marks) == 1)
-    return (needed.most_common(1)[0][0],) if needed else MARKS
+    possible = map(cells.marks_of, text)
+    needed = collections.Counter(marks[0] for marks in possible if len(marks) == 1)
+    if not needed:
+        return MARKS
+    ((commonest, _),) = needed.most_common(1)
+    return (commonest,)
 
 
-def _is_text(layout: Layout, index: int) -> bool:
+def _marks_of_text(layout: TableLayout, decimal: Mark | None) -> tuple[Mark, ...]:
+    first_cells = [cell for row in layout.first_rows for cell in row]
+    marks = _needed_marks(first_cells, decimal)
+    if len(marks) == 1 or layout.delimiter != ",":
+        return marks
+    # 1.000 could be a thousand. Between commas that takes a decimal comma, which would show in other cells.
+    has_commas = any("," in cell and cells.marks_of(cell) for cell in first_cells)
+    return marks if has_commas else ("point",)
+
+
+def _starts_with_words(layout: TableLayout, index: int) -> bool:
     column = (row[index] for row in layout.first_rows if index < len(row))
     return any(not cells.is_missing(cell) and not cells.marks_of(cell) for cell in column)
 
 
-def _read_delimited(path: Path, name: str, label: str, decimal: Mark | None, encoding: str | None) -> Frame:
+def _note_no_header(layout: TableLayout, rows: RowPlaces, name: str) -> None:
+    if not layout.has_header:
+        start = f", from line {rows.lines[0]} on" if layout.start else ""
+        warnings.warn(f"{name} has no header{start}, so its columns are numbered from 1.", stacklevel=5)
+
+
+def _read_delimited(path: Path, verbatim: Sequence[str], decimal: Mark | None, encoding: str | None) -> Frame:
+    name = str(path)
     encoding = encoding_of(path, encoding)
     with path.open(encoding=encoding) as file:
-        layout = find_layout(file.readlines(_FIRST_CHARACTERS)[:_FIRST_LINES], label, name)
+        first_lines = file.readlines(_FIRST_CHARACTERS)[:_FIRST_LINES]
+        layout = layout_of_text(first_lines, verbatim[0], name)
         file.seek(0)
-        rows = find_rows(file, layout, name)
-    marks = _marks(layout, decimal)
-    width = max(index for index, each in enumerate(layout.names) if each) + 1
+        rows = find_rows(records(file, layout.delimiter, name), layout, name)
+    marks = _marks_of_text(layout, decimal)
+    parses_commas = marks == ("comma",) and layout.delimiter != ","
 
     def read(columns: list[int], as_text: list[int]) -> pd.DataFrame:
         with path.open(encoding=encoding) as file, warnings.catch_warnings(action="ignore"):
@@ -69,54 +129,38 @@ def _read_delimited(path: Path, name: str, label: str, decimal: Mark | None, enc
                 file,
                 sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
                 header=None,
-                names=range(width),
+                names=range(layout.width),
                 usecols=columns,
                 index_col=False,
                 skiprows=rows.skipped,
                 skipinitialspace=True,
-                decimal="," if marks == ("comma",) and layout.delimiter != "," else ".",
+                decimal="," if parses_commas else ".",
                 dtype=dict.fromkeys(as_text, object),
                 keep_default_na=False,
                 na_values={index: _MISSING_SPELLINGS for index in columns if index not in as_text},
                 **_EXACT,
             )
 
-    # Labels stay text, so that 01 and 1 are two classes, and so that a missing one can be quoted.
-    target = column_index(layout.names, label, name)
-    text = [index for index in range(width) if index == target or _is_text(layout, index)]
-    frame = read(list(range(width)), text)
+    every = list(range(layout.width))
+    named = {column_index(layout.names, wanted, name, len(layout.names)) for wanted in verbatim}
+    text = [index for index in every if index in named or _starts_with_words(layout, index)]
+    frame = read(every, text)
     if len(frame) != len(rows.lines):
         raise ValueError(f"The rows of {name} cannot be told apart. Look for a quote that is not closed.")
-    # Where the mark is still open, 1.000 could be a thousand. Between commas that takes a decimal comma.
-    has_commas = any("," in cell for row in layout.first_rows for cell in row if cells.marks_of(cell))
-    if len(marks) > 1 and layout.delimiter == "," and not has_commas:
-        marks = ("point",)
-    is_settled = marks == ("point",) or (marks == ("comma",) and layout.delimiter != ",")
-    kinds = "iubf" if is_settled else "iub"
-    if again := [index for index in frame if index not in text and frame[index].dtype.kind not in kinds]:
-        frame[again] = read(again, again)
-    if not layout.has_header:
-        above = f", from line {rows.lines[0]} on" if layout.start else ""
-        warnings.warn(f"{name} has no header{above}, so its columns are numbered from 1.", stacklevel=4)
+
+    # Fractions that pandas parsed are trusted only if it used the file's one decimal mark.
+    trusted_kinds = "iubf" if parses_commas or marks == ("point",) else "iub"
+    doubted = [index for index in every if index not in text and frame[index].dtype.kind not in trusted_kinds]
+    if doubted:
+        frame[doubted] = read(doubted, doubted)
+    _note_no_header(layout, rows, name)
     frame.index = pd.Index(rows.lines)
-    return Frame(name, [frame[index].rename(layout.names[index]) for index in frame], "line", marks)
+    columns = [frame[index].rename(layout.names[index]) for index in every]
+    return Frame(name, columns, "line", marks)
 
 
-def column_index(names: list[str], wanted: str, table: str) -> int:
-    """The one column with this name, in any case if need be, or else at this position."""
-    found = [index for index, name in enumerate(names) if name == wanted]
-    found = found or [index for index, name in enumerate(names) if name.casefold() == wanted.casefold()]
-    if not found and (place := position(wanted, len(names))) is not None:
-        return place
-    if len(found) != 1:
-        raise ValueError(
-            f"{table} has {len(found)} columns named {wanted!r}, but needs one. Its header is {names[:12]}."
-        )
-    return found[0]
-
-
-def _read_workbook(path: Path, label: str, decimal: Mark | None) -> Frame:
-    """The first sheet. It has titles, empty rows and notes as a text file does, and so is read as one."""
+def _first_sheet(path: Path) -> pd.DataFrame:
+    """Every cell of a workbook's first sheet, of the type that the workbook gives it."""
     require("openpyxl", "tables")
     try:
         with pd.ExcelFile(path, engine="openpyxl") as book:
@@ -125,30 +169,61 @@ def _read_workbook(path: Path, label: str, decimal: Mark | None) -> Frame:
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError(f"{path} is a damaged workbook ({error}). Save it again.") from error
     if others:
-        warnings.warn(f"{path} has several sheets. The first, {first!r}, was read.", stacklevel=4)
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "sheet.csv")
-        sheet.map(cells.tidy).to_csv(copy, header=False, index=False)
-        return _read_delimited(copy, str(path), label, decimal, "utf-8")._replace(unit="row")
+        warnings.warn(f"{path} has several sheets. The first, {first!r}, was read.", stacklevel=5)
+    return sheet
 
 
-def of_dataframe(frame: pd.DataFrame, name: str, decimal: Mark | None) -> Frame:
-    """The columns of a DataFrame. Its index is no feature."""
-    columns = [column.rename(cells.tidy(title)) for title, column in frame.items()]
-    return Frame(name, columns, "row", (decimal,) if decimal else MARKS)
+def _read_workbook(path: Path, label: str, decimal: Mark | None) -> Frame:
+    """A sheet has titles and empty rows as a text file does. Its text shows where the table is."""
+    name = str(path)
+    sheet = _first_sheet(path)
+    lines = [list(map(cells.tidy, row)) for row in sheet.to_numpy()]
+    layout = layout_of_sheet(lines[:_FIRST_LINES], label, name)
+    rows = find_rows(enumerate(lines, 1), layout, name)
+    _note_no_header(layout, rows, name)
+
+    table = sheet.iloc[rows.lines - 1, : layout.width].set_axis(rows.lines)
+    first_cells = table.head(_FIRST_LINES).to_numpy().ravel()
+    text = [cells.tidy(cell) for cell in first_cells if isinstance(cell, str)]
+    columns = [table[index].rename(layout.names[index]) for index in table]
+    return Frame(name, columns, "row", _needed_marks(text, decimal))
 
 
-def read_frame(path: Path, label: str, decimal: Mark | None, encoding: str | None) -> Frame:
-    """The table in a file, whose kind is told from its content."""
+def _read_parquet(path: Path, decimal: Mark | None) -> Frame:
+    require("pyarrow", "tables")
+    try:
+        table = pd.read_parquet(path)
+    except (ValueError, OSError) as error:
+        raise ValueError(f"{path} is a damaged Parquet file ({error}). Save it again.") from error
+    return of_dataframe(table, str(path), decimal)
+
+
+def of_dataframe(table: pd.DataFrame, name: str, decimal: Mark | None) -> Frame:
+    """The columns of a DataFrame, and the named levels of its index that are not also columns."""
+    columns = [column.rename(cells.tidy(title)) for title, column in table.items()]
+    index_levels = [
+        pd.Series(table.index.get_level_values(level), table.index, name=cells.tidy(title))
+        for level, title in enumerate(table.index.names)
+        if title is not None and title not in table.columns
+    ]
+    return Frame(name, columns, "row", (decimal,) if decimal else MARKS, index_levels)
+
+
+def read_frame(path: Path, verbatim: Sequence[str], decimal: Mark | None, encoding: str | None) -> Frame:
+    """The table in a file, whose kind is told from its content.
+
+    Args:
+        path: the file.
+        verbatim: the columns whose text is kept as it is written, so that 01 and 1 stay apart. The first is
+            the label's, by which the header is found.
+        decimal: the decimal mark of numbers that are written as text, if it is known.
+        encoding: that of a text file, if it is not a usual one.
+    """
     kind = kind_of(path)
     if kind is WORKBOOK:
-        return _read_workbook(path, label, decimal)
+        return _read_workbook(path, verbatim[0], decimal)
     if kind is PARQUET:
-        require("pyarrow", "tables")
-        try:
-            return of_dataframe(pd.read_parquet(path), str(path), decimal)
-        except (ValueError, OSError) as error:
-            raise ValueError(f"{path} is a damaged Parquet file ({error}). Save it again.") from error
+        return _read_parquet(path, decimal)
     if kind:
-        raise ValueError(f"{path} is {kind.name}, not a table. {kind.as_table}")
-    return _read_delimited(path, str(path), label, decimal, encoding)
+        raise ValueError(f"{path} is {kind.name}, which is not read as a table. {kind.as_table}")
+    return _read_delimited(path, verbatim, decimal, encoding)

@@ -17,6 +17,7 @@ from jaxtyping import Shaped, UInt8
 from PIL import Image
 
 from genbound_jax.data import pictures
+from genbound_jax.data.doubts import note_doubts
 from genbound_jax.data.picture_folders import class_pictures
 from genbound_jax.data.tensorflow_datasets import read_dataset
 from genbound_jax.storage.files import Arrays, read_npz
@@ -113,37 +114,6 @@ def _from_folder(folder: Path, most_side: int) -> Labelled:
         return _from_idx(next((path for path in idx if "train" in path.name), idx[0]))
     paths, labels = class_pictures(folder)
     return _stacked(pictures.open_pictures(paths), np.array(labels), most_side)
-
-
-def _looks_continuous(classes: Shaped[np.ndarray, " classes"], count: int) -> bool:
-    """Numbers with fractions, or whole ones that are many and do not count from 0 or 1 as classes do."""
-    try:
-        numbers = np.char.replace(classes.astype(str), ",", ".").astype(float)
-    except ValueError:
-        return False
-    if len(numbers) > 5 and (numbers != numbers.round()).any():
-        return True
-    are_counted = numbers.min() in (0, 1) and np.ptp(numbers) + 1 == len(numbers)
-    return len(numbers) > 20 and (not are_counted or 5 * len(numbers) > count)
-
-
-def note_doubts(samples: Shaped[np.ndarray, "count ..."], labels: Shaped[np.ndarray, " count"]) -> None:
-    """Warns of labels that look like a regression target, and of samples that stand twice."""
-    classes, codes = np.unique(labels, return_inverse=True)
-    if _looks_continuous(classes, len(labels)):
-        warnings.warn(
-            f"The labels are {len(classes):,} different numbers, like a regression target, but each is taken "
-            "for a class. Group them, or measure a regression loss of your own from Python.",
-            stacklevel=3,
-        )
-    digests = np.fromiter((hash(sample.tobytes()) for sample in samples), np.int64, len(samples))
-    if repeats := len(samples) - len(np.unique(digests + codes)):
-        warnings.warn(
-            f"{repeats:,} of {len(samples):,} samples repeat an earlier one, label and all. A copy can be "
-            "held out while its twin trains, which makes the gap look smaller. If they are copies, and not "
-            "alike by chance, remove them.",
-            stacklevel=3,
-        )
 
 
 def _check_pixels(pixels: UInt8[np.ndarray, "count height width channels"], source: str) -> None:

@@ -1,4 +1,4 @@
-"""Where the table is in a text file: its delimiter, its header if it has one, and which lines are rows."""
+"""Where the table is in a text file or a sheet: its header if it has one, and which lines are rows."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import collections
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +14,17 @@ from jaxtyping import Int
 
 from genbound_jax.data.cells import is_missing, marks_of, tidy
 
+# The cells of one line, or of several if a quoted cell wraps.
 Line = list[str]
 # Decimal commas split lines evenly too, so the comma comes after the delimiters that go with them.
 _DELIMITERS = ";\t|, "
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     """How a file starts.
 
     Attributes:
-        delimiter: a space stands for any run of spaces and tabs.
+        delimiter: a space stands for any run of spaces and tabs. A sheet has none.
         names: the header's cells, or without a header the columns' positions from 1.
         has_header: whether the names come from the file.
         start: the number of records before the first row.
@@ -36,12 +37,24 @@ class Layout(NamedTuple):
     start: int
     first_rows: Sequence[Line]
 
+    @property
+    def width(self) -> int:
+        """The number of columns, up to the last that has a name."""
+        return max(index for index, name in enumerate(self.names) if name) + 1
+
+
+def _holds_rows(cells: Line, delimiter: str) -> bool:
+    """A stray quote makes one cell of the rows after it. Text that wraps has no line so like a row."""
+    later_lines = [part for cell in cells for part in cell.split("\n")[1:]]
+    return any(line.count(delimiter) >= len(cells) - 1 > 0 for line in later_lines)
+
 
 def records(lines: Iterable[str], delimiter: str, name: str) -> Iterator[tuple[int, Line]]:
-    """Each record with the line that it starts on."""
+    """Each record of a text file, after the number of the line that it starts on."""
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
-    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    line = 1
     try:
         for cells in reader:
             if reader.line_num > line and _holds_rows(cells, delimiter):
@@ -52,32 +65,33 @@ def records(lines: Iterable[str], delimiter: str, name: str) -> Iterator[tuple[i
         raise ValueError(f"{name}, line {line}: {error}. Look for a quote that is not closed.") from error
 
 
-def _holds_rows(cells: Line, delimiter: str) -> bool:
-    """A stray quote makes one cell of the rows after it. Text that wraps has no line so like a row."""
-    later = [part for cell in cells for part in cell.split("\n")[1:]]
-    return any(part.count(delimiter) >= len(cells) - 1 > 0 for part in later)
-
-
 def position(label: str, width: int) -> int | None:
     """The index of the column that `label` counts to: from 1, or from -1 at the end."""
-    if not re.fullmatch(r"-?[1-9][0-9]*", label) or abs(int(label)) > width:
+    if not re.fullmatch(r"-?[1-9][0-9]*", label):
         return None
-    return int(label) - 1 if int(label) > 0 else width + int(label)
+    count = int(label)
+    if abs(count) > width:
+        return None
+    return count - 1 if count > 0 else width + count
+
+
+def _is_word_above_numbers(cell: str, column: Line) -> bool:
+    values = [value for value in column if not is_missing(value)]
+    numbers = sum(bool(marks_of(value)) for value in values)
+    is_word = not is_missing(cell) and not marks_of(cell)
+    return is_word and numbers > 0.9 * len(values)
 
 
 def _is_header(line: Line, below: Sequence[Line], label: int) -> bool:
-    """Whether a line differs in kind from the rows below it."""
+    """Whether a line differs in kind from the rows below it. `label` is the index of the label's column."""
     named = [cell for cell in line if cell]
-    counted = [list(map(str, range(first, first + len(named)))) for first in (0, 1)]
-    if named in counted and line not in below:  # Columns that were numbered, as pandas does.
+    numberings = [[str(first + index) for index in range(len(named))] for first in (0, 1)]
+    if named in numberings and line not in below:  # Columns that were numbered, as pandas does.
         return True
     rows = [row for row in below if row != line and len(row) >= len(named)]
     columns = [[row[index] for row in rows if index < len(row)] for index in range(len(line))]
-    for cell, column in zip(line, columns, strict=True):
-        values = [value for value in column if not is_missing(value)]
-        holds_numbers = sum(bool(marks_of(value)) for value in values) > 0.9 * len(values)
-        if holds_numbers and not is_missing(cell) and not marks_of(cell):
-            return True
+    if any(map(_is_word_above_numbers, line, columns)):
+        return True
     return not marks_of(line[label]) and line[label] not in columns[label]
 
 
@@ -85,60 +99,62 @@ def _filled(lines: Sequence[Line]) -> list[Line]:
     return [line for line in lines if any(line)]
 
 
-def _by_name(lines: Sequence[Line], delimiter: str, label: str) -> Layout | None:
+def _filled_cells(line: Line) -> int:
+    return sum(map(bool, line))
+
+
+def _by_name(lines: Sequence[Line], delimiter: str, label: str) -> TableLayout | None:
     """The header is the first line with the label's column and another, if that line is no row."""
     for place, line in enumerate(lines):
         folded = [cell.casefold() for cell in line]
-        if label.casefold() in folded and sum(map(bool, line)) > 1:
-            below = _filled(lines[place + 1 :])
-            # A title can hold the label's name, but does not split into as many words as the rows do.
-            if delimiter == " " and any(len(row) != len(line) for row in below):
-                continue
-            if _is_header(line, below, folded.index(label.casefold())):
-                return Layout(delimiter, line, True, place + 1, below)
-            return None
+        if label.casefold() not in folded or _filled_cells(line) < 2:
+            continue
+        below = _filled(lines[place + 1 :])
+        # A title can hold the label's name, but does not split into as many words as the rows do.
+        if delimiter == " " and any(len(row) != len(line) for row in below):
+            continue
+        if _is_header(line, below, folded.index(label.casefold())):
+            return TableLayout(delimiter, line, True, place + 1, below)
+        return None
     return None
 
 
 def _usual_width(lines: Sequence[Line]) -> tuple[int, int]:
     """The most common number of cells, and how many lines have it if it is more than one."""
-    widths = collections.Counter(len(line) for line in _filled(lines))
-    width, count = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
-    return width, count if width > 1 else 0
+    counts = collections.Counter(len(line) for line in _filled(lines))
+    width = max(counts, key=lambda width: (counts[width], width), default=0)
+    return width, counts[width] if width > 1 else 0
 
 
-def _by_position(lines: Sequence[Line], delimiter: str, label: str) -> Layout | None:
+def _by_position(lines: Sequence[Line], delimiter: str, label: str) -> TableLayout | None:
     """The table starts at the first line that is as wide as most, and mostly filled."""
     width, count = _usual_width(lines)
-    widest = max((sum(map(bool, line)) for line in lines), default=0)
-    if not count or (column := position(label, width)) is None:
+    column = position(label, width)
+    if not count or column is None:
         return None
+    most_filled = max(map(_filled_cells, lines))
     for place, line in enumerate(lines):
-        if len(line) == width and 2 * sum(map(bool, line)) > widest:
-            below = _filled(lines[place + 1 :])
-            if _is_header(line, below, column):
-                return Layout(delimiter, line, True, place + 1, below)
-            return Layout(delimiter, [str(index + 1) for index in range(width)], False, place, [line, *below])
+        if len(line) != width or 2 * _filled_cells(line) <= most_filled:
+            continue
+        below = _filled(lines[place + 1 :])
+        if _is_header(line, below, column):
+            return TableLayout(delimiter, line, True, place + 1, below)
+        numbers = [str(index + 1) for index in range(width)]
+        return TableLayout(delimiter, numbers, False, place, [line, *below])
     return None
 
 
-def find_layout(first_lines: Sequence[str], label: str, name: str) -> Layout:
-    """The layout of a file that starts with these lines. `label` is a column's name, or else its position."""
-    split: dict[str, list[Line]] = {}
-    for delimiter in _DELIMITERS:
-        lines = split[delimiter] = []
-        try:
-            for _, cells in records(first_lines, delimiter, name):
-                lines.append([tidy(cell) for cell in cells])
-        except ValueError:  # With the right delimiter, the pass over all rows names this fault.
-            continue
-    text = "".join(first_lines)
-    by_count = sorted(_DELIMITERS, key=lambda each: text.count(each) * (each != " "), reverse=True)
-    for delimiter in by_count:
-        if layout := _by_name(split[delimiter], delimiter, label):
+def _best_layout(splits: Mapping[str, Sequence[Line]], text: str, label: str, name: str) -> TableLayout:
+    """The layout of `text`, from the lines into which each delimiter splits it."""
+
+    def frequency(delimiter: str) -> int:
+        return 0 if delimiter == " " else text.count(delimiter)
+
+    for delimiter in sorted(splits, key=frequency, reverse=True):
+        if layout := _by_name(splits[delimiter], delimiter, label):
             return layout
-    delimiter = max(_DELIMITERS, key=lambda each: _usual_width(split[each])[1])
-    if layout := _by_position(split[delimiter], delimiter, label):
+    most_even = max(splits, key=lambda delimiter: _usual_width(splits[delimiter])[1])
+    if layout := _by_position(splits[most_even], most_even, label):
         return layout
     raise ValueError(
         f"{name} has no header with the column {label!r} among others. It starts with {text.strip()[:80]!r}. "
@@ -146,31 +162,58 @@ def find_layout(first_lines: Sequence[str], label: str, name: str) -> Layout:
     )
 
 
-class Rows(NamedTuple):
-    """The line on which each row starts, and the numbers of the records that are no rows."""
+def layout_of_text(first_lines: Sequence[str], label: str, name: str) -> TableLayout:
+    """The layout of a file that starts with these lines. `label` is a column's name, or else its position."""
+    splits: dict[str, list[Line]] = {delimiter: [] for delimiter in _DELIMITERS}
+    for delimiter, lines in splits.items():
+        try:
+            for _, cells in records(first_lines, delimiter, name):
+                lines.append([tidy(cell) for cell in cells])
+        except ValueError:  # With the right delimiter, the pass over all rows names this fault.
+            continue
+    return _best_layout(splits, "".join(first_lines), label, name)
+
+
+def layout_of_sheet(first_lines: Sequence[Line], label: str, name: str) -> TableLayout:
+    """The same for lines that are split into tidy cells already."""
+    text = "\n".join(", ".join(filter(None, line)) for line in first_lines)
+    return _best_layout({"": first_lines}, text, label, name)
+
+
+class RowPlaces(NamedTuple):
+    """The line on which each row starts, and the indices of the records that are no rows."""
 
     lines: Int[np.ndarray, " rows"]
     skipped: list[int]
 
 
-def find_rows(lines: Iterable[str], layout: Layout, name: str) -> Rows:
-    """Leaves out empty rows and repeats of the header. pandas would pad a short row, so that is refused."""
-    named = max(index for index, each in enumerate(layout.names) if each) + 1
+def find_rows(numbered: Iterable[tuple[int, Line]], layout: TableLayout, name: str) -> RowPlaces:
+    """Leaves out empty rows and repeats of the header. pandas would pad a short row, so that is refused.
+
+    Args:
+        numbered: every record, after the number of the line that it starts on.
+        layout: that of the first records.
+        name: what messages call the table.
+    """
+    width = layout.width
     header = layout.names if layout.has_header else None
-    starts, skipped = [], list(range(layout.start))
-    numbered = enumerate(records(lines, layout.delimiter, name))
-    for record, (line, cells) in itertools.islice(numbered, layout.start, None):
+    starts = []
+    skipped = list(range(layout.start))
+    for record, (line, cells) in itertools.islice(enumerate(numbered), layout.start, None):
+        # The first cell rules out nearly every row, which saves tidying the others.
         first = tidy(cells[0]) if cells else ""
         is_empty = not first and not any(map(tidy, cells))
-        if is_empty or (first == layout.names[0] and list(map(tidy, cells)) == header):
+        is_header = first == layout.names[0] and list(map(tidy, cells)) == header
+        if is_empty or is_header:
             skipped.append(record)
             continue
-        if len(cells) < named or (len(cells) > named and any(map(tidy, cells[named:]))):
+        is_too_long = len(cells) > width and any(map(tidy, cells[width:]))
+        if len(cells) < width or is_too_long:
             raise ValueError(
-                f"{name}, line {line}: the cells {cells[:6]} do not fit the table's {named} columns. "
+                f"{name}, line {line}: the cells {cells[:6]} do not fit the table's {width} columns. "
                 "Remove notes from the table, and quote cells that hold the delimiter."
             )
         starts.append(line)
     if not starts:
         raise ValueError(f"{name} has a header but no rows.")
-    return Rows(np.array(starts), skipped)
+    return RowPlaces(np.array(starts), skipped)

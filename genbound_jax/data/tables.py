@@ -1,4 +1,4 @@
-"""A table's features and labels: which columns and rows are used, and a note on all that is not."""
+"""A table's features, labels and groups: which columns and rows are used, and a note on all that is not."""
 
 from __future__ import annotations
 
@@ -6,143 +6,252 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Shaped
+from jaxtyping import Bool, Int, Shaped
 
 from genbound_jax.data import cells
-from genbound_jax.data.cells import Mark
-from genbound_jax.data.columns import Fault, Feature, LeftOut, Text, understand
-from genbound_jax.data.encoding import Table
-from genbound_jax.data.frames import Frame, column_index, of_dataframe, read_frame
-from genbound_jax.data.labelled import note_doubts
+from genbound_jax.data.cells import ColumnText, Mark
+from genbound_jax.data.columns import ColumnReading, Fault, Feature, LeftOut, RepeatedIdentifier, understand
+from genbound_jax.data.doubts import copies_label, note_doubts
+from genbound_jax.data.frames import Frame, of_dataframe, read_frame
+from genbound_jax.data.labelled_table import LabelledTable
+from genbound_jax.data.stray_rows import check_no_headings, check_no_totals
 from genbound_jax.support.arrays import check_choice
 
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt", re.IGNORECASE)
 _SHOWN_FAULTS = 20
+# A spreadsheet may write the class 1 as 1.0 or 1,00.
+_WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]0{1,2}$")
 
 
-def _place(frame: Frame, column: pd.Series, row: int) -> str:
-    return f"{frame.unit} {column.index[row]}"
+def _names(
+    frame: Frame, column: pd.Series, what: str
+) -> tuple[Shaped[np.ndarray, " rows"], Bool[np.ndarray, " rows"]]:
+    """Each row's label or group as text, and whether it has one. Messages call them `what`."""
+    text = ColumnText.of(column)
+    names = [_WHOLE_NUMBER.sub(r"\1", unicodedata.normalize("NFKC", cell)) for cell in text.distinct]
+    no_name = cells.NO_LABEL - {"-"} if "+" in names else cells.NO_LABEL
+    is_name = np.array([name.casefold() not in no_name for name in names], bool)
 
-
-def _check_no_totals(frame: Frame) -> None:
-    for column in frame.columns:
-        last = column.iloc[-1]
-        if isinstance(last, str) and _TOTAL.fullmatch(cells.tidy(last)) and (column == last).sum() == 1:
+    spellings: dict[str, str] = {}
+    for cell, name, counts in zip(text.distinct, names, is_name, strict=True):
+        other = spellings.setdefault(name.casefold(), name)
+        if counts and other != name and len(name) > 1:
             raise ValueError(
-                f"{frame.name}, {_place(frame, column, -1)} is a row of totals, not a sample. Remove it."
+                f"{frame.name}, {frame.place(text.first_row(cell))}: the {what} {name!r} and {other!r} "
+                "differ only in case. Spell each one way."
             )
+    return np.array(names)[text.codes], is_name[text.codes]
 
 
 def _labels(frame: Frame, column: pd.Series) -> tuple[Shaped[np.ndarray, " kept"], Bool[np.ndarray, " rows"]]:
     """The labels as text, and which rows have one."""
-    text = Text.of(column)
-    # A spreadsheet may write the class 1 as 1.0 or 1,00.
-    names = [
-        re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", unicodedata.normalize("NFKC", cell)) for cell in text.distinct
-    ]
-    no_label = cells.NO_LABEL - {"-"} if "+" in names else cells.NO_LABEL
-    is_label = np.array([name.casefold() not in no_label for name in names])
-    spellings: dict[str, str] = {}
-    for cell, name in zip(text.distinct, names, strict=True):
-        other = spellings.setdefault(name.casefold(), name)
-        if other != name and len(name) > 1 and name.casefold() not in no_label:
-            raise ValueError(
-                f"{frame.name}, {_place(frame, column, text.first_row(cell))}: the labels {name!r} and "
-                f"{other!r} differ only in case. Spell each class one way."
-            )
-    kept = is_label[text.codes]
-    if not kept.any():
+    names, has_label = _names(frame, column, "labels")
+    if not has_label.any():
         raise ValueError(f"No row of {frame.name} has a label in the column {column.name!r}. Check `label`.")
-    if not kept.all():
-        written = ", ".join(map(repr, np.array(names)[~is_label].tolist()))
+    if not has_label.all():
+        written = ", ".join(map(repr, dict.fromkeys(names[~has_label].tolist())))
+        first = frame.place(int(has_label.argmin()))
         warnings.warn(
-            f"{(~kept).sum():,} of {len(kept):,} rows have no label (written as {written}) and are left out, "
-            f"first {_place(frame, column, int(kept.argmin()))}.",
+            f"{(~has_label).sum():,} of {len(names):,} rows have no label (written as {written}) and are "
+            f"left out, first {first}.",
             stacklevel=3,
         )
-    return np.array(names)[text.codes[kept]], kept
+    return names[has_label], has_label
 
 
-def _refuse(frame: Frame, faults: Sequence[tuple[Fault, pd.Series]]) -> ValueError:
-    lines = [
-        f"  {_place(frame, column, fault.row)}, column {fault.name!r}: "
-        f"{cells.tidy(column.iloc[fault.row])!r:.40} {fault.problem}"
-        for fault, column in faults[:_SHOWN_FAULTS]
-    ]
-    if len(faults) > _SHOWN_FAULTS:
-        lines.append(f"  and {len(faults) - _SHOWN_FAULTS} more")
+def _group_numbers(frame: Frame, column: pd.Series, kept: Bool[np.ndarray, " rows"]) -> Int[np.ndarray, " kept"]:
+    """The group of each row that is kept, from 0 in the order of first appearance."""
+    names, has_group = _names(frame, column, "groups")
+    lacking = kept & ~has_group
+    if lacking.any():
+        raise ValueError(
+            f"{frame.name}, {frame.place(int(lacking.argmax()))}: the column {column.name!r} names no group, "
+            f"in {lacking.sum():,} of {kept.sum():,} rows. Any of them could belong with any other row. Fill "
+            "in their groups, or remove them."
+        )
+    numbers, distinct = pd.factorize(names[kept])
+    if len(distinct) < 2:
+        raise ValueError(
+            f"All rows of {frame.name} have one value in the column {column.name!r}, so no group could be "
+            "held out. Check `groups`."
+        )
+    return numbers.astype(np.int32)
+
+
+def _is_copy(reading: ColumnReading, classes: Int[np.ndarray, " kept"]) -> bool:
+    """Whether a feature is the label under other names, wherever it has a value."""
+    if not isinstance(reading, Feature):
+        return False
+    present = reading.are_present()
+    if present.all():
+        return copies_label(reading.values, classes)
+    return copies_label(reading.values[present], classes[present])
+
+
+def _read_columns(
+    frame: Frame,
+    has_label: Bool[np.ndarray, " rows"],
+    labels: Shaped[np.ndarray, " kept"],
+    *,
+    skipped: Collection[int],
+    kept: Collection[int],
+) -> dict[int, ColumnReading]:
+    """What each column that is not `skipped` is, by its place in `frame.all_columns`."""
+    classes, _ = pd.factorize(labels)
+    readings: dict[int, ColumnReading] = {}
+    for index, whole in enumerate(frame.all_columns):
+        if index in skipped:
+            continue
+        column = whole if has_label.all() else whole[has_label]
+        reading = understand(column, frame.marks, keep=index in kept)
+        is_index_level = index >= len(frame.columns)
+        if index in kept or isinstance(reading, RepeatedIdentifier):
+            readings[index] = reading
+        elif not is_index_level:
+            is_copy = _is_copy(reading, classes)
+            readings[index] = LeftOut(reading.name, "a copy of the label") if is_copy else reading
+    return readings
+
+
+def _check_no_faults(frame: Frame, readings: Mapping[int, ColumnReading], rows: Int[np.ndarray, " kept"]) -> None:
+    """One error for all the columns that cannot be read."""
+    columns = frame.all_columns
+    lines = []
+    for index, fault in readings.items():
+        if isinstance(fault, Fault):
+            row = rows[fault.row]
+            cell = cells.tidy(columns[index].iloc[row])
+            lines.append(f"  {frame.place(row)}, column {fault.name!r}: {cell!r:.40} {fault.problem}")
+    if not lines:
+        return
+    if len(lines) > _SHOWN_FAULTS:
+        lines[_SHOWN_FAULTS:] = [f"  and {len(lines) - _SHOWN_FAULTS} more"]
     remedy = "Mend those cells or empty them, or leave a column out with `ignore`."
-    return ValueError("\n".join([f"{frame.name} has columns that cannot be read:", *lines, remedy]))
+    raise ValueError("\n".join([f"{frame.name} has columns that cannot be read:", *lines, remedy]))
 
 
-def _indices(frame: Frame, wanted: Sequence[str] | str) -> set[int]:
-    names = [str(column.name) for column in frame.columns]
+def _check_no_repeated_identifier(
+    frame: Frame, readings: Mapping[int, ColumnReading], *, has_groups: bool
+) -> None:
+    """Asks what a repeated identifier is. Rows that share one are not independent samples."""
+    repeated = [reading for reading in readings.values() if isinstance(reading, RepeatedIdentifier)]
+    if not repeated:
+        return
+    first, *others = repeated
+    name = repr(first.name)
+    in_place = " in place of the present one" if has_groups else ""
+    also = f"\nThe same goes for {', '.join(repr(other.name) for other in others)}." if others else ""
+    raise ValueError(
+        f"{frame.name}: the column {name} looks like an identifier, and it repeats, with {first.distinct:,} "
+        f"values in {first.rows:,} rows. If rows that share one are split between training and testing, the "
+        "gap can look far smaller than it is on new ones. Say what the column is:\n"
+        f"  a group, such as a patient, that trains or is held out whole: `groups={name}`{in_place}\n"
+        f"  a feature: `keep={name}`\n"
+        f"  neither: `ignore={name}`{also}"
+    )
+
+
+def _features(frame: Frame, readings: Mapping[int, ColumnReading]) -> list[Feature]:
+    """The features, with a note on the columns that are left out. Empty margins need none."""
+    features = [reading for reading in readings.values() if isinstance(reading, Feature)]
+    left_out = [
+        f"{reading.name or index + 1!r} ({reading.reason})"
+        for index, reading in readings.items()
+        if isinstance(reading, LeftOut) and reading != LeftOut("", "empty")
+    ]
+    note = f"Left out of the features: {', '.join(left_out)}. To use a column, name it in `keep`."
+    if not features:
+        raise ValueError(f"{frame.name} has no feature columns left. {note if left_out else 'Ignore fewer.'}")
+    if left_out:
+        warnings.warn(note, stacklevel=3)
+    return features
+
+
+def _find_all(frame: Frame, wanted: Sequence[str] | str) -> set[int]:
     listed = [wanted] if isinstance(wanted, str) else wanted
-    return {column_index(names, cells.tidy(name), frame.name) for name in listed}
+    return set(map(frame.find, listed))
 
 
 def read_table(
     source: str | os.PathLike[str] | pd.DataFrame,
     label: str | int,
     *,
+    groups: str | int | None = None,
     ignore: Sequence[str] = (),
     keep: Sequence[str] = (),
     decimal: Mark | None = None,
     encoding: str | None = None,
-) -> Table:
+) -> LabelledTable:
     """The features and classes of a DataFrame, or of a CSV, TSV, .data, .xlsx or Parquet file.
 
-    Identifiers, row counters, free text, dates and rows with no label are left out, with a warning.
+    A warning names all that is left out: identifiers, row counters, a stored index, free text, dates, a copy
+    of the label, and rows with no label.
 
     Args:
         source: a path or a DataFrame.
         label: the column of the classes: its name, or else its position from 1.
+        groups: the column that says which rows belong together, such as those of one patient. It is no
+            feature. Give the result's `groups` to `draw_design` or `study`, which then hold out whole groups.
         ignore: columns that are no features.
         keep: columns to use though they look like no features.
-        decimal: "point" or "comma", where the numbers leave that open.
+        decimal: "point" or "comma", where numbers that are written as text leave that open.
         encoding: that of a text file which is not Unicode or Windows-1252.
+
+    Returns:
+        A table with `features` of shape (rows, columns), `labels` and `groups` of shape (rows,), the names
+        in `columns` and `classes`, and `fit_encoder`, which turns features into a network's inputs.
+
+    Raises:
+        ValueError: if a cell cannot be read, or could be read in two ways. Also if an identifier such as
+            `patient_id` repeats, and is named in none of `groups`, `keep` and `ignore`.
 
     >>> frame = pd.DataFrame({"depth": [1.5, None, 4.5], "site": ["a", "b", "a"], "kind": ["x", "y", "x"]})
     >>> table = read_table(frame, "kind")
     >>> table.columns, table.labels.tolist()
     (('depth', 'site'), [0, 1, 0])
+    >>> table = read_table(frame, "kind", groups="site")
+    >>> table.columns, table.groups.tolist()
+    (('depth',), [0, 1, 0])
     """
     check_choice("decimal", decimal, (*cells.MARKS, None))
+    if not isinstance(groups, str | int | None):
+        raise ValueError(f"`groups` must be the name of one column of the table, but is {groups!r:.60}.")
+    named = [cells.tidy(column) for column in (label, groups) if column is not None]
     if isinstance(source, pd.DataFrame):
         frame = of_dataframe(source, "The DataFrame", decimal)
     else:
-        frame = read_frame(Path(source), cells.tidy(label), decimal, encoding)
-    (target,), ignored, forced = (_indices(frame, names) for names in ([str(label)], ignore, keep))
-    labels, has_label = _labels(frame, frame.columns[target])
-    _check_no_totals(frame)
+        frame = read_frame(Path(source), named, decimal, encoding)
 
-    features, left_out, faults = [], [], []
-    for index, whole in enumerate(frame.columns):
-        if index == target or index in ignored:
-            continue
-        column = whole if has_label.all() else whole[has_label]
-        match understand(column, frame.marks, keep=index in forced):
-            case Feature() as feature:
-                features.append(feature)
-            case LeftOut(name, reason) if name or reason != "empty":
-                left_out.append(f"{name or index + 1!r} ({reason})")
-            case Fault() as fault:
-                faults.append((fault, column))
-    if faults:
-        raise _refuse(frame, faults)
-    unused = f"Left out of the features: {', '.join(left_out)}. To use a column, name it in `keep`."
-    if not features:
-        raise ValueError(
-            f"{frame.name} has no feature columns left. {unused if left_out else 'Ignore fewer.'}"
-        )
-    if left_out:
-        warnings.warn(unused, stacklevel=2)
+    label_column = frame.all_columns[frame.find(label)]
+    check_no_headings(frame, label_column)
+    labels, has_label = _labels(frame, label_column)
+    check_no_totals(frame)
+    rows = np.flatnonzero(has_label)
+
+    kept = _find_all(frame, keep)
+    group_numbers = None
+    if groups is not None:
+        if frame.find(groups) in kept:
+            raise ValueError(f"The column {groups!r} is in both `groups` and `keep`. Name it in one of them.")
+        group_numbers = _group_numbers(frame, frame.all_columns[frame.find(groups)], has_label)
+
+    skipped = _find_all(frame, named) | _find_all(frame, ignore)
+    readings = _read_columns(frame, has_label, labels, skipped=skipped, kept=kept)
+    _check_no_faults(frame, readings, rows)
+    _check_no_repeated_identifier(frame, readings, has_groups=groups is not None)
+    features = _features(frame, readings)
+
     values = np.stack([feature.values for feature in features], 1)
-    note_doubts(values, labels)
-    names, are_categories = zip(*((each.name, each.is_category) for each in features), strict=True)
-    return Table(values, labels, names, are_categories, np.flatnonzero(has_label))
+    note_doubts(values, labels, group_numbers)
+    return LabelledTable(
+        values=values,
+        label_names=labels,
+        columns=tuple(feature.name for feature in features),
+        are_categories=tuple(feature.is_category for feature in features),
+        rows=rows,
+        groups=group_numbers,
+    )

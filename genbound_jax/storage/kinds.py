@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,13 @@ _SAVE = "save the arrays by name with numpy.savez."
 
 
 class Kind(NamedTuple):
-    """A kind of file, with what to do where named arrays, or a table, were wanted."""
+    """A kind of file.
+
+    Attributes:
+        name: what a message calls it.
+        as_arrays: what to do with it where named arrays were wanted.
+        as_table: what to do with it where a table was wanted.
+    """
 
     name: str
     as_arrays: str
@@ -21,7 +28,12 @@ class Kind(NamedTuple):
 
 NPZ = Kind("an .npz file", "", "It has its labels under the key label, so leave `label` out.")
 _FOR_TABLES = "To train on a table, name the column of its labels with `label=COLUMN`."
-WORKBOOK, PARQUET = Kind("an Excel workbook", _FOR_TABLES), Kind("a Parquet file", _FOR_TABLES)
+WORKBOOK = Kind("an Excel workbook", _FOR_TABLES)
+PARQUET = Kind("a Parquet file", _FOR_TABLES)
+_FROM_ARFF = (
+    "Save it as CSV, or give read_table the DataFrame pandas.DataFrame(scipy.io.arff.loadarff(path)[0])."
+)
+_ARFF = Kind("an ARFF file", _FROM_ARFF, _FROM_ARFF)
 _TORCH = Kind("a PyTorch file", f"It is a pickle, which is never opened here. Load it yourself, and {_SAVE}")
 _ARCHIVE = Kind("an archive", "Unpack it.", "Unpack it.")
 _SAFETENSORS = Kind("a safetensors file", f"Load it with safetensors.numpy.load_file, and {_SAVE}")
@@ -36,6 +48,9 @@ _BY_START = {
     b"\x80\x02\x8a\x0al\xfc": _TORCH,
     **{bytes([0x80, protocol]): _PICKLE for protocol in range(2, 6)},
 }
+# The first statement of an ARFF file. It can follow a byte order mark and pages of comments.
+_ARFF_START = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|%[^\r\n]*)*+@relation\s", re.IGNORECASE)
+_FIRST_BYTES = 2**18
 
 
 def _kind_of_zip(names: list[str]) -> Kind:
@@ -45,19 +60,23 @@ def _kind_of_zip(names: list[str]) -> Kind:
         return _TORCH
     if "xl/workbook.xml" in names:
         return WORKBOOK
-    return Kind("an OpenDocument workbook", _EXPORT) if "content.xml" in names else _ARCHIVE
+    if "content.xml" in names:
+        return Kind("an OpenDocument workbook", _EXPORT)
+    return _ARCHIVE
 
 
 def kind_of(path: Path) -> Kind | None:
-    """The kind that a file's first bytes or its members show. Text, and damaged archives, have none."""
+    """The kind that a file's first bytes or its members show. Plain text and damaged archives have none."""
     if not path.is_file():
         raise ValueError(f"There is no file {path}. Check the path.")
     with path.open("rb") as file:
-        start = file.read(16)
+        start = file.read(_FIRST_BYTES)
     if start.startswith(b"PK"):
         damage = contextlib.suppress(zipfile.BadZipFile, OSError, RuntimeError, UnicodeError)
         with damage, zipfile.ZipFile(path) as archive:
             return _kind_of_zip(archive.namelist())
     if start[4:10] == b'\0\0\0\0{"':  # The length of a header, in 64 bits, and then that header.
         return _SAFETENSORS
+    if _ARFF_START.match(start):
+        return _ARFF
     return next((kind for magic, kind in _BY_START.items() if start.startswith(magic)), None)

@@ -2,46 +2,74 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 import unicodedata
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import charset_normalizer
-
 # What a JSON file holds before its layout is checked.
 Json: TypeAlias = Any
 MAX_TEXT_BYTES = 2**31
-_NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_USUAL_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    "cp1252",
+)
+_END_OF_FILE = "\x1a"  # Some Windows programs end a text file with it.
 
 
-def _decoded(path: Path, encoding: str | None) -> charset_normalizer.CharsetMatch:
+def _content(path: Path) -> bytes:
     if not path.is_file():
         raise ValueError(f"There is no file {path}. Check the path.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise ValueError(
             f"{path} passes the limit of 2 GiB for a text file. Use a part of it, or an .npz file."
         )
-    content = path.read_bytes()
-    # Any even number of bytes can pass for UTF-16, but only in real UTF-16 does a line end hold a zero.
-    allowed = [encoding.lower().removesuffix("-sig")] if encoding else _WIDE if 0 in content else _NARROW
-    # Tables of numbers and JSON are far from prose, so no reading is thrown out for looking messy.
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=allowed, threshold=10.0).best()
-    if decoded is None:
+    return path.read_bytes()
+
+
+def _detected(content: bytes) -> str | None:
+    """The one among the usual encodings that the content is in, if there is one."""
+    import chardet  # It takes a while to import, and most programs read no text file.
+
+    found = chardet.detect(
+        content.rstrip(_END_OF_FILE.encode()),
+        include_encodings=_USUAL_ENCODINGS,
+        max_bytes=max(len(content), 1),
+        no_match_encoding=None,
+    )
+    return found["encoding"]
+
+
+def _decoded(path: Path, encoding: str | None) -> tuple[str, str]:
+    """A file's text, and the codec that read it."""
+    content = _content(path)
+    try:
+        codec = codecs.lookup(encoding or _detected(content) or "undefined").name
+        if codec == "utf-8":
+            codec = "utf-8-sig"  # It drops a byte order mark, and needs none.
+        return content.decode(codec), codec
+    except (UnicodeError, LookupError) as error:
         raise ValueError(
             f"{path} is not text in {encoding or 'Unicode or Windows-1252'}. If it is damaged, save it "
             "again; if not, name its `encoding`."
-        )
-    return decoded
+        ) from error
 
 
 def encoding_of(path: Path, encoding: str | None = None) -> str:
-    """The encoding in which to open a file of Unicode or Windows-1252, so that its first mark is dropped."""
-    found = _decoded(path, encoding).encoding
-    return "utf_8_sig" if found == "utf_8" else found
+    """The codec with which to open a text file. It is known to decode the whole file.
+
+    Args:
+        path: a text file.
+        encoding: that of a file which is neither Unicode nor Windows-1252.
+    """
+    _, codec = _decoded(path, encoding)
+    return codec
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     """The text of such a file, with plain newlines and composed accents."""
-    lines = re.sub(r"\r\r?\n|\r", "\n", str(_decoded(path, encoding)))
-    return unicodedata.normalize("NFC", lines.rstrip("\x1a"))
+    text, _ = _decoded(path, encoding)
+    text = text.removeprefix("\ufeff").rstrip(_END_OF_FILE)
+    text = re.sub(r"\r\r?\n|\r", "\n", text)
+    return unicodedata.normalize("NFC", text)

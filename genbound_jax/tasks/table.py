@@ -4,57 +4,97 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from genbound_jax.data.encoding import SLOTS, as_features
-from genbound_jax.data.encoding import Table as Columns
+import numpy as np
+from jaxtyping import Int
+
+from genbound_jax.data.encoding import SLOTS
 from genbound_jax.data.labelled import Labelled, read_labelled
+from genbound_jax.data.labelled_table import LabelledTable, as_features
 from genbound_jax.studies.settings import ResolvedFlags
-from genbound_jax.studies.task import Setup, Workspace
+from genbound_jax.studies.task import Setup, Workspace, fingerprint
+from genbound_jax.support.arrays import ranks
 from genbound_jax.tasks import anchors
 from genbound_jax.tasks.labelled import LabelledTask
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data")
+_PICTURE_SIDE = 32
+_LARGEST_DEFAULT_N, _SMALLEST_DEFAULT_N = 200, 10
 
 
-def _read_table(flags: ResolvedFlags) -> Columns:
+def _read_table(flags: ResolvedFlags) -> LabelledTable:
     from genbound_jax.data.tables import read_table  # pandas takes a while to import.
 
-    options = {name: getattr(flags, name) for name in ("ignore", "keep", "decimal", "encoding")}
-    return read_table(str(flags.data), str(flags.label), **options)
+    return read_table(
+        str(flags.data),
+        str(flags.label),
+        groups=flags.groups,
+        ignore=flags.ignore,
+        keep=flags.keep,
+        decimal=flags.decimal,
+        encoding=flags.encoding,
+    )
 
 
-def _read_arrays(source: str) -> Labelled:
-    if Path(source).suffix.lower() in _TEXT_SUFFIXES and Path(source).is_file():
+def _read_arrays(flags: ResolvedFlags) -> Labelled:
+    source = Path(str(flags.data))
+    if source.suffix.lower() in _TEXT_SUFFIXES and source.is_file():
         raise ValueError(f"Say which column of {source} holds the labels, with `label=COLUMN`.")
-    return read_labelled(source, 32)
+    if flags.groups is not None:
+        raise ValueError(
+            "`groups` names a column of a table. Give a CSV, .xlsx or Parquet file with `label=COLUMN`, or "
+            "leave it out."
+        )
+    return read_labelled(str(flags.data), _PICTURE_SIDE)
 
 
 class Table(LabelledTask):
-    """Columns are encoded one by one, and pixels all together, by each run's training half."""
+    """Columns are encoded one by one, and pixels all together, by each run's training half.
+
+    Attributes:
+        groups: the group of each sample of the pool, from 0 with no gaps, or None if no column names them.
+    """
 
     name = "table"
+    groups: Int[np.ndarray, " size"] | None = None
 
     def __init__(self, flags: ResolvedFlags) -> None:
         table = None if flags.label is None else _read_table(flags)
-        data = Labelled(table.values, table.label_names) if table else _read_arrays(str(flags.data))
+        data = Labelled(table.values, table.label_names) if table else _read_arrays(flags)
         super().__init__(flags, data)
         flat = self.samples.reshape(self.size, -1)
+        are_pixels = self.samples.ndim == 4
         are_categories = table.are_categories if table else [False] * flat.shape[1]
-        self._inputs = anchors.Inputs(are_pixels=self.samples.ndim == 4, categories=sum(are_categories))
-        self._features = flat if self._inputs.are_pixels else as_features(flat, are_categories)
-        if table:
-            self.positions = table.rows[self.positions]
-            self.summary += f" {table.summary()}"
+        self._inputs = anchors.Inputs(are_pixels=are_pixels, categories=sum(are_categories))
+        self._features = flat if are_pixels else as_features(flat, are_categories)
+        if table is None:
+            return
+        self.summary += f" {table.summary()}"
+        if table.groups is not None:
+            self._set_groups(table.groups[self.positions])
+        self.positions = table.rows[self.positions]
+
+    def _set_groups(self, groups: Int[np.ndarray, " size"]) -> None:
+        """The groups are part of the data, so that no folder is resumed with others, or with none."""
+        self.groups = ranks(groups)
+        self.digest += fingerprint(self.groups)
+        self.summary += f" The column {self.flags.groups!r} names {self.groups.max() + 1:,} groups."
 
     def sizes(self) -> tuple[int, ...]:
-        most = max(min(self.size // 2, 200), 1)
-        smaller = [n for n in (most // 4, most // 2) if n >= 10]
-        return self.flags.n or (*smaller, most)
+        if self.flags.n:
+            return self.flags.n
+        units = self.size if self.groups is None else int(self.groups.max()) + 1
+        most = max(min(units // 2, _LARGEST_DEFAULT_N), 1)
+        smaller = [n for n in (most // 4, most // 2) if n >= _SMALLEST_DEFAULT_N]
+        return (*smaller, most)
 
     def fitted_numbers(self) -> int:
+        """A mean and a scale for the pixels or for each column of numbers, and the slots of the others."""
         if self._inputs.are_pixels:
             return 2
         categories = self._inputs.categories
-        return 2 * (self._features.shape[1] - categories) + SLOTS * categories
+        numbers = self._features.shape[1] - categories
+        return 2 * numbers + SLOTS * categories
 
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
-        return anchors.anchor_setup((self._features, self.codes), self.classes, n, m, flags, self._inputs)
+        data = (self._features, self.codes)
+        return anchors.anchor_setup(data, self.classes, n, m, flags, self._inputs)

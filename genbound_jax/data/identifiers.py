@@ -1,0 +1,125 @@
+"""Columns that name a row, or the patient or speaker that it came from, and so describe nothing.
+
+The values alone cannot tell 150 patients from 150 towns. So a column is an identifier only if its name says
+so, or if its cells are serial numbers or hashes. How often its values repeat then decides what is done.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from genbound_jax.data import cells
+
+# Whom or what several rows are commonly taken from.
+_PEOPLE = "patient|participant|speaker|respondent|volunteer|donor|person|individual|identity|writer|proband"
+# Alone, these can also head a few words that are categories, as the subjects of a school do.
+_PEOPLE_OR_CATEGORIES = "subject|subj|user|customer|client|student|author|player|child|mouse"
+_OTHER_SOURCES = "household|family|animal|case|session|recording|video|lesion|study|group|cluster|pat"
+_SOURCES = f"{_PEOPLE}|{_PEOPLE_OR_CATEGORIES}|{_OTHER_SOURCES}"
+_ID = "id|uid|uuid|guid|identifier"
+_NUMBER = f"{_ID}|no|nr|nbr|num|number|code|key|index|idx|#"
+
+# These match a column's name as `_words` writes it.
+_NUMBERED_PERSON = re.compile(
+    rf"(.* )?({_PEOPLE}|{_PEOPLE_OR_CATEGORIES}) ?({_NUMBER})|({_ID}) ({_PEOPLE}|{_PEOPLE_OR_CATEGORIES})"
+)
+_PERSON = re.compile(rf"({_PEOPLE})( ?name)?")
+_PERSON_OR_CATEGORY = re.compile(rf"({_PEOPLE_OR_CATEGORIES})( ?name)?")
+_ANY_ID = re.compile(rf"(.* )?({_ID}|pid|mrn)|({_ID}) .*|(.* )?({_SOURCES}) ?({_NUMBER})|name|group")
+_ROW_NUMBER = re.compile(r"(.* )?(index|idx)|row ?(names?|numbers?|no|nr)")
+
+# The names that pandas, pyarrow, Dask and R's readr give to an index that was saved with the table.
+_STORED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: \d+(\.\d+)*|\.\.\.1")
+_RESET_INDEX = ("index", "level_0")
+_SERIAL = re.compile(r"([^\W\d]+[-.#/]?)(\d+)")
+_HASH = re.compile(r"(?=.*[a-f])(?=.*\d)[0-9a-f-]{8,}", re.IGNORECASE)
+# Fewer values than this, under a name such as "patient", are yes, no and the like.
+_LEAST_PEOPLE = 4
+
+
+def _words(name: str) -> str:
+    """A column's name as lower-case words.
+
+    >>> _words("PatientID"), _words("subject#"), _words("lactic_acid")
+    ('patient id', 'subject #', 'lactic acid')
+    """
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[^\W_]+|#", spaced)).lower()
+
+
+def is_stored_index(name: str) -> bool:
+    """Whether a name is one that a library gives to the index that it saves with a table."""
+    return bool(_STORED_INDEX.fullmatch(name))
+
+
+def _is_counter(values: Float[np.ndarray, " rows"]) -> bool:
+    """Whether whole numbers never repeat, and run in order with few gaps or fill a range from 0 or 1."""
+    steps = np.diff(values)
+    span = np.ptp(values) + 1
+    is_in_order = (steps > 0).all() or (steps < 0).all()
+    if is_in_order and span <= 2 * len(values):
+        return True
+    return values.min() in (0, 1) and span == len(values) == len(np.unique(values))
+
+
+def row_numbering(name: str, values: Float[np.ndarray, " rows"]) -> str | None:
+    """What to call a column of numbers that only numbers the rows, or None if it does not."""
+    if len(values) <= cells.FEW or not (values == values.round()).all():
+        return None
+    if _is_counter(values):
+        return "a row counter"
+    if name in _RESET_INDEX and len(np.unique(values)) > cells.FEW:
+        return "a stored index"
+    if _ROW_NUMBER.fullmatch(_words(name)) and 2 * len(np.unique(values)) > len(values):
+        return "an identifier"
+    return None
+
+
+def has_identifier_name(name: str) -> bool:
+    """Whether a column of this name could be an identifier, even if it holds plain numbers."""
+    words = _words(name)
+    patterns = (_NUMBERED_PERSON, _PERSON, _PERSON_OR_CATEGORY, _ANY_ID)
+    return any(pattern.fullmatch(words) for pattern in patterns)
+
+
+def _are_serial_numbers(values: Sequence[str]) -> bool:
+    """Whether all are one prefix and a number, such as P007. Short numbers, as in chr21, are categories."""
+    serials = [found for value in values if (found := _SERIAL.fullmatch(value))]
+    prefixes = {serial[1] for serial in serials}
+    if len(serials) < len(values) or len(prefixes) != 1:
+        return False
+    return any(len(serial[2]) >= 3 for serial in serials)
+
+
+def _has_fractions(values: Sequence[str]) -> bool:
+    numbers = (cells.number(value, "point") for value in values)
+    return any(number is not None and not number.is_integer() for number in numbers)
+
+
+def is_identifier(name: str, values: Sequence[str]) -> bool:
+    """Whether a column is an identifier.
+
+    Args:
+        name: the column's name.
+        values: its different values, as tidy text, without those that are missing.
+
+    >>> is_identifier("speaker", ["ada", "bo", "cy", "di"]), is_identifier("colour_id", ["1", "2", "3", "4"])
+    (True, False)
+    """
+    if len(values) < _LEAST_PEOPLE:
+        return False
+    words = _words(name)
+    some = cells.sample_of(values)
+    if len(values) <= cells.FEW:
+        are_numbered = all(re.search(r"\d", value) for value in values)
+        names_people = _NUMBERED_PERSON.fullmatch(words) or _PERSON.fullmatch(words)
+        is_named = bool(names_people or (are_numbered and _PERSON_OR_CATEGORY.fullmatch(words)))
+        return is_named and not _has_fractions(some)
+    if has_identifier_name(name):
+        return not _has_fractions(some)
+    are_hashes = all(_HASH.fullmatch(value) and not cells.marks_of(value) for value in some)
+    return are_hashes or _are_serial_numbers(some)
