@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Protocol, Self, TypeGuard
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Shaped
 
 from genbound_jax.support.arrays import ArrayInput
-from genbound_jax.training.python_data import labels_in
+from genbound_jax.training.estimator_methods import (
+    UNSEEN_SCORES,
+    Classes,
+    Estimator,
+    OneMethod,
+    SeveralMethods,
+    Wanted,
+    features_of,
+    is_estimator,
+    offered_methods,
+    scores_pairs_of_classes,
+    with_params,
+)
+from genbound_jax.training.python_data import count_samples, labels_in
+from genbound_jax.training.python_run import Refusal
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree
 
-# What each method gives a class that the training half did not have.
-_UNSEEN = {"predict_proba": 0.0, "predict_log_proba": -np.inf, "decision_function": -np.inf}
-# The methods that can give each kind of output, the best first.
+__all__ = ["Estimator", "Fit", "Wanted", "classes_of", "functions_of", "is_estimator", "with_params"]
+
+_PREDICTIONS = ("predict", "predict_proba", "decision_function")
+_USUAL_METHODS = (*_PREDICTIONS, "transform")
 _METHODS = {
     "classes": ("predict",),
     "scores": ("decision_function", "predict_proba", "predict"),
@@ -25,87 +39,186 @@ _METHODS = {
 }
 
 
-class Estimator(Protocol):
-    """scikit-learn's interface, which XGBoost, LightGBM and skorch also have."""
+def _tags(estimator: Estimator) -> Any:
+    """scikit-learn's tags of an estimator. One that merely has the interface gets the default ones."""
+    from sklearn.base import BaseEstimator
+    from sklearn.utils import get_tags
 
-    def fit(self, *data: ArrayInput) -> object: ...
-
-    def get_params(self, deep: bool = True) -> dict[str, object]: ...
-
-    def set_params(self, **params: object) -> Self: ...
-
-
-def is_estimator(learner: object) -> TypeGuard[Estimator]:
-    """Whether a learner has that interface."""
-    return hasattr(learner, "fit") and hasattr(learner, "get_params")
+    try:
+        return get_tags(estimator)
+    except AttributeError:
+        return get_tags(BaseEstimator())
 
 
-def with_params(estimator: Estimator, params: Mapping[str, object]) -> Estimator:
-    """An unfitted copy, with some hyper-parameters changed."""
-    if isinstance(estimator, type):
-        raise ValueError(f"An estimator must be an instance, not a class. Give {estimator.__name__}().")
-    from sklearn.base import clone
+def _unseeded(value: Any) -> Iterator[Any]:
+    """The estimators and splitters within a value whose `random_state` is None. Frozen ones are left out."""
+    from sklearn.frozen import FrozenEstimator
 
-    return clone(estimator).set_params(**clone(dict(params), safe=False))
+    if isinstance(value, FrozenEstimator | type):
+        return
+    if is_estimator(value):
+        settings = value.get_params(deep=False)
+        if settings.get("random_state", 0) is None:
+            yield value
+        yield from _unseeded(settings)
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _unseeded(item)
+    elif hasattr(value, "get_n_splits") and getattr(value, "random_state", 0) is None:
+        yield value
 
 
-def _arguments(samples: PyTree) -> tuple[ArrayInput, ...]:
-    return samples if isinstance(samples, tuple) else (samples,)
+def _seeded_copy(estimator: Estimator, seed: int) -> Estimator:
+    """An unfitted copy, in which each `random_state` that was None has its own number: seed, seed + 1, ..."""
+    settings = estimator.get_params().items()
+    names = sorted(name for name, value in settings if name.endswith("random_state") and value is None)
+    seeded = with_params(estimator, {name: (seed + step) % 2**31 for step, name in enumerate(names)})
+    # `set_params` reaches neither a splitter nor the estimators in a search's grid.
+    for step, part in enumerate(_unseeded(seeded), len(names)):
+        part.random_state = (seed + step) % 2**31
+    return seeded
+
+
+def classes_of(data: PyTree) -> Classes | None:
+    """The classes that the columns of an estimator's scores stand for, if each sample has one label."""
+    labels = labels_in(data)
+    return None if labels is None or labels.size != len(labels) else np.unique(labels)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Fit:
+class Fit:
+    """The `fit` of an estimator.
+
+    Attributes:
+        classes: a classifier's classes in the whole pool.
+        pairwise: whether x is a precomputed kernel or distance matrix. A run then gets the columns of its
+            training samples alone.
+    """
+
     estimator: Estimator
+    classes: Classes | None
+    pairwise: bool
 
     def __call__(self, seed: int, train: PyTree) -> Estimator:
-        settings = self.estimator.get_params().items()
-        unseeded = [name for name, value in settings if name.endswith("random_state") and value is None]
-        # Two steps of a pipeline must not draw the same numbers.
-        seeds = {name: (seed + step) % 2**31 for step, name in enumerate(sorted(unseeded))}
-        fitted = with_params(self.estimator, seeds)
-        fitted.fit(*_arguments(train))
+        fitted = _seeded_copy(self.estimator, seed)
+        arguments: tuple[ArrayInput, ...] = train if isinstance(train, tuple) else (train,)
+        try:
+            fitted.fit(*arguments)
+        except ValueError as error:
+            self._check_classes(train, error)
+            raise
         return fitted
 
-
-@dataclasses.dataclass(frozen=True)
-class _Predict:
-    """Scores get a column for each of `classes`, whichever of them a run has seen."""
-
-    method: str
-    classes: Shaped[np.ndarray, " classes"] | None
-    one_score: bool
-
-    def __call__(self, fitted: Estimator, samples: PyTree) -> ArrayInput:
-        outputs = getattr(fitted, self.method)(_arguments(samples)[0])
-        seen = getattr(fitted, "classes_", None)
-        if self.classes is None or seen is None or np.shape(outputs)[1:] != (len(seen),):
-            return outputs
-        columns = np.full((len(outputs), len(self.classes)), _UNSEEN[self.method], np.asarray(outputs).dtype)
-        columns[:, self.classes.searchsorted(np.asarray(seen, self.classes.dtype))] = outputs
-        return columns[:, 1] if self.one_score and len(self.classes) == 2 else columns
+    def _check_classes(self, train: PyTree, error: ValueError) -> None:
+        """Says so if a class that the training half lacks may be why the fit failed."""
+        seen = None if self.classes is None else classes_of(train)
+        if self.classes is None or seen is None or "class" not in str(error):
+            return
+        if lacking := np.setdiff1d(self.classes, seen).tolist():
+            raise Refusal(
+                f"This training half has no sample of the classes {lacking[:10]}, and "
+                f"{type(self.estimator).__name__} could not be fitted to it. Raise n, merge or drop rare "
+                f"classes, or write a `fit` that handles such a half. The estimator said: {error}"
+            ) from error
 
 
-def functions_of(
-    estimator: Estimator, predict: Callable[..., PyTree] | str | None, data: PyTree, reads: str | None
-) -> tuple[Callable[..., PyTree], Callable[..., PyTree]]:
-    """`predict` is a function, a method's name, or None for the method that gives what a loss `reads`."""
-    fit = _Fit(with_params(estimator, {}))
-    if isinstance(data, Mapping) or len(_arguments(data)) > 2:
+def _checked_fit(estimator: Estimator, data: PyTree) -> Fit:
+    """The estimator's `fit`, unless the data cannot be given to it."""
+    template = with_params(estimator, {})
+    if isinstance(data, Mapping) or (isinstance(data, tuple) and len(data) > 2):
         raise ValueError(
             f"An estimator needs `data` to be (x, y) or x, but it is a {type(data).__name__} of {len(data)}. "
             "For anything else, write a `fit` and a `predict`."
         )
-    if callable(predict):
-        return fit, predict
-    labels = labels_in(data)
-    classes = None if labels is None else np.unique(labels)
-    if reads == "scores" and classes is not None and len(classes) > 2:
-        reads = "classes"  # There is then no single score but the predicted label.
-    wanted = (predict,) if predict else _METHODS.get(reads or "", ("predict", "transform"))
-    offered = [name for name in wanted if hasattr(estimator, name)]
-    if not offered:
+    tags = _tags(template)
+    shape = getattr(features_of(data), "shape", None)
+    if tags.input_tags.pairwise and shape != (count_samples(data),) * 2:
         raise ValueError(
-            f"{type(estimator).__name__} has no method {' or '.join(wanted)}. "
+            f"{type(estimator).__name__} takes a precomputed kernel or distances, so x must be a square "
+            f"array with a row and a column for each sample, but its shape is {shape}."
+        )
+    classes = classes_of(data) if tags.estimator_type == "classifier" else None
+    return Fit(template, classes, tags.input_tags.pairwise)
+
+
+class _Offer:
+    """The methods of one estimator that can be used on some data."""
+
+    def __init__(self, fit: Fit, names: tuple[str, ...]) -> None:
+        self._name = type(fit.estimator).__name__
+        self.methods = offered_methods(fit.estimator, dict.fromkeys((*names, *_USUAL_METHODS)))
+        has_many_classes = fit.classes is not None and len(fit.classes) > 2
+        self._scores_pairs = has_many_classes and scores_pairs_of_classes(fit.estimator)
+        if self._scores_pairs and "decision_function" in self.methods:
+            self.methods.remove("decision_function")
+
+    def first_of(self, wanted: tuple[str, ...]) -> str:
+        """The first of the wanted methods that there is, or the only method if none is named."""
+        if not wanted:
+            return self._only_method()
+        if found := [name for name in wanted if name in self.methods]:
+            return found[0]
+        if self._scores_pairs and "decision_function" in wanted:
+            raise ValueError(
+                f"The decision_function of this {self._name} has a column for each pair of classes, not for "
+                "each class. Set decision_function_shape='ovr', or use its method predict."
+            )
+        raise ValueError(
+            f"{self._name} has no method {' or '.join(wanted)}, or a search may choose a step without it. "
             "Give `predict` as the name of one that it has, or as a function of (fitted, samples)."
         )
-    return fit, _Predict(offered[0], classes if offered[0] in _UNSEEN else None, reads == "scores")
+
+    def _only_method(self) -> str:
+        usual = [name for name in _USUAL_METHODS if name in self.methods]
+        if len(usual) <= 1:
+            return self.first_of(_USUAL_METHODS)
+        raise ValueError(
+            f"A loss of your own does not say which output of {self._name} it reads: {', '.join(usual)}. "
+            f"Give the learner as (estimator, {usual[1]!r}), or give `output={usual[1]!r}`, with the method "
+            "that you mean."
+        )
+
+
+def _classes_by_column(data: PyTree, methods: tuple[str, ...]) -> tuple[Classes, ...]:
+    """The classes in each column of the labels, if one of the methods scores classes."""
+    labels = labels_in(data) if UNSEEN_SCORES.keys() & set(methods) else None
+    return () if labels is None else tuple(map(np.unique, labels.reshape(len(labels), -1).T))
+
+
+def _predict_for_study(fit: Fit, method: str | None, data: PyTree, wanted: Wanted) -> SeveralMethods:
+    choices = ((method,),) if method else wanted.methods
+    offer = _Offer(fit, sum(choices, ()))
+    needed = tuple(dict.fromkeys(map(offer.first_of, choices)))
+    keeps_more = wanted.keep_all and not method and fit.classes is not None
+    spare = tuple(
+        name for name in _PREDICTIONS if keeps_more and name in offer.methods and name not in needed
+    )
+    ranks = not method and choices[0][:1] == ("decision_function",)
+    return SeveralMethods(needed, spare, _classes_by_column(data, needed + spare), ranks)
+
+
+def functions_of(
+    estimator: Estimator,
+    predict: Callable[..., PyTree] | str | None,
+    data: PyTree,
+    reads: Wanted | str | None,
+) -> tuple[Fit, Callable[..., PyTree]]:
+    """The `fit` and `predict` of an estimator, checked as far as can be before any training.
+
+    Args:
+        estimator: it is copied, never changed.
+        predict: a function of (fitted, samples), a method's name, or None to choose the method.
+        data: the whole pool, (x, y) or x.
+        reads: what a study wants, which then gets a dict of outputs by method. A sweep gives None, and gets
+            one array: that of `predict`, or else that of `transform`.
+    """
+    fit = _checked_fit(estimator, data)
+    if callable(predict):
+        return fit, predict
+    if isinstance(reads, Wanted):
+        return fit, _predict_for_study(fit, predict, data, reads)
+    if reads == "scores" and len(np.unique(labels_in(data))) > 2:
+        reads = "classes"
+    choice = (predict,) if predict else _METHODS.get(reads or "", ("predict", "transform"))
+    method = _Offer(fit, choice).first_of(choice)
+    return fit, OneMethod(method, _classes_by_column(data, (method,)), reads == "scores")

@@ -18,7 +18,7 @@ from genbound_jax.support.arrays import as_numbers, check_count
 from genbound_jax.training import python_data
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.digests import digest
-from genbound_jax.training.estimators import Estimator, functions_of, is_estimator
+from genbound_jax.training.estimators import Estimator, Wanted, functions_of, is_estimator
 from genbound_jax.training.program import checked_inputs, make_program
 from genbound_jax.training.python_run import Learner
 from genbound_jax.training.tracing import JIT_FALSE
@@ -45,7 +45,7 @@ def checked_function(name: str, function: object) -> Function:
 
 
 def fit_and_predict(
-    fit: Function | Estimator, predict: Function | str | None, data: PyTree, reads: str | None = None
+    fit: Function | Estimator, predict: Function | str | None, data: PyTree, reads: Wanted | str | None = None
 ) -> tuple[Function, Function]:
     """The two functions of a learner, which an estimator does not need written."""
     if is_estimator(fit):
@@ -59,7 +59,6 @@ def mapped_trainer(
     data: PyTree,
     design: Design,
     chunk_size: int | None,
-    spreader: devices.Spreader | None = None,
 ) -> Mapped:
     """The trainer of a JAX learner, once it is sure that JAX can trace it."""
     try:
@@ -69,7 +68,7 @@ def mapped_trainer(
     init, train_epoch, predict, epochs, summarize, held_out = learner
     program = make_program(init, train_epoch, predict, epochs=epochs, summarize=summarize, held_out=held_out)
     data, design, _ = checked_inputs(program, data, design)
-    trainer = Mapped(key, program, data, design.masks.shape[2], chunk_size=chunk_size, spreader=spreader)
+    trainer = Mapped(key, program, data, design.masks.shape[2], chunk_size=chunk_size)
     _ = trainer.traced
     return trainer
 

@@ -115,7 +115,7 @@ class Looped:
 
     def _check(self, store: Store, outcome: Outcome, first: Outcome) -> None:
         if outcome.failure:
-            kind = ValueError if outcome.failure.is_bad_output else RuntimeError
+            kind = ValueError if outcome.failure.is_refusal else RuntimeError
             error = kind(
                 f"The learner failed in {self._name(store, outcome.run)}. With `out`, finished runs are "
                 f"kept.\n{outcome.failure.message}"

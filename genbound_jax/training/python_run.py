@@ -31,8 +31,8 @@ class Learner(NamedTuple):
     held_out: bool = False
 
 
-class BadOutput(ValueError):
-    """The learner ran, but gave something that cannot be stored."""
+class Refusal(ValueError):
+    """A fault of the learner or its data that a run found, and whose message names the remedy."""
 
 
 class Failure(NamedTuple):
@@ -40,7 +40,7 @@ class Failure(NamedTuple):
 
     message: str
     traceback: str
-    is_bad_output: bool
+    is_refusal: bool
 
 
 class Outcome(NamedTuple):
@@ -90,7 +90,7 @@ def _stage(learner: Learner, state: PyTree, samples: PyTree, n: int) -> Arrays:
     try:
         return _by_column(_flattened("outputs", outputs), n) | _flattened("summary", summary)
     except ValueError as error:
-        raise BadOutput(error) from None
+        raise Refusal(error) from None
 
 
 def _by_column(outputs: Arrays, n: int) -> Arrays:
@@ -138,7 +138,7 @@ class PythonRun:
             arrays = self._arrays(learner)
         except Exception as error:
             failure = Failure(
-                f"{type(error).__name__}: {error}", traceback.format_exc(), isinstance(error, BadOutput)
+                f"{type(error).__name__}: {error}", traceback.format_exc(), isinstance(error, Refusal)
             )
             return Outcome(self.run, 0.0, {}, failure)
         return Outcome(self.run, time.perf_counter() - start, arrays)
