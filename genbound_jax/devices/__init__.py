@@ -12,6 +12,7 @@ from genbound_jax.devices.spreading import (
     on_cpu,
     replicate,
     spread,
+    spread_at_once,
     threads_a_device,
     use_all_cores,
     wait_for,
@@ -28,18 +29,9 @@ __all__ = [
     "on_first_host",
     "replicate",
     "spread",
+    "spread_at_once",
     "threads_a_device",
     "to_host",
     "use_all_cores",
     "wait_for",
 ]
-
-
-class Spreader:
-    """`spread` of one function. Its callers are moving to `spread` and `fresh`."""
-
-    def __init__(self, function, *, users_code):  # type: ignore[no-untyped-def]
-        self._function = fresh(function) if users_code else function
-
-    def __call__(self, shared, items):  # type: ignore[no-untyped-def]
-        return spread(self._function, shared, items)

@@ -13,7 +13,7 @@ import hashlib
 import itertools
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import Generic, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import jax.extend
@@ -31,19 +31,26 @@ _GENERATION = jax.make_user_context(default_value=0)
 _GENERATIONS = itertools.count(1)
 
 
+class _Fresh(Generic[_Parameters, _Returned]):
+    """A function that is traced under a generation of its own."""
+
+    def __init__(self, function: Callable[_Parameters, _Returned]) -> None:
+        self._function = function
+        self._generation = next(_GENERATIONS)
+
+    def __call__(self, *arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Returned:
+        # One inside another takes the newer generation, which is new for both.
+        with _GENERATION(max(self._generation, _GENERATION.value)):
+            return self._function(*arguments, **keywords)
+
+
 def fresh(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
     """A user's function, such that JAX reuses no earlier trace of it or of anything that it calls.
 
-    Wrap it once in each public call. The result is hashable, and equal only to itself.
+    Wrap it once in each public call. The result is hashable and equal only to itself, and wrapping that
+    again changes nothing.
     """
-    generation = next(_GENERATIONS)
-
-    def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Returned:
-        # Functions that are wrapped together share the newest generation, and so the traces of `jax.numpy`.
-        with _GENERATION(max(generation, _GENERATION.value)):
-            return function(*arguments, **keywords)
-
-    return call
+    return function if isinstance(function, _Fresh) else _Fresh(function)
 
 
 @jax.tree_util.register_static

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import jax
@@ -160,6 +162,25 @@ def spread(function: DeviceFunction, shared: PyTree, items: PyTree) -> PyTree:
     """
     program, arguments = _program_and_arguments(function, shared, items)
     return program(*arguments)
+
+
+def spread_at_once(function: DeviceFunction, shared: PyTree, batches: Sequence[PyTree]) -> list[PyTree]:
+    """`spread` for each of `threads_a_device()` batches of items, all running at the same time.
+
+    A CPU device runs the programs of one thread one after another, and those of several threads together.
+    """
+    if len(batches) == 1:
+        return [spread(function, shared, batches[0])]
+    calls = [_program_and_arguments(function, shared, items) for items in batches]
+    all_started = threading.Barrier(len(calls))
+
+    def start(program: Compiled, arguments: list[jax.Array]) -> PyTree:
+        all_started.wait()  # Starting takes no time, so one thread would otherwise take several calls.
+        return program(*arguments)
+
+    with ThreadPoolExecutor(len(calls)) as threads:
+        started = [threads.submit(start, *call) for call in calls]
+    return [each.result() for each in started]
 
 
 def wait_for(tree: PyTree) -> None:

@@ -1,17 +1,19 @@
-"""Giving a learner its hyper-parameters. In JAX numbers are arguments, so a new value compiles nothing."""
+"""Giving a learner its hyper-parameters. In JAX floats are arguments, so a new value compiles nothing."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import PyTree
 
+from genbound_jax import devices
 from genbound_jax.design import Design, Key
 from genbound_jax.studies.grid import Variant, takes
+from genbound_jax.studies.tracking import with_tracking
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.estimators import is_estimator, with_params
 from genbound_jax.training.learners import (
@@ -29,22 +31,37 @@ from genbound_jax.training.trainer import Trainer
 _Bind = Callable[[Function, list[str]], Function]
 
 
-def _call(fixed: dict[str, object], function: Function, traced: PyTree, *arguments: PyTree) -> PyTree:
+def _call(
+    fixed: dict[str, object], function: Function, traced: dict[str, float], *arguments: PyTree
+) -> PyTree:
     return function(*arguments, **fixed, **traced)
 
 
-def _is_number(value: object) -> bool:
-    return type(value) is float or (type(value) is int and abs(value) < 2**31)
+def _is_traceable(value: object) -> bool:
+    """Whether a value means the same as an argument of a JAX program, where `10 ** -2` is 0 and 1e-50 is too."""
+    limits = np.finfo(np.float32)
+    return type(value) is float and (value == 0 or float(limits.tiny) <= abs(value) <= float(limits.max))
+
+
+def _fixed_settings(variant: Variant, traced: Collection[str]) -> Hashable:
+    """What tells a variant's program from those of its learner's other variants."""
+    return tuple(
+        (name, None if name in traced else (type(value), repr(variant.shown[name])))
+        for name, value in variant.values.items()
+    )
 
 
 class Trainers:
-    """Makes the trainer of each variant of a study. `reads` is the kind of output that its loss needs."""
+    """Makes the trainer of each variant of a study. `reads` is the kind of output that its loss needs.
+
+    A variant's trainer depends on that variant alone, so a study can gain values and keep its runs.
+    """
 
     def __init__(
         self,
         key: Key,
         data: PyTree,
-        variants: Sequence[Variant],
+        variants: Sequence[Variant] = (),
         *,
         epochs: tuple[int, ...],
         jit: bool,
@@ -53,12 +70,9 @@ class Trainers:
     ) -> None:
         self._key, self._data, self._epochs = key, data, epochs
         self._jit, self._reads, self._chunk_size = jit, reads, chunk_size
-        # Among floats, a 0 or a 1 is a float too.
-        self._floats = {
-            name for each in variants for name, value in each.values.items() if type(value) is float
-        }
-        self._traceable: dict[str, set[str]] = {}
-        self._callers: dict[object, tuple[Function, Partial]] = {}
+        # JAX knows a function by its identity, so variants that can share a program share these objects.
+        self._functions: dict[int, Partial] = {}
+        self._callers: dict[Hashable, Function] = {}
 
     def _learner(self, variant: Variant, bind: _Bind) -> Learner:
         def bound(role: str, part: object) -> Function:
@@ -72,10 +86,13 @@ class Trainers:
             )
         if self._epochs:
             init, train_epoch, predict = map(bound, ("init", "train_epoch", "predict"), variant.parts)
-            return Learner(init, train_epoch, predict, self._epochs)
+            return with_tracking(
+                Learner(init, train_epoch, predict, self._epochs), variant.parts, variant.values
+            )
         first, second = variant.parts
         if not is_estimator(first):
-            return Learner(bound("fit", first), None, bound("predict", second))
+            learner = Learner(bound("fit", first), None, bound("predict", second))
+            return with_tracking(learner, variant.parts, variant.values)
         tuned = with_params(
             first, {name: value for name, value in variant.values.items() if name in first.get_params()}
         )
@@ -83,35 +100,40 @@ class Trainers:
         fit, predict = fit_and_predict(tuned, method, self._data, self._reads)
         return Learner(fit, None, predict)
 
+    def _shared(self, function: Function) -> Partial:
+        """One pytree for a function, however many variants call it."""
+        if id(function) not in self._functions:
+            self._functions[id(function)] = as_partial(function)
+        return self._functions[id(function)]
+
     def _mapped(self, variant: Variant, design: Design, traced: Collection[str]) -> Mapped:
-        def number(name: str) -> PyTree:
-            return np.asarray(variant.values[name], float if name in self._floats else int)
+        """The trainer whose program takes the hyper-parameters named in `traced` as arguments."""
 
         def bind(function: Function, names: list[str]) -> Function:
             fixed = {name: variant.values[name] for name in names if name not in traced}
-            # JAX knows a function by its identity, so variants that can share a program share these objects.
-            which = (id(function), *((name, repr(variant.shown[name])) for name in fixed))
-            caller, tree = self._callers.setdefault(
-                which, (functools.partial(_call, fixed), as_partial(function))
-            )
-            return Partial(caller, tree, {name: number(name) for name in names if name in traced})
+            arguments = {name: variant.values[name] for name in names if name in traced}
+            which = (id(function), _fixed_settings(variant, traced))
+            caller = self._callers.setdefault(which, devices.fresh(functools.partial(_call, fixed)))
+            return Partial(caller, self._shared(function), arguments)
 
         learner = self._learner(variant, bind)
+        if learner.summarize:
+            learner = learner._replace(summarize=self._shared(learner.summarize))
         return mapped_trainer(self._key, learner, self._data, design, self._chunk_size)
 
     def _with_most_traced(self, variant: Variant, design: Design) -> Mapped:
-        """Numbers are traced unless the learner needs their values, as it does for a width or in an `if`."""
-        numbers = [name for name, value in variant.values.items() if _is_number(value)]
-        if hoped := self._traceable.get(variant.name, set(numbers)).intersection(numbers):
+        """Floats are traced unless the learner needs their values, as it does in an `if`."""
+        floats = {name for name, value in variant.values.items() if _is_traceable(value)}
+        if floats:
             with contextlib.suppress(Exception):
-                return self._mapped(variant, design, hoped)
+                return self._mapped(variant, design, floats)
+
         trainer = self._mapped(variant, design, ())  # If this fails, the fault is the learner's own.
-        if hoped:
-            traced = self._traceable[variant.name] = set()
-            for name in sorted(numbers):
-                with contextlib.suppress(Exception):
-                    trainer = self._mapped(variant, design, traced | {name})
-                    traced.add(name)
+        traced: set[str] = set()
+        for name in sorted(floats) if len(floats) > 1 else ():
+            with contextlib.suppress(Exception):
+                trainer = self._mapped(variant, design, traced | {name})
+                traced.add(name)
         return trainer
 
     def of(self, variant: Variant, design: Design) -> Trainer:

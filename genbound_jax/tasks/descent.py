@@ -21,7 +21,7 @@ from genbound_jax.langevin.information import sgld_information
 from genbound_jax.langevin.sgld import sgld
 from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.support.arrays import round_up
-from genbound_jax.training.program import Program, make_program
+from genbound_jax.training.program import Program
 
 _SAMPLE_GROUPS = 4
 
@@ -90,16 +90,8 @@ def program_of(learner: Learner, constants: PyTree, flags: ResolvedFlags) -> Pro
     methods = (_Method(general, name) for name in ("init", "train_epoch", "predict"))
     init, train_epoch, predict = (Partial(method, rates, constants) for method in methods)
     tracked = flags.optimizer == "sgld"
-    summarize = sgld_information if tracked else None
-    return make_program(
-        init,
-        train_epoch,
-        predict,
-        epochs=flags.stops,
-        summarize=summarize,
-        held_out=tracked,
-        users_code=False,
-    )
+    summarize = Partial(sgld_information) if tracked else None
+    return Program(init, train_epoch, predict, summarize, np.array(flags.stops, np.int32), held_out=tracked)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,29 +1,114 @@
-"""Many runs in one program: side by side in a `vmap`, and one group of those after another."""
+"""One run as a traced program, and many runs in one program: side by side, and one group after another."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.tree_util import PyTreeDef
+from jaxtyping import PRNGKeyArray, PyTree
 
-from genbound_jax.training.program import Place, Program, Shared, one_run
+from genbound_jax import devices, rewriting
+from genbound_jax.design import key_of
+from genbound_jax.devices.compiling import KEPT_PROGRAMS, current_settings
+from genbound_jax.support.jaxprs import all_equations
+from genbound_jax.training.program import Place, Program, Shared, run_inputs
 from genbound_jax.training.trainer import Result
 
-# The inner `jit` makes the learner one step of the traced program, apart from the taking of its samples.
-staged_run = functools.partial(one_run, run=jax.jit(Program.run))
+
+@dataclasses.dataclass(frozen=True)
+class ManyRuns:
+    """Trains a chunk of runs on one device, from the trace of one run. It never calls the learner itself."""
+
+    run: ClosedJaxpr
+    result_structure: PyTreeDef
+
+    def one_run(self, shared: Shared, place: Place) -> Result:
+        """The result of the run at one place of the design."""
+        inputs = jax.tree.leaves((shared.program, run_inputs(shared, place)))
+        return jax.tree.unflatten(self.result_structure, jaxpr_as_fun(self.run)(*inputs))
+
+    def _watches_vmap(self) -> bool:
+        """Whether the run acts otherwise under `vmap`, as `sgld` does to give each run its own noise."""
+        return any(
+            equation.primitive.name == "custom_vmap_call" for equation in all_equations(self.run.jaxpr)
+        )
+
+    def side_by_side(self, shared: Shared, places: Place) -> Result:
+        """Places and results have an axis of runs first."""
+        run = functools.partial(self.one_run, shared)
+        if len(places.run) > 1 or self._watches_vmap():
+            return jax.vmap(run)(places)
+        # A lone run is faster without `vmap`, under which a `cond` takes both of its branches.
+        return _with_first_axis(run(_first(places)))
+
+    def __call__(self, shared: Shared, places: Place) -> Result:
+        """Places and results have the axes (groups, width) first."""
+        group = functools.partial(self.side_by_side, shared)
+        if len(places.run) > 1:
+            return jax.lax.map(group, places)
+        return _with_first_axis(group(_first(places)))
 
 
-def many_runs(shared: Shared, places: Place) -> Result:
-    """Places and results have the axes (groups, width) first."""
+def _first(places: Place) -> Place:
+    return jax.tree.map(lambda leaf: leaf[0], places)
 
-    def side_by_side(group: Place) -> Result:
-        # A lone run is faster without `vmap`. But a user's may give `sgld` one key, which only `vmap` parts.
-        if len(group.run) > 1 or shared.program.users_code:
-            return jax.vmap(staged_run, (None, 0))(shared, group)
-        alone = staged_run(shared, jax.tree.map(lambda leaf: leaf[0], group))
-        return jax.tree.map(lambda leaf: leaf[None], alone)
 
-    if len(places.run) > 1:
-        return jax.lax.map(side_by_side, places)
-    together = side_by_side(jax.tree.map(lambda leaf: leaf[0], places))
-    return jax.tree.map(lambda leaf: leaf[None], together)
+def _with_first_axis(result: Result) -> Result:
+    return jax.tree.map(lambda leaf: leaf[None], result)
+
+
+class TracedRun(NamedTuple):
+    """What tracing a learner gives.
+
+    Attributes:
+        as_written: the program of one run, before any rewriting. Its digest is the learner's.
+        shapes: those of one run's result.
+        train: what the devices run.
+    """
+
+    as_written: ClosedJaxpr
+    shapes: Result
+    train: ManyRuns
+
+
+def abstract_inputs(shared: Shared, rows: int) -> tuple[Program, PRNGKeyArray, Sequence[PyTree], PyTree]:
+    """The shapes and types of the arguments of `Program.run`, for supersamples of so many rows."""
+
+    def abstract(leaf: object) -> jax.ShapeDtypeStruct:
+        kind = jax.typeof(leaf)
+        return jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type)
+
+    def samples(count: int) -> PyTree:
+        def so_many(leaf: np.ndarray) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((count, *leaf.shape[1:]), jax.dtypes.canonicalize_dtype(leaf.dtype))
+
+        return jax.tree.map(so_many, shared.data)
+
+    key = abstract(jax.eval_shape(key_of, shared.key_words))
+    halves = [samples(rows)] * (2 if shared.program.held_out else 1)
+    return jax.tree.map(abstract, shared.program), key, halves, samples(2 * rows)  # type: ignore[return-value]
+
+
+@functools.lru_cache(maxsize=KEPT_PROGRAMS)
+def _traced(structure: PyTreeDef, leaves: tuple[jax.ShapeDtypeStruct, ...], settings: Hashable) -> TracedRun:
+    """`settings` only keys the cache."""
+
+    def run(*leaves: jax.Array) -> Result:
+        return Program.run(*jax.tree.unflatten(structure, leaves))
+
+    # From JAX 0.11 on, some operations hide their settings and bodies. `lojax` spells them out.
+    traced = jax.jit(run).trace(*leaves).lojax
+    program = rewriting.faster_on_cpu(traced.jaxpr) if devices.on_cpu() else traced.jaxpr
+    return TracedRun(traced.jaxpr, traced.out_info, ManyRuns(program, traced.out_tree))
+
+
+def trace_run(shared: Shared, rows: int) -> TracedRun:
+    """Traces one run. Programs with equal functions and shapes share the trace, and so are compiled once."""
+    leaves, structure = jax.tree.flatten(abstract_inputs(shared, rows))
+    return _traced(structure, tuple(leaves), current_settings())

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr
 from jax.stages import Compiled
-from jaxtyping import Int, PyTree
+from jaxtyping import Int, PyTree, Shaped
 
 from genbound_jax import devices
 from genbound_jax.design import Design, Key, key_words
@@ -20,7 +18,7 @@ from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import MemoryStore, Store
 from genbound_jax.support.arrays import check_count
 from genbound_jax.training import sizing
-from genbound_jax.training.batching import many_runs, staged_run
+from genbound_jax.training.batching import TracedRun, trace_run
 from genbound_jax.training.program import Place, Program, Shared
 from genbound_jax.training.sizing import Chunk
 from genbound_jax.training.tracing import explaining_tracers, program_digest
@@ -35,8 +33,14 @@ def _places(design: Design, runs: Int[np.ndarray, "*batch 2"], rows: int) -> Pla
     return Place(runs.astype(np.int32), indices, design.masks[supersamples, masks][..., padded])
 
 
-def _without_padding(result: Result, runs: int, n: int) -> Result:
-    result = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[3:])[:runs], result)
+def _without_padding(results: Sequence[Result], runs: int, n: int) -> Result:
+    """Joins results with the axes (devices, groups, width) first, less the repeated runs and rows."""
+
+    def joined(*parts: Shaped[np.ndarray, "devices groups width ..."]) -> Shaped[np.ndarray, "runs ..."]:
+        whole = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        return whole.reshape(math.prod(whole.shape[:3]), *whole.shape[3:])[:runs]
+
+    result = jax.tree.map(joined, *results)
     return result._replace(outputs=jax.tree.map(lambda leaf: leaf[:, :, :n], result.outputs))
 
 
@@ -80,6 +84,13 @@ class Mapped:
         self._rows, self._chunk_size = rows or n, chunk_size
         self._named = named or self._storable
 
+    def with_data(self, data: PyTree) -> Mapped:
+        """The same trainer on other data of the same shapes."""
+        shared = self._shared
+        return Mapped(
+            shared.key_words, shared.program, data, self._rows, chunk_size=self._chunk_size, named=self._named
+        )
+
     def _storable(self, result: Result) -> Arrays:
         """NumPy's files cannot hold bfloat16 and the like, whose values float32 has exactly."""
         if self._shared.program.train_epoch is None:
@@ -88,28 +99,17 @@ class Mapped:
         return {name: array if array.dtype.isbuiltin < 2 else array.astype("f4") for name, array in arrays}
 
     @functools.cached_property
-    def traced(self) -> tuple[ClosedJaxpr, Result]:
+    def traced(self) -> TracedRun:
         """The program of one run, and the shapes of its result."""
-
-        def abstract(leaf: PyTree) -> jax.ShapeDtypeStruct:
-            kind = jax.typeof(leaf if isinstance(leaf, jax.Array) else np.asarray(leaf))
-            return jax.ShapeDtypeStruct(kind.shape, kind.dtype)
-
-        rows = self._rows
-        place = Place(np.zeros(2, np.int32), np.zeros((rows, 2), np.int32), np.zeros(rows, np.uint8))
-        explained = explaining_tracers() if self._shared.program.users_code else contextlib.nullcontext()
-        with explained:
-            return jax.make_jaxpr(staged_run, return_shape=True)(jax.tree.map(abstract, self._shared), place)
+        with explaining_tracers():
+            return trace_run(self._shared, self._rows)
 
     def digest(self) -> str:
-        # The last step is the learner. Those before it take samples from data that may grow with k1.
-        program, shapes = self.traced
-        learner = program.jaxpr.eqns[-1].params["jaxpr"]
-        bound = jax.tree.leaves(self._shared.program)
-        return program_digest(learner, program.consts, bound, list(_by_path(shapes)))
+        bound_arrays = jax.tree.leaves(self._shared.program)
+        return program_digest(self.traced.as_written, bound_arrays, list(_by_path(self.traced.shapes)))
 
     def restore(self, arrays: Arrays) -> Result:
-        _, shapes = self.traced
+        shapes = self.traced.shapes
         wanted = _by_path(shapes)
         if wanted.keys() != arrays.keys():
             raise ValueError(
@@ -120,51 +120,60 @@ class Mapped:
         return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
     def _by_device(self, design: Design, runs: Int[np.ndarray, "count 2"], chunk: Chunk) -> Place:
+        """The places of a chunk on each device. Too few runs are repeated."""
         return _places(design, np.resize(runs, (jax.device_count(), *chunk, 2)), self._rows)
 
     def compiled(self, design: Design, width: int) -> Compiled:
         """The program that trains so many runs side by side."""
         places = self._by_device(design, np.zeros((1, 2), int), Chunk(1, width))
-        return devices.compiled(many_runs, self._placed, places)
+        return devices.compiled(self.traced.train, self._placed, places)
 
     @functools.cached_property
     def _placed(self) -> Shared:
         return devices.replicate(self._shared)
 
     def _first_chunk(self, design: Design) -> Chunk:
+        """It follows from the whole design, so that a resumed sweep runs the same program."""
         k1, k2, _ = design.masks.shape
-        runs, run = math.ceil(k1 * k2 / jax.device_count()), self.traced[0].jaxpr
+        run = self.traced.as_written.jaxpr
+        own_runs = math.ceil(k1 * k2 / (jax.device_count() * devices.threads_a_device()))
         if self._chunk_size:
-            size = min(self._chunk_size, runs)
+            size = min(self._chunk_size, own_runs)
         elif devices.on_cpu():
-            size = sizing.evened(sizing.most_on_a_cpu(run), runs)
+            size = sizing.evened(sizing.most_on_a_cpu(run), own_runs)
         else:
-            size = sizing.evened(
-                sizing.most_on_an_accelerator(functools.partial(self.compiled, design)), runs
-            )
+            most = sizing.most_on_an_accelerator(functools.partial(self.compiled, design))
+            size = sizing.evened(most, own_runs)
         return Chunk.of(size, sizing.cached_width(run) if devices.on_cpu() else size)
 
+    def _train(self, design: Design, runs: Int[np.ndarray, "count 2"], chunk: Chunk) -> Result:
+        """The results of at most one chunk for each device and thread, with one axis of runs."""
+        step = chunk.runs * jax.device_count()
+        batches = [
+            self._by_device(design, runs[start : start + step], chunk) for start in range(0, len(runs), step)
+        ]
+        with devices.memory_errors("One run does not fit in memory. Use a smaller batch or model."):
+            results = devices.spread_at_once(self.traced.train, self._placed, batches)
+            devices.wait_for(results)
+            results = devices.to_host(results)
+        return _without_padding(results, len(runs), design.masks.shape[2])
+
     def fill(self, store: Store) -> Generator[int, None, None]:
-        n, pending = store.design.masks.shape[2], store.missing()
+        pending = store.missing()
         if not len(pending):
             return
-        chunk = self._first_chunk(store.design)
+        chunk, threads = self._first_chunk(store.design), devices.threads_a_device()
         while len(pending):
-            chosen = pending[: chunk.runs * jax.device_count()]
+            chosen = pending[: chunk.runs * jax.device_count() * threads]
             try:
-                with devices.memory_errors("One run does not fit in memory. Use a smaller batch or model."):
-                    result = devices.spread(
-                        many_runs, self._placed, self._by_device(store.design, chosen, chunk)
-                    )
-                    devices.wait_for(result)
-                    result = devices.to_host(result)
+                result = self._train(store.design, chosen, chunk)
             except MemoryError:
-                if chunk.runs == 1:
+                if chunk.runs == threads == 1:
                     raise
-                chunk = Chunk(1, chunk.width // 2 or 1)
+                chunk, threads = Chunk(1, chunk.width // 2 or 1), 1
                 warnings.warn(f"Out of memory. Going on with {chunk.runs} runs a device.", RuntimeWarning, 2)
                 continue
-            add = functools.partial(store.add, chosen, self._named(_without_padding(result, len(chosen), n)))
+            add = functools.partial(store.add, chosen, self._named(result))
             if store.on_disk:
                 devices.on_first_host(add)
             else:

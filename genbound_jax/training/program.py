@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,12 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree, Shaped, UInt8, UInt32
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt8, UInt32
 
 from genbound_jax import devices
 from genbound_jax.design import Design, checked_design, key_of
 from genbound_jax.support.arrays import AnyArray, as_numbers, diverged_mark, is_broken
 from genbound_jax.support.precision import check_survives
+from genbound_jax.training.carrying import is_array, results_by_stage
+from genbound_jax.training.divergence import state_has_diverged
 from genbound_jax.training.python_data import check_pool
 from genbound_jax.training.trainer import Result
 
@@ -36,28 +39,35 @@ class Shared(NamedTuple):
     data: PyTree
 
 
-def _is_float(leaf: Shaped[Array, "..."]) -> bool:
-    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+def _is_float(leaf: object) -> bool:
+    return isinstance(leaf, float) or (is_array(leaf) and jnp.issubdtype(jnp.result_type(leaf), jnp.floating))  # type: ignore[arg-type]
+
+
+def _floats(tree: PyTree) -> list[Float[Array, "..."]]:
+    return [jnp.asarray(leaf) for leaf in jax.tree.leaves(tree) if _is_float(leaf)]
 
 
 def _has_nan(tree: PyTree) -> Bool[Array, ""]:
-    found = [jnp.isnan(leaf).any() for leaf in jax.tree.leaves(tree) if _is_float(leaf)]
+    found = [jnp.isnan(leaf).any() for leaf in _floats(tree)]
     return jnp.array([False, *found]).any()
 
 
-def _output(leaf: Shaped[Array, "samples ..."], n: int, lost: Bool[Array, ""]) -> Shaped[Array, "n 2 ..."]:
-    if jnp.shape(leaf)[:1] != (2 * n,) or jnp.iscomplexobj(leaf):
+def _by_column(
+    output: Shaped[Array, "samples ..."], n: int, state_diverged: Bool[AnyArray, ""]
+) -> Shaped[Array, "n 2 ..."]:
+    """One of the arrays that `predict` gave, checked and laid out as the supersample is."""
+    if jnp.shape(output)[:1] != (2 * n,) or jnp.iscomplexobj(output):
         raise ValueError(
             f"predict must return one output of real numbers for each of the {2 * n} samples that it is "
-            f"given, but gave {jnp.result_type(leaf)} of shape {jnp.shape(leaf)}."
+            f"given, but gave {jnp.result_type(output)} of shape {jnp.shape(output)}."
         )
-    leaf = jnp.reshape(leaf, (n, 2, *leaf.shape[1:]))
-    if _is_float(leaf):
-        return leaf
-    if np.can_cast(leaf.dtype, np.int32):
-        leaf = leaf.astype(jnp.int32)
+    output = jnp.reshape(output, (n, 2, *output.shape[1:]))
+    if _is_float(output):
+        return output
+    if np.can_cast(output.dtype, np.int32):
+        output = output.astype(jnp.int32)
     # An argmax or a comparison turns NaN into an ordinary label, which could be right by luck.
-    return jnp.where(lost, diverged_mark(leaf.dtype), leaf)
+    return jnp.where(state_diverged, diverged_mark(output.dtype), output)
 
 
 @jax.tree_util.register_dataclass
@@ -65,7 +75,13 @@ def _output(leaf: Shaped[Array, "samples ..."], n: int, lost: Bool[Array, ""]) -
 class Program:
     """A learner as a pytree. Arrays bound to its functions with `Partial` are arguments, not constants.
 
-    `users_code` says that its functions may do something else at each call, though they are the same objects.
+    Attributes:
+        init: gives the first state. With no `train_epoch` it does all the training.
+        train_epoch: gives the state after one more epoch.
+        predict: gives the outputs of a state on samples.
+        summarize: gives further values of a state.
+        stops: the epochs after which there are outputs. Each is one stage.
+        held_out: whether `init` and `train_epoch` also get the held-out half.
     """
 
     init: Partial
@@ -74,45 +90,51 @@ class Program:
     summarize: Partial | None
     stops: Int[AnyArray, " stages"]
     held_out: bool = dataclasses.field(metadata={"static": True})
-    users_code: bool = dataclasses.field(metadata={"static": True})
 
-    def _finish(self, state: PyTree, samples: PyTree, n: int) -> Result:
-        lost = _has_nan(state)
-        outputs = jax.tree.map(lambda leaf: _output(leaf, n, lost), self.predict(state, samples))
+    def _finish(self, state: PyTree, samples: PyTree, data_has_nan: Bool[Array, ""]) -> Result:
+        """The result of one stage."""
+        n = len(jax.tree.leaves(samples)[0]) // 2
+        state_diverged = state_has_diverged(_floats(state), data_has_nan)
+        outputs = self.predict(state, samples)
+        outputs = jax.tree.map(lambda output: _by_column(output, n, state_diverged), outputs)
         marked = [is_broken(leaf).any() for leaf in jax.tree.leaves(outputs) if not _is_float(leaf)]
         diverged = jnp.array([_has_nan(outputs), *marked]).any()
-        return Result(outputs, self.summarize(state) if self.summarize else None, diverged)
+        summary = self.summarize(state) if self.summarize else None
+        return Result(outputs, summary, diverged)
 
     def run(self, key: PRNGKeyArray, halves: Sequence[PyTree], samples: PyTree) -> Result:
-        """Trains on the first half, and predicts on all 2n samples."""
-        n, train_epoch = len(jax.tree.leaves(samples)[0]) // 2, self.train_epoch
+        """Trains on the first half, and predicts on all 2n samples. The result has an axis of stages."""
+        finish = functools.partial(self._finish, samples=samples, data_has_nan=_has_nan(halves))
+        train_epoch = self.train_epoch
         if train_epoch is None:
-            result = self._finish(self.init(key, *halves), samples, n)
+            result = finish(self.init(key, *halves))
             return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], result)
 
-        def one_epoch(epoch: Int[Array, ""], state: PyTree) -> PyTree:
-            return train_epoch(jax.random.fold_in(key, epoch + 1), state, *halves)
+        def epoch(number: Int[Array, ""], state: PyTree) -> PyTree:
+            return train_epoch(jax.random.fold_in(key, number + 1), state, *halves)
 
-        def stage(state: PyTree, span: tuple[Array, Array]) -> tuple[PyTree, Result]:
-            state = jax.lax.fori_loop(*span, one_epoch, state)
-            return state, self._finish(state, samples, n)
-
-        starts = jnp.pad(self.stops[:-1], (1, 0))
         first_state = self.init(jax.random.fold_in(key, 0), *halves)
-        return jax.lax.scan(stage, first_state, (starts, jnp.asarray(self.stops)))[1]
+        return results_by_stage(first_state, epoch, finish, jnp.asarray(self.stops))
 
 
-def one_run(shared: Shared, place: Place, run: Callable[..., Result] = Program.run) -> Result:
-    """A run's key depends on its place in the design alone, not on chunks, devices, k1 or k2."""
+def run_inputs(shared: Shared, place: Place) -> tuple[PRNGKeyArray, list[PyTree], PyTree]:
+    """The arguments of `Program.run` for one run.
+
+    Its key depends on its place in the design alone, not on chunks, devices, k1 or k2.
+    """
 
     def take(chosen: Int[AnyArray, " samples"]) -> PyTree:
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[chosen], shared.data)
 
-    supersample_key = jax.random.fold_in(key_of(shared.key_words), place.run[0])
-    key = jax.random.fold_in(supersample_key, place.run[1])
-    roles = (0, 1) if shared.program.held_out else (0,)
-    halves = [take(jnp.where(place.mask == role, place.indices[:, 0], place.indices[:, 1])) for role in roles]
-    return run(shared.program, key, halves, take(place.indices.ravel()))
+    supersample, mask_number = place.run
+    supersample_key = jax.random.fold_in(key_of(shared.key_words), supersample)
+    key = jax.random.fold_in(supersample_key, mask_number)
+
+    first_column, second_column = place.indices.T
+    halves = [take(jnp.where(place.mask == 0, first_column, second_column))]
+    if shared.program.held_out:
+        halves.append(take(jnp.where(place.mask == 0, second_column, first_column)))
+    return key, halves, take(place.indices.ravel())
 
 
 def as_partial(function: Callable[..., PyTree]) -> Partial:
@@ -130,23 +152,15 @@ def make_program(
     epochs: Sequence[int] = (0,),
     summarize: Callable[[PyTree], PyTree] | None = None,
     held_out: bool = False,
-    users_code: bool = True,
 ) -> Program:
-    """With no `train_epoch`, `init` does all the training."""
-
-    def bound(function: Callable[..., PyTree]) -> Partial:
-        if users_code:
-            return as_partial(function)
-        return function if isinstance(function, Partial) else Partial(function)
-
+    """The program of a user's functions, as they are now. With no `train_epoch`, `init` does the training."""
     return Program(
-        init=bound(init),
-        train_epoch=bound(train_epoch) if train_epoch else None,
-        predict=bound(predict),
-        summarize=bound(summarize) if summarize else None,
+        init=as_partial(init),
+        train_epoch=as_partial(train_epoch) if train_epoch else None,
+        predict=as_partial(predict),
+        summarize=as_partial(summarize) if summarize else None,
         stops=np.array(epochs, np.int32),
         held_out=held_out,
-        users_code=users_code,
     )
 
 

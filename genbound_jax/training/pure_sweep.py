@@ -8,11 +8,42 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree, Shaped
+from jax.extend.core import jaxpr_as_fun
+from jaxtyping import Array, Bool, PyTree, Shaped
 
+from genbound_jax import devices, rewriting
 from genbound_jax.design import Design, Key, key_words
 from genbound_jax.support.arrays import check_count, diverged_mark, is_traced
-from genbound_jax.training.program import Place, Shared, checked_inputs, make_program, one_run
+from genbound_jax.training import sizing
+from genbound_jax.training.program import Place, Shared, checked_inputs, make_program, run_inputs
+from genbound_jax.training.trainer import Result
+
+
+def _all_runs(shared: Shared, places: Place, chunk_size: int | None) -> Result:
+    """The result of the run at each place. On a CPU, one run is traced and then rewritten, as in `gb.sweep`."""
+
+    def one_run(place: Place) -> Result:
+        return shared.program.run(*run_inputs(shared, place))
+
+    first_place = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), places)
+    program, shapes = jax.make_jaxpr(one_run, return_shape=True)(first_place)
+    if devices.on_cpu():
+        if chunk_size is None and sizing.has_convolutions(program.jaxpr):
+            chunk_size = 1
+        program = rewriting.faster_on_cpu(program)
+
+    def traced_run(place: Place) -> Result:
+        return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(program)(*place))
+
+    if chunk_size is None:
+        return jax.vmap(traced_run)(places)
+    return jax.lax.map(traced_run, places, batch_size=chunk_size)
+
+
+def _marked(output: Shaped[Array, "..."], where: Bool[Array, ""]) -> Shaped[Array, "..."]:
+    """An output, or else the mark of a run that diverged."""
+    mark = diverged_mark(output.dtype) if output.dtype.kind in "iu" else np.nan
+    return jnp.where(where, mark, output)
 
 
 def sweep(
@@ -26,38 +57,49 @@ def sweep(
     summarize: Callable[[PyTree], PyTree] | None = None,
     chunk_size: int | None = None,
 ) -> PyTree:
-    """`gb.sweep` in one `vmap`: the outputs of every run, with shape (k1, k2, n, 2, ...).
+    """Trains every run of a design, as a pure function that works inside `jit`, `vmap` and `grad`.
 
-    The arguments are those of `gb.sweep`. `fit` may close over traced values, such as a learning rate.
-    `chunk_size` trains that many runs at a time, to save memory; by default all train at once. If a traced
-    design has an index outside the data, every output is marked as that of a run that diverged.
+    On a CPU, convolutions and pooling are made fast as in `gb.sweep`. That covers the gradients which `fit`
+    takes itself, but not a `grad` that you put around the whole sweep.
 
-    >>> import genbound_jax as gb
-    >>> design = gb.functional.draw_design(0, pool_size=50, n=10, k1=2, k2=4)
-    >>> def outputs(shrink):
-    ...     fit = lambda key, x: shrink * x.mean()
-    ...     return sweep(0, fit, lambda mean, x: x - mean, np.arange(50.0), design)
-    >>> jax.vmap(outputs)(jnp.array([0.5, 0.9, 1.0])).shape
-    (3, 2, 4, 10, 2)
+    Args:
+        key: A JAX key or an integer seed. Each run gets its own key from it and from its place in the design.
+        fit: `fit(key, train) -> state`, where `train` is `data` at the n training samples. It may close over
+            traced values, such as a learning rate.
+        predict: `predict(state, samples) -> outputs`, with one output for each sample.
+        data: A pytree of arrays with the samples on their first axis.
+        design: The supersamples and masks. If a traced design has an index outside the data, every output is
+            marked as that of a run that diverged.
+        held_out: Whether to call `fit(key, train, held_out)`. That half must not affect training.
+        summarize: `summarize(state)` gives further values of each run.
+        chunk_size: How many runs train at a time. By default all do, except that on a CPU the runs of a
+            convolutional network train one after another, which is faster there.
+
+    Returns:
+        The outputs, with shape (k1, k2, n, 2, ...). With `summarize`, the pair (outputs, summaries).
+
+    Example:
+        >>> import genbound_jax as gb
+        >>> design = gb.functional.draw_design(0, pool_size=50, n=10, k1=2, k2=4)
+        >>> def outputs(shrink):
+        ...     fit = lambda key, x: shrink * x.mean()
+        ...     return sweep(0, fit, lambda mean, x: x - mean, np.arange(50.0), design)
+        >>> jax.vmap(outputs)(jnp.array([0.5, 0.9, 1.0])).shape
+        (3, 2, 4, 10, 2)
     """
+    if chunk_size is not None:
+        check_count("chunk_size", chunk_size, 1)
     program = make_program(fit, None, predict, summarize=summarize, held_out=held_out)
     data, design, pool_size = checked_inputs(program, data, design)
     k1, k2, n = design.masks.shape
     runs = np.argwhere(np.ones((k1, k2))).astype(np.int32)
     places = Place(runs, design.indices[runs[:, 0]], design.masks.reshape(-1, n))
-    run = functools.partial(one_run, Shared(key_words(key), program, data))
-    if chunk_size is None:
-        result = jax.vmap(run)(places)
-    else:
-        check_count("chunk_size", chunk_size, 1)
-        result = jax.lax.map(run, places, batch_size=chunk_size)
+
+    result = _all_runs(Shared(key_words(key), program, data), places, chunk_size)
+    # The axis of the one stage goes, and that of the runs becomes (k1, k2).
     outputs, summary, _ = jax.tree.map(lambda leaf: leaf.reshape(k1, k2, *leaf.shape[2:]), result)
 
     if is_traced(design.indices):  # JAX would quietly take the nearest sample that there is.
-        outside = ((design.indices < 0) | (design.indices >= pool_size)).any()
-
-        def spoiled(leaf: Shaped[Array, "..."]) -> Shaped[Array, "..."]:
-            return jnp.where(outside, diverged_mark(leaf.dtype) if leaf.dtype.kind in "iu" else np.nan, leaf)
-
-        outputs = jax.tree.map(spoiled, outputs)
+        is_outside = (design.indices < 0) | (design.indices >= pool_size)
+        outputs = jax.tree.map(functools.partial(_marked, where=is_outside.any()), outputs)
     return (outputs, summary) if summarize else outputs

@@ -5,20 +5,23 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import hashlib
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import jax
-import jax.extend
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, Var
 
+from genbound_jax.support.jaxprs import on_host
 from genbound_jax.training.digests import digest
 
 JIT_FALSE = "For a learner that is not pure JAX (scikit-learn, XGBoost, PyTorch, NumPy), pass `jit=False`."
 _OTHER_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost", "torch", "tensorflow", "pandas", "random"}
 # Parameters of JAX's primitives that say where or under which name something is computed.
 _INCIDENTAL = ("name", "sharding", "mesh", "layout", "donate")
+# The numbers that these give depend on the setting `jax_threefry_partitionable`.
+_DRAWS = ("random_bits", "random_split", "random_gamma")
 _type_name = functools.cache(str)  # NumPy is slow to name a type.
 
 
@@ -26,50 +29,68 @@ class _Outline:
     """A program's operations and constants, without the names and addresses that its printed form has."""
 
     def __init__(self) -> None:
-        self._programs: dict[int, str] = {}
+        self._programs: dict[Jaxpr | ClosedJaxpr, str] = {}
 
-    def _steps(self, jaxpr: Jaxpr) -> str:
-        numbers: dict[object, int] = {}
+    def _settings(self, equation: JaxprEqn) -> list[object]:
+        """All that says what an operation computes, besides its name and operands."""
+        params = sorted(equation.params.items())
+        settings = [self(value) for name, value in params if not any(word in name for word in _INCIDENTAL)]
+        if equation.primitive.name in _DRAWS:
+            settings.append(equation.ctx.threefry_partitionable)
+        return settings
 
-        def variable(atom: jax.extend.core.Var | Literal) -> object:
+    def _steps(self, program: Jaxpr) -> list[object]:
+        numbers: dict[Var, int] = {}
+
+        def variable(atom: Var | Literal) -> object:
             if isinstance(atom, Literal):
                 return self(atom.val)
-            shape, dtype = (getattr(atom.aval, name, None) for name in ("shape", "dtype"))
-            return numbers.setdefault(atom, len(numbers)), shape, _type_name(dtype)
+            number = numbers.setdefault(atom, len(numbers))
+            return number, getattr(atom.aval, "shape", None), _type_name(getattr(atom.aval, "dtype", None))
 
-        steps = [variable(each) for each in (*jaxpr.constvars, *jaxpr.invars)]
-        for equation in jaxpr.eqns:
-            params = sorted(equation.params.items())
-            kept = [self(value) for name, value in params if not any(word in name for word in _INCIDENTAL)]
-            variables = map(variable, (*equation.invars, *equation.outvars))
-            steps.append((equation.primitive.name, kept, *variables))
-        return digest(repr((steps, list(map(variable, jaxpr.outvars)))))
+        steps = [variable(each) for each in (*program.constvars, *program.invars)]
+        for equation in program.eqns:
+            variables = [variable(each) for each in (*equation.invars, *equation.outvars)]
+            steps.append((equation.primitive.name, self._settings(equation), variables))
+        steps.append([variable(each) for each in program.outvars])
+        return steps
+
+    def _program(self, program: Jaxpr | ClosedJaxpr) -> str:
+        if program not in self._programs:
+            steps = self._steps(program if isinstance(program, Jaxpr) else program.jaxpr)
+            constants = self(getattr(program, "consts", ()))
+            self._programs[program] = _short_hash(repr((steps, constants)).encode())
+        return self._programs[program]
 
     def __call__(self, value: object) -> object:
+        """Plain values that stand for `value`, with the same `repr` in every process."""
         if isinstance(value, Jaxpr | ClosedJaxpr):
-            if id(value) not in self._programs:
-                steps = self._steps(value if isinstance(value, Jaxpr) else value.jaxpr)
-                self._programs[id(value)] = digest(repr((steps, self(getattr(value, "consts", ())))))
-            return self._programs[id(value)]
+            return self._program(value)
         if isinstance(value, tuple | list):
             return [self(item) for item in value]
-        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-            return self(jax.random.key_data(value))
-        if isinstance(value, int | float | complex | np.generic) and not isinstance(value, enum.Enum):
-            return np.asarray(value).item()
-        if isinstance(value, np.dtype | str | enum.Enum):
+        if isinstance(value, Mapping):
+            return sorted(repr(self(item)) for item in value.items())
+        if isinstance(value, np.dtype | str | enum.Enum | Primitive):
             return str(value)
-        if hasattr(value, "__array__"):
-            array = np.asarray(value)
-            return array.item() if array.shape == () else digest(array)
+        if isinstance(value, int | float | complex) or hasattr(value, "__array__"):
+            array = on_host(value)
+            return (
+                array.item()
+                if array.shape == ()
+                else (array.shape, array.dtype.name, _short_hash(array.tobytes()))
+            )
         if hasattr(value, "callback_func"):
             return digest(value.callback_func)
-        return type(value).__name__  # Any other function here is a rule for derivatives that are not taken.
+        return None  # What is left are rules for derivatives that are not taken, and notes for debugging.
+
+
+def _short_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def program_digest(*parts: object) -> str:
-    """A digest of traced programs and arrays."""
-    return digest(repr(_Outline()(parts)))
+    """A digest of traced programs and arrays. It holds no name of a function, a class or a module."""
+    return _short_hash(repr(_Outline()(parts)).encode())
 
 
 def _is_not_jax(error: Exception) -> bool:
