@@ -11,7 +11,8 @@ CASES = {
     "synthetic": "training",
     "mlp": "training",
     "cnn": "training",
-    "convolutions": "training",
+    "own_models": "own_models",
+    "other_convolutions": "own_models",
     "run_memory": "memory",
     "store": "sweeps",
     "looped": "sweeps",
@@ -27,9 +28,6 @@ CASES = {
     "scaling": "scaling",
     "tables": "reading",
     "agreement": "agreement",
-    "commands": "release",
-    "estimates": "release",
-    "host_work": "release",
 }
 
 
