@@ -55,7 +55,7 @@ def _step(case: Case, key: PRNGKeyArray, state: PyTree, train: _Samples) -> PyTr
 
 
 def _in_a_sweep(case: Case) -> _Training:
-    """What `gb.sweep_epochs` does with epochs of one step, less the tracing that each of its calls repeats."""
+    """What `gb.sweep_epochs` does with epochs of one step, less the tracing at each of its calls."""
 
     def predict(state: PyTree, samples: _Samples) -> Array:
         return case.model.apply(state[0], samples[0], False)

@@ -98,15 +98,24 @@ def test_an_argmax_does_not_hide_divergence():
     assert (report.train_risk, report.diverged_runs) == (1, 15)
 
 
-def test_running_out_of_memory_halves_the_chunk(monkeypatch):
-    expected, spread, room = gb.sweep(0, fit, predict, DATA, DESIGN), devices.spread, [2]
+@pytest.mark.parametrize(
+    "error",
+    [
+        jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 1 bytes."),
+        jax.errors.JaxRuntimeError("UNKNOWN: CUDNN_STATUS_ALLOC_FAILED"),
+        ValueError("RESOURCE_EXHAUSTED: Error allocating device buffer."),
+    ],
+    ids=["XLA", "cuDNN", "the fast path"],
+)
+def test_running_out_of_memory_halves_the_chunk(monkeypatch, error):
+    expected, spread, room = gb.sweep(0, fit, predict, DATA, DESIGN), devices.spread_at_once, [2]
 
-    def cramped(self, shared, items):
-        if items[0].shape[2] > room[0]:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 1 bytes.")
-        return spread(self, shared, items)
+    def cramped(function, shared, batches):
+        if batches[0].run.shape[2] > room[0]:
+            raise error
+        return spread(function, shared, batches)
 
-    monkeypatch.setattr(devices, "spread", cramped)
+    monkeypatch.setattr(devices, "spread_at_once", cramped)
     with pytest.warns(RuntimeWarning, match="Out of memory"):
         np.testing.assert_allclose(gb.sweep(0, fit, predict, DATA, DESIGN), expected, atol=1e-6)
     room[0] = 0

@@ -21,7 +21,14 @@ from jax.extend.core import JaxprEqn
 from jaxtyping import Array, Float
 
 from genbound_jax.rewriting.sums import sum_of_rows
-from genbound_jax.rewriting.windows import MOST_CELLS, Padding, Replacement, operand_type, padded, window_cells
+from genbound_jax.rewriting.windows import (
+    MOST_CELLS,
+    Padding,
+    Replacement,
+    operand_type,
+    padded,
+    window_cells,
+)
 
 # The layout of this module. Each of the groups is a convolution of its own.
 _Images = Float[Array, "batch *space groups channels"]

@@ -38,7 +38,7 @@ def _call(
 
 
 def _is_traceable(value: object) -> bool:
-    """Whether a value means the same as an argument of a JAX program, where `10 ** -2` is 0 and 1e-50 is too."""
+    """Whether a value means the same when it is traced. Then `10 ** -2` is 0, and so is 1e-50."""
     limits = np.finfo(np.float32)
     return type(value) is float and (value == 0 or float(limits.tiny) <= abs(value) <= float(limits.max))
 

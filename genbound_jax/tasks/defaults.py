@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from genbound_jax.studies.settings import TUNED, ResolvedFlags, RunFlags, values
 from genbound_jax.support.arrays import check_count
@@ -71,6 +71,7 @@ _ONLY_FOR = {
     "label": ("table",),
     "ignore": ("table",),
     "keep": ("table",),
+    "groups": ("table",),
     "decimal": ("table",),
     "encoding": ("table", "clip"),
     "images": ("clip",),
@@ -87,6 +88,10 @@ def _defaults(task: str, flags: RunFlags) -> dict[str, object]:
         defaults |= {"learning_rate": 0.1, "noise_std": 0.01}
     if flags.checkpoint == "random":
         defaults |= {"backbone": "full", "learning_rate": 0.001}
+    if flags.loss and not flags.m:
+        from genbound_jax.losses.builtin import default_sizes  # This loads JAX.
+
+        defaults |= {"m": default_sizes(flags.loss, cast(tuple[int, ...], defaults["m"]))}
     return defaults
 
 
@@ -105,7 +110,8 @@ def _check_applicable(task: str, flags: RunFlags) -> None:
 
 def _check_values(flags: ResolvedFlags) -> None:
     check_count("`seed`", flags.seed, 0, 2**32 - 1)
-    check_count("`grid`", flags.grid, 2, 17)
+    if flags.grid is not None:
+        check_count("`grid`", flags.grid, 2, 17)
     for m in flags.m:
         check_count("`m`", m, 1)
     least = {"epochs": 1, "report_every": 1, "batch_size": 2, "track_every": 1, "chunk_size": 1}
@@ -125,21 +131,31 @@ def with_defaults(task: str, flags: RunFlags) -> ResolvedFlags:
     """The flags with the task's defaults for those left out, checked before any data is read."""
     _check_applicable(task, flags)
     chosen = values(flags, RunFlags)
-    listed = {name: tuple(dict.fromkeys(chosen[name])) for name in TUNED}
-    chosen |= {name: each[0] if each else None for name, each in listed.items()}
-    chosen["varied"] = {name: each for name, each in listed.items() if len(each) > 1}
-    chosen |= {name: value for name, value in _defaults(task, flags).items() if chosen[name] in (None, ())}
-    chosen |= {name: tuple(sorted(set(chosen[name]))) for name in ("n", "m")}
-    filled = ResolvedFlags(**chosen)
-    if filled.data is None and task != "synthetic":
+
+    # A hyper-parameter may have several values. The first is the flag's own, and all go into `varied`.
+    chosen["varied"] = {}
+    for name in TUNED:
+        distinct = tuple(dict.fromkeys(chosen[name]))
+        chosen[name] = distinct[0] if distinct else None
+        if len(distinct) > 1:
+            chosen["varied"][name] = distinct
+
+    for name, default in _defaults(task, flags).items():
+        if chosen[name] in (None, ()):
+            chosen[name] = default
+    for name in ("n", "m"):
+        chosen[name] = tuple(sorted(set(chosen[name])))
+
+    resolved = ResolvedFlags(**chosen)
+    if resolved.data is None and task != "synthetic":
         raise ValueError(f"The {task} task needs your data. Give it as `data=PATH`.")
-    for variant in filled.variants():
+    for variant in resolved.variants():
         _check_values(variant)
-    return filled
+    return resolved
 
 
 def load_task(name: str, flags: RunFlags) -> Task:
     """A built-in task with its data."""
-    filled = with_defaults(name, flags)
+    resolved = with_defaults(name, flags)
     module = importlib.import_module(f"genbound_jax.tasks.{name}")
-    return getattr(module, name.capitalize())(filled)
+    return getattr(module, name.capitalize())(resolved)

@@ -37,7 +37,7 @@ def _are_equal(first: object, second: object) -> bool:
 
 
 def _keeps_its_type(before: object, after: object) -> bool:
-    """Whether a loop can carry a leaf. It gives a weakly typed one, such as 0.0, the type that it takes on."""
+    """Whether a loop can carry a leaf. A weakly typed one, such as 0.0, may take on another type."""
     old, new = jax.typeof(before), jax.typeof(after)
     return old.shape == new.shape and (old.dtype == new.dtype or old.weak_type)
 

@@ -74,7 +74,6 @@ class Mapped:
         *,
         chunk_size: int | None = None,
         rows: int | None = None,
-        spreader: None = None,
         named: Callable[[Result], Arrays] | None = None,
     ) -> None:
         if chunk_size is not None:

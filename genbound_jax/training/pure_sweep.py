@@ -20,7 +20,7 @@ from genbound_jax.training.trainer import Result
 
 
 def _all_runs(shared: Shared, places: Place, chunk_size: int | None) -> Result:
-    """The result of the run at each place. On a CPU, one run is traced and then rewritten, as in `gb.sweep`."""
+    """The result of the run at each place. On a CPU, one run is traced and then rewritten."""
 
     def one_run(place: Place) -> Result:
         return shared.program.run(*run_inputs(shared, place))
