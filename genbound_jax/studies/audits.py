@@ -16,6 +16,9 @@ from genbound_jax.storage.files import Arrays, read_json
 from genbound_jax.support.arrays import as_numbers
 
 _LIRA_LABELS, _LIRA_KEEP, _LIRA_SETTINGS = "y_train.npy", "keep.npy", "hparams.json"
+# LiRA names a file of logits by its epoch. The code of the RMIA paper adds the number of queries.
+_LIRA_LOGITS = re.compile(r"([0-9]+)(?:_([0-9]+))?\.npy")
+_ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".pkl")
 _OF_EACH_RUN = ("seed", "expid", "num_experiments", "save_steps")
 _METER_MEMBERS = ("models/memberships.npy", "memberships.npy")
 # Whichever attack they are named for, both hold the probability of the true class.
@@ -23,12 +26,27 @@ _METER_SIGNALS = ("signals/rmia_signals.npy", "signals/loss_signals.npy")
 
 
 class Audit(NamedTuple):
-    """The keys of an input file, and what else the folder says of its report."""
+    """What an audit's folder holds.
+
+    Attributes:
+        arrays: under the keys of an input file.
+        loss: what the report calls the loss.
+        epoch: that of every run, if they have one in common.
+        notes: for the report.
+    """
 
     arrays: Arrays
     loss: str
     epoch: int | None = None
     notes: tuple[Note, ...] = ()
+
+
+class _LogitsFile(NamedTuple):
+    """A LiRA run's logits, with the epoch and the number of queries in the file's name (0 if it has none)."""
+
+    path: Path
+    epoch: int
+    queries: int
 
 
 def _mapped(path: Path, axes: tuple[str, ...]) -> Shaped[np.ndarray, "..."]:
@@ -45,37 +63,81 @@ def _mapped(path: Path, axes: tuple[str, ...]) -> Shaped[np.ndarray, "..."]:
 
 
 def _by_number(path: Path) -> list[str]:
+    """A key by which run 9 comes before run 10."""
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
 
 
-def _last_logits(run: Path) -> Path | None:
-    files = (path for path in run.glob("logits/*.npy") if path.stem.isdecimal())
-    return max(files, key=_by_number, default=None)
+def _last_logits(run: Path) -> _LogitsFile | None:
+    """Of the last epoch's files, the one with the fewest queries, and so with the least augmentation."""
+    files = []
+    for path in sorted(run.glob("logits/*")):
+        if name := _LIRA_LOGITS.fullmatch(path.name):
+            files.append(_LogitsFile(path, int(name[1]), int(name[2] or 0)))
+    return max(files, key=lambda file: (file.epoch, -file.queries), default=None)
+
+
+def _passed_over(folder: Path, runs: list[Path]) -> str:
+    """A sentence on the files of these runs that may hold logits but are not named so. It may be empty."""
+    paths = []
+    for run in runs:
+        for path in sorted(run.rglob("*")):
+            place = path.relative_to(run).parts[0]
+            may_hold_logits = place == "logits" or path.suffix in _ARRAY_SUFFIXES
+            is_known = place in (_LIRA_KEEP, "ckpt", "scores") or _is_named_as_logits(path.relative_to(run))
+            if path.is_file() and may_hold_logits and not is_known and not path.name.startswith("."):
+                paths.append(str(path.relative_to(folder)))
+    if not paths:
+        return ""
+    more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
+    return (
+        f"These files were passed over: {', '.join(paths[:3])}{more}. If they hold logits, name them "
+        "logits/EPOCH.npy or logits/EPOCH_QUERIES.npy."
+    )
+
+
+def _is_named_as_logits(path: Path) -> bool:
+    return path.parent == Path("logits") and bool(_LIRA_LOGITS.fullmatch(path.name))
 
 
 def _differing_settings(runs: list[Path]) -> list[str]:
-    files = (run / _LIRA_SETTINGS for run in runs)
+    """The names of the hyper-parameters in which the runs differ, but for those that every run varies."""
+    files = [run / _LIRA_SETTINGS for run in runs]
     stored = [read_json(file) for file in files if file.is_file()]
     settings = [each for each in stored if isinstance(each, dict)]
     names = {name for each in settings for name in each} - set(_OF_EACH_RUN)
-    return sorted(name for name in names if any(each.get(name) != settings[0].get(name) for each in settings))
+
+    def differs(name: str) -> bool:
+        return any(each.get(name) != settings[0].get(name) for each in settings)
+
+    return sorted(filter(differs, names))
 
 
-def _lira_notes(runs: list[Path], finished: list[Path], epochs: set[int]) -> tuple[Note, ...]:
+def _lira_notes(folder: Path, runs: list[Path], finished: dict[Path, _LogitsFile]) -> tuple[Note, ...]:
     notes = []
-    if waiting := [run.name for run in runs if run not in finished]:
+    if waiting := [run for run in runs if run not in finished]:
         text = (
-            f"{len(waiting)} of {len(runs)} runs, such as {waiting[0]}, have no logits and were left out. "
-            "To measure them, run LiRA's inference.py."
+            f"{len(waiting)} of {len(runs)} runs, such as {waiting[0].name}, have no logits and were left "
+            "out. To measure them, run LiRA's inference.py."
         )
         notes.append(Note(text, "no_logits"))
+    if passed_over := _passed_over(folder, runs):
+        notes.append(Note(passed_over, "passed_over"))
+    epochs = {file.epoch for file in finished.values()}
     if len(epochs) > 1:
         text = (
             f"Each run's last logits were read, and they are of epochs {min(epochs)} to {max(epochs)}. "
             "Unless the runs stopped early by design, let them finish."
         )
         notes.append(Note(text, "epochs"))
-    if differing := _differing_settings(finished):
+    # Two queries are the image and its mirror image. More are shifted too, perhaps from the first on.
+    queries = max(file.queries for file in finished.values())
+    if queries > 2:
+        text = (
+            f"The logits are of up to {queries} queries for each sample, and the first was read. If that one "
+            "is an augmented copy, so are the samples that this report is about."
+        )
+        notes.append(Note(text, "queries"))
+    if differing := _differing_settings(list(finished)):
         text = (
             f"The runs differ in {', '.join(differing)}, and were measured as one learner. "
             "Give each learner a folder of its own."
@@ -84,26 +146,20 @@ def _lira_notes(runs: list[Path], finished: list[Path], epochs: set[int]) -> tup
     return tuple(notes)
 
 
-def _read_lira(folder: Path, runs: list[Path]) -> Audit:
-    """Only each run's predicted classes are kept, for query 0, which is the image itself."""
-    finished = {run: file for run in runs if (file := _last_logits(run))}
-    if len(finished) < 2:
-        raise ValueError(
-            f"Information needs at least 2 runs, but {len(finished)} in {folder} have logits. "
-            "Run LiRA's inference.py."
-        )
+def _lira_arrays(folder: Path, finished: dict[Path, _LogitsFile]) -> Arrays:
+    """Only each run's predicted classes are kept, for query 0, which in LiRA is the image itself."""
     labels = _mapped(folder / _LIRA_LABELS, ("samples",))
     members, predictions, shapes = [], [], set()
     for run, file in finished.items():
-        logits = _mapped(file, ("samples", "1", "queries", "classes"))[:, 0, 0]
+        logits = _mapped(file.path, ("samples", "1", "queries", "classes"))[:, 0, 0]
         keep = _mapped(run / _LIRA_KEEP, ("samples",))
         # LiRA can be told to query only the first so many samples.
         samples, classes = logits.shape
         shapes.add(logits.shape)
         if len(shapes) > 1 or samples > min(len(keep), len(labels)):
             raise ValueError(
-                f"{file} has {samples:,} samples and {classes} classes. Every run needs the same, with an "
-                f"entry for each in {_LIRA_KEEP} ({len(keep):,}) and {_LIRA_LABELS} ({len(labels):,})."
+                f"{file.path} has {samples:,} samples and {classes} classes. Every run needs the same, with "
+                f"an entry for each in {_LIRA_KEEP} ({len(keep):,}) and {_LIRA_LABELS} ({len(labels):,})."
             )
         members.append(np.array(keep[:samples]))
         predictions.append(predicted_classes(logits))
@@ -113,10 +169,19 @@ def _read_lira(folder: Path, runs: list[Path]) -> Audit:
             f"The logits have {classes} classes, but {folder / _LIRA_LABELS} runs from {labels.min()} to "
             f"{labels.max()}. Give the labels of these runs."
         )
-    arrays = {"members": np.stack(members), "predictions": np.stack(predictions), "labels": labels}
-    epochs = {int(file.stem) for file in finished.values()}
+    return {"members": np.stack(members), "predictions": np.stack(predictions), "labels": labels}
+
+
+def _read_lira(folder: Path, runs: list[Path]) -> Audit:
+    finished = {run: file for run in runs if (file := _last_logits(run))}
+    if len(finished) < 2:
+        remedy = _passed_over(folder, runs) or "Run LiRA's inference.py."
+        raise ValueError(
+            f"Information needs at least 2 runs, but {len(finished)} in {folder} have logits. {remedy}"
+        )
+    epochs = {file.epoch for file in finished.values()}
     epoch = min(epochs) if len(epochs) == 1 else None
-    return Audit(arrays, "zero_one", epoch, _lira_notes(runs, list(finished), epochs))
+    return Audit(_lira_arrays(folder, finished), "zero_one", epoch, _lira_notes(folder, runs, finished))
 
 
 def _read_privacy_meter(folder: Path, members_file: Path) -> Audit:
@@ -147,7 +212,7 @@ def _first_file(folder: Path, names: tuple[str, ...]) -> Path | None:
 
 def read_audit(folder: Path) -> Audit | None:
     """The runs of a folder that LiRA or Privacy Meter wrote, or None if it is neither's."""
-    if runs := sorted((file.parent for file in folder.glob(f"*/{_LIRA_KEEP}")), key=_by_number):
-        return _read_lira(folder, runs)
+    if runs := [file.parent for file in folder.glob(f"*/{_LIRA_KEEP}")]:
+        return _read_lira(folder, sorted(runs, key=_by_number))
     members_file = _first_file(folder, _METER_MEMBERS)
     return _read_privacy_meter(folder, members_file) if members_file else None
