@@ -31,8 +31,17 @@ def saved(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
 def test_short_text_is_not_taken_for_another_encoding(saved, encoding):
-    for text in ("1,é\n", "a\tk\n1\t\u201cq\u201d\n2\t\u2013\n"):
+    for text in ("1,é\n2,e\n", "€5\n€6\n", "a\tk\n1\t\u201cq\u201d\n2\t\u2013\n"):
         assert read_text(saved(text.encode(encoding))) == text
+
+
+def test_text_too_short_to_tell_is_refused_until_its_encoding_is_named(saved):
+    for encoding in ("utf-8", "cp1252"):
+        assert read_text(saved("1,é\n".encode(encoding))) == "1,é\n"
+    path = saved("1,é\n".encode("utf-16-le"))
+    with pytest.raises(ValueError, match="name its `encoding`"):
+        read_text(path)
+    assert read_text(path, "utf-16-le") == "1,é\n"
 
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 8, 1), dtype=np.uint8)

@@ -1,20 +1,26 @@
 """Tables as people really have them, and an encoding that held-out rows cannot reach."""
 
 import csv
+import decimal
 import io
 import shutil
+import uuid
 import warnings
 
 import jax
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+import scipy.io.arff
 from helpers import ROOT, SAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import genbound_jax as gb
 from genbound_jax.data.encoding import SLOTS
+from genbound_jax.studies.settings import RunFlags
+from genbound_jax.tasks.defaults import load_task
 
 TABLES = SAMPLES / "tables"
 CLEAN = "a,b,kind\n1.5,-2,café\n0.25,1000,x\n"
@@ -47,6 +53,7 @@ def read(source, label="kind", **options):
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", "\n\n", ",,\n,,,,\n")),
         *(CLEAN.replace(",", delimiter) for delimiter in ("\t", "|", "   ")),
         CLEAN + "\x1a",
+        "\n" * 100 + CLEAN.replace("café", "café\0"),
         CLEAN.replace(",", " , ").replace("kind", "Kind").replace("é", "e\u0301").replace("-", "\u2212"),
         "sep=;\nResults by kind;;\nkind;;\n\n" + SEMICOLONS.replace("1000", "1.000"),
         'a,b,kind\n"1,5",-2,café\na,b,kind\n"0,25","1 000",x',
@@ -75,6 +82,7 @@ def test_spellings_give_the_clean_result(saved, content):
         (CLEAN + "\n<0.1,2,x\n", "line 5, column 'a'"),
         (CLEAN + "1e999,2,x\n", "too large"),
         (CLEAN + "1,2,Café\n", "only in case"),
+        (CLEAN + "1,2,café.\n", "by a full stop"),
         (CLEAN + "1.75,998,Total\n", "totals"),
         ("name,a,kind\nb,1,x\nTotal,1,\n", "totals"),
         (CLEAN + '1,2,"x\n3,4,x\n', "quote"),
@@ -200,6 +208,259 @@ def test_spellings_of_a_word_are_one_category():
     assert read(frame)[0].values.T.tolist() == [[0, 0, 1], [0, 1, 0]]
 
 
+@settings(max_examples=60)
+@given(
+    st.text("€£°µ²éüßñ≤\u2013✓αβда是否Łź👍abc", min_size=1, max_size=6),
+    st.sampled_from(["utf-8", "utf-8-sig"]),
+)
+def test_valid_utf8_is_read_as_utf8(tmp_path_factory, word, encoding):
+    path = tmp_path_factory.mktemp("utf8") / "table.csv"
+    path.write_text(f"size {word},kind\n€5,0\n€7.5,1\n", encoding)
+    table, _ = read(path)
+    assert table.columns == (f"size {word}",) and table.values.tolist() == [[5], [7.5]]
+
+
+def test_the_encoding_is_told_from_the_whole_file(saved):
+    rows = "a,kind\n" + "1.5,plain\n" * 30_000 + "1.5,café\n"
+    for encoding in ("utf-8", "cp1252"):
+        assert read(saved(rows.encode(encoding)))[0].classes == ["café", "plain"]
+    for content, encoding in ((b"a,kind\n1,\x81\x8d\n", None), (CLEAN, "ascii"), (CLEAN, "no such codec")):
+        with pytest.raises(ValueError, match="name its `encoding`"):
+            read(saved(content), encoding=encoding)
+
+
+@pytest.mark.parametrize("mark", [None, "point", "comma"])
+def test_typed_numbers_are_never_parsed_again(tmp_path, mark):
+    numbers = [1.234, 12.345, 100.001]
+    exact = [decimal.Decimal(str(number)) for number in numbers]
+    frame = pd.DataFrame(
+        {
+            "objects": pd.Series(numbers, dtype=object),
+            "decimals": exact,
+            "arrow": pd.Series(exact, dtype=pd.ArrowDtype(pa.decimal128(6, 3))),
+            "kind": ["x", "y", "x"],
+        }
+    )
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.assign(decimals=numbers, arrow=numbers).to_excel(tmp_path / "t.xlsx", index=False)
+    for source in (frame, *tmp_path.iterdir()):
+        assert read(source, decimal=mark)[0].values.T.tolist() == [numbers] * 3
+
+
+def test_only_the_text_among_typed_numbers_is_parsed(tmp_path):
+    frame = pd.DataFrame({"a": [1.234, "1.234", "2,5", "?", 7], "kind": list("xyxyx")})
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    for source in (frame, tmp_path / "t.xlsx"):
+        np.testing.assert_array_equal(read(source)[0].values[:, 0], [1.234, 1234, 2.5, np.nan, 7])
+
+
+def plain_frame(rows=120, **columns):
+    rng = np.random.default_rng(0)
+    return pd.DataFrame({"depth": rng.normal(size=rows), **columns, "kind": rng.choice(["x", "y"], rows)})
+
+
+def test_a_stored_index_is_no_feature(tmp_path):
+    table, notes = read(TABLES / "index_column.csv")
+    assert table.columns == ("width",) and "'__index_level_0__' (a stored index)" in notes
+    assert len(read(TABLES / "index_column.csv", keep=["__index_level_0__"])[0].columns) == 2
+
+    shuffled = pd.concat([plain_frame(), plain_frame().assign(depth=1.5)]).sample(60, random_state=0)
+    shuffled.to_parquet(tmp_path / "t.parquet")
+    shuffled.to_csv(tmp_path / "t.csv")
+    for _ in range(2):
+        pd.read_csv(tmp_path / "t.csv").sample(frac=0.8, random_state=0).to_csv(tmp_path / "t.csv")
+    without_metadata = pa.Table.from_pandas(shuffled).to_pandas(ignore_metadata=True)
+    for source in (*tmp_path.iterdir(), without_metadata, shuffled.reset_index().reset_index()):
+        assert read(source)[0].columns == ("depth",)
+
+
+def test_a_copy_of_the_label_is_named_and_left_out():
+    table, notes = read(TABLES / "label_twice.csv", "result")
+    assert table.columns == ("age",) and "'passed' (a copy of the label)" in notes
+    assert read(TABLES / "label_twice.csv", "result", keep=["passed"])[0].columns == ("age", "passed")
+
+    frame = plain_frame().assign(kind=np.arange(120) % 3)
+    frame["code"] = frame.kind * 2.5
+    frame["word"] = frame.kind.map({0: "ash", 1: "elm", 2: "oak"}).mask(frame.index % 7 == 0)
+    frame["nearly"] = frame.kind.mask(frame.index == 50, 0)
+    frame["finer"] = np.arange(120) % 6
+    frame["rare"] = frame.kind.where(frame.index < 4)
+    assert read(frame)[0].columns == ("depth", "nearly", "finer", "rare")
+
+
+@pytest.mark.parametrize(
+    ("headings", "row", "lines"),
+    [
+        (["depth,soil,thrives"], "{0}.5,{1},{2}", "line 2"),
+        (["float,int,bool"], "{1},{2},{2}", "line 2"),
+        (["cm,-,name"], "{0}.5,{1},c{2}", "line 2"),
+        (["colour,shape,edible"], "c{1},s{2},e{2}", "line 2"),
+        (["c,d,d", ",,class"], "{0}.5,{1},c{2}", "line 2 and line 3"),
+        (["m,kg,", "real,real,text"], "{0}.5,{1},c{2}", "line 2 and line 3"),
+    ],
+)
+def test_a_second_header_or_a_row_of_types_is_named(saved, tmp_path, headings, row, lines):
+    samples = [row.format(index, index % 3, index % 2) for index in range(30)]
+    path = saved("\n".join(["a,b,kind", *headings, *samples]))
+    for options in ({}, {"ignore": ["a"]}):
+        with pytest.raises(ValueError, match=f", {lines}: this looks like a second header"):
+            read(path, **options)
+    pd.read_csv(path).to_excel(tmp_path / "t.xlsx", index=False)
+    for source in (pd.read_csv(path), tmp_path / "t.xlsx"):
+        with pytest.raises(ValueError, match="second header"):
+            read(source)
+
+
+def test_what_is_no_second_header(saved):
+    rows = "".join(f"{index}.5,s{index % 3},c{index % 2}\n" for index in range(30))
+    assert read(saved("a,b,kind\n1.5,rare,lone\n" + rows))[0].classes == ["c0", "c1", "lone"]
+    assert "1 of 31 rows have no label" in read(saved("a,b,kind\ncm,word,\n" + rows))[1]
+    assert read(saved("V1,V2,T\na,b,kind\n" + rows))[0].columns == ("a", "b")
+    with pytest.raises(ValueError, match="line 2 and line 3: this looks like"):
+        read(TABLES / "type_rows.tab")
+
+
+def test_arff_is_refused_with_a_remedy_that_works(saved):
+    commented = (
+        b"\xef\xbb\xbf" + b"% About, the data\r\n\r\n" * 500 + (TABLES / "small.arff").read_bytes().upper()
+    )
+    for source, label in ((TABLES / "small.arff", "kind"), (saved(commented, "trees.csv"), -1)):
+        with pytest.raises(ValueError, match=r"is an ARFF file.*loadarff"):
+            read(source, label)
+    table, _ = read(pd.DataFrame(scipy.io.arff.loadarff(TABLES / "small.arff")[0]))
+    assert (table.columns, table.classes) == (("width", "height"), ["ash", "elm"])
+
+
+SOURCES = np.random.default_rng(1).permutation(120) % 30
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("patient_id", SOURCES),
+        ("patient_id", pd.Categorical(SOURCES)),
+        ("PatientID", SOURCES % 5),
+        ("patient_nbr", 10**8 + np.arange(120) % 100),
+        ("subject#", SOURCES * 1.0),
+        ("Subject", SOURCES % 8),
+        ("userid", SOURCES),
+        ("ID", SOURCES),
+        ("id_wafer", SOURCES),
+        ("hospital_id", [f"h{source}" for source in SOURCES]),
+        ("speaker", np.array(["ada", "bo", "cy", "di", "ed", "flo"])[SOURCES % 6]),
+        ("who", [f"P-{source:03}" for source in SOURCES]),
+        ("key", [str(uuid.uuid5(uuid.NAMESPACE_OID, str(source))) for source in SOURCES]),
+    ],
+)
+def test_a_repeated_identifier_is_asked_about(tmp_path, name, values):
+    frame = plain_frame(**{name: values})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    for source in (frame, tmp_path / "t.csv"):
+        with pytest.raises(ValueError, match=f"(?s)`groups='{name}'`.*`keep='{name}'`.*`ignore='{name}'`"):
+            read(source)
+        grouped, kept, ignored = (read(source, **{role: name})[0] for role in ("groups", "keep", "ignore"))
+        assert grouped.columns == ignored.columns == ("depth",) and kept.columns == ("depth", name)
+        assert grouped.groups.tolist() == pd.factorize(frame[name])[0].tolist()
+        assert kept.groups is None
+
+
+def test_categories_and_counts_are_not_taken_for_identifiers():
+    counts = [
+        "visits",
+        "patient_age",
+        "num_patients",
+        "uv_index",
+        "lactic_acid",
+        "paid",
+        "year",
+        "user_rating",
+    ]
+    columns = dict.fromkeys(counts, SOURCES) | {
+        "colour_id": SOURCES % 5,
+        "patient": SOURCES % 2 == 0,
+        "speaker": SOURCES / 7,
+        "subject": np.array(["art", "law", "maths", "music", "physics"])[SOURCES % 5],
+        "town": [f"town_{source}" for source in SOURCES],
+        "band": [f"{5 * source}-{5 * source + 4}" for source in SOURCES],
+        "diagnosis": [f"{'EIJ'[source % 3]}{100 + source}" for source in SOURCES],
+    }
+    table, notes = read(plain_frame(**columns))
+    assert table.columns == ("depth", *columns) and not notes
+
+
+def test_an_identifier_that_seldom_repeats_is_left_out_with_a_note():
+    table, notes = read(plain_frame(patient_id=np.arange(120) % 118))
+    assert table.columns == ("depth",) and "118 values in 120 rows" in notes and "`groups`" in notes
+
+
+def test_groups_in_the_index_of_a_dataframe(tmp_path):
+    frame = plain_frame(patient=SOURCES, visit=np.arange(120) % 4).set_index(["patient", "visit"])
+    frame.to_parquet(tmp_path / "t.parquet")
+    for source in (frame, tmp_path / "t.parquet"):
+        with pytest.raises(ValueError, match="`groups='patient'`"):
+            read(source)
+        table, _ = read(source, -1, groups="patient")
+        assert table.columns == ("depth",) and table.groups.tolist() == pd.factorize(SOURCES)[0].tolist()
+
+
+def test_groups_are_read_as_written_and_follow_the_rows_that_are_kept(saved):
+    big = 2**53
+    path = saved(f"g,a,kind\n01,1.5,x\n,2.5,\n1,3.5,y\n{big},4.5,x\n{big + 1},5.5,y\n1.0,6.5,x\n")
+    table, _ = read(path, groups=1)
+    assert table.groups.tolist() == [0, 1, 2, 3, 1] and "4 groups" in repr(table)
+    assert read(path, groups="kind", ignore="g")[0].groups.tolist() == table.labels.tolist()
+
+
+@pytest.mark.parametrize(
+    ("groups", "options", "cause"),
+    [
+        (["p", "", "q"], {}, "line 3: the column 'g' names no group"),
+        (["p", "p", "p"], {}, "no group could be held out"),
+        (["p1", "q1", "P1"], {}, "only in case"),
+        (["p", "q", "p"], {"keep": "g"}, "both `groups` and `keep`"),
+        (["p", "q", "p"], {"groups": "h"}, "0 columns named 'h'"),
+        (["p", "q", "p"], {"groups": np.arange(3)}, "name of one column"),
+    ],
+)
+def test_bad_groups(saved, groups, options, cause):
+    path = saved("g,a,kind\n" + "".join(f"{group},1.5,x\n" for group in groups))
+    with pytest.raises(ValueError, match=cause):
+        read(path, **{"groups": "g"} | options)
+
+
+def test_copies_within_one_group_get_no_note():
+    frame = plain_frame(patient_id=SOURCES)
+    assert not read(pd.concat([frame, frame[:5]]), groups="patient_id")[1]
+    assert (
+        "5 of 125 samples"
+        in read(pd.concat([frame, frame[:5].assign(patient_id=99)]), groups="patient_id")[1]
+    )
+
+
+def test_the_table_task_has_the_groups_of_its_pool(genbound, tmp_path):
+    frame = plain_frame(patient_id=SOURCES)
+    frame.loc[SOURCES[0] == SOURCES, "kind"] = "z"
+    frame.loc[1, "kind"] = None
+    frame.to_csv(path := tmp_path / "t.csv", index=False)
+    said = genbound(
+        "run", "table", "--data", path, "--label", "kind", "--out", tmp_path / "run", status=2
+    ).err
+    assert all(f"--{flag} patient_id" in said for flag in ("groups", "keep", "ignore"))
+    assert not (tmp_path / "run").exists()
+
+    def task(**flags):
+        with pytest.warns(UserWarning, match="no label"):
+            return load_task("table", RunFlags(data=str(path), label="kind", classes=("x", "y"), **flags))
+
+    grouped, plain = task(groups="patient_id"), task(ignore=("patient_id",))
+    pairs = set(zip(grouped.groups, SOURCES[grouped.positions], strict=True))
+    assert len(pairs) == 29 and set(grouped.groups) == set(range(29)) and grouped.sizes() == (14,)
+    assert plain.groups is None and plain.digest != grouped.digest
+    np.savez(tmp_path / "t.npz", features=np.eye(4), label=[0, 0, 1, 1])
+    with pytest.raises(ValueError, match="names a column of a table"):
+        load_task("table", RunFlags(data=str(tmp_path / "t.npz"), groups="patient_id"))
+
+
 def training_inputs(frame, half):
     table, _ = read(frame)
     return np.asarray(jax.jit(lambda train: table.fit_encoder(train)(train))(table.features[half]))
@@ -237,11 +498,12 @@ def test_a_feature_in_any_unit_is_the_same(unit, offset):
     np.testing.assert_allclose(training_inputs(moved, half), training_inputs(frame, half), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_command_on_a_mixed_table(genbound, tmp_path):
     frame = pd.read_csv(TABLES / "mixed.csv").assign(depth=lambda frame: frame.depth * 1e22)
     frame.loc[0, "kind"] = None
     frame.to_csv(tmp_path / "t.csv", index=False)
-    sizes = ("--n", 19, "--m", 1, "--k1", 1, "--k2", 8, "--out", tmp_path / "run")
+    sizes = ("--n", 19, "--m", 1, "--k1", 1, "--k2", 8, "--show-samples", "--out", tmp_path / "run")
     said = genbound("run", "table", "--data", tmp_path / "t.csv", "--label", "kind", *sizes).err
     assert "Numbers: depth, width, wet. Categories: site." in said and "name it in --keep" in said
     (report,) = gb.load_reports(tmp_path / "run")
@@ -254,6 +516,7 @@ def test_the_command_on_a_mixed_table(genbound, tmp_path):
     assert f"{frame.kind[top]}</span> <small>#{top}<" in page
 
 
+@pytest.mark.slow
 def test_a_released_run_of_a_table_resumes(genbound, tmp_path):
     folder = shutil.copytree(SAMPLES / "format1" / "table_run", tmp_path / "run")
     (before,) = gb.load_reports(folder)

@@ -36,7 +36,7 @@ _DAYS = (
 )
 DATE = re.compile(rf"({'|'.join(_DAYS)})([ t]{_TIME})?|{_TIME}", re.IGNORECASE)
 
-_INVISIBLE = str.maketrans({"\u200b": "", "\ufeff": "", "\x1a": "", "\u2212": "-"})
+_INVISIBLE = str.maketrans({"\u200b": "", "\ufeff": "", "\x1a": "", "\0": "", "\u2212": "-"})
 _UNITS = re.compile(r" ?[$€£¥] ?| ?%$")
 
 

@@ -101,7 +101,9 @@ def _as_identifier(name: str, distinct: int, rows: int) -> LeftOut:
     if distinct == rows:
         return LeftOut(name, "an identifier")
     repeats = f"{distinct:,} values in {rows:,} rows"
-    return LeftOut(name, f"an identifier with {repeats}; if rows that share one belong together, see `groups`")
+    return LeftOut(
+        name, f"an identifier with {repeats}; if rows that share one belong together, see `groups`"
+    )
 
 
 def _of_identifiers(name: str, present: list[str], rows: int) -> ColumnReading | None:
@@ -128,7 +130,9 @@ def _holds_measurements(present: list[str]) -> bool:
     return len(numbers) > cells.FEW and has_few_words
 
 
-def _parse_numbers(name: str, text: ColumnText, marks: tuple[Mark, ...]) -> Float[np.ndarray, " rows"] | Fault:
+def _parse_numbers(
+    name: str, text: ColumnText, marks: tuple[Mark, ...]
+) -> Float[np.ndarray, " rows"] | Fault:
     """The numbers that text spells, by the one decimal mark that reads them all, or by both if they agree."""
     present = list(itertools.compress(text.distinct, text.are_present()))
     readings = [{cell: cells.number(cell, mark) for cell in present} for mark in marks]

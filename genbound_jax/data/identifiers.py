@@ -17,7 +17,7 @@ from genbound_jax.data import cells
 # Whom or what several rows are commonly taken from.
 _PEOPLE = "patient|participant|speaker|respondent|volunteer|donor|person|individual|identity|writer|proband"
 # Alone, these can also head a few words that are categories, as the subjects of a school do.
-_PEOPLE_OR_CATEGORIES = "subject|subj|user|customer|client|student|author|player|child|mouse"
+_PEOPLE_OR_CATEGORIES = "subject|subj|user|customer|client|student|author|player|mouse"
 _OTHER_SOURCES = "household|family|animal|case|session|recording|video|lesion|study|group|cluster|pat"
 _SOURCES = f"{_PEOPLE}|{_PEOPLE_OR_CATEGORIES}|{_OTHER_SOURCES}"
 _ID = "id|uid|uuid|guid|identifier"

@@ -125,4 +125,6 @@ class LabelledTable:
 
     def __repr__(self) -> str:
         groups = "" if self.groups is None else f" and {self.groups.max() + 1:,} groups"
-        return f"A table of {len(self.values):,} rows in {len(self.classes)} classes{groups}. {self.summary()}"
+        return (
+            f"A table of {len(self.values):,} rows in {len(self.classes)} classes{groups}. {self.summary()}"
+        )

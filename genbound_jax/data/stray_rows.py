@@ -53,7 +53,7 @@ def _belong(column: pd.Series, top: int) -> list[bool | None]:
 
 
 def _heading_rows(columns: Sequence[pd.Series], labels: pd.Series) -> list[int]:
-    """The first rows, for as long as their label is no class and most of their cells do not belong."""
+    """The first rows, for as long as their label is no class and over two thirds of their cells are odd."""
     top = min(_MOST_HEADINGS, len(labels) - 2)
     if top < 1 or labels.dtype.kind in "biuf":
         return []
@@ -69,7 +69,7 @@ def _heading_rows(columns: Sequence[pd.Series], labels: pd.Series) -> list[int]:
         strangers, natives = of_row.count(False), of_row.count(True)
         # One odd cell is a fault of that cell. Under a heading, a row of flags may have no more.
         least = 1 if headings else 2
-        if first_labels[row] in classes or strangers < least or strangers <= natives:
+        if first_labels[row] in classes or strangers < least or strangers <= 2 * natives:
             break
         headings.append(row)
     # A row without a label is left out anyway, and a note counts it.

@@ -38,11 +38,11 @@ def _names(
 
     spellings: dict[str, str] = {}
     for cell, name, counts in zip(text.distinct, names, is_name, strict=True):
-        other = spellings.setdefault(name.casefold(), name)
-        if counts and other != name and len(name) > 1:
+        other = spellings.setdefault(name.casefold().removesuffix("."), name)
+        if counts and other != name and max(len(name), len(other)) > 1:
             raise ValueError(
                 f"{frame.name}, {frame.place(text.first_row(cell))}: the {what} {name!r} and {other!r} "
-                "differ only in case. Spell each one way."
+                "differ only in case or by a full stop. Spell each one way."
             )
     return np.array(names)[text.codes], is_name[text.codes]
 
@@ -63,7 +63,9 @@ def _labels(frame: Frame, column: pd.Series) -> tuple[Shaped[np.ndarray, " kept"
     return names[has_label], has_label
 
 
-def _group_numbers(frame: Frame, column: pd.Series, kept: Bool[np.ndarray, " rows"]) -> Int[np.ndarray, " kept"]:
+def _group_numbers(
+    frame: Frame, column: pd.Series, kept: Bool[np.ndarray, " rows"]
+) -> Int[np.ndarray, " kept"]:
     """The group of each row that is kept, from 0 in the order of first appearance."""
     names, has_group = _names(frame, column, "groups")
     lacking = kept & ~has_group
@@ -117,7 +119,9 @@ def _read_columns(
     return readings
 
 
-def _check_no_faults(frame: Frame, readings: Mapping[int, ColumnReading], rows: Int[np.ndarray, " kept"]) -> None:
+def _check_no_faults(
+    frame: Frame, readings: Mapping[int, ColumnReading], rows: Int[np.ndarray, " kept"]
+) -> None:
     """One error for all the columns that cannot be read."""
     columns = frame.all_columns
     lines = []

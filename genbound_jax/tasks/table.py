@@ -48,14 +48,9 @@ def _read_arrays(flags: ResolvedFlags) -> Labelled:
 
 
 class Table(LabelledTask):
-    """Columns are encoded one by one, and pixels all together, by each run's training half.
-
-    Attributes:
-        groups: the group of each sample of the pool, from 0 with no gaps, or None if no column names them.
-    """
+    """Columns are encoded one by one, and pixels all together, by each run's training half."""
 
     name = "table"
-    groups: Int[np.ndarray, " size"] | None = None
 
     def __init__(self, flags: ResolvedFlags) -> None:
         table = None if flags.label is None else _read_table(flags)
@@ -74,7 +69,7 @@ class Table(LabelledTask):
         self.positions = table.rows[self.positions]
 
     def _set_groups(self, groups: Int[np.ndarray, " size"]) -> None:
-        """The groups are part of the data, so that no folder is resumed with others, or with none."""
+        """Numbers the groups without gaps. They join the digest, so no folder resumes with other groups."""
         self.groups = ranks(groups)
         self.digest += fingerprint(self.groups)
         self.summary += f" The column {self.flags.groups!r} names {self.groups.max() + 1:,} groups."
