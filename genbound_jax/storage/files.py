@@ -21,13 +21,14 @@ from jaxtyping import Shaped
 from numpy.typing import ArrayLike
 
 from genbound_jax.storage.kinds import NPZ, kind_of
-from genbound_jax.storage.text import Json, read_text
+from genbound_jax.storage.text import Json
 from genbound_jax.support import scratch
 from genbound_jax.support.scratch import MAX_ARRAY_BYTES
 
 Arrays = dict[str, Shaped[np.ndarray, "..."]]
 DESIGN_FILE, SETTINGS_FILE, RESULTS_FILE = "design.npz", "settings.json", "results.json"
 PARTIAL_SUFFIX = ".partial"
+_MAX_JSON_BYTES = 2**31
 _DEFLATE_RATIO = 1032  # The most that deflate can compress.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -97,11 +98,15 @@ def read_npz(path: Path, only: Collection[str] | None = None) -> Arrays:
 
 
 def read_json(path: Path) -> Json:
-    """A JSON file in any usual encoding."""
+    """A JSON file in UTF-8, UTF-16 or UTF-32."""
+    if not path.is_file():
+        raise ValueError(f"There is no file {path}. Check the path.")
+    if path.stat().st_size > _MAX_JSON_BYTES:
+        raise ValueError(f"{path} passes the limit of 2 GiB for a text file. Check the path.")
     try:
-        return json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid JSON ({error}). Mend it, or save it again.") from error
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON ({error}). Mend it, or save it again as UTF-8.") from error
 
 
 @contextlib.contextmanager

@@ -10,8 +10,10 @@ import numpy as np
 from jaxtyping import Int
 
 from genbound_jax.design import Design
-from genbound_jax.storage.files import DESIGN_FILE, SETTINGS_FILE
-from genbound_jax.storage.store import FolderStore, write_design
+from genbound_jax.storage.design_file import write_design
+from genbound_jax.storage.files import DESIGN_FILE
+from genbound_jax.storage.folders import FolderKind, check_kind
+from genbound_jax.storage.store import FolderStore
 from genbound_jax.support.arrays import ArrayInput, as_array
 
 OUTPUT_KEYS = ("embeddings", "logits", "predictions", "scores", "losses", "train_losses")
@@ -54,7 +56,12 @@ class Job:
         return self._store.holds(self._run)
 
     def save(self, **arrays: ArrayInput) -> None:
-        """Saves this run atomically, under the keys of an input file, such as `embeddings` and `labels`."""
+        """Saves this run atomically. It may be saved again, unless you wrote or edited its file yourself.
+
+        Args:
+            arrays: by the keys of an input file, such as `embeddings` and `labels`. Each has an entry for
+                each of `indices`, so shape (2n, ...) or (n, 2, ...).
+        """
         if not set(arrays) & set(OUTPUT_KEYS) or set(arrays) - {*OUTPUT_KEYS, *_OTHER_KEYS}:
             raise ValueError(
                 f"Save at least one of {', '.join(OUTPUT_KEYS)}, with any of {', '.join(_OTHER_KEYS)}; not "
@@ -73,14 +80,13 @@ class Job:
 
 def create_jobs(folder: Path, design: Design) -> None:
     """Writes a design for jobs to train. One that is there already may only gain supersamples."""
-    if (folder / SETTINGS_FILE).exists():
-        raise ValueError(f"{folder} is a run folder. Choose another `out`.")
+    check_kind(folder, FolderKind.JOBS)
     if (folder / DESIGN_FILE).exists():
         stored = FolderStore(folder)
         extends = all(
             np.array_equal(old, new[: len(old)]) for old, new in zip(stored.design, design, strict=True)
         )
-        if not extends or not stored.is_for_jobs:
+        if not extends:
             raise ValueError(
                 f"{folder} holds another design, whose runs would be lost. Choose another `out`."
             )
@@ -90,6 +96,9 @@ def create_jobs(folder: Path, design: Design) -> None:
 
 def load_jobs(folder: str | os.PathLike[str]) -> list[Job]:
     """The k1 x k2 jobs of a folder that `genbound design` made, in order of their numbers.
+
+    Args:
+        folder: the `--out` of that command.
 
     >>> import tempfile, genbound_jax as gb
     >>> with tempfile.TemporaryDirectory() as folder:

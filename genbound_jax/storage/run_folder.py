@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
 import warnings
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -17,17 +16,19 @@ from numpy.typing import ArrayLike
 
 from genbound_jax.design import Design
 from genbound_jax.report import FORMAT, check_format
+from genbound_jax.storage import folders
+from genbound_jax.storage.design_file import chunk_files, is_damaged, read_design, write_design
 from genbound_jax.storage.files import (
     DESIGN_FILE,
-    PARTIAL_SUFFIX,
     RESULTS_FILE,
     SETTINGS_FILE,
     read_json,
     read_npz,
     write_json,
 )
-from genbound_jax.storage.store import FolderStore, locked, run_files, write_design
-from genbound_jax.storage.study_folder import part_name, run_parts, sweep_parts
+from genbound_jax.storage.folders import FolderKind, part_name, run_parts
+from genbound_jax.storage.own_files import remove_partial_files
+from genbound_jax.storage.store import FolderStore
 
 
 class Cell(NamedTuple):
@@ -68,9 +69,7 @@ class Settings(NamedTuple):
 
 def stored_cells(folder: Path) -> list[Cell]:
     """The cells that a folder has, by m and then by n."""
-    names = (re.fullmatch(r"n(\d+)_m(\d+)", path.name) for path in folder.glob("n*_m*") if path.is_dir())
-    cells = [Cell(int(name[1]), int(name[2])) for name in names if name]
-    return sorted(cells, key=lambda cell: (cell.m, cell.n))
+    return sorted(map(Cell._make, folders.run_cells(folder)), key=lambda cell: (cell.m, cell.n))
 
 
 def read_settings(folder: Path) -> Settings | None:
@@ -113,10 +112,7 @@ def _merged_settings(folder: Path, wanted: Settings, trust_runs: bool) -> Settin
         _check_same(folder, stored.fixed, wanted.fixed)
     complete = stored is not None and stored.fixed.keys() == wanted.fixed.keys()
     cells = [cell.within(folder) for cell in stored_cells(folder)]
-    has_files = any((folder / name).exists() for name in (RESULTS_FILE, DESIGN_FILE, SETTINGS_FILE))
-    if has_files and not stored and not cells:
-        raise ValueError(f"{folder} holds other results, which a run would overwrite. Choose another `out`.")
-    for cell in filter(run_files, cells):
+    for cell in filter(chunk_files, cells):
         if copy := _copy_in_cell(cell):
             _check_same(cell, copy, wanted.fixed)
         elif not complete and not trust_runs:
@@ -137,14 +133,9 @@ def folders_of(folder: Path, variants: Sequence[Settings], tuned: Sequence[str])
 
     A lone variant has `folder` itself. Several have subfolders, but for one whose runs are there already.
     """
-    if sweep_parts(folder):
-        raise ValueError(f"{folder} holds a study, whose results a run would replace. Choose another `out`.")
     own, parts = read_settings(folder), run_parts(folder)
     if len(variants) == 1 and not parts:
         return [folder]
-    has_files = any((folder / name).exists() for name in (RESULTS_FILE, DESIGN_FILE, SETTINGS_FILE))
-    if has_files and not own and not parts:
-        raise ValueError(f"{folder} holds other results, which a run would overwrite. Choose another `out`.")
     for stored in filter(None, (own, *map(read_settings, parts))):
         _check_same(folder, _shared_by_all(stored, tuned), variants[0].fixed)
 
@@ -157,21 +148,46 @@ def folders_of(folder: Path, variants: Sequence[Settings], tuned: Sequence[str])
     return [place(variant) for variant in variants]
 
 
+def _check_no_other_results(folder: Path) -> None:
+    has_files = any((folder / name).exists() for name in (RESULTS_FILE, SETTINGS_FILE))
+    if has_files and folders.folder_kind(folder) is FolderKind.EMPTY and not read_settings(folder):
+        raise ValueError(f"{folder} holds other results, which a run would overwrite. Choose another `out`.")
+
+
+def _as_json(settings: Settings) -> dict[str, object]:
+    values = settings.fixed | {"n": settings.n, "m": settings.m, "k2": settings.k2}
+    return {"format": FORMAT, "settings": values}
+
+
+def _write_settings(folder: Path, settings: Settings) -> None:
+    """A file that is not, to the byte, what its settings would give was edited, and stays as it is."""
+    path, stored = folder / SETTINGS_FILE, read_settings(folder)
+    if path.exists():
+        is_ours = stored and path.read_bytes().strip() == json.dumps(_as_json(stored)).encode()
+        if not is_ours or path.is_symlink():
+            warnings.warn(
+                f"{path} was edited or is damaged, and stays as it is. Remove it to have it written again.",
+                stacklevel=2,
+            )
+            return
+    write_json(path, _as_json(settings))
+
+
 @contextlib.contextmanager
 def claim(folder: Path, wanted: Mapping[Path, Settings], *, trust_runs: bool = False) -> Iterator[None]:
     """Holds a folder and its run folders. If any is in use or has other settings, none is touched."""
-    for path, settings in wanted.items():
-        _merged_settings(path, settings, trust_runs)
-    with contextlib.ExitStack() as held:
-        for path in dict.fromkeys((folder, *wanted)):
-            held.enter_context(locked(path))
+    merged: dict[Path, Settings] = {}
+
+    def check() -> None:
+        for path in (folder, *wanted):
+            _check_no_other_results(path)
         for path, settings in wanted.items():
-            # Another process may have finished with it since the first look.
-            merged = _merged_settings(path, settings, trust_runs)
-            for partial in path.rglob(f".*{PARTIAL_SUFFIX}"):
-                partial.unlink()
-            values = merged.fixed | {"n": merged.n, "m": merged.m, "k2": merged.k2}
-            write_json(path / SETTINGS_FILE, {"format": FORMAT, "settings": values})
+            merged[path] = _merged_settings(path, settings, trust_runs)
+
+    with folders.claim([folder, *wanted], FolderKind.RUN, check):
+        remove_partial_files(folder / "features")
+        for path, settings in merged.items():
+            _write_settings(path, settings)
         yield
 
 
@@ -192,7 +208,7 @@ def default_folder(task: str, settings: Settings) -> Path:
                 fitting.append(folder)
 
     def reusable(folder: Path) -> int:
-        return sum(len(run_files(Cell(n, m).within(folder))) for n in settings.n for m in settings.m)
+        return sum(len(chunk_files(Cell(n, m).within(folder))) for n in settings.n for m in settings.m)
 
     return max(fitting, key=reusable)
 
@@ -205,19 +221,16 @@ def settle_cell(
     shared: Mapping[str, ArrayLike],
 ) -> None:
     """Writes a cell's design, keeping stored masks, and sets aside damaged files so that they are redone."""
-    if (folder / DESIGN_FILE).exists():
-        try:
-            stored = FolderStore(folder).design
-        except ValueError as error:
-            warnings.warn(f"{error} It is drawn again from the seed.", stacklevel=2)
-        else:
-            if stored.indices.shape != design.indices.shape:
-                raise ValueError(
-                    f"{folder} has k1 = {len(stored.indices)}. Give that, or choose another `out`."
-                )
-            # The stored design rules: another NumPy release may draw differently from the same seed.
-            added = design.masks[:, stored.masks.shape[1] :]
-            design = Design(stored.indices, np.concatenate([stored.masks, added], 1))
+    remove_partial_files(folder)
+    if is_damaged(folder):
+        warnings.warn(f"{folder / DESIGN_FILE} is damaged. It is drawn again from the seed.", stacklevel=2)
+    elif (folder / DESIGN_FILE).exists():
+        stored, _, _ = read_design(folder)
+        if stored.indices.shape != design.indices.shape:
+            raise ValueError(f"{folder} has k1 = {len(stored.indices)}. Give that, or choose another `out`.")
+        # The stored design rules: another NumPy release may draw differently from the same seed.
+        added = design.masks[:, stored.masks.shape[1] :]
+        design = design._replace(indices=stored.indices, masks=np.concatenate([stored.masks, added], 1))
     shared = {**shared, "settings": json.dumps(settings.fixed)}
     if labels is not None:
         shared["labels"] = labels[design.indices]

@@ -8,33 +8,50 @@ from __future__ import annotations
 
 import abc
 import contextlib
-import errno
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import filelock
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
-from numpy.typing import ArrayLike
 
-from genbound_jax.design import Design, antithetic_pairs, checked_design, prefix
+from genbound_jax.design import Design, antithetic_pairs, prefix
 from genbound_jax.report import FORMAT, check_format
-from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz, write_npz
+from genbound_jax.storage.design_file import chunk_files, read_design
+from genbound_jax.storage.files import Arrays, read_npz, write_npz
+from genbound_jax.storage.own_files import CHECKSUM, not_ours, set_aside, was_edited, with_checksum
 from genbound_jax.support.arrays import is_text
 from genbound_jax.support.scratch import allocate, release
 
 # The supersample and the mask of each of some runs.
 RunPlaces = Int[np.ndarray, "runs 2"]
+# By name, the shape of each array of one run, and whether it holds text or numbers.
+RunLayout = dict[str, tuple[tuple[int, ...], str]]
+_EMBEDDINGS = ("outputs.transform", "outputs.embeddings")
+
+
+def _widened(array: Shaped[np.ndarray, "*lead own"], width: int) -> Shaped[np.ndarray, "*lead width"]:
+    """Embeddings with more columns, of zeros. Those change no product, cosine or distance."""
+    if array.shape[-1] == width:
+        return array
+    wide = allocate((*array.shape[:-1], width), array.dtype)
+    wide[..., : array.shape[-1]] = array
+    return wide
 
 
 class Store(abc.ABC):
-    """The outputs of the runs of `design`. If it is `on_disk`, all hosts see what one of them adds."""
+    """The outputs of the runs of a design.
+
+    Attributes:
+        on_disk: whether all hosts see what one of them adds.
+        method: the method of an estimator that gave the array `outputs`, if one did.
+    """
 
     design: Design
     on_disk: bool
+    method: str | None
 
     @abc.abstractmethod
     def finished(self) -> Bool[np.ndarray, "k1 k2"]:
@@ -52,14 +69,35 @@ class Store(abc.ABC):
         """The runs that are still to train."""
         return np.argwhere(~self.finished())
 
+    def has_own_width(self, name: str, run_axes: int) -> bool:
+        """Whether an array with so many axes in one run is embeddings, whose width a learner may learn."""
+        is_embedding = name in _EMBEDDINGS or (name, self.method) == ("outputs", "transform")
+        return is_embedding and run_axes == 3  # The axes are (n, 2, width).
+
+    def layout(self, arrays: Arrays, lead: int) -> RunLayout:
+        """What all runs must have in common: each array's shape after its `lead` axes, and its kind."""
+        found = {}
+        for name, array in arrays.items():
+            shape = array.shape[lead:]
+            fixed = shape[:-1] if self.has_own_width(name, len(shape)) else shape
+            found[name] = fixed, "text" if is_text(array) else "numbers"
+        return found
+
+    def equally_wide(self, runs: Sequence[Arrays]) -> list[Arrays]:
+        """The arrays of some single runs, with their embeddings padded to one width."""
+        shared = [name for name in runs[0] if all(name in run for run in runs)]
+        padded = [name for name in shared if self.has_own_width(name, runs[0][name].ndim)]
+        widths = {name: max(run[name].shape[-1] for run in runs) for name in padded}
+        return [run | {name: _widened(run[name], width) for name, width in widths.items()} for run in runs]
+
 
 class MemoryStore(Store):
     """Runs that last as long as the process."""
 
     on_disk = False
 
-    def __init__(self, design: Design) -> None:
-        self.design = design
+    def __init__(self, design: Design, method: str | None = None) -> None:
+        self.design, self.method = design, method
         self._finished = np.zeros(design.masks.shape[:2], bool)
         self._arrays: Arrays = {}
 
@@ -71,6 +109,9 @@ class MemoryStore(Store):
         for name, array in arrays.items():
             if name not in self._arrays:
                 self._arrays[name] = allocate((*self._finished.shape, *array.shape[1:]), array.dtype)
+            if self.has_own_width(name, array.ndim - 1):
+                width = max(array.shape[-1], self._arrays[name].shape[-1])
+                array, self._arrays[name] = _widened(array, width), _widened(self._arrays[name], width)
             wide_enough = np.promote_types(self._arrays[name].dtype, array.dtype)
             whole = self._arrays[name] = self._arrays[name].astype(wide_enough, copy=False)
             whole[places] = array
@@ -81,48 +122,26 @@ class MemoryStore(Store):
         return self._arrays
 
 
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Holds a folder for this process. The system lets go of it if the process is killed."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", blocking=False, fallback_to_soft=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise ValueError(
-            f"{folder} is in use by another process. Wait for it, or choose another `out`."
-        ) from error
-    except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-            raise
-        # A marker file would outlive a killed job, and shut out the same job when it is requeued.
-        warnings.warn(f"{folder} is on a file system with no locks. Let only one job use it.", stacklevel=3)
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def write_design(folder: Path, design: Design, shared: Mapping[str, ArrayLike]) -> None:
-    """Writes a design with anything else that its runs share, such as labels."""
-    write_npz(folder / DESIGN_FILE, {"format": FORMAT, **design._asdict(), **shared})
-
-
-def run_files(folder: Path) -> list[Path]:
-    """The files of finished runs."""
-    return sorted(path for path in (folder / "runs").glob("*.npz") if not path.name.startswith("."))
-
-
 def _listed(numbers: Iterable[int]) -> str:
     texts = list(map(str, numbers))
     return ", ".join(texts[:20]) + (f" and {len(texts) - 20} more" if len(texts) > 20 else "")
 
 
-def layout(arrays: Arrays, lead: int) -> dict[str, tuple[tuple[int, ...], str]]:
-    """What all runs must have in common: each array's shape after its `lead` axes, and its kind."""
-    return {
-        name: (array.shape[lead:], "text" if is_text(array) else "numbers") for name, array in arrays.items()
-    }
+def _make_way(path: Path) -> None:
+    """Refuses to replace a run's file that is the user's. A damaged one of ours is set aside."""
+    if path.is_symlink() or not path.is_file():
+        raise not_ours(path)
+    try:
+        stored = read_npz(path)
+    except ValueError:
+        with path.open("rb") as file:
+            start = file.read(64)
+        if start and b"format.npy" not in start:  # It is the first member of every file of ours.
+            raise not_ours(path) from None
+        set_aside(path)
+    else:
+        if "checksums" not in stored or was_edited(stored):
+            raise not_ours(path)
 
 
 class FolderStore(Store):
@@ -131,23 +150,28 @@ class FolderStore(Store):
     Attributes:
         design: the stored design, or the start of it that `keep` chose.
         shared: whatever else was written with it.
+        format: that of its design file.
     """
 
     on_disk = True
 
     def __init__(self, folder: Path) -> None:
-        path = folder / DESIGN_FILE
-        arrays = read_npz(path)
-        if missing := [key for key in ("format", "indices", "masks") if key not in arrays]:
-            raise ValueError(f"{path} lacks {', '.join(missing)}. Make it with `genbound design`.")
-        check_format(arrays.pop("format").tolist(), path)
-        try:
-            self._stored = checked_design(Design(arrays.pop("indices"), arrays.pop("masks")))
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from error
-        self.folder, self.design, self.shared = folder, self._stored, arrays
+        self._stored, self.shared, self.format = read_design(folder)
+        self.folder, self.design = folder, self._stored
+        self.method = str(self.shared["method"]) if "method" in self.shared else None
         self._holders: dict[tuple[int, int], Path] | None = None
         self._damage: ValueError | None = None
+
+    @property
+    def data_digest(self) -> str | None:
+        """In a study's cell, the digest of the whole pool and its labels."""
+        return str(self.shared["data_digest"]) if "data_digest" in self.shared else None
+
+    def files(self) -> list[Path]:
+        """The files of finished runs. Jobs may name theirs as they like."""
+        if not self.is_for_jobs:
+            return chunk_files(self.folder)
+        return sorted(path for path in (self.folder / "runs").glob("*.npz") if not path.name.startswith("."))
 
     def keep(self, k1: int, k2: int) -> None:
         """From now on, speaks only of the first k2 masks of the first k1 supersamples."""
@@ -182,6 +206,7 @@ class FolderStore(Store):
     def _read_file(self, path: Path, *, outputs: bool = True) -> tuple[RunPlaces, Arrays]:
         """The runs in one file, and their arrays. A plain file holds one run, whose number is in its name."""
         arrays = read_npz(path, None if outputs else ("format", "runs", "checksums"))
+        arrays.pop(CHECKSUM, None)
         k1, k2, _ = self._stored.masks.shape
         if "runs" not in arrays:
             numbers = re.findall(r"\d+", path.stem)
@@ -199,7 +224,7 @@ class FolderStore(Store):
         if not inside or checksums.tolist() != self._checksums(runs):
             raise ValueError(
                 f"{path} does not match this design: it was trained on other samples or masks. "
-                "Train it again."
+                "Move it away, and train it again."
             )
         if any(array.shape[:1] != (len(runs),) for array in arrays.values()):
             raise ValueError(f"Every array of {path} must have its {len(runs)} runs on the first axis.")
@@ -208,7 +233,7 @@ class FolderStore(Store):
     def _look(self) -> dict[tuple[int, int], Path]:
         """The file that holds each run. Files that cannot be read hold none; `read` names them."""
         self._holders, self._damage = {}, None
-        for path in run_files(self.folder):
+        for path in self.files():
             try:
                 runs, _ = self._read_file(path, outputs=False)
             except ValueError as error:
@@ -244,38 +269,56 @@ class FolderStore(Store):
                         return True
         return False
 
+    def read_run(self, run: tuple[int, int]) -> Arrays:
+        """The arrays of one finished run."""
+        holders = self._look() if self._holders is None else self._holders
+        runs, arrays = self._read_file(holders[run])
+        place = runs.tolist().index(list(run))
+        return {name: array[place] for name, array in arrays.items()}
+
     def add(self, runs: RunPlaces, arrays: Arrays) -> None:
+        path = self._own_path(runs)
         header = {"format": np.array(FORMAT), "runs": runs, "checksums": np.array(self._checksums(runs))}
-        write_npz(self._own_path(runs), header | arrays)
+        if path.exists() or path.is_symlink():
+            _make_way(path)
+        # A job may be done twice, and only then is a run's file ever replaced.
+        write_npz(path, with_checksum(header | arrays) if self.is_for_jobs else header | arrays)
 
     def set_aside_damaged(self) -> None:
-        """Renames each file that cannot be read, so that its runs are missing again."""
-        for path in run_files(self.folder):
+        """Renames each chunk that cannot be read, so that its runs are missing again.
+
+        A sound file that is no chunk of this design is the user's, and is refused.
+        """
+        for path in self.files():
             try:
-                if not self._read_file(path)[1]:
-                    raise ValueError("It holds no outputs.")
+                read_npz(path)
             except ValueError as error:
                 warnings.warn(
                     f"The chunk {path} is damaged, so its runs are recomputed. {error}", stacklevel=2
                 )
-                path.replace(path.with_suffix(".damaged"))
+                set_aside(path)
+                continue
+            if "runs" not in read_npz(path, ["runs"]):
+                raise not_ours(path)
+            self._read_file(path, outputs=False)
 
     def read(self) -> Arrays:
         """Files are read one at a time. Labels, which all runs of a supersample share, are (k1, ...)."""
         k1, k2, _ = self.design.masks.shape
-        gathered = MemoryStore(self.design)
+        gathered = MemoryStore(self.design, self.method)
         origins: dict[int, Path] = {}
-        for path in run_files(self.folder):
+        for path in self.files():
             runs, arrays = self._read_file(path)
             wanted = (runs < (k1, k2)).all(1)
             if not wanted.any():
                 continue
             if not wanted.all():
                 runs, arrays = runs[wanted], {name: array[wanted] for name, array in arrays.items()}
-            if origins and layout(arrays, 1) != layout(gathered.read(), 2):
+            found, expected = self.layout(arrays, 1), self.layout(gathered.read(), 2)
+            if origins and found != expected:
                 raise ValueError(
-                    f"{path} does not match {next(iter(origins.values()))}: it holds {layout(arrays, 1)} "
-                    f"against {layout(gathered.read(), 2)}. Every run must save the same arrays."
+                    f"{path} does not match {next(iter(origins.values()))}: it holds {found} against "
+                    f"{expected}. Every run must save the same arrays."
                 )
             for number in self._numbers(runs):
                 if number in origins:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -121,3 +122,30 @@ def variants(
             "an estimator must have it in get_params(), where a pipeline's are step__name."
         )
     return found
+
+
+def variant_shown_as(
+    shown: Mapping[str, Setting], present: Sequence[Variant], folder: Path
+) -> Variant | None:
+    """The learner of the `present` variants, with the hyper-parameters that a stored cell in `folder` shows.
+
+    It is None if a label among them is not one of the present ones, since its value is then not known.
+    """
+    name, parts = present[0].name, present[0].parts
+    if unknown := [param for param in shown if not _takes_at_all(parts, param)]:
+        raise ValueError(
+            f"The runs in {folder} were made with another learner called {name}, which took "
+            f"{', '.join(unknown)}. Give this one a new name, or choose another `out`."
+        )
+    values = {}
+    for param, label in shown.items():
+        known = {each.shown[param]: each.values[param] for each in present if param in each.values}
+        are_labels = any(str(value) != str(its_label) for its_label, value in known.items())
+        is_plain_text = bool(known) and all(isinstance(value, str | None) for value in known.values())
+        if label in known:
+            values[param] = known[label]
+        elif are_labels or (isinstance(label, str) and label != "None" and not is_plain_text):
+            return None
+        else:
+            values[param] = None if label == "None" else label
+    return Variant(name, parts, values, dict(shown))

@@ -13,7 +13,7 @@ import numpy as np
 from genbound_jax import devices
 from genbound_jax.counting.planning import check_exhaustive
 from genbound_jax.design import Design
-from genbound_jax.exports.results import Results, write_results
+from genbound_jax.exports.results import Results, check_replaceable, write_results
 from genbound_jax.losses.builtin import builtin
 from genbound_jax.losses.labels import check_needs
 from genbound_jax.losses.masked_runs import MaskedRuns
@@ -150,6 +150,7 @@ def run_task(
         )
 
     with contextlib.ExitStack() as held:
+        devices.on_first_host(lambda: check_replaceable(folder))
         claim = run_folder.claim(folder, wanted, trust_runs=flags.trust_runs)
         devices.on_first_host(lambda: held.enter_context(claim))
         opened = [

@@ -1,169 +1,315 @@
 """Digests of data and of Python learners, so that a folder is never resumed with other ones.
 
-They depend on content alone: not on addresses, line numbers, the names of a user's functions or the process.
-This module does not import JAX.
+A digest depends on content alone: not on addresses, line numbers, this library's layout or the process. It
+cannot see everything, such as a file that the learner opens, so `reuse` also trains a stored run again.
+Taking one changes nothing, and runs no code of the user's. This module does not import JAX.
 """
 
 from __future__ import annotations
 
-import dis
+import copyreg
+import functools
+import gc
 import hashlib
+import inspect
+import io
 import sys
-import sysconfig
 import types
 import warnings
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from genbound_jax.support.arrays import as_array
+from genbound_jax.storage.fingerprint import Fingerprint
+from genbound_jax.support.arrays import as_array, is_tensor
+from genbound_jax.training import generators, own_code
+from genbound_jax.training.own_code import Read, own_attributes
 
 _ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes)
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen", *sys.modules["genbound_jax"].__path__)
-_DEEPEST = 150
+_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
+_CACHED_FUNCTION = type(functools.cache(len))
+_PICKLING = ("__getstate__", "__reduce__", "__reduce_ex__")
 # What Python itself keeps in a class, some of it only once the class has been used.
 _BOOKKEEPING = ("__", "_abc_")
+# What scikit-learn keeps in an estimator that is an address, a duration or its own version.
+_INCIDENTAL = ("_stop_words_id", "_sklearn_version", "cv_results_", "refit_time_")
+_DEEPEST = 100
+_MOST_NAMED_PARTS = 500
+_MOST_NAMED_ITEMS = 64
+_POOL_BLOCK = 4096
 
 
-def _is_installed(path: str) -> bool:
-    return path.startswith(_LIBRARY_FOLDERS) or "site-packages" in path or "dist-packages" in path
+class _Parts(NamedTuple):
+    """What a value's digest is made of, and the names by which a message can point to some of it."""
 
+    content: list[object]
+    named: Mapping[str, object] = {}
 
-def _is_users(module_name: str) -> bool:
-    """Whether a module is the user's own. Installed ones are known by their names alone."""
-    if module_name == "__main__" or module_name not in sys.modules:
-        return True
-    path = vars(sys.modules[module_name]).get("__file__")
-    return path is not None and not _is_installed(path)
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
-
-
-def _closed_over(function: types.FunctionType) -> Iterator[object]:
-    for cell in function.__closure__ or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:  # It is not assigned yet.
-            yield None
+    @classmethod
+    def of(cls, named: Mapping[str, object], *more: object) -> _Parts:
+        """Parts whose names count as well."""
+        return cls([*more, *named.items()], named)
 
 
 class Digester:
     """Follows a value through everything that it holds, and a function through everything that it reads.
 
+    Args:
+        in_this_process: also follow what another process would not have: the content of the user's cached
+            functions, and their modules that a function imports when it runs.
+
     Attributes:
-        modules: the user's own modules whose functions or classes it has met.
+        modules: the user's own modules whose functions, classes or values it has met.
+        members: the (module, name) of each global of the user's that it has met.
+        classes: the user's own classes that it has met.
+        generators: the generators of random numbers that it has met. Their states do not count, since each
+            run seeds them.
+        imports_late: whether a function imports a module of the user's when it runs.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, in_this_process: bool = False) -> None:
+        self._in_this_process = in_this_process
         self.modules: set[str] = set()
+        self.members: set[tuple[str, str]] = set()
+        self.classes: list[type] = []
+        self.generators: list[generators.Generator] = []
+        self.imports_late = False
         # Each value is kept beside its digest, or another could take its address.
-        self._seen: dict[int, tuple[object, bytes]] = {}
+        self._seen: dict[int, tuple[object, bytes, Mapping[str, object]]] = {}
 
-    def __call__(self, value: object, depth: int = 0) -> bytes:
+    def __call__(self, value: Any, depth: int = 0) -> bytes:
         if depth > _DEEPEST:
             return b"a value too deep for Python's stack"
         if type(value) in _ATOMS:
             return hashlib.sha256(repr(value).encode()).digest()
         if id(value) not in self._seen:
-            self._seen[id(value)] = value, b"a value that holds itself"
-            if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-                hashed = hashlib.sha256(f"{value.dtype}{value.shape}".encode())
+            self._seen[id(value)] = value, b"a value that holds itself", {}
+            if _is_plain_array(value):
+                hashed, named = hashlib.sha256(f"{value.dtype}{value.shape}".encode()), _Parts([]).named
                 hashed.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
             else:
-                hashed = hashlib.sha256(b"".join([self(part, depth + 1) for part in self._parts(value)]))
-            self._seen[id(value)] = value, hashed.digest()
+                content, named = self._parts(value, depth)
+                hashed = hashlib.sha256(b"".join([self(part, depth + 1) for part in content]))
+            self._seen[id(value)] = value, hashed.digest(), named
         return self._seen[id(value)][1]
 
-    def _parts(self, value: object) -> list[object]:
+    def fingerprint(self, roots: Mapping[str, object]) -> Fingerprint:
+        """The digest of some named values, with a short one for each of their first named parts."""
+        whole = self(dict(roots)).hex()[:32]
+        parts: dict[str, str] = {}
+        waiting, opened = deque(roots.items()), set()
+        while waiting and len(parts) < _MOST_NAMED_PARTS:
+            path, value = waiting.popleft()
+            parts[path] = self(value).hex()[:8]
+            if id(value) in self._seen and id(value) not in opened:
+                opened.add(id(value))
+                waiting.extend((path + name, part) for name, part in self._seen[id(value)][2].items())
+        return Fingerprint(whole, parts)
+
+    def _parts(self, value: Any, depth: int) -> _Parts:
         kind = type(value)
-        if isinstance(value, list | tuple) and kind in (list, tuple):
-            return [kind.__name__, *value]
-        if isinstance(value, set | frozenset):
-            return ["set", *sorted(map(self, value))]
-        if isinstance(value, dict) and kind is dict:
-            return ["dict", *sorted(self(item) for item in value.items())]
-        if isinstance(value, np.ndarray):
-            return [value.shape, *value.ravel().tolist()]
-        if isinstance(value, types.CodeType):
-            arguments = value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]
-            return [value.co_code, value.co_consts, value.co_names, arguments]
-        if isinstance(value, types.FunctionType):
+        if kind in (list, tuple):
+            return _Parts([kind.__name__, *value], _named_items(enumerate(value), len(value)))
+        if kind in (set, frozenset):
+            return _Parts(["set", *sorted(self(item, depth + 1) for item in value)])
+        if kind is dict:
+            return self._dict_parts(value, depth)
+        if kind is types.FunctionType:
             return self._function_parts(value)
-        if isinstance(value, type):
+        if issubclass(kind, type):
             return self._class_parts(value)
-        if isinstance(value, types.ModuleType):
-            return [value.__name__]
-        if isinstance(value, types.MethodType):
-            return [value.__func__, value.__self__]
-        if isinstance(value, property):
-            return [value.fget]
+        if issubclass(kind, types.ModuleType):
+            return self._module_parts(value)
+        if generators.is_generator(value):
+            self.generators.append(value)
+            return _Parts([kind])
+        if kind is _CACHED_FUNCTION and self._in_this_process and own_code.is_users(value.__module__):
+            return _Parts(gc.get_referents(value))
         try:
             with warnings.catch_warnings(action="ignore"):
-                return _object_parts(value)
-        except Exception:  # A lock or an open file has no content to go by.
-            return [kind]
+                return _code_parts(value) or _data_parts(value) or _object_parts(value)
+        except Exception:  # A lock or a connection has no content to go by.
+            return _Parts([kind])
 
-    def _function_parts(self, function: types.FunctionType) -> list[object]:
-        code = function.__code__
-        bound = [function.__defaults__, function.__kwdefaults__, *_closed_over(function)]
-        if _is_installed(code.co_filename):
+    def _dict_parts(self, value: dict[object, object], depth: int) -> _Parts:
+        """The order counts among functions, which may be steps. That of words may come from a set's."""
+        items = [self(item, depth + 1) for item in value.items()]
+        in_order = items if all(map(callable, value.values())) else sorted(items)
+        return _Parts(["dict", *in_order], _named_items(value.items(), len(value)))
+
+    def _function_parts(self, function: types.FunctionType) -> _Parts:
+        defaults = function.__defaults__, function.__kwdefaults__
+        if own_code.is_installed(function.__code__.co_filename):
             # One that a library made on the spot, as `optax.adam(0.1)` does, holds its settings.
-            made_here = "<locals>" in function.__qualname__
-            wrapped = getattr(function, "__wrapped__", None)
-            return [function.__module__, function.__qualname__, wrapped, *(bound if made_here else ())]
-        self.modules.add(function.__module__)
-        steps = [step for each in _nested(code) for step in dis.get_instructions(each)]
-        names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-        read = {name: value for name, value in function.__globals__.items() if name in names}
-        attributes = {name for each in _nested(code) for name in each.co_names}
-        of_modules = [
-            {name: vars(value)[name] for name in attributes & vars(value).keys()}
-            for value in (*bound, *(read[name] for name in sorted(read)))
-            if isinstance(value, types.ModuleType) and self._note(value.__name__)
-        ]
-        return [code, bound, read, of_modules]
+            is_made_here = "<locals>" in function.__code__.co_qualname
+            settings = [defaults, *own_code.closed_over(function).values()] if is_made_here else []
+            wrapped = own_attributes(function).get("__wrapped__")
+            return _Parts([_library_name(function), wrapped, *settings], {" -> wrapped": wrapped})
 
-    def _note(self, module_name: str) -> bool:
+        self._is_users(function.__module__)
+        reads = own_code.values_read(function)
+        packages = own_code.imported_inside(function)
+        self.imports_late |= bool(packages)
+        whole_modules = [read.value.__name__ for read in reads if isinstance(read.value, types.ModuleType)]
+        for name in (*filter(self._is_users, whole_modules), *(packages if self._in_this_process else ())):
+            reads += own_code.members_named(function, name)
+        self._remember(reads)
+        named = {f" -> {read.name}": read.value for read in reads}
+        return _Parts.of({" -> its code": function.__code__, " -> its defaults": defaults} | named)
+
+    def _remember(self, reads: Iterable[Read]) -> None:
+        for read in reads:
+            if read.held_by and self._is_users(read.held_by[0]):
+                self.members.add(read.held_by)
+
+    def _is_users(self, module_name: str) -> bool:
         """Whether a module is the user's own, in which case it is remembered."""
-        if _is_users(module_name):
+        if own_code.is_users(module_name):
             self.modules.add(module_name)
         return module_name in self.modules
 
-    def _class_parts(self, kind: type) -> list[object]:
-        if not self._note(kind.__module__):
-            return [kind.__module__, kind.__qualname__]
+    def _module_parts(self, module: types.ModuleType) -> _Parts:
+        """A module that is handed on whole is known by its name, and a user's also by its constants."""
+        name = module.__name__
+        if not self._is_users(name):
+            return _Parts(["this library" if own_code.is_this_library(name) else name])
+        public = sorted(item for item in vars(module).items() if not item[0].startswith("_"))
+        reads = [Read(key, value, (name, key)) for key, value in public if type(value) in _ATOMS]
+        self._remember(reads)
+        return _Parts.of({f".{read.name}": read.value for read in reads}, name)
+
+    def _class_parts(self, kind: type) -> _Parts:
+        if not self._is_users(kind.__module__):
+            return _Parts([_library_name(kind)])
+        self.classes.append(kind)
         members = {
-            name: member
-            for name, member in vars(kind).items()
-            if isinstance(member, _METHODS) or not name.startswith(_BOOKKEEPING)
+            f".{name}": vars(kind)[name]
+            for name in sorted(vars(kind))
+            if type(vars(kind)[name]) in _METHODS or not name.startswith(_BOOKKEEPING)
         }
-        return [kind.__name__, kind.__bases__, members]
+        return _Parts.of(members, kind.__name__, kind.__bases__)
 
 
-def _object_parts(value: object) -> list[object]:
+def _is_plain_array(value: object) -> bool:
+    kind = type(value)
+    if not issubclass(kind, np.ndarray) or issubclass(kind, np.ma.MaskedArray):
+        return False
+    return not value.dtype.hasobject and not value.dtype.names  # type: ignore[attr-defined]
+
+
+def _named_items(items: Iterable[tuple[object, object]], count: int) -> dict[str, object]:
+    if count > _MOST_NAMED_ITEMS:
+        return {}
+    return {f"[{key!r:.40}]": item for key, item in items if type(key) in _ATOMS}
+
+
+def _library_name(member: type | types.FunctionType) -> str:
+    """A name that outlasts a move between a library's modules. Of ours, only public functions have one."""
+    if not own_code.is_this_library(member.__module__):
+        return f"{str(member.__module__).partition('.')[0]}.{member.__qualname__}"
+    is_public = not isinstance(member, type) and member.__qualname__.isidentifier()
+    return member.__name__ if is_public and not member.__name__.startswith("_") else "this library"
+
+
+def _code_parts(value: Any) -> _Parts | None:
+    """The parts of compiled code, and of what wraps a function."""
+    kind = type(value)
+    if kind is types.CodeType:
+        arguments = value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]
+        return _Parts([arguments, *own_code.operations(value)])
+    if kind is types.MethodType:
+        return _Parts.of({".__func__": value.__func__, ".__self__": value.__self__})
+    if kind in (staticmethod, classmethod):
+        return _Parts([value.__func__])
+    if kind in (property, functools.cached_property):
+        return _Parts([value.fget if kind is property else value.func])
+    if kind is functools.partial:
+        keywords = {f" -> {name}": value.keywords[name] for name in sorted(value.keywords)}
+        return _Parts.of({" -> function": value.func, " -> arguments": value.args} | keywords)
+    wrapped = own_attributes(value).get("__wrapped__")
+    if wrapped is not None and not own_code.is_users(kind.__module__):  # Such as a `jit` or a `cache`.
+        return _Parts.of({" -> wrapped": wrapped})
+    return None
+
+
+def _is_from(value: object, module_name: str, *class_names: str) -> bool:
+    """Whether a value is of one of a library's classes, without importing the library."""
+    module = sys.modules.get(module_name)
+    return module is not None and issubclass(
+        type(value), tuple(getattr(module, name) for name in class_names)
+    )
+
+
+def _column_parts(column: Any) -> list[object]:
+    """A column's values, and what its type adds to them. pandas lays out equal content in many ways."""
+    values = np.asarray(column)
+    if column.dtype.name == "category":
+        return [values, np.asarray(column.dtype.categories), bool(column.dtype.ordered)]
+    return [values, None if values.dtype.hasobject else column.dtype.name]
+
+
+def _data_parts(value: Any) -> _Parts | None:
+    """The parts of an array or a table of any library."""
+    kind = type(value)
+    if issubclass(kind, np.ma.MaskedArray):
+        return _Parts([value.filled(), np.ma.getmaskarray(value)])
+    if issubclass(kind, np.ndarray) and value.dtype.names:  # The bytes between fields are arbitrary.
+        return _Parts([(name, value[name]) for name in value.dtype.names])
+    if issubclass(kind, np.ndarray):
+        return _Parts([value.shape, *value.ravel().tolist()])
+    if is_tensor(value):
+        return _Parts([as_array(value, "A tensor"), *(["trainable"] if value.requires_grad else [])])
+    if hasattr(kind, "addressable_shards"):
+        is_key = str(value.dtype).startswith("key<")
+        return _Parts([as_array(sys.modules["jax"].random.key_data(value) if is_key else value, "An array")])
+    if _is_from(value, "pandas", "Index"):
+        return _Parts(["index", list(value.names), *_column_parts(value)])
+    if _is_from(value, "pandas", "DataFrame", "Series"):
+        columns = [(value.name, value)] if value.ndim == 1 else value.items()
+        return _Parts(["frame", value.index, *([name, *_column_parts(column)] for name, column in columns)])
+    if _is_from(value, "scipy.sparse", "sparray", "spmatrix"):
+        rows = value.tocsr(copy=True)
+        rows.sum_duplicates()
+        return _Parts([rows.shape, rows.data, rows.indices.astype(np.int64), rows.indptr.astype(np.int64)])
+    return None
+
+
+def _pickles_in_its_own_way(kind: type) -> bool:
+    """Whether a class of the user's says how it is pickled. That code may close files or drop attributes."""
+    owners = (base for base in kind.__mro__ if vars(base).keys() & set(_PICKLING))
+    return any(own_code.is_users(base.__module__) for base in owners)
+
+
+def _object_parts(value: Any) -> _Parts:
     """What any other object holds: by default, what a copy of it would be made from."""
     kind = type(value)
-    if hasattr(kind, "iloc"):  # pandas lays out equal content in many ways.
-        columns = sys.modules["pandas"].DataFrame(value).items()
-        return ["frame", *((name, np.asarray(column)) for name, column in columns)]
-    if hasattr(kind, "detach") or hasattr(kind, "addressable_shards"):
-        is_key = str(getattr(value, "dtype", "")).startswith("key<")
-        return [as_array(sys.modules["jax"].random.key_data(value) if is_key else value, "An array")]
-    if hasattr(kind, "tocsr"):
-        rows = kind.tocsr(value)
-        return [rows.shape, rows.data, rows.indices.astype(np.int64), rows.indptr.astype(np.int64)]
-    if wrapped := getattr(value, "__wrapped__", None):
-        return [wrapped]
-    recipe = value.__reduce_ex__(4)
+    if issubclass(kind, io.IOBase):
+        return _Parts([kind])
+    if kind in _VIEWS or kind is types.MappingProxyType:
+        return _Parts([list(value) if kind in _VIEWS else dict(value)])
+    if _pickles_in_its_own_way(kind):
+        items = dict.items(value) if issubclass(kind, dict) else ()
+        recipe: Any = (kind, (), object.__getstate__(value), None, iter(items))
+    elif reduce := copyreg.dispatch_table.get(kind):
+        recipe = reduce(value)
+    else:
+        recipe = kind.__reduce_ex__(value, 4)
     if isinstance(recipe, str):
-        return [recipe]
-    return [kind, *(list(part) if isinstance(part, Iterator) else part for part in recipe[1:5])]
+        return _Parts([kind, recipe])
+
+    arguments, state, *contents = (*recipe[1:5], None)
+    contents = [list(part) if isinstance(part, Iterator) else part for part in contents]
+    if type(state) is not dict or not all(type(name) is str for name in state):
+        return _Parts([kind, arguments, state, *contents], {".__class__": kind})
+    attributes = {f".{name}": state[name] for name in sorted(state) if name not in _INCIDENTAL}
+    is_estimator = inspect.getattr_static(kind, "get_params", None) is not None
+    if is_estimator and generators.is_generator(attributes.get(".random_state")):
+        # Every clone starts from this very state, so it is a fixed seed.
+        attributes[".random_state"] = generators.state_of(attributes[".random_state"])
+    return _Parts.of({".__class__": kind} | attributes, arguments, *contents)
 
 
 def digest(value: object) -> str:
@@ -175,8 +321,37 @@ def digest(value: object) -> str:
     return Digester()(value).hex()[:32]
 
 
-def users_modules(value: object) -> set[str]:
-    """The names of the user's own modules that a value depends on."""
-    digester = Digester()
-    digester(value)
-    return digester.modules
+def has_lasting_digest(data: Any) -> bool:
+    """Whether data is only arrays, numbers and text in tuples, lists and dicts.
+
+    The digest of such data is part of the stored format, and the same in every format.
+    """
+    if type(data) in (tuple, list, dict):
+        return all(map(has_lasting_digest, data.values() if type(data) is dict else data))
+    return type(data) in _ATOMS or _is_plain_array(data) or is_tensor(data)
+
+
+def _values_of(part: Any) -> object:
+    """The digests of a part's rows, a block at a time, with its numbers in the types that JAX would give."""
+    is_dense = hasattr(part, "shape") and not hasattr(part, "tocsr")
+    if not is_dense or not len(part.shape):
+        return part
+    blocks = []
+    for start in range(0, part.shape[0], _POOL_BLOCK):
+        rows = getattr(part, "iloc", part)[start : start + _POOL_BLOCK]
+        array = as_array(rows, "data") if is_tensor(rows) else np.asarray(rows)
+        if array.dtype.kind in "fi" and array.dtype.itemsize >= 4:
+            with np.errstate(over="ignore"):
+                array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False)
+        blocks.append(digest(array.tolist() if array.dtype.kind in "OU" else array))
+    return blocks
+
+
+def pool_digest(parts: Iterable[object]) -> str:
+    """A digest of the values in the parts of a pool. It is the same for a frame, an array and a tensor.
+
+    >>> x = np.linspace(0, 1, 7)
+    >>> pool_digest([x]) == pool_digest([x.astype(np.float32)]), pool_digest([x]) == pool_digest([x[::-1]])
+    (True, False)
+    """
+    return digest(list(map(_values_of, parts)))

@@ -155,6 +155,11 @@ class OneMethod:
     classes: tuple[Classes, ...]
     second_column: bool = False
 
+    @property
+    def named(self) -> str:
+        """The method that is a part of the learner, as in `SeveralMethods`."""
+        return self.method
+
     def __call__(self, fitted: Estimator, samples: PyTree) -> PyTree:
         outputs = getattr(fitted, self.method)(features_of(samples))
         seen = getattr(fitted, "classes_", None) if self.method in UNSEEN_SCORES else None
@@ -178,12 +183,14 @@ class SeveralMethods:
         spare: methods that are only kept for later. If one gives no class scores in a run, it gives NaN.
         classes: as in `OneMethod`.
         ranks: whether the first measure ranks the samples by one score.
+        named: the method that the user named, which is then a part of the learner.
     """
 
     needed: tuple[str, ...]
     spare: tuple[str, ...]
     classes: tuple[Classes, ...]
     ranks: bool = False
+    named: str | None = None
 
     def _spare_output(self, method: str, fitted: Estimator, samples: PyTree) -> PyTree:
         if method not in UNSEEN_SCORES or len(self.classes) != 1:

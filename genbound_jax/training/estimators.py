@@ -194,7 +194,7 @@ def _predict_for_study(fit: Fit, method: str | None, data: PyTree, wanted: Wante
         name for name in _PREDICTIONS if keeps_more and name in offer.methods and name not in needed
     )
     ranks = not method and choices[0][:1] == ("decision_function",)
-    return SeveralMethods(needed, spare, _classes_by_column(data, needed + spare), ranks)
+    return SeveralMethods(needed, spare, _classes_by_column(data, needed + spare), ranks, method)
 
 
 def functions_of(

@@ -1,23 +1,19 @@
-"""From what a user gives a sweep to its trainer, and to the folder that knows that trainer's runs."""
+"""From the functions or the estimator that a user gives a sweep, to its trainer."""
 
 from __future__ import annotations
 
 import itertools
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import jax
-import numpy as np
-from jaxtyping import PyTree, Shaped
+from jaxtyping import PyTree
 
 from genbound_jax import devices
-from genbound_jax.design import Design, Key, key_words
-from genbound_jax.storage.sweep_folder import Sweep
+from genbound_jax.design import Design, Key
 from genbound_jax.support.arrays import as_numbers, check_count
 from genbound_jax.training import python_data
 from genbound_jax.training.chunks import Mapped
-from genbound_jax.training.digests import digest
 from genbound_jax.training.estimators import Estimator, Wanted, functions_of, is_estimator
 from genbound_jax.training.program import checked_inputs, make_program
 from genbound_jax.training.python_run import Learner
@@ -89,30 +85,4 @@ def looped_trainer(
     return Looped(key, learner, data, chunk_size=chunk_size)
 
 
-def on_first_host(action: Callable[[], object]) -> None:
-    """As in `devices`, but a lone process does not start JAX, which would take a GPU from other libraries."""
-    if jax.distributed.is_initialized():
-        devices.on_first_host(action)
-    else:
-        action()
-
-
-def sweep_in(
-    folder: Folder,
-    key: Key,
-    trainer: Trainer,
-    design: Design,
-    epochs: tuple[int, ...],
-    labels: Shaped[np.ndarray, " samples"] | None,
-) -> Sweep:
-    """What a folder must hold for its runs to be this trainer's."""
-
-    def samples_at(rows: np.ndarray) -> PyTree:
-        if isinstance(trainer, Mapped):
-            return [leaf[rows.ravel()] for leaf in jax.tree.leaves(trainer.data)]
-        return python_data.take(trainer.data, rows.ravel())
-
-    data_digests = np.array([digest(samples_at(rows)) for rows in design.indices])
-    notes = {} if labels is None else {"labels": labels[design.indices]}
-    path = Path(folder).expanduser().absolute()
-    return Sweep(path, design, key_words(key), trainer.digest(), data_digests, epochs, notes)
+on_first_host = devices.on_first_host

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import cloudpickle
 import joblib
 import numpy as np
 
 from genbound_jax.design import Key, key_words
 from genbound_jax.storage.files import Arrays
-from genbound_jax.storage.store import Store, layout
+from genbound_jax.storage.fingerprint import Fingerprint
+from genbound_jax.storage.store import Store
 from genbound_jax.support.arrays import check_count
-from genbound_jax.training.digests import digest, users_modules
-from genbound_jax.training.python_data import take
-from genbound_jax.training.python_run import Learner, Outcome, PythonRun, seed_of, unflattened
+from genbound_jax.training import generators, workers
+from genbound_jax.training.digests import Digester
+from genbound_jax.training.estimator_methods import OneMethod, SeveralMethods
+from genbound_jax.training.estimators import Fit
+from genbound_jax.training.isolation import Outcome, by_role
+from genbound_jax.training.python_data import take, take_columns
+from genbound_jax.training.python_run import Learner, PythonRun, seed_of, unflattened
 from genbound_jax.training.trainer import Result
 
 if TYPE_CHECKING:
@@ -27,41 +30,14 @@ if TYPE_CHECKING:
 
 # Finished runs are written together once they have taken this long, so a kill loses no more of them.
 _CHUNK_SECONDS = 0.5
-
-
-class _Parcel:
-    """A learner on its way to workers, with the code and globals of the user's modules as they are now.
-
-    Sent by name, a module would be imported once by each worker, which would miss any later change to it.
-    """
-
-    def __init__(self, learner: Learner, samples: PyTree) -> None:
-        self._learner, self._samples = learner, samples
-
-    def __call__(self, run: PythonRun) -> Outcome:
-        return run.outcome(self._learner)
-
-    @functools.cached_property
-    def _packed(self) -> bytes:
-        function = functools.partial(PythonRun.outcome, learner=self._learner)
-        # The classes in the data travel by name, and must stay the ones that the learner knows.
-        names = users_modules(self._learner) - users_modules(self._samples)
-        names -= cloudpickle.list_registry_pickle_by_value()
-        with contextlib.suppress(Exception), contextlib.ExitStack() as registered:
-            for name in names & sys.modules.keys():
-                cloudpickle.register_pickle_by_value(sys.modules[name])
-                registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-            return cloudpickle.dumps(function)
-        return cloudpickle.dumps(function)  # A module holds something that only importing it can make.
-
-    def __reduce__(self) -> tuple[Callable[[bytes], object], tuple[bytes]]:
-        return cloudpickle.loads, (self._packed,)
+# By the digest that its own runs left a learner with, as by filling a cache, the learner as it was before.
+_BEFORE_ITS_RUNS: dict[str, Fingerprint] = {}
 
 
 def _add(store: Store, outcomes: Sequence[Outcome]) -> None:
     if outcomes:
-        names = outcomes[0].arrays
-        arrays = {name: np.stack([outcome.arrays[name] for outcome in outcomes]) for name in names}
+        runs = store.equally_wide([outcome.arrays for outcome in outcomes])
+        arrays = {name: np.stack([run[name] for run in runs]) for name in runs[0]}
         store.add(np.array([outcome.run for outcome in outcomes]), arrays)
 
 
@@ -73,9 +49,33 @@ class Looped:
             check_count("chunk_size", chunk_size, 1)
         self.data = data
         self._key_words, self._learner, self._chunk_size = key_words(key), learner, chunk_size
+        # A study makes all its trainers before it trains, so they share one set of workers.
+        self._surroundings = workers.surroundings()
+        self.changes_itself = False
+
+    @property
+    def method(self) -> str | None:
+        """The method of an estimator whose output is the run's only one."""
+        predict = self._learner.predict
+        return predict.method if isinstance(predict, OneMethod) else None
+
+    def give_outputs_like(self, stored_names: Collection[str]) -> None:
+        """From now on an estimator gives the outputs that stored runs have. Call it before `fingerprint`."""
+        if isinstance(self._learner.predict, SeveralMethods):
+            self._learner = self._learner._replace(predict=self._learner.predict.like_stored(stored_names))
+
+    @functools.cached_property
+    def fingerprint(self) -> Fingerprint:
+        """The digest of the learner and of its parts, before any of its runs in this process changed it."""
+        found = Digester().fingerprint(by_role(self._learner))
+        return _BEFORE_ITS_RUNS.get(found.digest, found)
+
+    def excuse_changes(self) -> None:
+        """Notes that runs, not the user, made any change to the learner since `fingerprint` was taken."""
+        _BEFORE_ITS_RUNS[Digester().fingerprint(by_role(self._learner)).digest] = self.fingerprint
 
     def digest(self) -> str:
-        return digest(tuple(self._learner))
+        return self.fingerprint.digest
 
     def restore(self, arrays: Arrays) -> Result:
         return Result._make(unflattened(name, arrays) for name in Result._fields)
@@ -83,37 +83,46 @@ class Looped:
     def _runs(self, store: Store, pending: Sequence[tuple[int, int]]) -> Iterator[PythonRun]:
         indices, masks = store.design
         supersample = functools.lru_cache(1)(lambda number: take(self.data, indices[number].ravel()))
+        is_pairwise = isinstance(self._learner.init, Fit) and self._learner.init.pairwise
         for run in pending:
-            yield PythonRun(self._key_words, run, masks[run], supersample(run[0]))
+            samples = supersample(run[0])
+            if is_pairwise:
+                trained_on = indices[run[0], np.arange(masks.shape[2]), masks[run]]
+                samples = take_columns(samples, trained_on)
+            yield PythonRun(self._key_words, run, masks[run], samples)
 
     def _outcomes(self, store: Store) -> Generator[Outcome, None, None]:
         """The missing runs, in the order in which they finish."""
         pending = dict.fromkeys((i, j) for i, j in store.missing().tolist())
         if not pending:
             return
-        _, workers = joblib.parallel.get_active_backend()
-        parallel = joblib.Parallel(workers or -1, return_as="generator_unordered", max_nbytes=None)
-        parcel = _Parcel(self._learner, take(self.data, store.design.indices[0, 0]))
-        outcomes = parallel(joblib.delayed(parcel)(run) for run in self._runs(store, list(pending)))
-        try:
-            for outcome in outcomes:
-                del pending[outcome.run]
-                yield outcome
-        except Exception as error:
-            raise RuntimeError(
-                f"A worker died, or the learner could not be sent to it. {len(pending)} runs are unfinished, "
-                f"from {self._name(store, next(iter(pending)))}. To train in this process, use "
-                f"`with joblib.parallel_config(n_jobs=1):`. joblib says: {error}"
-            ) from error
-        finally:
-            with warnings.catch_warnings(action="ignore"):  # joblib warns that it cancels the others.
-                outcomes.close()
+        parcel = workers.Parcel(self._learner, take(self.data, store.design.indices[0, 0]))
+        calls = (joblib.delayed(parcel)(run) for run in self._runs(store, list(pending)))
+        with generators.restored(parcel.generators):
+            outcomes = workers.parallel(self._surroundings)(calls)
+            try:
+                for outcome in outcomes:
+                    del pending[outcome.run]
+                    if outcome.taints_worker or outcome.failure:
+                        workers.retire_workers()
+                    yield outcome
+            except Exception as error:
+                raise RuntimeError(
+                    f"A worker died, or the learner could not be sent to it. {len(pending)} runs are "
+                    f"unfinished, from {self._name(store, next(iter(pending)))}. To train in this process, "
+                    f"use `with joblib.parallel_config(n_jobs=1):`. joblib says: {error}"
+                ) from error
+            finally:
+                self.changes_itself |= parcel.isolation.changes_itself
+                with warnings.catch_warnings(action="ignore"):  # joblib warns that it cancels the others.
+                    outcomes.close()
 
     def _name(self, store: Store, run: tuple[int, int]) -> str:
         number = run[0] * store.design.masks.shape[1] + run[1]
         return f"run {number} (supersample {run[0]}, mask {run[1]}, seed {seed_of(self._key_words, run)})"
 
     def _check(self, store: Store, outcome: Outcome, first: Outcome) -> None:
+        """Raises a run's failure, and refuses outputs that cannot stand beside those of the first run."""
         if outcome.failure:
             kind = ValueError if outcome.failure.is_refusal else RuntimeError
             error = kind(
@@ -122,11 +131,13 @@ class Looped:
             )
             error.add_note(f"\nIn that run:\n{outcome.failure.traceback}")
             raise error
-        if layout(outcome.arrays, 0) != layout(first.arrays, 0):
+        found, expected = store.layout(outcome.arrays, 0), store.layout(first.arrays, 0)
+        if found != expected:
             raise ValueError(
-                f"Every run must give the same arrays, but {self._name(store, outcome.run)} gave "
-                f"{layout(outcome.arrays, 0)} and another {layout(first.arrays, 0)}. If a class was missing "
-                "from a training half, give it a column all the same."
+                f"Every run must give the same arrays, but {self._name(store, outcome.run)} gave {found} and "
+                f"another {expected}. If they are class scores, give a column even to a class that a "
+                "training half lacks. If they are embeddings whose width is learned, return them as "
+                "{'embeddings': ...}, and they are padded with zeros."
             )
 
     def fill(self, store: Store) -> Generator[int, None, None]:

@@ -128,6 +128,13 @@ def take(data: PyTree, positions: Int[np.ndarray, " samples"]) -> PyTree:
     return copy.deepcopy(taken) if holds_objects else taken
 
 
+def take_columns(data: PyTree, positions: Int[np.ndarray, " columns"]) -> PyTree:
+    """Data (x, y) or x, with only some columns of x."""
+    if isinstance(data, tuple):
+        return (take_columns(data[0], positions), *data[1:])
+    return getattr(data, "iloc", data)[:, positions.astype(np.int64)]
+
+
 def in_order_of(data: PyTree, value: ArrayInput, name: str) -> ArrayInput:
     """A Series or DataFrame with its rows in the order of the data's own index.
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import time
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import UInt8, UInt32
+from jaxtyping import Int, UInt8, UInt32
 
-from genbound_jax.training.python_data import plain_array, take
+from genbound_jax.training import python_state
+from genbound_jax.training.python_data import in_order_of, plain_array, take
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree
@@ -35,31 +34,17 @@ class Refusal(ValueError):
     """A fault of the learner or its data that a run found, and whose message names the remedy."""
 
 
-class Failure(NamedTuple):
-    """An exception as text, since not every one can leave a worker."""
-
-    message: str
-    traceback: str
-    is_refusal: bool
-
-
-class Outcome(NamedTuple):
-    """A run's arrays, or else its failure."""
-
-    run: tuple[int, int]
-    seconds: float
-    arrays: Arrays
-    failure: Failure | None = None
-
-
 def seed_of(key_words: UInt32[np.ndarray, " 2"], run: tuple[int, int], epoch: int = 0) -> int:
     """A seed that depends on the run's place in the design alone, and that fits a signed 32-bit integer."""
     sequence = np.random.SeedSequence(key_words.tolist(), spawn_key=(*run, epoch))
     return int(sequence.generate_state(1)[0] >> 1)
 
 
-def _flattened(name: str, value: PyTree) -> Arrays:
-    """Each array under its path. It is copied, since further training may change it in place."""
+def _flattened(name: str, value: PyTree, samples: PyTree = None) -> Arrays:
+    """Each array under its path. It is copied, since further training may change it in place.
+
+    A Series or DataFrame is put into the order of `samples`.
+    """
     if isinstance(value, Mapping):
         for key in value:
             if not isinstance(key, str) or key.isdecimal() or "." in key:
@@ -69,8 +54,8 @@ def _flattened(name: str, value: PyTree) -> Arrays:
     elif value is None:
         raise ValueError(f"{name} is None. Return the values from `predict` and `summarize`.")
     else:
-        return {name: np.array(plain_array(value, name))}
-    parts = (_flattened(f"{name}.{key}", part) for key, part in value.items())
+        return {name: np.array(plain_array(in_order_of(samples, value, name), name))}
+    parts = (_flattened(f"{name}.{key}", part, samples) for key, part in value.items())
     return {path: array for part in parts for path, array in part.items()}
 
 
@@ -84,61 +69,81 @@ def unflattened(name: str, arrays: Arrays) -> PyTree:
     return tuple(parts.values()) if "0" in parts else parts or None
 
 
-def _stage(learner: Learner, state: PyTree, samples: PyTree, n: int) -> Arrays:
-    outputs = learner.predict(state, take(samples, np.arange(2 * n)))
-    summary = learner.summarize(state) if learner.summarize else {}
-    try:
-        return _by_column(_flattened("outputs", outputs), n) | _flattened("summary", summary)
-    except ValueError as error:
-        raise Refusal(error) from None
-
-
 def _by_column(outputs: Arrays, n: int) -> Arrays:
+    """Outputs of shape (2n, ...) as (n, 2, ...)."""
     for array in outputs.values() or [np.empty(0)]:
         if array.shape[:1] != (2 * n,):
             raise ValueError(
                 f"predict must return one output for each of the {2 * n} samples that it is given, but gave "
                 f"shape {array.shape}."
             )
+    return {name: array.reshape(n, 2, *array.shape[1:]) for name, array in outputs.items()}
+
+
+def _stage(learner: Learner, state: PyTree, samples: PyTree, n: int) -> Arrays:
+    """The outputs and the summary of one state, and whether it has diverged."""
+    predicted = learner.predict(state, take(samples, np.arange(2 * n)))
+    summarized = learner.summarize(state) if learner.summarize else {}
+    try:
+        outputs = _by_column(_flattened("outputs", predicted, samples), n)
+        summary = _flattened("summary", summarized)
+    except ValueError as error:
+        raise Refusal(error) from None
+
     diverged = any(np.isnan(array).any() for array in outputs.values() if array.dtype.kind == "f")
-    by_column = {name: array.reshape(n, 2, *array.shape[1:]) for name, array in outputs.items()}
-    return by_column | {"diverged": np.array(diverged)}
+    labels = [name for name, array in outputs.items() if python_state.hides_nan(array)]
+    if labels and python_state.has_diverged(state, samples, n):
+        diverged = True
+        outputs |= {name: python_state.marked_as_diverged(outputs[name]) for name in labels}
+    return outputs | {"diverged": np.array(diverged)} | summary
+
+
+class Trained(NamedTuple):
+    """What one run gives: the arrays to store, and its last state."""
+
+    arrays: Arrays
+    state: PyTree
 
 
 @dataclasses.dataclass(frozen=True)
 class PythonRun:
-    """`samples` is the data at the run's supersample: both columns of each row in turn."""
+    """One training of a Python learner.
+
+    Attributes:
+        key_words: the key of the whole sweep.
+        run: the number of its supersample, and of its mask there.
+        mask: the column that trains in each row.
+        samples: the data at the run's supersample: both columns of each row in turn.
+    """
 
     key_words: UInt32[np.ndarray, " 2"]
     run: tuple[int, int]
     mask: UInt8[np.ndarray, " n"]
     samples: PyTree
 
-    def _stages(self, learner: Learner) -> Iterator[Arrays]:
-        n = len(self.mask)
+    def entropy(self) -> np.random.SeedSequence:
+        """The source of the seeds of global generators. Its streams are apart from those of `seed_of`."""
+        return np.random.SeedSequence(self.key_words.tolist(), spawn_key=self.run)
+
+    def _half(self, role: int) -> Int[np.ndarray, " n"]:
+        """The places among `samples` of the training half, for role 0, or of the held-out half."""
+        return 2 * np.arange(len(self.mask)) + (self.mask ^ role)
+
+    def _stages(self, learner: Learner) -> Iterator[Trained]:
         roles = (0, 1) if learner.held_out else (0,)
-        halves = [take(self.samples, 2 * np.arange(n) + (self.mask ^ role)) for role in roles]
+        halves = [take(self.samples, self._half(role)) for role in roles]
         state = learner.init(seed_of(self.key_words, self.run), *halves)
         for start, stop in itertools.pairwise((0, *learner.epochs)):
             for epoch in range(start, stop):
                 assert learner.train_epoch, "A learner without one stops at epoch 0."
                 state = learner.train_epoch(seed_of(self.key_words, self.run, epoch + 1), state, *halves)
-            yield _stage(learner, state, self.samples, n)
+            yield Trained(_stage(learner, state, self.samples, len(self.mask)), state)
 
-    def _arrays(self, learner: Learner) -> Arrays:
-        stages = list(self._stages(learner))
+    def train(self, learner: Learner) -> Trained:
+        """Trains and predicts. With epochs, every array has the stages on its first axis."""
+        stages = []
+        for last in self._stages(learner):
+            stages.append(last.arrays)
         if learner.train_epoch is None:
-            return stages[0]
-        return {name: np.stack([stage[name] for stage in stages]) for name in stages[0]}
-
-    def outcome(self, learner: Learner) -> Outcome:
-        """Trains and predicts. A failure is returned, so that the runs sent along with this one are kept."""
-        start = time.perf_counter()
-        try:
-            arrays = self._arrays(learner)
-        except Exception as error:
-            failure = Failure(
-                f"{type(error).__name__}: {error}", traceback.format_exc(), isinstance(error, Refusal)
-            )
-            return Outcome(self.run, 0.0, {}, failure)
-        return Outcome(self.run, time.perf_counter() - start, arrays)
+            return last
+        return last._replace(arrays={name: np.stack([stage[name] for stage in stages]) for name in stages[0]})

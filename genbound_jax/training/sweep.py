@@ -13,8 +13,9 @@ from jaxtyping import PyTree
 
 from genbound_jax import devices
 from genbound_jax.design import Design, Key, checked_design
+from genbound_jax.storage.folders import FolderKind
 from genbound_jax.storage.store import MemoryStore, Store
-from genbound_jax.training import learners
+from genbound_jax.training import learners, reuse
 from genbound_jax.training.estimators import Estimator, is_estimator
 from genbound_jax.training.learners import Folder, Function, checked_function
 from genbound_jax.training.progress import check_progress, progress_bar
@@ -40,12 +41,15 @@ def _sweep(key: Key, learner: Learner, data: PyTree, design: Design, how: _How) 
     trainer = make_trainer(key, learner, data, design, how.chunk_size)
     k1, k2, _ = design.masks.shape
     with contextlib.ExitStack() as held:
-        store: Store = MemoryStore(design)
-        if how.out is not None:
+        store: Store
+        if how.out is None:
+            store = MemoryStore(design, getattr(trainer, "method", None))
+        else:
             epochs = learner.epochs if learner.train_epoch else ()
-            wanted = learners.sweep_in(how.out, key, trainer, design, epochs, labels_in(trainer.data))
-            learners.on_first_host(lambda: held.enter_context(wanted.claim(how.trust_runs)))
-            store = wanted.open()
+            kept = reuse.kept_sweep(how.out, key, trainer, design, epochs, labels_in(trainer.data))
+            folder = kept.sweep.folder
+            held.enter_context(reuse.holding(folder, FolderKind.SWEEP, [[kept]], trust_runs=how.trust_runs))
+            store = kept.sweep.open()
         bar = progress_bar(how.progress, int(store.finished().sum()), k1 * k2)
         with bar as advance, contextlib.closing(trainer.fill(store)) as chunks:
             for added in chunks:

@@ -1,0 +1,143 @@
+"""The kinds of folder that hold runs, the names of their subfolders, and claiming one for this process.
+
+A study's folder has its results beside a subfolder for each learner, setting and n. Each subfolder says all
+that there is to know about itself, so there is no index to lose.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import errno
+import json
+import re
+import warnings
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import filelock
+
+from genbound_jax.storage.design_file import chunk_files
+from genbound_jax.storage.files import DESIGN_FILE, SETTINGS_FILE, read_npz
+from genbound_jax.storage.own_files import not_ours, remove_partial_files
+
+_LONGEST = 120  # Bytes. File systems allow 255.
+_LOCK_FILE = ".lock"
+
+
+class FolderKind(enum.Enum):
+    """What a folder holds, in the words of a message. Files that are not ours may lie in any of them."""
+
+    EMPTY = "no runs"
+    JOBS = "a design for jobs"
+    SWEEP = "a sweep"
+    STUDY = "a study"
+    RUN = "a run"
+    CELL = "one cell of a run"
+    OTHER = f"a {DESIGN_FILE} that is damaged or not genbound's"
+
+
+def part_name(name: str | None, values: Mapping[str, object]) -> str:
+    """The subfolder of a learner with these values. Where a name must be cut or changed, it gets a checksum.
+
+    >>> part_name("forest", {"depth": 3, "n": 50}), part_name("a/b", {"n": 50})
+    ('forest,depth=3,n=50', 'a_b-4f035203,n=50')
+    """
+    *others, last = (f"{key}={value}" for key, value in values.items())
+    start = ",".join([name, *others] if name else others)
+    safe = re.sub(r"[^A-Za-z0-9_.,=+-]|^\.", "_", start)[:_LONGEST]
+    if safe != start:
+        safe += f"-{zlib.crc32(json.dumps(start).encode()):08x}"
+    return f"{safe},{last}" if safe else last
+
+
+def sweep_parts(folder: Path) -> list[Path]:
+    """The sweep folders of a study that was made from Python."""
+    return sorted(path.parent for path in folder.glob(f"*,n=*/{DESIGN_FILE}"))
+
+
+def run_parts(folder: Path) -> list[Path]:
+    """The run folders of a `genbound run` that was given several values of a hyper-parameter."""
+    return sorted(path.parent for path in folder.glob(f"learning_rate=*/{SETTINGS_FILE}"))
+
+
+def run_cells(folder: Path) -> list[tuple[int, int]]:
+    """The (n, m) of each cell in the folder of a `genbound run`."""
+    names = (re.fullmatch(r"n(\d+)_m(\d+)", path.name) for path in folder.glob("n*_m*") if path.is_dir())
+    return [(int(name[1]), int(name[2])) for name in names if name]
+
+
+def _kind_of_design(folder: Path) -> FolderKind:
+    try:
+        header = read_npz(folder / DESIGN_FILE, ["format", "learner_digest", "epochs"])
+    except ValueError:
+        return FolderKind.SWEEP if chunk_files(folder) else FolderKind.OTHER
+    if "format" not in header:
+        return FolderKind.OTHER
+    if "learner_digest" in header:
+        return FolderKind.SWEEP
+    return FolderKind.CELL if "epochs" in header else FolderKind.JOBS
+
+
+def folder_kind(folder: Path) -> FolderKind:
+    """What a folder holds. One with our chunks, whose design is lost, counts as a sweep's."""
+    if (folder / DESIGN_FILE).exists() or chunk_files(folder):
+        return _kind_of_design(folder)
+    if sweep_parts(folder):
+        return FolderKind.STUDY
+    return FolderKind.RUN if run_parts(folder) or run_cells(folder) else FolderKind.EMPTY
+
+
+def check_kind(folder: Path, wanted: FolderKind) -> None:
+    """Refuses a folder that holds another kind of work."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"`out` must be a folder, but {folder} is a file. Choose another.")
+    if (found := folder_kind(folder)) not in (wanted, FolderKind.EMPTY):
+        raise ValueError(
+            f"{folder} holds {found.value}, and was not made by {wanted.value}. Choose another `out`."
+        )
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Holds a folder for this process. The system lets go of it if the process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / _LOCK_FILE
+    if path.is_symlink() or (path.exists() and path.stat().st_size):  # Locking a file can empty it.
+        raise not_ours(path)
+    lock = filelock.FileLock(path, blocking=False, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise ValueError(
+            f"{folder} is in use by another process. Wait for it, or choose another `out`."
+        ) from error
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        # A marker file would outlive a killed job, and shut out the same job when it is requeued.
+        warnings.warn(f"{folder} is on a file system with no locks. Let only one job use it.", stacklevel=3)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def claim(folders: Sequence[Path], kind: FolderKind, check: Callable[[], object]) -> Iterator[None]:
+    """Holds folders for this process. If one is in use, of another kind or fails `check`, none is touched."""
+
+    def check_all() -> None:
+        for folder in folders:
+            check_kind(folder, kind)
+        check()
+
+    check_all()
+    with contextlib.ExitStack() as held:
+        for folder in dict.fromkeys(folders):
+            held.enter_context(_locked(folder))
+        check_all()  # Another process may have finished with one since the first look.
+        for folder in folders:
+            remove_partial_files(folder)
+        yield

@@ -1,0 +1,161 @@
+"""Which code is the user's own, and what one of their functions reads. Nothing here runs any of it."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import sys
+import sysconfig
+import types
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_PACKAGE = __name__.partition(".")[0]
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen", *sys.modules[_PACKAGE].__path__)
+_LOADS_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
+_LOADS_CLOSURE = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
+_LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+_ONLY_ADD = ("append", "extend", "add")
+
+
+class Read(NamedTuple):
+    """A value that a function reads, under its dotted name, such as `args.depth`.
+
+    Attributes:
+        held_by: the module of the user's, and the name in it, through which the value was last reached.
+    """
+
+    name: str
+    value: object
+    held_by: tuple[str, str] | None
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file belongs to Python, to an installed package or to this library."""
+    return path.startswith(_LIBRARY_FOLDERS) or "site-packages" in path or "dist-packages" in path
+
+
+def is_this_library(module_name: str | None) -> bool:
+    """Whether a module is one of this library's."""
+    return str(module_name).partition(".")[0] == _PACKAGE
+
+
+def is_users(module_name: str) -> bool:
+    """Whether a module is the user's own. A folder with no `__init__.py` has a path, but no file."""
+    if module_name == "__main__" or module_name not in sys.modules:
+        return True
+    members = getattr(sys.modules[module_name], "__dict__", {})
+    places = [members["__file__"]] if members.get("__file__") else list(members.get("__path__") or ())
+    return any(isinstance(place, str) and not is_installed(place) for place in places)
+
+
+def own_attributes(value: object) -> dict[str, object]:
+    """An object's `__dict__`, got without its `__getattr__`, which could create what it is asked for."""
+    try:
+        found = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+@functools.lru_cache(1024)
+def _steps(code: types.CodeType) -> tuple[dis.Instruction, ...]:
+    return tuple(step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "NOP"))
+
+
+def operations(code: types.CodeType) -> list[tuple[str, object]]:
+    """What compiled code does, without its docstring, its line numbers and the names of its variables."""
+
+    def operand(step: dis.Instruction) -> object:
+        if step.opcode in dis.hasconst:
+            return code.co_consts[step.arg or 0]
+        return step.argval if step.opcode in dis.hasname else step.arg
+
+    return [(step.opname, operand(step)) for step in _steps(code)]
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)
+
+
+def closed_over(function: types.FunctionType) -> dict[str, object]:
+    """The variables of enclosing functions that a function holds, but for those not yet assigned."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:
+            continue
+    return found
+
+
+def _dotted_names(function: types.FunctionType) -> Iterator[tuple[bool, list[str]]]:
+    """Each outer name in the code, with the attributes that follow it, and whether it is a global."""
+    for code in _nested(function.__code__):
+        steps = _steps(code)
+        for place, step in enumerate(steps):
+            if step.opname not in (*_LOADS_GLOBAL, *_LOADS_CLOSURE):
+                continue
+            names = [step.argval]
+            while steps[place + len(names)].opname in _LOADS_ATTRIBUTE:
+                names.append(steps[place + len(names)].argval)
+            yield step.opname in _LOADS_GLOBAL, names
+
+
+def _followed(read: Read, attributes: list[str]) -> Read | None:
+    """The last value along the attributes that can be had without running code. None if it is only a log."""
+    for attribute in attributes:
+        value = read.value
+        if type(value) in (list, set, deque) and attribute in _ONLY_ADD:
+            return None
+        is_module = issubclass(type(value), types.ModuleType)
+        members = own_attributes(value)
+        is_computed = inspect.isdatadescriptor(inspect.getattr_static(type(value), attribute, None))
+        if attribute not in members or is_computed or (is_module and not is_users(str(members["__name__"]))):
+            break
+        held_by = (str(members["__name__"]), attribute) if is_module else read.held_by
+        read = Read(f"{read.name}.{attribute}", members[attribute], held_by)
+    return read
+
+
+def values_read(function: types.FunctionType) -> list[Read]:
+    """The globals and enclosing variables that a function reads, sorted by name.
+
+    Where it only reads `args.depth`, that is the value, and the rest of `args` is not.
+    """
+    closure, module_name = closed_over(function), function.__globals__.get("__name__", "__main__")
+    found = {}
+    for is_global, (name, *attributes) in _dotted_names(function):
+        scope = function.__globals__ if is_global else closure
+        if name in scope:
+            start = Read(name, scope[name], (module_name, name) if is_global else None)
+            if read := _followed(start, attributes):
+                found[read.name] = read
+    return [found[name] for name in sorted(found)]
+
+
+def members_named(function: types.FunctionType, module_name: str) -> Iterator[Read]:
+    """The members of a user's module, and of its submodules, whose names occur in a function."""
+    names = {name for code in _nested(function.__code__) for name in code.co_names}
+    family = [name for name in list(sys.modules) if f"{name}.".startswith(f"{module_name}.")]
+    for each in sorted(family):
+        members = own_attributes(sys.modules[each])
+        for name in sorted(names & members.keys()):
+            yield Read(f"{each}.{name}", members[name], (each, name))
+
+
+def imported_inside(function: types.FunctionType) -> list[str]:
+    """The user's own packages that a function imports when it runs, if this process has them already."""
+    own_package = str(function.__globals__.get("__package__")).partition(".")[0]
+    packages = set()
+    for steps in map(_steps, _nested(function.__code__)):
+        for place, step in enumerate(steps):
+            if step.opname == "IMPORT_NAME":
+                is_relative = steps[place - 2].argval != 0
+                packages.add(own_package if is_relative else step.argval.partition(".")[0])
+    return sorted(name for name in packages if name in sys.modules and is_users(name))
