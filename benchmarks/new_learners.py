@@ -1,0 +1,189 @@
+"""Learners that played no part in choosing any rule or constant of the limits and their intervals.
+
+Keep it so. If a change is made because of what these show, they have become tuning learners, and
+`benchmarks.new_coverage` needs others. Each rule trains on many training sets at once, in NumPy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+Sample: TypeAlias = tuple[Float[np.ndarray, "samples features"], Int[np.ndarray, " samples"]]
+TrainPoints: TypeAlias = Float[np.ndarray, "runs n features"]
+TrainLabels: TypeAlias = Int[np.ndarray, "runs n"]
+Queries: TypeAlias = Float[np.ndarray, "samples features"]
+Answers: TypeAlias = Float[np.ndarray, "runs samples outputs"]
+TupleOutputs: TypeAlias = Float[Array, "m outputs"]
+TupleLabels: TypeAlias = Int[Array, " m"]
+Generator = np.random.Generator
+
+
+def _moons(rng: Generator, count: int) -> Sample:
+    labels, angles = rng.integers(2, size=count), rng.uniform(0, np.pi, count)
+    arcs = np.column_stack([np.cos(angles) - 0.5, np.sin(angles) - 0.25]) * (2 * labels[:, None] - 1)
+    return rng.normal(arcs, 0.3), labels
+
+
+def _heavy_tails(rng: Generator, count: int) -> Sample:
+    labels = rng.integers(3, size=count)
+    return 1.8 * np.eye(3, 6)[labels] + rng.standard_t(4, (count, 6)), labels
+
+
+def _rare_class(rng: Generator, count: int) -> Sample:
+    labels = (rng.random(count) < 0.3).astype(int)
+    return rng.normal(0.6 * labels[:, None], 1 + 0.4 * labels[:, None], (count, 6)), labels
+
+
+def _thin_margin(rng: Generator, count: int) -> Sample:
+    points = rng.normal(size=(count, 5))
+    points[:, 0] += 0.7 * np.sign(points[:, 0])
+    return points, (points[:, 0] > 0).astype(int)
+
+
+def _squared_distances(train: TrainPoints, points: Queries | TrainPoints) -> Float[np.ndarray, "runs _ n"]:
+    return (points**2).sum(-1)[..., None] - 2 * points @ train.swapaxes(1, 2) + (train**2).sum(-1)[:, None]
+
+
+def _signs(labels: TrainLabels) -> Float[np.ndarray, "runs n 1"]:
+    return 2.0 * labels[..., None] - 1
+
+
+def _class_centres(train: TrainPoints, labels: TrainLabels) -> Float[np.ndarray, "runs classes features"]:
+    members = np.eye(3)[labels].swapaxes(1, 2)
+    return members @ train / np.maximum(members.sum(2, keepdims=True), 1)
+
+
+def _kernel_ridge(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    gram = np.exp(-3 * _squared_distances(train, train)) + 0.1 * np.eye(train.shape[1])
+    return np.exp(-3 * _squared_distances(train, points)) @ np.linalg.solve(gram, _signs(labels))
+
+
+def _five_neighbours(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    distances = _squared_distances(train, points)
+    is_near = distances <= np.partition(distances, 4)[..., 4:5]
+    return is_near @ _signs(labels)
+
+
+def _stump(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    cuts = np.linspace(-1, 2, 7)
+    votes = np.sign(train[..., None] - cuts).reshape(*labels.shape, -1)
+    best = (_signs(labels) * votes).sum(1).argmax(1)
+    return np.sign(points[..., None] - cuts).reshape(len(points), -1).T[best][..., None]
+
+
+def _perceptron(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    signed, weights = train * _signs(labels), np.zeros_like(train[:, 0])
+    for rows in rng.integers(train.shape[1], size=(100, len(train))):
+        drawn = signed[np.arange(len(train)), rows]
+        weights += drawn * ((drawn * weights).sum(1, keepdims=True) <= 0)
+    return points @ weights[..., None]
+
+
+def _naive_bayes(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    means = _class_centres(train, labels)[:, :2]
+    precisions = 1 / (_class_centres(train**2, labels)[:, :2] - means**2 + 0.2)
+    constants = (np.log(precisions) - precisions * means**2).sum(2)[:, None]
+    scores = (
+        constants + 2 * points @ (precisions * means).swapaxes(1, 2) - points**2 @ precisions.swapaxes(1, 2)
+    )
+    return np.diff(scores) / 2
+
+
+def _langevin_logistic(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    signed, weights = train * _signs(labels), np.zeros((len(train), train.shape[2], 1))
+    for _ in range(10):
+        mistakes = 1 / (1 + np.exp(signed @ weights))
+        weights += signed.swapaxes(1, 2) @ mistakes / train.shape[1] + 0.08 * rng.normal(size=weights.shape)
+    return points @ weights
+
+
+def _random_features(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    directions = rng.normal(size=(len(train), train.shape[2], 12)) / 3
+    features = np.tanh(train @ directions)
+    across = features.swapaxes(1, 2)
+    weights = np.linalg.solve(across @ features + np.eye(12), across @ np.eye(3)[labels])
+    return np.tanh(points @ directions) @ weights
+
+
+def _discriminant(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    centres = _class_centres(train, labels)
+    within = train - np.take_along_axis(centres, labels[..., None], 1)
+    covariance = within.swapaxes(1, 2) @ within / train.shape[1] + 0.1 * np.eye(train.shape[2])
+    return points @ np.linalg.solve(covariance, centres.swapaxes(1, 2))
+
+
+def _principal_plane(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    weighted = train + 2 * np.take_along_axis(_class_centres(train, labels), labels[..., None], 1)
+    weighted -= weighted.mean(1, keepdims=True)
+    _, directions = np.linalg.eigh(weighted.swapaxes(1, 2) @ weighted)
+    return points @ directions[..., -2:]
+
+
+def _kernel_votes(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    closeness = 1 / (3 + _squared_distances(train, points)) ** 2
+    return closeness @ np.eye(3)[labels] / closeness.sum(2, keepdims=True)
+
+
+def _wrong_sign(scores: TupleOutputs, labels: TupleLabels) -> Array:
+    return (scores[0, 0] > 0) != (labels[0] == 1)
+
+
+def _brier(log_odds: TupleOutputs, labels: TupleLabels) -> Array:
+    return (jax.nn.sigmoid(log_odds[0, 0]) - labels[0]) ** 2
+
+
+def _misordered(scores: TupleOutputs, labels: TupleLabels) -> Array:
+    return (scores[0, 0] - scores[1, 0]) * (labels[0] - labels[1]) < 0
+
+
+def _wrong_about_a_match(scores: TupleOutputs, labels: TupleLabels) -> Array:
+    return (scores[0].argmax() == scores[1].argmax()) != (labels[0] == labels[1])
+
+
+def _wrong_side(points: TupleOutputs, labels: TupleLabels, second: int) -> Array:
+    """Positive where one of two pairs has matching labels, and it is the farther apart."""
+    farther = ((points[0] - points[1]) ** 2 - (points[second] - points[-1]) ** 2).sum()
+    return farther * (1.0 * (labels[0] == labels[1]) - (labels[second] == labels[-1]))
+
+
+def _wrong_triplet(points: TupleOutputs, labels: TupleLabels) -> Array:
+    return _wrong_side(points, labels, second=0) > 0
+
+
+def _wrong_quadruplet(points: TupleOutputs, labels: TupleLabels) -> Array:
+    return _wrong_side(points, labels, second=2) > 0
+
+
+def _triplet_ramp(points: TupleOutputs, labels: TupleLabels) -> Array:
+    return jnp.clip(0.3 + 3 * _wrong_side(points, labels, second=0), 0, 1)
+
+
+class NewLearner(NamedTuple):
+    """A training rule, its data, and the loss of a tuple of m samples that is measured on it."""
+
+    rule: Callable[[Generator, TrainPoints, TrainLabels, Queries], Answers]
+    data: Callable[[Generator, int], Sample]
+    n: int
+    loss: Callable[[TupleOutputs, TupleLabels], Array]
+    m: int
+    antithetic: bool = True
+
+
+NEW_LEARNERS = {
+    "kernel ridge": NewLearner(_kernel_ridge, _moons, 40, _wrong_sign, 1),
+    "five neighbours": NewLearner(_five_neighbours, _moons, 60, _wrong_sign, 1),
+    "stump": NewLearner(_stump, _rare_class, 80, _wrong_sign, 1),
+    "perceptron, independent masks": NewLearner(_perceptron, _thin_margin, 80, _wrong_sign, 1, False),
+    "naive Bayes, Brier score": NewLearner(_naive_bayes, _rare_class, 50, _brier, 1),
+    "Langevin logistic, ranking": NewLearner(_langevin_logistic, _rare_class, 50, _misordered, 2),
+    "random features, matching": NewLearner(_random_features, _heavy_tails, 40, _wrong_about_a_match, 2),
+    "discriminant, triplets": NewLearner(_discriminant, _heavy_tails, 40, _wrong_triplet, 3),
+    "kernel votes, triplet ramp": NewLearner(_kernel_votes, _heavy_tails, 30, _triplet_ramp, 3),
+    "principal plane, quadruplets": NewLearner(_principal_plane, _heavy_tails, 40, _wrong_quadruplet, 4),
+}
