@@ -184,6 +184,9 @@ CASES = (
     Case("MNIST noisy means", "zero_one", 1),
     Case("CIFAR means", "pair", 2),
     Case("CIFAR means", "triplet", 3),
+    Case("noisy means", "hinge", 1),
+    Case("guessing", "hinge", 1),
+    Case("ridge", "soft_triplet", 3),
 )
 
 
@@ -191,10 +194,19 @@ def _hinge(scores: Float[Array, " 1"], labels: Int[Array, " 1"]) -> Float[Array,
     return jnp.clip(0.5 - scores[0] * (labels[0] - 0.5), 0, 1)
 
 
+def _soft_triplet(points: Float[Array, "3 classes"], labels: Int[Array, " 3"]) -> Float[Array, ""]:
+    """Small where the first point is nearer to whichever of the others shares its label."""
+    nearer = ((points[0] - points[2]) ** 2 - (points[0] - points[1]) ** 2).sum()
+    sign = 1.0 * (labels[0] == labels[1]) - (labels[0] == labels[2])
+    return jax.nn.sigmoid(-4 * sign * nearer)
+
+
 def losses_of(
     case: Case, logits: Float[np.ndarray, "k1 k2 n 2 classes"], labels: Int[np.ndarray, "k1 n 2"]
 ) -> TupleLosses:
     """The case's loss. Logits serve as embeddings too, and the difference of two as a score."""
+    if case.loss == "soft_triplet":
+        return gb.tuple_losses(_soft_triplet, logits, labels, m=case.m)
     if case.loss not in ("auc", "listwise", "hinge"):
         return gb.tuple_losses(case.loss, logits, labels, m=case.m)
     scores = logits[..., 1] - logits[..., 0]
