@@ -6,18 +6,11 @@ from typing import Literal
 
 import tyro
 
-from experiments._figure import save
+from experiments._figure import save, wide_figure
 from genbound_jax.cli.guard import short_errors
 from genbound_jax.cli.running import run
-from genbound_jax.exports.figures import bounds_figure, into_panels
+from genbound_jax.report.series import into_blocks
 from genbound_jax.studies.settings import RunFlags
-
-_TITLES = {
-    "zero_one loss, m = 1": "Pointwise (m = 1)",
-    "pair loss, m = 2": "Pairwise (m = 2)",
-    "triplet loss, m = 3": "Triplet (m = 3)",
-    "npair loss, m = 4": "N-pair (m = 4)",
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,11 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             published.print_comparison(results.reports)
         else:
             folder, results = run("synthetic", flags)
-        x, panels = into_panels(results.reports)
-        save(
-            bounds_figure(x, {_TITLES.get(title, title): each for title, each in panels.items()}),
-            folder / "figure4",
-        )
+        save(wide_figure(into_blocks(results.reports)), folder / "figure4")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
-"""The page, the exports and the plots."""
+"""The page with its conclusions, the CSV files, and the tables for terminals and notebooks."""
 
-import csv
 import dataclasses
-import functools
+import html
 import io
 import json
 import os
@@ -13,226 +12,203 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SAMPLES, draw_masks
-from matplotlib.figure import Figure
+from helpers import SAMPLES
+from made_up_reports import (
+    GRID,
+    HOSTILE,
+    awkward_study,
+    exported,
+    leaky,
+    named,
+    read_csv,
+    rescaled,
+    three_learners,
+    without_drawing,
+)
 
 import genbound_jax as gb
 from genbound_jax.data.pictures import thumbnail
-from genbound_jax.exports.figures import bounds_figure, into_panels
-from genbound_jax.exports.findings import findings
+from genbound_jax.exports import differences
+from genbound_jax.exports.findings import conclusions
 from genbound_jax.exports.text import print_summary
-from genbound_jax.exports.writing import samples_csv
-
-HOSTILE = r"=<b>x</b> $\frac & 5%_{"
-
-
-def report_at(n):
-    losses = gb.stored_losses(np.random.default_rng(n).random((2, 8, n, 2)) < 0.3)
-    report = gb.estimate(draw_masks(n, 2, 8), losses)
-    return dataclasses.replace(
-        report, loss=HOSTILE, bounds={**report.bounds, HOSTILE: report.bounds["fast_rate"]}
-    )
+from genbound_jax.report.per_sample import Samples
+from genbound_jax.uncertainty.compare import Difference
 
 
-@pytest.fixture
-def folder(genbound, tmp_path):
-    gb.save_reports(
-        tmp_path, [report_at(10), report_at(20)], {"task": HOSTILE, "<script>": "</td><img src=//x.invalid/>"}
-    )
-    stored = json.loads((tmp_path / "results.json").read_text())
-    i, row, top = 0, 0, report_at(10).samples.most_memorised(1).index.item()
-    samples = [{"index": top, "label": "<b>x</b>", "thumbnail": thumbnail(np.zeros((8, 8, 1), np.uint8))}]
-    stored["samples"] = [[{"supersample": i, "row": row, "samples": samples}]]
-    (tmp_path / "results.json").write_text(json.dumps(stored))
+def hostile(n):
+    report = leaky(n, 0.9)
+    bounds = {**report.bounds, HOSTILE: report.bounds["fast_rate"]}
+    return dataclasses.replace(report, loss=HOSTILE, bounds=bounds)
+
+
+def save_with_a_picture(folder, reports):
+    gb.save_reports(folder, reports, {"task": HOSTILE, "<script>": "</td><img src=//x.invalid/>"})
+    stored = json.loads((folder / "results.json").read_text())
+    top = reports[0].samples.most_memorised(1).index.item()
+    sample = {"index": top, "label": "<b>x</b>", "thumbnail": thumbnail(np.zeros((8, 8, 1), np.uint8))}
+    stored["samples"] = [[{"supersample": 0, "row": 0, "samples": [sample]}]]
+    (folder / "results.json").write_text(json.dumps(stored))
+
+
+def test_exports_keep_text_as_text(genbound, tmp_path):
+    save_with_a_picture(tmp_path, [hostile(20), hostile(40)])
     genbound("report", tmp_path)
-    return tmp_path
+    rows = read_csv((tmp_path / "bounds.csv").read_text())
+    assert len(rows) == 10 and rows.loss[0] == "'" + HOSTILE
+    assert rows.bound_gap[0] == hostile(20).bounds["square_root"].gap
+    table, page = (tmp_path / "bounds.tex").read_text(), (tmp_path / "report.html").read_text()
+    assert r"{\textbackslash}frac \& 5\%\_\{" in table and "<b>" not in table + page
+    assert "&lt;b&gt;x&lt;/b&gt;</span>" in page and "<script>" not in page
+    assert (tmp_path / "bounds.pdf").read_bytes().startswith(b"%PDF")
+    assert (tmp_path / "bounds.png").read_bytes()[1:4] == b"PNG"
 
 
-def test_exports_keep_text_as_text(folder):
-    rows = list(csv.DictReader((folder / "bounds.csv").read_text().splitlines()))
-    assert len(rows) == 10 and rows[0]["loss"] == "'" + HOSTILE
-    assert float(rows[0]["bound_gap"]) == report_at(10).bounds["square_root"].gap
-    assert (
-        r"=\textless{}b\textgreater{}x\textless{}/b\textgreater{} \$\textbackslash{}frac \& 5\%\_\{"
-        in (folder / "bounds.tex").read_text()
-    )
-    assert (folder / "bounds.pdf").read_bytes().startswith(b"%PDF") and (folder / "bounds.png").read_bytes()[
-        1:4
-    ] == b"PNG"
+# A frame's parent asks the browser what the page holds, shows and requested, with every fold open.
+PROBE = """<iframe src="report.html" width="WIDTH" onload="const page = this.contentDocument;
+    page.querySelectorAll('details').forEach(each => each.open = true);
+    const edge = page.documentElement.clientWidth;
+    document.querySelector('#seen').textContent += JSON.stringify({
+      label: page.querySelector('.label').textContent,
+      markup: page.querySelectorAll('b, script').length,
+      images: [...page.images].map(image => image.naturalWidth),
+      requests: this.contentWindow.performance.getEntriesByType('resource').length,
+      links: [...page.querySelectorAll('[src], [href]')].map(each => (each.src || each.href).slice(0, 5)),
+      cut: [...page.body.querySelectorAll('*')].filter(each => each.getBoundingClientRect().right > edge)
+        .map(each => each.tagName),
+      scrolls: page.documentElement.scrollWidth > edge,
+    }) + ','"></iframe>"""
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Glyph")
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_page_in_a_browser(folder):
-    """A frame's parent asks the browser what the page holds, shows and requested."""
-    (folder / "probe.html").write_text(
-        """<iframe src="report.html" onload="const page = this.contentDocument;
-        document.body.textContent = JSON.stringify({
-          label: page.querySelector('.label').innerText,
-          markup: page.querySelectorAll('b, script').length,
-          images: [...page.images].map(image => image.naturalWidth),
-          requests: this.contentWindow.performance.getEntriesByType('resource').length,
-          links: [...page.querySelectorAll('[src], [href]')].map(each => (each.src || each.href).slice(0, 5)),
-        })"></iframe>"""
-    )
-    flags = "--headless --disable-gpu --disable-quic --no-first-run"
-    flags += " --disable-background-networking --disable-component-update --disable-sync"
-    flags += " --allow-file-access-from-files --dump-dom" + " --no-sandbox" * (
-        hasattr(os, "geteuid") and os.geteuid() == 0
-    )
-    command = [
-        "chromium",
-        *flags.split(),
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        f"--user-data-dir={folder / 'profile'}",
-        (folder / "probe.html").as_uri(),
-    ]
+def test_the_page_in_a_browser_on_a_desk_and_a_phone(tmp_path):
+    save_with_a_picture(tmp_path, awkward_study())
+    gb.export_reports(tmp_path, bounds="all", baseline=HOSTILE)
+    frames = "".join(PROBE.replace("WIDTH", width) for width in ("1200", "600", "360"))
+    (tmp_path / "probe.html").write_text(f'<p id="seen"></p>{frames}')
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags += " --no-sandbox"
+    command = ["chromium", *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND"]
+    command += [f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()]
     dump = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(re.search(r"\{.*\}", dump)[0])
-    assert seen["label"] == "&lt;b&gt;x&lt;/b&gt;" and seen["markup"] == seen["requests"] == 0
-    assert len(seen["images"]) == 3 and min(seen["images"]) > 0 and set(seen["links"]) == {"data:"}
+    widths = json.loads("[{}]".format(html.unescape(re.search(r'"seen">(.*?),</p>', dump)[1])))
+    assert len(widths) == 3
+    for seen in widths:
+        assert seen["label"] == "<b>x</b>" and seen["markup"] == seen["requests"] == 0
+        assert len(seen["images"]) == 3 and min(seen["images"]) > 0 and set(seen["links"]) == {"data:"}
+        assert seen["cut"] == [] and not seen["scrolls"]
 
 
-def test_plots_draw_on_a_given_axis():
-    ax, reports = Figure().add_subplot(), [report_at(20), report_at(10)]
-    assert gb.plots.plot_bounds(reports, ax, bounds=["fast_rate"], floors=False) is ax
-    assert ax.lines[0].get_xydata().tolist() == [
-        [each.n, each.bounds["fast_rate"].gap] for each in reports[::-1]
-    ]
-    assert sum(bar.get_height() for bar in gb.plots.plot_rows(reports[0]).patches) == 40
-    with pytest.raises(ValueError, match="one report for each m"):
-        gb.plots.plot_bounds(reports * 2, ax, x="m")
+def test_the_page_opens_with_a_conclusion_for_each_measure_and_folds_the_rest(tmp_path):
+    errors = three_learners()
+    page = exported(tmp_path, errors + [rescaled(each, 1, measure="Other") for each in errors])["report.html"]
+    unfolded = page[page.index("<body>") : page.index("<details")]
+    order = re.findall(r"<h2>(.*?)<|(<img|<table)", unfolded)
+    assert ["".join(each) for each in order] == ["0/1 error", "Other", "<img", "<table"]
+    assert unfolded.index("good has the least held-out risk") < unfolded.index("steady has the least gap")
+    assert "<details open>" not in page and "@inproceedings{dong2024beyond" in page
 
 
-@functools.cache
-def leaky(n, leak, seed=0):
-    """The report of a learner that makes a share `leak` fewer errors on its training samples."""
-    design = gb.draw_design(seed, pool_size=5000, n=n, k1=4, k2=20)
-    trained = design.masks[..., None] == np.arange(2)
-    errors = np.random.default_rng(0).random(trained.shape) < np.where(trained, 0.3 * (1 - leak), 0.3)
-    return gb.estimate(design, gb.stored_losses(errors))
+def test_the_conclusion_follows_the_numbers():
+    reports = three_learners()
+    ((_, (by_risk, by_gap), _),) = conclusions(reports)
+    assert by_risk.startswith(f"At n = 40, good has the least held-out risk, {reports[1].test_risk:.3g}.")
+    assert by_gap.startswith(f"At n = 40, steady has the least gap, {reports[3].gap:.3g}.")
+    assert all("unlikely to be chance" in text and "could be" not in text for text in (by_risk, by_gap))
+    assert f"held-out risk of steady is {reports[3].test_risk:.3g}" in by_gap
+
+    low = named(leaky(40, 0.1), "low")
+    by_risk, by_gap = conclusions([low, named(leaky(40, 0.105), "alike")])[0].sentences
+    assert "same held-out risk" in by_risk and "could be chance" in by_gap
+    assert "not tested" in conclusions([low, named(leaky(40, 0.9, seed=1), "elsewhere")])[0].sentences[1]
+
+    small, large = leaky(20, 0.9), leaky(40, 0.9)
+    first, bound, trend = conclusions([small, large])[0].sentences
+    assert f"n = 40, the risk is {large.train_risk:.3g}" in first and f"{small.gap:.3g}" in trend
+    assert f"estimated at {large.bounds['fast_rate'].limit:.3g}" in bound
 
 
-def named(report, name, **params):
-    return dataclasses.replace(report, name=name, params=params)
+def test_the_best_of_several_is_corrected_for_all_pairs(monkeypatch):
+    """A p-value of 0.02 would pass alone, and among the best learner's two tests, but not among three."""
+    monkeypatch.setattr(differences, "compare", lambda a, b: {"gap": Difference(0.1, (0.0, 0.2), 0.02)})
+    by_gap = conclusions(three_learners())[0].sentences[1]
+    assert by_gap.count("p = 0.060") == 2 and "could be chance" in by_gap and "unlikely" not in by_gap
+    assert "unlikely to be chance" in conclusions(three_learners()[:4])[0].sentences[1]
 
 
-def drawn(reports, **options):
-    return gb.plots.plot_bounds(reports, Figure().add_subplot(), **options)
+def test_the_conclusion_says_when_it_is_for_one_supersample():
+    report = dataclasses.replace(leaky(20, 0.9), k1=1)
+    assert "this one supersample only" in conclusions([report])[0].sentences[-1]
 
 
-def joined(ax, label):
-    return [line.get_xydata().tolist() for line in ax.lines if line.get_label() == label]
+def scored(q_values):
+    samples = Samples(
+        index=[3, 8],
+        memorisation=[0.9, 0.4],
+        information=[0.5, 0.1],
+        runs=[20, 20],
+        train_loss=[0.05, 0.2],
+        test_loss=[0.95, 0.6],
+        p_value=[0.002, 0.3],
+        q_value=q_values,
+    )
+    return dataclasses.replace(leaky(20, 0.9), samples=samples, pool_size=50, unexamined=48)
 
 
-def legend(owner):
-    return [text.get_text() for text in owner.get_texts()]
+def test_samples_that_pass_are_marked(tmp_path):
+    report = scored([0.05, 0.3])
+    files = exported(tmp_path, [report])
+    page, stored = html.unescape(files["report.html"]), read_csv(files["samples.csv"]).set_index("index")
+    assert re.findall(r'class="card( flagged)?">.*?#(\d)', page, re.DOTALL) == [(" flagged", "3"), ("", "8")]
+    for fact in ("training loss 0.05", "held-out loss 0.95", "p = 0.002, q = 0.05", "1 of the 2 examined"):
+        assert fact in page
+    assert "48 of the pool's 50 samples were never examined" in page
+    frame = report.samples.to_frame()
+    pd.testing.assert_frame_equal(stored[frame.columns], frame)
+    assert stored.flagged.tolist() == [True, False] and set(stored.unexamined) == {48}
 
 
-def test_a_line_never_joins_two_learners():
-    a, b = named(leaky(20, 0.9), "a"), named(leaky(40, 0.1), "b")
-    ax = drawn([a, b])
-    assert joined(ax, "Measured gap") == [[[20, a.gap]], [[40, b.gap]]]
-    assert len({line.get_color() for line in ax.lines}) == 2 and legend(ax.get_legend())[:2] == ["a", "b"]
-    assert {line.get_linestyle() for line in drawn([a, b], x="name").lines} == {"None"}
-
-
-GRID = [(n, leak) for leak in (0.1, 0.9) for n in (20, 40)]
-
-
-def test_any_parameter_is_an_axis_and_the_rest_make_lines():
-    reports = [named(leaky(n, leak), None, leak=leak, fixed=1) for n, leak in GRID]
-    ax = drawn(reports, x="leak")
-    assert legend(ax.get_legend())[:2] == ["n = 20", "n = 40"]
-    assert joined(ax, "Fast-rate limit")[1] == [
-        [leak, leaky(40, leak).bounds["fast_rate"].limit] for leak in (0.1, 0.9)
-    ]
-    figure = bounds_figure(*into_panels(reports))
-    assert len(figure.axes) == 1 and legend(figure.legends[0])[:2] == ["leak = 0.1", "leak = 0.9"]
-    with pytest.raises(ValueError, match=r"Unknown x 'rate'.* leak"):
-        drawn(reports, x="rate")
-
-
-def test_bars_sit_on_their_marks_and_floors_are_left_out():
-    report = leaky(20, 0.9)
-    ax = drawn([report], bounds=["fast_rate"])
-    limit, plug_in, gap = ax.lines
-    assert plug_in.get_ydata().tolist() == [report.bounds["fast_rate"].gap]
-    for line, bar in zip((limit, gap), ax.collections, strict=True):
-        ends = bar.get_transform().transform(bar.get_segments()[0])
-        x, y = line.get_transform().transform(line.get_xydata())[0]
-        assert ends[0, 0] == ends[1, 0] == x and ends[0, 1] <= y <= ends[1, 1]
-    assert "Floor" in legend(drawn([report], floors=True).get_legend())
-
-
-def test_the_plot_against_masks_ends_at_the_report():
-    report = leaky(20, 0.9)
-    curve, limit, _ = gb.plots.plot_masks(report, Figure().add_subplot(), bounds=["fast_rate"]).lines
-    assert curve.get_xydata()[-1] == pytest.approx([20, report.bounds["fast_rate"].gap])
-    assert limit.get_ydata()[0] == report.bounds["fast_rate"].limit
-
-
-def test_single_samples_reach_the_plot_and_the_csv_file(tmp_path):
-    report = leaky(20, 0.9)
-    ax = gb.plots.plot_samples(report, Figure().add_subplot(), named=1)
-    assert ax.collections[0].get_offsets()[:, 0].tolist() == report.samples.memorisation.tolist()
-    assert ax.texts[0].get_text() == f"#{report.samples.most_memorised(1).index[0]}"
-    stored = pd.read_csv(io.StringIO(samples_csv([report])), index_col="index")
-    pd.testing.assert_frame_equal(stored[["memorisation", "information", "runs"]], report.samples.to_frame())
+def test_the_page_says_when_no_sample_passes(tmp_path):
+    page = exported(tmp_path, [scored([0.06, 0.3])])["report.html"]
+    assert "None of the 2 examined samples is memorised" in page and "card flagged" not in page
 
 
 def test_a_released_report_still_shows_its_rows(tmp_path):
-    gb.export_reports(SAMPLES / "format1" / "table_run", tmp_path)
+    with without_drawing():
+        page = gb.export_reports(SAMPLES / "format1" / "table_run", tmp_path)[0].read_text()
     (report,) = gb.load_reports(SAMPLES / "format1" / "table_run")
-    row = "supersample {}, row {}".format(*report.rows.most_memorised(1)[0])
-    assert row in (tmp_path / "report.html").read_text()
+    assert "supersample {}, row {}".format(*report.rows.most_memorised(1)[0]) in page
+    assert "stored without tests of single samples" in page
 
 
-def test_learners_reach_every_export(genbound, tmp_path):
+def test_learners_reach_every_export(tmp_path):
     reports = [named(leaky(n, leak), HOSTILE, leak=leak, gap="=1+1") for n, leak in GRID]
-    gb.save_reports(tmp_path, reports)
-    genbound("report", tmp_path)
+    files = exported(tmp_path, reports)
     loaded, bound = gb.load_reports(tmp_path), reports[-1].bounds["variance"]
     last = loaded.to_frame().iloc[-1]
     assert last[["name", "leak", "params.gap", "gap"]].tolist() == [HOSTILE, 0.9, "=1+1", reports[-1].gap]
     assert last.filter(like="variance").tolist() == [bound.limit, *bound.interval, bound.gap]
     assert "<b>" not in loaded._repr_html_() and "leak = 0.9" in loaded._repr_html_()
-    last = list(csv.DictReader((tmp_path / "bounds.csv").read_text().splitlines()))[-1]
-    assert [last[key] for key in ("name", "leak", "params.gap")] == ["'" + HOSTILE, "0.9", "'=1+1"]
-    assert float(last["limit"]) == bound.limit
-    table = (tmp_path / "bounds.tex").read_text()
-    assert r"leak & $n$ & Train & Gap & Square-root" in table and r"$4 \times 20$" in table
-    assert "[{:.3f}, {:.3f}]".format(*bound.interval) in table
-    difference = gb.compare(reports[-1], reports[1])["gap"].difference
-    assert f"{difference:+.4f}" in (tmp_path / "report.html").read_text()
+    last = read_csv(files["bounds.csv"]).iloc[-1]
+    assert last[["name", "leak", "params.gap", "limit"]].tolist() == [
+        "'" + HOSTILE,
+        0.9,
+        "'=1+1",
+        bound.limit,
+    ]
+    assert "\nleak & $n$ & " in files["bounds.tex"] and "\n0.9 & $40$ & " in files["bounds.tex"]
+    assert "{:.4f} to {:.4f}".format(*bound.interval) in files["report.html"]
+    assert f"{gb.compare(reports[1], reports[-1])['gap'].difference:+.4f}" in files["report.html"]
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
-def test_the_table_compiles(folder):
-    document = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{bounds}\end{document}"
-    (folder / "paper.tex").write_text(document)
-    subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=folder, capture_output=True, timeout=60)
-    assert (folder / "paper.pdf").exists()
-
-
-def test_the_findings_follow_the_numbers():
-    low, high = named(leaky(40, 0.1), "low"), named(leaky(40, 0.9), "high")
-    ranking, difference, bound = findings([high, low])
-    assert f"low has the least gap, {low.gap:.3g}" in ranking and "unlikely to be chance" in difference
-    assert f"estimated at {min(each.limit for each in low.bounds.values()):.3g}" in bound
-    assert "could be chance" in findings([low, named(leaky(40, 0.101), "alike")])[1]
-    assert "not tested" in findings([low, named(leaky(40, 0.9, seed=1), "elsewhere")])[1]
-    first, _, trend = findings([leaky(20, 0.9), leaky(40, 0.9)])
-    assert f"n = 40, the risk is {high.train_risk:.3g}" in first and f"{leaky(20, 0.9).gap:.3g}" in trend
-
-
-def test_large_figures_keep_apart():
-    wide = gb.estimate(
-        draw_masks(6, 1, 4), gb.stored_losses(np.eye(48)[0].reshape(1, 4, 6, 2) * 1e6, loss_range=(0, 1e6))
-    )
-    printed = io.StringIO()
-    print_summary([wide], printed)
+def test_the_summary_keeps_large_figures_and_measures_apart():
+    wide, printed = rescaled(leaky(20, 0.9), 1e6, loss="squared_error"), io.StringIO()
+    print_summary([leaky(20, 0.9), wide], printed)
     assert f" ({wide.bounds['square_root'].gap:.4f}) " in printed.getvalue()
+    assert "\nSquared error  20 " in printed.getvalue()
 
 
 @pytest.mark.parametrize(

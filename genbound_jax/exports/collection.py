@@ -2,37 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from genbound_jax.exports.text import SUMMARY_LEGEND, summary_rows
-from genbound_jax.report import Report, Setting, series
+from genbound_jax.report import Report, Setting, quoting, series
 from genbound_jax.report.tabular import TextTable
 
 if TYPE_CHECKING:
     import pandas
 
-Columns = dict[str, list[Setting | None]]
-_FIELDS = ("loss", "m", "n", "epoch", "k1", "k2", "tuples", "train_risk", "test_risk", "gap")
+_FIELDS = ("measure", "loss", "m", "n", "epoch", "k1", "k2", "tuples", "train_risk", "test_risk", "gap")
 
 
-def identifying_columns(reports: Sequence[Report], taken: Collection[str]) -> Columns:
+def identifying_columns(reports: Sequence[Report], taken: Collection[str]) -> dict[str, list[Setting | None]]:
     """`name`, and each hyper-parameter. One whose name is `taken` gets the prefix "params."."""
-    columns: Columns = {"name": [report.name for report in reports]}
+    columns: dict[str, list[Setting | None]] = {"name": [report.name for report in reports]}
     for key in series.param_names(reports):
         title = f"params.{key}" if key in taken or key in columns else key
         columns[title] = [report.params.get(key) for report in reports]
     return columns
 
 
-def _figures(report: Report) -> dict[str, Setting | None]:
+def sgld_figures(report: Report) -> dict[str, Setting | None]:
+    """`report.sgld` as columns. The valid form, which the bounds use, is `sgld_information`."""
+    figures = {}
+    for name, value in (report.sgld or {}).items():
+        title = "sgld_information" if name == "valid" else f"sgld_{name}"
+        if isinstance(value, Mapping):
+            figures[title], figures[f"{title}_error"] = value["mean"], value["standard_error"]
+        else:
+            figures[title] = value
+    return figures
+
+
+def _bound_figures(report: Report, name: str) -> dict[str, float]:
+    figures = dict.fromkeys(("limit", "low", "high", "plugin"))
+    if bound := quoting.standing_bound(report, name):
+        figures["limit"], figures["plugin"] = bound.limit, bound.gap
+        figures["low"], figures["high"] = bound.interval or (None, None)
+    return {f"{name}_{kind}": float("nan") if value is None else value for kind, value in figures.items()}
+
+
+def _frame_row(report: Report) -> dict[str, Setting | None]:
     row = {key: getattr(report, key) for key in _FIELDS}
     row["gap_low"], row["gap_high"] = report.gap_interval or (None, None)
-    for name, bound in report.bounds.items():
-        low, high = bound.interval or (None, None)
-        figures = {"limit": bound.limit, "low": low, "high": high, "plugin": bound.gap}
-        row |= {f"{name}_{kind}": float("nan") if value is None else value for kind, value in figures.items()}
-    return row
+    row["loss_low"], row["loss_high"] = report.loss_range
+    row["clipped"] = report.clipped or 0.0
+    for name in report.bounds:
+        row |= _bound_figures(report, name)
+    return row | sgld_figures(report)
 
 
 class Reports(list[Report]):
@@ -46,14 +65,20 @@ class Reports(list[Report]):
     """
 
     def to_frame(self) -> pandas.DataFrame:
-        """A row for each report: its name, hyper-parameters, sizes and risks, and four columns a bound.
+        """A pandas DataFrame with a row for each report.
 
-        Those of `fast_rate` are `fast_rate_limit`, the interval `fast_rate_low` to `fast_rate_high`, and
-        `fast_rate_plugin`.
+        Returns:
+            A frame with the `name`, each hyper-parameter, the `measure`, the loss with its range (`loss_low`,
+            `loss_high`) and `clipped` share, the sizes, the risks, and the `gap` with its confidence interval
+            (`gap_low`, `gap_high`). Each bound has four columns, such as `fast_rate_limit`, the interval
+            `fast_rate_low` to `fast_rate_high`, and `fast_rate_plugin`. SGLD's bounds have no limit, so their
+            values are `sgld_kl_plugin` and `sgld_square_root_plugin`. The information behind them is
+            `sgld_information`, in nats, with the standard error `sgld_information_error`. What a report
+            lacks or withholds is NaN.
         """
         import pandas
 
-        figures = pandas.DataFrame(map(_figures, self))
+        figures = pandas.DataFrame(map(_frame_row, self))
         learners = pandas.DataFrame(identifying_columns(self, taken=figures.columns))
         return learners.join(figures)
 

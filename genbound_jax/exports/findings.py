@@ -1,131 +1,151 @@
-"""What a set of reports shows, in a few plain sentences, and the comparisons of its learners."""
+"""What a study shows, as a conclusion in a few plain sentences for each measure."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from genbound_jax.core.catalog import CORE
-from genbound_jax.report import Report, series
-from genbound_jax.uncertainty.compare import Comparison, compare
+from genbound_jax.exports.captions import caveats
+from genbound_jax.exports.differences import COMPARED, Contrast, all_pairs
+from genbound_jax.exports.digits import p_text
+from genbound_jax.report import Report, quoting, series
+from genbound_jax.report.titles import bound_title, listed
 
-_ALL_PAIRS_UP_TO = 4
 _LEVEL = 0.05
+_MOST_NAMED = 3
 
 
-class Pair(NamedTuple):
-    """Two learners in one setting. `comparison` is the first less the second, or None if unpaired."""
+class Conclusion(NamedTuple):
+    """The findings on one measure, and the paired tests that they rest on."""
 
-    first: str
-    second: str
-    setting: str
-    comparison: Comparison | None
-
-
-def _setting(report: Report) -> str:
-    return f"{report.loss} loss, m = {report.m}, n = {report.n}"
+    title: str
+    sentences: list[str]
+    contrasts: list[Contrast]
 
 
-def _compared(first: Report, second: Report) -> Comparison | None:
-    try:
-        return compare(first, second)
-    except ValueError:
-        return None
+class _Rival(NamedTuple):
+    """A learner that trails the best, with the adjusted p-value of the difference if that was tested."""
+
+    name: str
+    value: float
+    p_value: float | None
 
 
-def _rivals(reports: Sequence[Report]) -> list[list[Report]]:
-    """For each setting, its learners after their last epoch, by rising gap. The largest n comes last."""
-    learner = series.learner_labeller(reports)
-    last = sorted(series.last_epochs(reports), key=lambda report: (report.n, -report.m))
-    groups = []
-    for alike in series.grouped(last, _setting).values():
-        one_each = [each[-1] for each in series.grouped(alike, learner).values()]
-        groups.append(sorted(one_each, key=lambda report: report.gap))
-    return groups
+def _size(report: Report) -> str:
+    return f"n = {report.n:,}" + (" groups" if report.per_group else "")
 
 
-def learner_pairs(reports: Sequence[Report]) -> list[Pair]:
-    """In each setting, every pair of learners, or of many, each with the one whose gap is least."""
-    learner, pairs = series.learner_labeller(reports), []
-    for group in _rivals(reports):
-        chosen = list(itertools.combinations(group, 2))
-        for lower, higher in chosen if len(group) <= _ALL_PAIRS_UP_TO else chosen[: len(group) - 1]:
-            first, second = (learner(report) or "unnamed" for report in (higher, lower))
-            pairs.append(Pair(first, second, _setting(lower), _compared(higher, lower)))
-    return pairs
+def _named(rivals: Sequence[_Rival]) -> str:
+    """The nearest rivals with their figures, and the number of the others."""
+    texts = []
+    for name, value, p_value in rivals[:_MOST_NAMED]:
+        test = "" if p_value is None else f", {p_text(p_value)}"
+        texts.append(f"{name} ({value:z.3g}{test})")
+    others = len(rivals) - len(texts)
+    return listed([*texts, f"{others} more"] if others else texts)
 
 
-def p_text(p_value: float) -> str:
-    """A p-value as it is usually written."""
-    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+def _verdicts(rivals: Sequence[_Rival]) -> list[str]:
+    """Which of the best learner's leads are real, which could be chance, and which were not tested."""
+    beaten = [rival for rival in rivals if rival.p_value is not None and rival.p_value <= _LEVEL]
+    untested = [rival for rival in rivals if rival.p_value is None]
+    close = [rival for rival in rivals if rival not in beaten and rival not in untested]
+    sentences = []
+    if beaten:
+        sentences.append(f"Its lead over {_named(beaten)} is unlikely to be chance.")
+    if close:
+        sentences.append(f"Its lead over {_named(close)} could be chance.")
+    if untested:
+        sentences.append(
+            f"Its lead over {_named(untested)} was not tested: these reports lack the paired runs."
+        )
+    return sentences
 
 
-def _gap_sentence(report: Report) -> str:
-    interval = " (95% interval {:.3g} to {:.3g})".format(*report.gap_interval) if report.gap_interval else ""
-    return (
-        f"With the {_setting(report)}, the risk is {report.train_risk:.3g} on training samples and "
-        f"{report.test_risk:.3g} on held-out ones, a gap of {report.gap:.3g}{interval}."
+def _ranking(
+    reports: Sequence[Report], contrasts: Sequence[Contrast], figure: str, name: series.Labeller
+) -> str:
+    """Which learner has the least of one figure, and whether its lead is real."""
+    best, *others = sorted(reports, key=lambda report: getattr(report, figure))
+    least, words = getattr(best, figure), COMPARED[figure]
+    tied = [name(report) for report in others if getattr(report, figure) == least]
+    if len(tied) == len(others):
+        return f"All learners have the same {words}, {least:z.3g}."
+    p_values = {}
+    for first, second, tests in contrasts:
+        if figure in tests and (first is best or second is best):
+            p_values[id(second if first is best else first)] = tests[figure].holm_p_value
+    trailing = others[len(tied) :]
+    rivals = [_Rival(name(each), getattr(each, figure), p_values.get(id(each))) for each in trailing]
+    tie = f", tied with {listed(tied)}" if tied else ""
+    return " ".join(
+        [f"At {_size(best)}, {name(best)} has the least {words}, {least:z.3g}{tie}.", *_verdicts(rivals)]
     )
 
 
-def _bound_sentence(report: Report, whose: str = "") -> str | None:
-    core = {name: bound for name, bound in report.bounds.items() if name in CORE}
-    if not core:
-        return None
-    name = min(core, key=lambda name: series.quoted(core[name]))
-    bound, subject = core[name], f"{whose or 'The'} tightest core bound, {series.bound_title(name)},"
-    if bound.limit is not None:
-        value = "vacuous" if bound.vacuous else f"{bound.gap:.3g}"
-        plug_in = f"its plug-in value from {report.k2} masks is {value}"
-        return f"{subject} is estimated at {bound.limit:.3g}; {plug_in}."
+def _comparison(rivals: Sequence[Report], contrasts: Sequence[Contrast], name: series.Labeller) -> list[str]:
+    by_risk, by_gap = (_ranking(rivals, contrasts, figure, name) for figure in COMPARED)
+    steadiest = min(rivals, key=lambda report: (report.gap, report.test_risk))
+    if steadiest.test_risk > min(report.test_risk for report in rivals):
+        by_gap += (
+            f" A small gap is not a small risk: the held-out risk of {name(steadiest)} is "
+            f"{steadiest.test_risk:.3g}."
+        )
+    return [by_risk, by_gap]
+
+
+def _gap_sentence(report: Report, whose: str) -> str:
+    interval = ""
+    if report.gap_interval:
+        interval = " (95% confidence interval {:z.3g} to {:z.3g})".format(*report.gap_interval)
     return (
-        f"{subject} is vacuous."
-        if bound.vacuous
-        else f"{subject} reads {bound.gap:.3g} from {report.k2} masks."
+        f"At {_size(report)}, the risk{whose} is {report.train_risk:.3g} on training samples and "
+        f"{report.test_risk:.3g} on held-out ones, a gap of {report.gap:z.3g}{interval}."
     )
 
 
-def _trend_sentence(report: Report, reports: Sequence[Report]) -> str | None:
-    """The same learner and loss at the least n, or else at the first epoch."""
-    alike = [each for each in reports if (each.loss, each.m) == (report.loss, report.m)]
-    smallest = min(series.last_epochs(alike), key=lambda each: each.n)
+def _bound_sentence(report: Report) -> str:
+    bound = quoting.standing_bound(report, quoting.USUAL_BOUND)
+    if bound is None:
+        return ""
+    subject = f"The {bound_title(quoting.USUAL_BOUND).lower()} bound on the gap"
+    plug_in = "is vacuous" if bound.vacuous else f"is {bound.gap:.3g}"
+    if bound.limit is None:
+        return f"{subject}, as a plug-in value from these runs, {plug_in}."
+    return f"{subject} is estimated at {bound.limit:.3g}; its plug-in value from these runs {plug_in}."
+
+
+def _trend_sentence(report: Report, own: Sequence[Report]) -> str:
+    """The same learner and measure at the least n, or else at the first epoch."""
+    smallest = min(series.last_epochs(own), key=lambda each: each.n)
     if smallest.n < report.n:
-        return f"At n = {smallest.n} the gap was {smallest.gap:.3g}."
-    earliest = min(alike, key=lambda each: each.epoch or 0)
+        return f"At {_size(smallest)} the gap was {smallest.gap:z.3g}."
+    earliest = min(own, key=lambda each: each.epoch or 0)
     if earliest.epoch != report.epoch:
-        return f"From epoch {earliest.epoch} to {report.epoch} the gap moved there from {earliest.gap:.3g}."
-    return None
+        return f"After epoch {earliest.epoch} the gap was {earliest.gap:z.3g}."
+    return ""
 
 
-def _difference_sentence(least: Report, runner_up: Report, name: str) -> str:
-    comparison = _compared(runner_up, least)
-    if comparison is None:
-        return f"It cannot be paired with the second least, of {name}, so the difference was not tested."
-    gap = comparison["gap"]
-    verdict = "is unlikely to be chance" if gap.p_value < _LEVEL else "could be chance"
-    return (
-        f"The second least, of {name}, is {gap.difference:.2g} higher, which {verdict} "
-        f"({p_text(gap.p_value)} in a paired test)."
-    )
+def _conclusion(block: series.MeasureBlock, name: series.Labeller, *, has_learners: bool) -> Conclusion:
+    by_n = series.grouped(series.last_epochs(block.reports), lambda report: report.n)
+    rivals = max(by_n.values(), key=lambda alike: (len(alike), alike[0].n))
+    contrasts = all_pairs(rivals)
+    if contrasts:
+        sentences = _comparison(rivals, contrasts, name)
+    else:
+        (report,) = rivals
+        own = [each for each in block.reports if name(each) == name(report)]
+        whose = f" of {name(report)}" if has_learners else ""
+        sentences = [_gap_sentence(report, whose), _bound_sentence(report), _trend_sentence(report, own)]
+    return Conclusion(block.title, list(filter(None, [*sentences, *caveats(rivals)])), contrasts)
 
 
-def findings(reports: Sequence[Report]) -> list[str]:
-    """Two or three sentences on the setting with the most learners and the largest n."""
-    group = max(reversed(_rivals(reports)), key=len)
-    least = group[0]
-    if len(group) == 1:
-        learner = series.learner_labeller(reports)
-        own = [report for report in reports if learner(report) == learner(least)]
-        first = _gap_sentence(least)
-        if len(own) < len(reports):
-            first = f"{learner(least) or 'unnamed'}: {first}"
-        return list(filter(None, [first, _bound_sentence(least), _trend_sentence(least, own)]))
-    names = [series.learner_labeller(reports)(report) or "unnamed" for report in group]
-    ranking = (
-        f"With the {_setting(least)}, {names[0]} has the least gap, {least.gap:.3g}, at a held-out risk of "
-        f"{least.test_risk:.3g}"
-    )
-    ranking += f", and {names[-1]} the largest, {group[-1].gap:.3g}." if len(group) > 2 else "."
-    difference = _difference_sentence(least, group[1], names[1])
-    return list(filter(None, [ranking, difference, _bound_sentence(least, f"For {names[0]}, the")]))
+def conclusions(reports: Sequence[Report]) -> list[Conclusion]:
+    """A conclusion for each measure, at the largest of the n that have the most learners."""
+    learner = series.learner_labeller(reports)
+    has_learners = len(set(map(learner, reports))) > 1
+
+    def name(report: Report) -> str:
+        return learner(report) or "unnamed"
+
+    return [_conclusion(block, name, has_learners=has_learners) for block in series.into_blocks(reports)]

@@ -1,123 +1,172 @@
-"""Reports as a table for a paper."""
+"""The short table in LaTeX, as a float that fits one column of a two-column paper."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+import itertools
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from genbound_jax.report import Bound, Report, series
+from anyascii import anyascii
 
-_ESCAPES = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "\r": " "}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-)
-_LOSS_TITLES = {"zero_one": "0/1", "npair": "N-pair", "auc": "AUC", "clip": "CLIP"}
-_BOUNDS_A_BLOCK = 4
-Describe = Callable[[Report], str]
+from genbound_jax.exports.captions import caption
+from genbound_jax.exports.latex_text import latex_text
+from genbound_jax.exports.short_table import ColumnSpec, Entry, ShortTable, TablePart
 
+# In points: the column of LaTeX's two-column article, and the least space between the table's columns.
+_COLUMN, _SEPARATION = 229.0, 3.0
+# The widths of characters in 8-point Computer Modern, rounded up. Other usual fonts are narrower.
+_WIDTHS = {" ": 2.9} | dict.fromkeys("ijl.,:;[]'!", 2.4) | dict.fromkeys("frst()-", 3.4)
+_WIDTHS |= dict.fromkeys("0123456789acegoz/*", 4.3) | dict.fromkeys("bdhknpquvxy", 4.8)
+_WIDTHS |= dict.fromkeys("mw%&", 7.1) | dict.fromkeys("MW", 8.8)
+_OTHER_WIDTH, _INTERVAL_SCALE = 6.7, 0.95
+_HEADING_CHARACTERS = 12
+# So many lines of source fit a page, and so many characters of the caption take the room of one.
+_LINES_A_FLOAT, _CAPTION_CHARACTERS = 56, 38
 
-def _escaped(text: str) -> str:
-    return text.translate(_ESCAPES)
-
-
-def _decimals(reports: Sequence[Report]) -> int:
-    """Enough for two digits of the least bound, and three of the largest."""
-    sizes = [series.quoted(bound) for report in reports for bound in report.bounds.values()]
-    sizes = [size for size in sizes if 0 < size < math.inf] or [1.0]
-    if min(sizes) >= 1:
-        return max(2 - math.floor(math.log10(min(sizes))), 0)
-    return min(max(1 - math.floor(math.log10(min(sizes))), 3), 5)
-
-
-class _Figures:
-    """Cells with one number of decimals."""
-
-    def __init__(self, decimals: int) -> None:
-        self._decimals = decimals
-
-    def number(self, value: float) -> str:
-        return f"${value:z.{self._decimals}f}$"
-
-    def interval(self, ends: tuple[float, float] | None) -> str:
-        if ends is None:
-            return ""
-        low, high = (f"{end:z.{self._decimals}f}" for end in ends)
-        return rf"{{\scriptsize$[{low}, {high}]$}}"
-
-    def bound(self, bound: Bound | None) -> str:
-        if bound is None:
-            return "--"
-        plug_in = "vacuous" if bound.vacuous else self.number(bound.gap)
-        return (
-            f"({plug_in})"
-            if bound.limit is None
-            else rf"{self.number(bound.limit)} {{\scriptsize({plug_in})}}"
-        )
+_START = r"""% Needs \usepackage{booktabs}. Use it with \input, in the text or inside a float of your own.
+\par\begingroup
+\ifinner % Inside your float, the caption becomes a note.
+  \renewenvironment{table}[1][]{\noindent\minipage{\linewidth}}{\endminipage}
+  \def\caption#1{{\footnotesize\leftskip0pt\rightskip0pt\parfillskip0pt plus1fil #1\par}}\def\label#1{}
+\fi
+\def\boundswidth{\ifdim\linewidth<234pt\linewidth\else234pt\fi}"""
+_TYPE = r"\centering\fontsize{8}{9.5}\selectfont\setlength{\tabcolsep}{1.5pt}"
 
 
-def _descriptions(reports: Sequence[Report]) -> dict[str, Describe]:
-    """By their heading, the columns that say what a report is of."""
-    columns: dict[str, Describe] = {"Learner": lambda report: _escaped(report.name or "")}
-    for key in series.param_names(reports):
-        columns[_escaped(key) + " " * (key in ("Learner", "Loss", "Epoch"))] = _setting(key)
-    return columns | {
-        "Loss": lambda report: _LOSS_TITLES.get(report.loss, _escaped(report.loss)),
-        "$m$": lambda report: str(report.m),
-        "$n$": lambda report: str(report.n),
-        "Epoch": lambda report: series.shown(report.epoch),
-        r"$k_1 \times k_2$": lambda report: rf"${report.k1} \times {report.k2}$",
-    }
+def _points(text: str) -> float:
+    """At most how wide a text is set. A character of another script may become several letters."""
+    return sum(_WIDTHS.get(each, _OTHER_WIDTH * max(len(anyascii(each)), 1)) for each in text)
 
 
-def _setting(key: str) -> Describe:
-    return lambda report: _escaped(series.shown(report.params.get(key)))
+def _heading_lines(column: ColumnSpec) -> list[str]:
+    title = column.title.replace("_", " ")
+    return [*textwrap.wrap(title, _HEADING_CHARACTERS, break_on_hyphens=False), column.subtitle]
 
 
-def _line(cells: Sequence[str]) -> str:
-    return " & ".join(cells) + r" \\"
+def _learner_column(part: TablePart) -> tuple[str, dict[str, str]]:
+    """Its heading, and each learner's entry. A lone hyper-parameter is named once, in the heading."""
+    labels = [line.learner for line in part.lines()]
+    settings = [label.split(" = ") for label in labels]
+    if all(len(setting) == 2 and setting[0] == settings[0][0] for setting in settings):
+        return settings[0][0], {label: value for label, (_, value) in zip(labels, settings, strict=True)}
+    return "Learner", {label: label for label in labels}
 
 
-def _block(
-    reports: Sequence[Report], columns: dict[str, Describe], names: Sequence[str], width: int
-) -> list[str]:
-    """A header, and two lines a report: its figures, and their intervals."""
-    figures = _Figures(_decimals(reports))
-    titles = [_escaped(series.bound_title(name)) for name in names]
-    padding = [""] * (width - len(names))
-    lines = [_line([*columns, "Train", "Gap", *titles, *padding]), r"\midrule"]
-    for report in reports:
-        described = [describe(report) for describe in columns.values()]
-        bounds = [report.bounds.get(name) for name in names]
-        risks = map(figures.number, (report.train_risk, report.gap))
-        lines.append(_line([*described, *risks, *map(figures.bound, bounds), *padding]))
-        intervals = [report.gap_interval, *(bound.interval if bound else None for bound in bounds)]
-        if any(intervals):
-            blanks = [""] * (len(columns) + 1)
-            lines.append(_line([*blanks, *map(figures.interval, intervals), *padding]) + "[2pt]")
-    return lines
+def _has_room_for_learners(part: TablePart) -> bool:
+    """Whether the learners' names fit in a column. If not, each stands above its own lines."""
+    heading, names = _learner_column(part)
+    lines = part.lines()
+    widths = [
+        max(map(_points, [heading, *names.values()])),
+        max(_points(str(line.n)) for line in lines),
+    ]
+    for place, column in enumerate(part.columns):
+        scale = _INTERVAL_SCALE if column.is_interval else 1
+        entries = [scale * _points(line.entries[place].text) for line in lines]
+        widths.append(max(*entries, *map(_points, _heading_lines(column))))
+    return sum(widths) + _SEPARATION * len(widths) <= _COLUMN
 
 
-def latex_table(reports: Sequence[Report]) -> str:
-    """A tabular environment that needs the booktabs package. What all reports share stands once, below it."""
-    columns, shared = {}, []
-    for heading, describe in _descriptions(reports).items():
-        values = set(map(describe, reports))
-        if len(values) > 1:
-            columns[heading] = describe
-        elif values != {""}:
-            shared.append(f"{heading}: {values.pop()}")
-    names = series.bound_names(reports)
-    width = min(len(names), _BOUNDS_A_BLOCK)
-    lines = [r"\toprule"]
-    for start in range(0, len(names), _BOUNDS_A_BLOCK):
-        lines += [*_block(reports, columns, names[start : start + _BOUNDS_A_BLOCK], width), r"\midrule"]
-    lines[-1] = r"\bottomrule"
-    legend = r"Bounds on the gap: estimated limit (plug-in value) [95\% interval]."
-    for note in filter(None, ["; ".join(shared), legend]):
-        lines.append(rf"\multicolumn{{{len(columns) + 2 + width}}}{{@{{}}l@{{}}}}{{\scriptsize {note}}} \\")
-    start_line = rf"\begin{{tabular}}{{@{{}}{'l' * len(columns)}{'c' * (2 + width)}@{{}}}}"
-    return "\n".join(
-        [r"{\footnotesize\setlength{\tabcolsep}{2pt}%", start_line, *lines, r"\end{tabular}}", ""]
-    )
+def _heading(column: ColumnSpec) -> str:
+    lines = ["$p$" if line == "p" else latex_text(line) for line in _heading_lines(column)]
+    if len(lines) == 1:
+        return lines[0]
+    return r"\begin{tabular}[b]{@{}r@{}}" + r"\\{}".join(lines) + r"\end{tabular}"
+
+
+def _cell(entry: Entry, column: ColumnSpec) -> str:
+    if not entry.text:
+        return "--"
+    plain = entry.text.replace("\N{MINUS SIGN}", "-").replace("<", "{<}")
+    is_number = re.search("[a-z]", plain) is None
+    text = f"${plain}$" if is_number else latex_text(entry.text)
+    if column.is_interval:
+        return rf"{{\fontsize{{7}}{{9.5}}\selectfont{text}}}"
+    return text + (rf"\rlap{{\textsuperscript{{{latex_text(entry.marks)}}}}}" if entry.marks else "")
+
+
+def _row(cells: Sequence[str]) -> str:
+    line = " & ".join(cells)
+    # After the end of a row, LaTeX would take either character for an argument.
+    return ("{}" if line.startswith(("[", "*")) else "") + line + r" \\"
+
+
+def _across(text: str, columns: int) -> str:
+    """A row of text that wraps, and has no say in the widths of the columns."""
+    box = rf"\rlap{{\parbox[t]{{\boundswidth}}{{\raggedright\strut{{}}{text}\strut}}}}"
+    return _row([rf"\multicolumn{{{columns}}}{{@{{}}l}}{{{box}}}"])
+
+
+class _BodyRow(NamedTuple):
+    """A line of the table, with all that must stand above it wherever it is the first of its kind."""
+
+    top: str
+    section: str
+    learner: str
+    line: str
+
+
+def _body_rows(part: TablePart, *, has_learners: bool) -> Iterator[_BodyRow]:
+    in_column = has_learners and _has_room_for_learners(part)
+    learner_heading, names = _learner_column(part)
+    headings = [*([latex_text(learner_heading)] if in_column else []), "$n$", *map(_heading, part.columns)]
+    alignment = ("l" if in_column else "") + "r" * (1 + len(part.columns))
+    preamble = rf"@{{\extracolsep{{\fill}}}}{alignment}@{{\hspace{{3pt}}}}"
+    begin = rf"\medskip\begin{{tabular*}}{{\boundswidth}}{{{preamble}}}"
+    top = "\n".join([begin, r"\toprule", _row(headings)])
+    for section in part.sections:
+        title = "\\midrule\n" + _across(rf"\textbf{{{latex_text(section.title)}}}", len(headings))
+        for line in section.lines:
+            name = latex_text(names[line.learner] if in_column else line.learner)
+            cells = [f"${line.n}$", *map(_cell, line.entries, part.columns)]
+            if in_column:
+                yield _BodyRow(top, title, "", _row([name, *cells]))
+            else:
+                above = _across(rf"\textit{{{name}}}", len(headings)) if has_learners else ""
+                yield _BodyRow(top, title, above, _row(cells))
+
+
+def _source(rows: Sequence[_BodyRow]) -> list[str]:
+    """The tabular environments of one float."""
+    source = []
+    for top, of_part in itertools.groupby(rows, lambda row: row.top):
+        source.append(top)
+        for section, of_section in itertools.groupby(of_part, lambda row: row.section):
+            source.append(section)
+            for learner, of_learner in itertools.groupby(of_section, lambda row: row.learner):
+                source += [learner, *(row.line for row in of_learner)]
+        source += [r"\bottomrule", r"\end{tabular*}\par"]
+    return "\n".join(filter(None, source)).splitlines()
+
+
+def _floats(table: ShortTable) -> Iterator[list[str]]:
+    """The source of each float. A long table goes on in the next one, under its headings again."""
+    rows: list[_BodyRow] = []
+    room = _LINES_A_FLOAT - len(caption(table)) // _CAPTION_CHARACTERS
+    for part in table.parts:
+        for row in _body_rows(part, has_learners=table.has_learners):
+            if rows and len(_source([*rows, row])) > room:
+                yield _source(rows)
+                rows, room = [], _LINES_A_FLOAT
+            rows.append(row)
+    yield _source(rows)
+
+
+def _caption(table: ShortTable) -> str:
+    text = latex_text(caption(table))
+    with_whole_ranges = re.sub(r"(\[\S+,) ", r"\1~", text)
+    return re.sub(r"; n (is|counts) ", r"; $n$ \1 ", with_whole_ranges)
+
+
+def latex_table(table: ShortTable) -> str:
+    """A `table` float with its caption, in ASCII. It needs the booktabs package and no other."""
+    rows = [_START]
+    for number, body in enumerate(_floats(table)):
+        if number == 0:
+            heading = [rf"\caption{{{_caption(table)}}}", r"\label{tab:bounds}"]
+        else:
+            heading = [r"\caption{The previous table, continued.}"]
+        rows += [r"\begin{table}[tbp]", *heading, _TYPE, *body, r"\end{table}"]
+    return "\n".join([*rows, r"\endgroup", ""])

@@ -3,85 +3,80 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
 from importlib import resources
-from typing import NamedTuple
 
 import jinja2
-from matplotlib.figure import Figure
 
-from genbound_jax.core.catalog import CORE
-from genbound_jax.exports.figures import masks_figure, render
-from genbound_jax.exports.findings import findings, learner_pairs, p_text
-from genbound_jax.exports.results import SHOWN_SAMPLES, Results, RowSamples, Sample
-from genbound_jax.report import Report, RowShares, series
-
-
-class _Card(NamedTuple):
-    """A sample, or in a report from before single samples were scored, a row."""
-
-    samples: list[Sample]
-    figure: str
-    details: str
+from genbound_jax.exports import captions, cards
+from genbound_jax.exports.differences import COMPARED
+from genbound_jax.exports.digits import full_number, p_text
+from genbound_jax.exports.figures import masks_picture
+from genbound_jax.exports.findings import conclusions
+from genbound_jax.exports.privacy import without_folders
+from genbound_jax.exports.results import Results
+from genbound_jax.exports.short_table import ShortTable
+from genbound_jax.report import quoting, series
+from genbound_jax.report.titles import bound_title, shown
 
 
-class _Section(NamedTuple):
-    name: str
-    notes: Sequence[str]
-    cards: list[_Card]
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {
+        "base64": lambda content: base64.b64encode(content).decode(),
+        "bound_title": bound_title,
+        "flagged_list": cards.flagged_list,
+        "number": full_number,
+        "p_text": p_text,
+        "sample_verdict": cards.sample_verdict,
+        "tracked_information": quoting.tracked_information,
+    }
+    return environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
 
 
-def _row_cards(rows: RowShares, described: Sequence[RowSamples]) -> list[_Card]:
-    samples = {(entry["supersample"], entry["row"]): entry["samples"] for entry in described}
-    information = rows.information * rows.information.size
-    return [
-        _Card(
-            samples.get(place, []), f"{information[place]:.3f} nats", "supersample {}, row {}".format(*place)
-        )
-        for place in rows.most_memorised(SHOWN_SAMPLES)
-        if information[place] > 0
-    ]
+def _settings(results: Results) -> dict[str, str]:
+    settings = {}
+    for name, stored in {**results.config, **results.versions}.items():
+        value = without_folders(stored)
+        if value is not None and value != []:
+            settings[name] = shown(", ".join(map(str, value)) if isinstance(value, list) else str(value))
+    return settings
 
 
-def _cards(report: Report, described: Sequence[RowSamples]) -> list[_Card]:
-    if report.samples is None:
-        return _row_cards(report.rows, described) if report.rows else []
-    known = {sample["index"]: sample for entry in described for sample in entry["samples"]}
-    top, cards = report.samples.most_memorised(SHOWN_SAMPLES), []
-    for place, index in enumerate(top.index.tolist()):
-        if top.memorisation[place] > 0:
-            sample = known.get(index, Sample(index=index, label=""))
-            details = f"{top.information[place]:.3f} nats, {top.runs[place]} runs"
-            cards.append(_Card([sample], f"memorisation {top.memorisation[place]:.2f}", details))
-    return cards
+def _subject(results: Results) -> str:
+    if task := results.config.get("task"):
+        return str(task)
+    return "" if series.varies(results.reports, "name") else shown(results.reports[0].name)
 
 
-def _inline(figure: Figure) -> str:
-    return base64.b64encode(render(figure, "png")).decode()
+def page(results: Results, table: ShortTable, picture: bytes) -> str:
+    """The page. Every value is escaped, and its policy forbids scripts and network requests.
 
-
-def page(results: Results, figure: Figure) -> str:
-    """The page. Every value is escaped, and its policy forbids scripts and network requests."""
+    Args:
+        results: what to show.
+        table: their short table.
+        picture: their figure, as a PNG file.
+    """
     reports, last = results.reports, series.last_epochs(results.reports)
     described = dict(zip(map(id, reports), results.samples, strict=False))
-    sections = [
-        _Section(series.cell_name(report, last), report.notes, _cards(report, described.get(id(report), ())))
-        for report in last
-    ]
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"p_text": p_text, "bound_title": series.bound_title}
-    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-    learner = series.learner_labeller(reports)
-    return template.render(
-        results=results,
-        subject=results.config.get("task") or (None if series.varies(reports, "name") else reports[0].name),
-        findings=findings(reports),
-        figure=_inline(figure),
-        masks_figure=last[-1].by_masks and _inline(masks_figure(last[-1])),
-        names=series.bound_names(reports),
-        learner=learner if any(map(learner, reports)) else None,
-        epochs=series.varies(reports, "epoch"),
-        pairs=learner_pairs(reports),
-        compared=[name for name in series.bound_names(reports) if name in CORE],
-        cells=sections,
+    found = conclusions(reports)
+    has_tests = any(contrast.tests for conclusion in found for contrast in conclusion.contrasts)
+    return _template().render(
+        subject=_subject(results),
+        conclusions=found,
+        has_tests=has_tests,
+        picture=picture,
+        table=table,
+        caption=captions.caption(table),
+        methods=captions.methods_paragraph(table, results.versions, has_tests=has_tests),
+        citation=captions.CITATION,
+        compared=COMPARED,
+        learner=series.learner_labeller(reports),
+        label=series.report_labeller(reports),
+        reports=reports,
+        last=last,
+        cards=lambda report: cards.cards(report, described.get(id(report), ())),
+        masks_picture=masks_picture(last[-1]) if last[-1].by_masks else None,
+        settings=_settings(results),
     )

@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
-import rich.box
-import rich.console
-import rich.table
-import rich.text
-
-from genbound_jax.report import Bound, Note, Report, series
-from genbound_jax.report.tabular import number_cell
+from genbound_jax.report import Bound, Note, Report, quoting, series
+from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
+from genbound_jax.report.titles import shown
 
 SUMMARY_LEGEND = (
     "Each bound has its estimated limit at unlimited masks, (its plug-in value, which has the guarantee) "
@@ -21,43 +17,50 @@ SUMMARY_LEGEND = (
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], file: IO[str] | None = None) -> None:
     """Prints cells as they are: never cut to the terminal's width, and never read as markup."""
-    table = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for name in header:
-        table.add_column(rich.text.Text(name), justify="right")
-    for row in rows:
-        table.add_row(*map(rich.text.Text, row))
-    rich.console.Console(file=file, width=10_000).print(table)
+    print(TextTable("", [header, *rows]).text(), file=file)
 
 
 def _with_interval(figures: str, interval: tuple[float, float] | None) -> str:
-    return f"{figures}\n[{interval[0]:.4f}, {interval[1]:.4f}]" if interval else figures
+    return f"{figures}\n{interval_cell(interval)}" if interval else figures
 
 
-def _cell(bound: Bound | None) -> str:
+def _bound_cell(bound: Bound | None) -> str:
     if bound is None:
         return ""
+    if bound.withheld:
+        return "withheld"
     plug_in = "vacuous" if bound.vacuous else number_cell(bound.gap)
     return _with_interval(f"{number_cell(bound.limit)} ({plug_in})".strip(), bound.interval)
 
 
 def summary_rows(reports: Sequence[Report]) -> list[list[str]]:
     """A header, and a row for each report. A cell's second line is its interval."""
-    learner, names = series.learner_labeller(reports), series.bound_names(reports)
-    keys = ["m", "n", "epoch"] if series.varies(reports, "epoch") else ["m", "n"]
-    rows = [["learner", *keys, "train", "gap", *names]]
+    learner, measure = series.learner_labeller(reports), series.measure_labeller(reports)
+    keys: dict[str, series.Labeller] = {}
+    if any(map(learner, reports)):
+        keys["learner"] = learner
+    if len(set(map(measure, reports))) > 1:
+        keys["measure"] = measure
+    else:
+        keys["m"] = lambda report: str(report.m)
+    keys["n"] = lambda report: str(report.n)
+    if series.varies(reports, "epoch"):
+        keys["epoch"] = lambda report: shown(report.epoch)
+
+    names = quoting.bound_names(reports)
+    rows = [[*keys, "train", "test", "gap", *names]]
     for report in reports:
-        sizes = [series.shown(getattr(report, key)) for key in keys]
+        labels = [label(report) for label in keys.values()]
+        risks = [number_cell(report.train_risk), number_cell(report.test_risk)]
         gap = _with_interval(number_cell(report.gap), report.gap_interval)
-        bounds = [_cell(report.bounds.get(name)) for name in names]
-        rows.append([learner(report), *sizes, number_cell(report.train_risk), gap, *bounds])
-    return rows if any(map(learner, reports)) else [row[1:] for row in rows]
+        bounds = [_bound_cell(report.bounds.get(name)) for name in names]
+        rows.append([*labels, *risks, gap, *bounds])
+    return rows
 
 
 def print_summary(reports: Sequence[Report], file: IO[str]) -> None:
     """All reports in one table."""
-    header, *rows = summary_rows(reports)
-    print_table(header, rows, file)
-    print(SUMMARY_LEGEND, file=file)
+    print(TextTable("", summary_rows(reports), [SUMMARY_LEGEND]).text(), file=file)
 
 
 def summary_notes(reports: Sequence[Report]) -> list[str]:
@@ -68,25 +71,26 @@ def summary_notes(reports: Sequence[Report]) -> list[str]:
         for note in report.notes:
             kind = note.kind if isinstance(note, Note) else note
             kinds.setdefault(kind, []).append((report, note))
-    lines = []
+    label, lines = series.report_labeller(last), []
     for (report, note), *others in kinds.values():
         more = f" (and likewise {len(others)} more)" if others else ""
-        lines.append(f"{series.cell_name(report, last)}{more}: {note}")
+        lines.append(f"{label(report)}{more}: {note}")
     return lines
+
+
+def _exact_part(title: str, part: Mapping[str, Any]) -> str:
+    rows = [[title, "value", "gap", "risk"]]
+    for name, value in part["information"].items():
+        rows.append([name, f"{value:.7f}", "", ""])
+    for name, bound in part["bounds"].items():
+        rows.append([f"bound {name}", "", f"{bound['gap']:.7f}", f"{bound['risk']:.7f}"])
+    return TextTable("", rows).text()
 
 
 def exact_table(result: Mapping[str, Any]) -> str:
     """The result of `solve_exact`."""
-    lines = [f"n = {result['n']}, m = {result['m']}"]
-    lines += [f"{name:34}{result[name]:12.7f}" for name in ("train_risk", "test_risk", "gap")]
-    for title, part in [
-        ("From the losses", result),
-        *((f"From the hypothesis, k = {k}", each) for k, each in result["by_k"].items()),
-    ]:
-        lines += ["", f"{title:34}{'value':>12}"]
-        lines += [f"  {name:32}{value:12.7f}" for name, value in part["information"].items()]
-        lines += [f"{'  bound on':34}{'gap':>12}{'risk':>12}"]
-        lines += [
-            f"  {name:32}{bound['gap']:12.7f}{bound['risk']:12.7f}" for name, bound in part["bounds"].items()
-        ]
-    return "\n".join(lines)
+    risks = [[name, f"{result[name]:.7f}"] for name in ("train_risk", "test_risk", "gap")]
+    tables = [TextTable(f"n = {result['n']}, m = {result['m']}", risks).text()]
+    tables.append(_exact_part("From the losses", result))
+    tables += [_exact_part(f"From the hypothesis, k = {k}", part) for k, part in result["by_k"].items()]
+    return "\n\n".join(tables)

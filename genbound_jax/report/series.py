@@ -1,35 +1,17 @@
-"""Telling reports apart: by learner, and by what differs among them."""
+"""Telling reports apart: by what they measure, by learner, and by whatever else differs among them."""
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from genbound_jax.report import Bound, Report, Setting
+from genbound_jax.report.titles import loss_title, measure_title, range_text, shown
+from genbound_jax.report.values import Report, Setting
 
-Key = TypeVar("Key", bound=Hashable)
-FIELDS = ("n", "m", "epoch", "k1", "k2", "name", "loss")
-_TITLES = {
-    "square_root": "Square-root",
-    "binary_kl": "Binary KL",
-    "fast_rate": "Fast-rate",
-    "variance": "Variance",
-}
-
-
-def bound_title(name: str) -> str:
-    """A bound's name as a paper would print it."""
-    return _TITLES.get(name, name)
-
-
-def quoted(bound: Bound) -> float:
-    """The figure to quote, which the interval is around: the limit, or the plug-in where there is none."""
-    return bound.gap if bound.limit is None else bound.limit
-
-
-def bound_names(reports: Iterable[Report]) -> list[str]:
-    """The bounds that any of the reports has, in order."""
-    return list(dict.fromkeys(name for report in reports for name in report.bounds))
+GroupKey = TypeVar("GroupKey", bound=Hashable)
+Labeller = Callable[[Report], str]
+FIELDS = ("n", "m", "epoch", "k1", "k2", "name", "loss", "measure")
 
 
 def param_names(reports: Iterable[Report]) -> list[str]:
@@ -52,70 +34,130 @@ def is_number(value: Setting | None) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def shown(value: Setting | None) -> str:
-    """A value as a label. Floats keep six digits."""
-    if value is None:
-        return ""
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def grouped(reports: Iterable[Report], key: Callable[[Report], Key]) -> dict[Key, list[Report]]:
+def grouped(reports: Iterable[Report], key: Callable[[Report], GroupKey]) -> dict[GroupKey, list[Report]]:
     """The reports by their key, in order of first appearance."""
-    groups: dict[Key, list[Report]] = {}
+    groups: dict[GroupKey, list[Report]] = {}
     for report in reports:
         groups.setdefault(key(report), []).append(report)
     return groups
 
 
-def learner_labeller(reports: Sequence[Report], x: str | None = None) -> Callable[[Report], str]:
+def _differing_params(reports: Sequence[Report]) -> list[str]:
+    return [key for key in param_names(reports) if len({each.params.get(key) for each in reports}) > 1]
+
+
+def learner_labeller(reports: Sequence[Report], x: str | None = None) -> Labeller:
     """A function from a report to its name, with the hyper-parameters that differ under that name.
 
     Reports get one label if they are one learner, apart from `x`. A name that all share is left out where
     there is something else to say.
     """
     by_name = grouped(reports, lambda report: report.name)
-    differing = {}
-    for name, alike in by_name.items():
-        keys = [key for key in param_names(alike) if key != x or x in FIELDS]
-        differing[name] = [key for key in keys if len({report.params.get(key) for report in alike}) > 1]
+    differing = {name: _differing_params(alike) for name, alike in by_name.items()}
+    param_on_axis = None if x in FIELDS else x
 
     def label(report: Report) -> str:
-        settings = [f"{key} = {report.params[key]}" for key in differing[report.name] if key in report.params]
-        is_needless = x == "name" or (settings and len(by_name) == 1)
-        return ", ".join(settings if is_needless or not report.name else [report.name, *settings])
+        keys = [key for key in differing[report.name] if key in report.params and key != param_on_axis]
+        settings = [shown(f"{key} = {report.params[key]}") for key in keys]
+        is_name_needless = x == "name" or (settings and len(by_name) == 1)
+        if is_name_needless or not report.name:
+            return ", ".join(settings)
+        return ", ".join([shown(report.name), *settings])
 
     return label
 
 
-def line_labeller(panels: Sequence[Sequence[Report]], x: str) -> Callable[[Report], str]:
+def _has_whole_galleries(reports: Sequence[Report]) -> bool:
+    """A loss whose gallery is the whole half has m = n, and is one measure although its m varies."""
+    return varies(reports, "m") and all(report.m == report.n for report in reports)
+
+
+# What can differ between two measures of one title.
+_QUALIFIERS: tuple[Labeller, ...] = (
+    lambda report: loss_title(report.loss),
+    lambda report: "all tuples" if report.valid_share is None else "valid tuples",
+    lambda report: f"pooled over {report.pool}",
+    lambda report: f"{report.estimator} estimator",
+)
+
+
+def _qualified_title(report: Report, namesakes: Sequence[Report]) -> str:
+    """The title of a report's measure, with all that tells it from others of the same title."""
+    qualifiers = list(_QUALIFIERS)
+    if _has_whole_galleries(namesakes):
+        size = ["m = n"]
+    else:
+        size = [f"m = {report.m}"] if report.m > 1 or varies(namesakes, "m") else []
+        qualifiers.append(lambda each: f"range {range_text(each)}")
+    details = [qualify(report) for qualify in qualifiers if len(set(map(qualify, namesakes))) > 1]
+    return ", ".join([measure_title(report), *size, *details])
+
+
+def measure_labeller(reports: Sequence[Report]) -> Labeller:
+    """A function from one of these reports to a title, which it shares with those of the same measure."""
+    titles = {}
+    for namesakes in grouped(reports, measure_title).values():
+        titles |= {id(report): _qualified_title(report, namesakes) for report in namesakes}
+    return lambda report: titles[id(report)]
+
+
+class MeasureBlock(NamedTuple):
+    """Reports of one measure, with at most one for each learner, n and epoch."""
+
+    title: str
+    reports: list[Report]
+
+
+def into_blocks(reports: Sequence[Report]) -> list[MeasureBlock]:
+    """A block for each measure. Reports that nothing tells apart go to further blocks, which get numbers."""
+    learner, measure = learner_labeller(reports), measure_labeller(reports)
+    seen: collections.Counter[Hashable] = collections.Counter()
+    blocks: dict[str, list[Report]] = {}
+    for report in reports:
+        place = measure(report), learner(report), report.n, report.epoch
+        seen[place] += 1
+        number = "" if seen[place] == 1 else f" ({seen[place]})"
+        blocks.setdefault(measure(report) + number, []).append(report)
+    return [MeasureBlock(title, members) for title, members in blocks.items()]
+
+
+def line_labeller(panels: Sequence[Sequence[Report]], x: str) -> Labeller:
     """Like `learner_labeller`, with whatever else differs at one x of one learner in one panel."""
-    learner = learner_labeller([report for panel in panels for report in panel], x)
+    reports = [report for panel in panels for report in panel]
+    learner, measure = learner_labeller(reports, x), measure_labeller(reports)
     points: list[list[Report]] = []
     for panel in panels:
         points += grouped(panel, lambda report: (learner(report), value_of(report, x))).values()
-    keys = [key for key in ("loss", "m", "n", "epoch") if any(varies(point, key) for point in points)]
+    keys = [key for key in ("n", "epoch") if any(varies(point, key) for point in points)]
+    has_measures = any(len(set(map(measure, point))) > 1 for point in points)
 
     def label(report: Report) -> str:
         sizes = [f"{key} = {value_of(report, key)}" for key in keys]
-        return ", ".join(filter(None, [learner(report), *sizes]))
+        parts = [learner(report), measure(report) if has_measures else "", *sizes]
+        return ", ".join(filter(None, parts))
 
     return label
 
 
 def last_epochs(reports: Sequence[Report]) -> list[Report]:
     """The reports without those that their learner has again after more epochs."""
-    learner = learner_labeller(reports)
+    learner, measure = learner_labeller(reports), measure_labeller(reports)
 
-    def run(report: Report) -> tuple[str, str, int, int]:
-        return learner(report), report.loss, report.m, report.n
+    def training(report: Report) -> tuple[str, str, int]:
+        return learner(report), measure(report), report.n
 
-    last = {key: max(each.epoch or 0 for each in stages) for key, stages in grouped(reports, run).items()}
-    return [report for report in reports if (report.epoch or 0) == last[run(report)]]
+    stages = grouped(reports, training)
+    last = {key: max(report.epoch or 0 for report in alike) for key, alike in stages.items()}
+    return [report for report in reports if (report.epoch or 0) == last[training(report)]]
 
 
-def cell_name(report: Report, among: Sequence[Report]) -> str:
-    """Which of several reports this is."""
-    epoch = f"epoch {report.epoch}" if report.epoch is not None and varies(among, "epoch") else ""
-    return ", ".join(
-        filter(None, [learner_labeller(among)(report), f"m = {report.m}", f"n = {report.n}", epoch])
-    )
+def report_labeller(reports: Sequence[Report]) -> Labeller:
+    """A function that says which of these reports one is."""
+    learner, measure = learner_labeller(reports), measure_labeller(reports)
+    has_epochs = varies(reports, "epoch")
+
+    def label(report: Report) -> str:
+        epoch = f"epoch {report.epoch}" if has_epochs and report.epoch is not None else ""
+        return ", ".join(filter(None, [learner(report), measure(report), f"n = {report.n}", epoch]))
+
+    return label

@@ -1,0 +1,227 @@
+"""The words that go with the table: its caption, and a paragraph for a paper's methods. All is plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from genbound_jax.exports.short_table import PLUG_IN_MARK, VACUOUS_MARK, WITHHELD, ShortTable, has_limits
+from genbound_jax.report import Report, quoting, series
+from genbound_jax.report.titles import bound_title, listed, loss_title, range_text, shown
+from genbound_jax.uncertainty.overlap import scope
+
+CITATION = """@inproceedings{dong2024beyond,
+  title     = {Towards Generalization beyond Pointwise Learning: A Unified Information-theoretic Perspective},
+  author    = {Dong, Yuxin and Gong, Tieliang and Chen, Hong and He, Zhongjiang and Li, Mengxiang
+               and Song, Shuangyong and Li, Chen},
+  booktitle = {Proceedings of the 41st International Conference on Machine Learning},
+  series    = {PMLR},
+  volume    = {235},
+  year      = {2024}
+}"""
+# By the kind of note that a report gets, what its confidence intervals and tests are limited to.
+_SCOPES = {
+    "one_supersample": "Intervals and tests hold for this one supersample only.",
+    "overlap": "Supersamples share nearly all samples, so intervals and tests hold for this data set only.",
+    "no_indices": "Intervals and tests assume that the supersamples share no samples.",
+}
+
+
+def _distinct(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(texts))
+
+
+def _alternatives(numbers: Iterable[int]) -> str:
+    return " or ".join(f"{number:,}" for number in sorted(set(numbers)))
+
+
+def _joined(sentences: Iterable[str]) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _clipping(reports: Sequence[Report]) -> str:
+    least, most = (pick(report.clipped or 0.0 for report in reports) for pick in (min, max))
+    if not most:
+        return ""
+    share = f"{100 * most:.3g}%" if least == most else f"up to {100 * most:.3g}%"
+    return f"{share} of the losses were clipped to it"
+
+
+def _loss_sentence(block: series.MeasureBlock) -> str:
+    """What a measure is: its loss, range, clipping, tuples and grid."""
+    first, reports = block.reports[0], block.reports
+    loss = loss_title(first.loss)
+    subject = block.title if loss.lower() in block.title.lower() else f"{block.title} ({loss})"
+    facts = [
+        f"{subject} has the range {' or '.join(_distinct(map(range_text, reports)))}",
+        _clipping(reports),
+    ]
+    if first.m > 1:
+        valid = "" if first.valid_share is None else "valid "
+        which = "a random sample of" if any(report.sampled for report in reports) else "all"
+        facts.append(f"it is averaged over {which} {valid}tuples of m samples")
+    if grids := [report.grid for report in reports if report.grid]:
+        facts.append(f"bounds count it on {_alternatives(grids)} levels")
+    return "; ".join(filter(None, facts)) + "."
+
+
+def _runs(report: Report) -> str:
+    if report.keep_ratio is not None:
+        return f"{report.k2:,} runs that each trained on about {report.keep_ratio:.0%} of the samples"
+    supersamples = "1 supersample" if report.k1 == 1 else f"{report.k1:,} supersamples"
+    return f"{report.k1 * report.k2:,} runs ({supersamples} \N{MULTIPLICATION SIGN} {report.k2:,} masks)"
+
+
+def _epochs(reports: Sequence[Report]) -> str:
+    epochs = [report.epoch for report in reports if report.epoch is not None]
+    return f", after epoch {_alternatives(epochs)}" if epochs else ""
+
+
+def _meaning_of_n(reports: Sequence[Report]) -> str:
+    if sizes := [report.per_group for report in reports if report.per_group]:
+        return (
+            f"n counts training groups, each of which gave {_alternatives(sizes)} rows; held-out risks are "
+            "those of new groups"
+        )
+    if all(report.keep_ratio is not None for report in reports):
+        return "n is the number of samples"
+    return "n is the size of the training set"
+
+
+def scope_sentences(reports: Sequence[Report]) -> list[str]:
+    """What the intervals and tests are limited to, where that is less than the learner on new data."""
+    sentences = []
+    for report in reports:
+        if report.gap_interval and report.keep_ratio is not None:
+            sentences.append("Intervals and tests hold for these samples only.")
+        elif report.gap_interval and (note := scope(report.overlap, report.k1)):
+            sentences.append(_SCOPES.get(note.kind, note))
+    return _distinct(sentences)
+
+
+def caveats(reports: Sequence[Report]) -> list[str]:
+    """What a reader must know before trusting any of the figures."""
+    sentences = scope_sentences(reports)
+    if included := max(report.included for report in reports):
+        sentences.append(
+            f"Every supersample held {included:,} chosen samples, so the figures are for training sets that "
+            "may hold those."
+        )
+    if diverged := max(report.diverged_runs for report in reports):
+        sentences.append(
+            f"Up to {diverged:,} of a learner's runs diverged, and their outputs count as the worst loss."
+        )
+    return sentences
+
+
+def _bound_sentences(table: ShortTable) -> list[str]:
+    reports = table.reports()
+    counted = [name for name in table.bounds if not quoting.is_sgld(name)]
+    limits = [bound_title(name) for name in counted if has_limits(reports, name)]
+    plug_ins = [bound_title(name) for name in counted if not has_limits(reports, name)]
+    sentences = []
+    if limits:
+        sentences.append(
+            f"{listed(limits)}: the limit of the bound on the gap at unlimited masks, which is an estimate "
+            "and not itself a bound."
+        )
+    if plug_ins:
+        sentences.append(f"{listed(plug_ins)}: the plug-in value of the bound on the gap, from these runs.")
+    return sentences
+
+
+def _sgld_sentences(reports: Sequence[Report]) -> list[str]:
+    sections = [report.sgld for report in reports if report.sgld and quoting.tracked_information(report)]
+    if not sections:
+        return []
+    sentences = [
+        "Information: an upper bound on the mutual information between SGLD's weights and the training set, "
+        "averaged over runs. SGLD's bounds on the gap follow from it."
+    ]
+    if fitted := max(section.get("fitted_information", 0) for section in sections):
+        sentences.append(f"They add up to {fitted:.4g} nats for numbers that were fitted outside SGLD.")
+    if any(section.get("is_estimate") for section in sections):
+        sentences.append("Where only some steps were tracked, these figures are estimates and not bounds.")
+    return sentences
+
+
+def _mark_sentences(table: ShortTable) -> list[str]:
+    entries = table.entries()
+    meanings = {PLUG_IN_MARK: "A plug-in value, for want of a limit.", VACUOUS_MARK: "Vacuous."}
+    marks = "".join(entry.marks for entry in entries)
+    sentences = [f"{mark}{meaning}" for mark, meaning in meanings.items() if mark in marks]
+    if any(entry.text == WITHHELD for entry in entries):
+        sentences.append("A bound is withheld where the measured gap refutes it.")
+    return sentences
+
+
+def _baseline_sentence(table: ShortTable) -> str:
+    if table.baseline is None:
+        return ""
+    return (
+        f"Each difference is a learner less the baseline, {table.baseline.label or 'unnamed'}. Its p-value "
+        "is from a paired t-test, with Holm's correction over each column of a measure."
+    )
+
+
+def caption(table: ShortTable) -> str:
+    """All that a reader needs to follow the table without the rest of the paper."""
+    reports = table.reports()
+    names = _distinct(shown(report.name) for report in reports)
+    whose = f" of {names[0]}" if len(names) == 1 and names[0] else ""
+    interval = " with its 95% confidence interval (CI)" if any(each.gap_interval for each in reports) else ""
+    runs = " or ".join(_distinct(map(_runs, reports)))
+    return _joined(
+        [
+            f"Training and held-out (test) risk{whose}, and their gap{interval}.",
+            f"Each line averages {runs}{_epochs(reports)}; {_meaning_of_n(reports)}.",
+            *map(_loss_sentence, table.blocks),
+            *_bound_sentences(table),
+            *_sgld_sentences(reports),
+            _baseline_sentence(table),
+            *caveats(reports),
+            *_mark_sentences(table),
+        ]
+    )
+
+
+def _design_sentences(reports: Sequence[Report]) -> list[str]:
+    sizes = listed([f"{n:,}" for n in sorted({report.n for report in reports})])
+    runs = " or ".join(_distinct(map(_runs, reports)))
+    if all(report.keep_ratio is not None for report in reports):
+        return [f"We compared the losses of {sizes} samples when trained on and when held out, over {runs}."]
+    unit = "groups" if any(report.per_group for report in reports) else "samples"
+    pools = [report.pool_size for report in reports if report.pool_size]
+    source = f", drawn from a pool of {_alternatives(pools)}" if pools and unit == "samples" else ""
+    return [
+        f"A supersample is n pairs of {unit}{source}. A random mask trains a model on one of each pair, and "
+        "holds out the other.",
+        f"For n = {sizes} we made {runs} of each learner{_epochs(reports)}; {_meaning_of_n(reports)}.",
+    ]
+
+
+def _interval_sentence(reports: Sequence[Report]) -> str:
+    if not any(report.gap_interval for report in reports):
+        return ""
+    overlap = ", and allow for the overlap of the supersamples (Nadeau and Bengio, 2003)"
+    is_corrected = any(report.overlap and not scope(report.overlap, report.k1) for report in reports)
+    return f"Confidence intervals are at 95%{overlap if is_corrected else ''}."
+
+
+def methods_paragraph(table: ShortTable, versions: Mapping[str, str], *, has_tests: bool) -> str:
+    """How the figures were made, for the methods section of a paper."""
+    reports = table.reports()
+    program = " ".join(filter(None, ["genbound-jax", versions.get("genbound-jax")]))
+    tests = "Learners shared their masks, and were compared by paired t-tests with Holm's correction."
+    return _joined(
+        [
+            "We measured the generalization gap, the held-out risk less the training risk, and the "
+            f"information-theoretic bounds on it of Dong et al. (2024), with {program}.",
+            *_design_sentences(reports),
+            *map(_loss_sentence, table.blocks),
+            *_bound_sentences(table),
+            *_sgld_sentences(reports),
+            _interval_sentence(reports),
+            tests if has_tests else "",
+            *caveats(reports),
+        ]
+    )

@@ -1,0 +1,71 @@
+"""How many digits a column of figures shows."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# More would not fit a column of a paper.
+_MOST_DIGITS = 5
+_LEAST_PLAIN, _MOST_PLAIN = 1e-3, 1e4
+
+
+def _magnitude(value: float) -> int:
+    return math.floor(math.log10(value))
+
+
+class Digits(NamedTuple):
+    """One format for figures: so many decimals, in units of 10^exponent."""
+
+    decimals: int
+    exponent: int = 0
+
+    @classmethod
+    def of(cls, values: Iterable[float], widths: Iterable[float]) -> Digits:
+        """Two digits of the median width of the confidence intervals, or else three of the largest value.
+
+        >>> Digits.of([0.41, 0.05], widths=[0.031]), Digits.of([2.5e6], widths=[4e5])
+        (Digits(decimals=3, exponent=0), Digits(decimals=2, exponent=6))
+        """
+        largest = max((abs(value) for value in values if math.isfinite(value)), default=0.0)
+        if largest == 0:
+            return cls(3)
+        positive = [width for width in widths if 0 < width < math.inf]
+        last_place = _magnitude(statistics.median(positive)) - 1 if positive else _magnitude(largest) - 2
+        exponent = 0 if _LEAST_PLAIN <= largest < _MOST_PLAIN else _magnitude(largest)
+        whole_digits = max(_magnitude(largest) - exponent + 1, 1)
+        decimals = min(exponent - last_place, _MOST_DIGITS - whole_digits)
+        return cls(max(decimals, 0), exponent)
+
+    def number(self, value: float, *, signed: bool = False) -> str:
+        """A figure in these units."""
+        sign = "+" if signed else "-"
+        text = f"{value / 10.0**self.exponent:{sign}z.{self.decimals}f}"
+        return text.replace("-", "\N{MINUS SIGN}")
+
+    def interval(self, ends: tuple[float, float]) -> str:
+        """Both ends in these units."""
+        low, high = map(self.number, ends)
+        return f"[{low}, {high}]"
+
+    def unit(self) -> str:
+        """Words to put after a heading, if the unit is not 1."""
+        return f" (in units of 1e{self.exponent})" if self.exponent else ""
+
+
+def full_number(value: float, sign: str = "-") -> str:
+    """A figure with four decimals, or with an exponent if it is tiny or huge. `sign` is that of `format`."""
+    is_plain = value == 0 or 1e-4 <= abs(value) < _MOST_PLAIN
+    return f"{value:{sign}z.4f}" if is_plain else f"{value:{sign}.2e}"
+
+
+def p_number(p_value: float) -> str:
+    """A p-value for a table."""
+    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def p_text(p_value: float) -> str:
+    """A p-value for a sentence."""
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"

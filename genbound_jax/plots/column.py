@@ -1,0 +1,146 @@
+"""The figure of a study, as wide as one column of a two-column paper."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+
+from genbound_jax.plots.curves import Curve, CurvePlot, Marks, reach_zero
+from genbound_jax.plots.gaps import bound_curves, gap_curve
+from genbound_jax.plots.places import usual_x
+from genbound_jax.plots.style import Look, literal, plain_axis
+from genbound_jax.report import Report, quoting, series
+
+# Columns are 3.03 to 3.5 inches wide. Shrunk to the narrowest, this text is still over 7 points.
+_WIDTH_INCHES, _FONT_POINTS = 3.15, 7.5
+_ROW_INCHES, _LEAST_ROW_INCHES, _PAGE_INCHES = 1.5, 1.0, 6.8
+_KEY_LINE_INCHES = 0.14
+# How many characters fit across the figure, and along the x axis of one panel.
+_CHARACTERS, _PANEL_CHARACTERS = 48, 13
+_PAPER_STYLE = {
+    "font.size": _FONT_POINTS,
+    "axes.titlesize": 8,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.labelpad": 2,
+    "axes.xmargin": 0.15,
+    "xtick.major.pad": 2,
+    "ytick.major.pad": 2,
+    "legend.frameon": False,
+    "legend.handlelength": 2.0,
+    "legend.handletextpad": 0.4,
+    "legend.columnspacing": 1.0,
+    "legend.labelspacing": 0.25,
+    "legend.borderpad": 0.0,
+    "legend.borderaxespad": 0.2,
+    "pdf.fonttype": 42,  # Publishers ask for TrueType.
+}
+
+
+def paper_style() -> contextlib.AbstractContextManager[None]:
+    """The settings in which the figure is made and saved, whatever the user's own are.
+
+    Only the choice of font is kept, since names in some scripts need a font of their own.
+    """
+    fonts = dict(matplotlib.rcParams.find_all(r"^font\.(family|serif|sans-serif)$"))
+    return matplotlib.style.context(["default", fonts, _PAPER_STYLE])
+
+
+class _Panel(NamedTuple):
+    y_title: str
+    curves: list[Curve]
+    may_be_logarithmic: bool = False
+
+
+class _PanelRow(NamedTuple):
+    title: str
+    reports: list[Report]
+    panels: list[_Panel]
+
+
+def _information(report: Report) -> Marks:
+    tracked = quoting.tracked_information(report)
+    return Marks(tracked.mean if tracked else None)
+
+
+def _rows(blocks: Sequence[series.MeasureBlock], counted: list[Curve], sgld: list[Curve]) -> list[_PanelRow]:
+    """A row for each measure. SGLD's bounds can dwarf the gap, so they get a row of their own."""
+    look = Look("black", "o")
+    risk = _Panel("Held-out risk", [Curve("Held-out risk", look, lambda report: Marks(report.test_risk))])
+    gap = _Panel("Gap and bound" if len(counted) > 1 else "Gap", counted)
+    information = _Panel("Information (nats)", [Curve("Information", look, _information)], True)
+    on_weights = [information, _Panel("SGLD bound", sgld, True)] if sgld else [information]
+    rows = []
+    for title, reports in blocks:
+        rows.append(_PanelRow(title, reports, [risk, gap]))
+        if tracked := [report for report in reports if quoting.tracked_information(report)]:
+            rows.append(_PanelRow(f"{title}: SGLD", tracked, on_weights))
+    return rows
+
+
+def _scale_y(ax: Axes, panel: _Panel) -> None:
+    least, largest = ax.dataLim.intervaly
+    if panel.may_be_logarithmic and 0 < 30 * least < largest:
+        ax.set_yscale("log")
+        ax.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        reach_zero(ax)
+        ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    # The usual labels can have exponents, whose type would be too small.
+    ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+
+
+class _Legend(NamedTuple):
+    keys: list[Line2D]
+    columns: int
+    inches: float
+
+
+def _legend(keys: list[Line2D]) -> _Legend:
+    """As many columns of keys as fit. A key's mark takes the room of six characters."""
+    labels = [textwrap.wrap(str(key.get_label()), _CHARACTERS - 8) for key in keys]
+    for key, lines in zip(keys, labels, strict=True):
+        key.set_label("\n".join(lines))
+    longest = max((len(line) for lines in labels for line in lines), default=0)
+    columns = max(_CHARACTERS // (longest + 6), 1)
+    height = math.ceil(sum(map(len, labels)) / columns)
+    return _Legend(keys, columns, height * _KEY_LINE_INCHES)
+
+
+def column_figure(reports: Sequence[Report], bounds: Sequence[str]) -> Figure:
+    """For each measure, the held-out risk beside the gap and these bounds. Call it in `paper_style()`."""
+    blocks = series.into_blocks(reports)
+    plot = CurvePlot([block.reports for block in blocks], usual_x(reports), room=_PANEL_CHARACTERS)
+    of_weights = [name for name in bounds if quoting.is_sgld(name)]
+    of_losses = [name for name in bounds if name not in of_weights]
+    curves = bound_curves(reports, of_losses + of_weights, plug_ins=False)
+    counted, sgld = [gap_curve(), *curves[: len(of_losses)]], curves[len(of_losses) :]
+    rows = _rows(blocks, counted, sgld)
+
+    above, below = _legend(plot.learner_keys()), _legend(plot.curve_keys(counted + sgld))
+    legend_inches = above.inches + below.inches
+    share_of_page = (_PAGE_INCHES - legend_inches) / len(rows)
+    row_inches = min(_ROW_INCHES, max(share_of_page, _LEAST_ROW_INCHES))
+    height = len(rows) * row_inches + legend_inches
+    figure = Figure(figsize=(_WIDTH_INCHES, height), layout="constrained")
+    for number, row in enumerate(rows):
+        for side, panel in enumerate(row.panels):
+            ax = plain_axis(figure.add_subplot(len(rows), 2, 2 * number + side + 1))
+            plot.draw(ax, row.reports, panel.curves)
+            ax.set_ylabel(panel.y_title)
+            _scale_y(ax, panel)
+            if side == 0:
+                ax.set_title(literal(textwrap.fill(row.title, _CHARACTERS - 14)))
+    if above.keys:
+        figure.legend(handles=above.keys, ncols=above.columns, loc="outside upper center")
+    figure.legend(handles=below.keys, ncols=below.columns, loc="outside lower center")
+    return figure

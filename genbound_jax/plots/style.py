@@ -1,0 +1,85 @@
+"""The colours, marks and axes that all figures share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.lines import Line2D
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
+GREY = "#666666"
+_PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, "#000000")
+_BOUND_LOOKS = {
+    "square_root": (ORANGE, "s"),
+    "binary_kl": (GREEN, "^"),
+    "fast_rate": (BLUE, "D"),
+    "variance": (PURPLE, "v"),
+}
+_OTHER_MARKERS = "PX*hp<>"
+
+
+def literal(text: str) -> str:
+    """Text that matplotlib will not read as mathematics, nor leave out of a legend."""
+    visible = f" {text}" if text.startswith("_") else text
+    return visible.replace("$", r"\$")
+
+
+def plain_axis(ax: Axes | None) -> Axes:
+    """The given axis or a new one, in the style of all our plots."""
+    if ax is None:
+        import matplotlib.pyplot
+
+        _, ax = matplotlib.pyplot.subplots(figsize=(4.8, 3.5), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(axis="y", linewidth=0.4, alpha=0.5)
+    return ax
+
+
+class Look(NamedTuple):
+    """The style of one line, in matplotlib's codes."""
+
+    colour: str
+    marker: str
+    line: str = "-"
+    hollow: bool = False
+
+    def drawn(self, x: Sequence[float], y: Sequence[float | None], label: str = "") -> Line2D:
+        """A line in this style. It has a hole where y is None."""
+        return Line2D(
+            np.array(x, float),
+            np.array(y, float),
+            color=self.colour,
+            marker=self.marker,
+            linestyle=self.line,
+            linewidth=1.1,
+            markersize=3.5,
+            markerfacecolor="none" if self.hollow else self.colour,
+            markeredgewidth=0.8,
+            label=literal(label),
+        )
+
+    def key(self, label: str) -> Line2D:
+        """An entry for a legend."""
+        return self.drawn([], [], label)
+
+
+def bound_look(name: str, place: int) -> Look:
+    """The style of a bound, which is at `place` among those drawn."""
+    if name in _BOUND_LOOKS:
+        colour, marker = _BOUND_LOOKS[name]
+        return Look(colour, marker)
+    return Look(f"C{(place + 3) % 10}", _OTHER_MARKERS[place % len(_OTHER_MARKERS)])
+
+
+def learner_colours(count: int) -> Sequence[str]:
+    """A colour for each of so many learners."""
+    if count <= len(_PALETTE):
+        return _PALETTE[:count]
+    shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, count))
+    return [to_hex(shade) for shade in shades]

@@ -1,0 +1,66 @@
+"""Which bounds tables and figures show, and which of a bound's figures they quote."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from genbound_jax.report.values import Bound, Report
+from genbound_jax.support.arrays import check_choice
+
+# It is usually the tightest of the core bounds.
+USUAL_BOUND = "fast_rate"
+
+
+class TrackedInformation(NamedTuple):
+    """The mean over runs of SGLD's valid form of I(W; Z), and its standard error, in nats."""
+
+    mean: float
+    standard_error: float
+
+
+def tracked_information(report: Report) -> TrackedInformation | None:
+    """The information behind a report's SGLD bounds, if its learner tracked any."""
+    valid = (report.sgld or {}).get("valid")
+    return TrackedInformation(valid["mean"], valid["standard_error"]) if valid else None
+
+
+def is_sgld(name: str) -> bool:
+    """Whether a bound comes from the information in SGLD's weights, and not from counting losses."""
+    return name.startswith("sgld_")
+
+
+def quoted(bound: Bound) -> float:
+    """The figure to quote, which the interval is around: the limit, or the plug-in where there is none."""
+    return bound.gap if bound.limit is None else bound.limit
+
+
+def is_quoted_vacuous(report: Report, bound: Bound) -> bool:
+    """Whether the quoted figure allows the largest loss, and so says nothing."""
+    if bound.limit is None:
+        return bound.vacuous
+    return report.train_risk + bound.limit >= report.loss_range[1]
+
+
+def standing_bound(report: Report, name: str) -> Bound | None:
+    """A report's bound of this name, unless it has none or that one was withheld."""
+    bound = report.bounds.get(name)
+    return None if bound is None or bound.withheld else bound
+
+
+def bound_names(reports: Iterable[Report]) -> list[str]:
+    """The bounds that any of the reports has, in order."""
+    return list(dict.fromkeys(name for report in reports for name in report.bounds))
+
+
+def chosen_bounds(reports: Sequence[Report], bounds: str | Sequence[str] | None) -> list[str]:
+    """The bounds that a user named, or "all". None means the fast-rate bound, with any of SGLD."""
+    available = bound_names(reports)
+    if bounds is None:
+        return [name for name in available if name == USUAL_BOUND or is_sgld(name)]
+    names = [bounds] if isinstance(bounds, str) else list(dict.fromkeys(bounds))
+    if names == ["all"]:
+        return available
+    for name in names:
+        check_choice("bound", name, available)
+    return names
