@@ -111,8 +111,8 @@ def test_counterexample_the_plug_in_falls_short_with_unbalanced_masks():
     masks = (np.arange(30) < 10)[:, None]
     losses = gb.stored_losses(train=np.zeros((30, 1)), test=np.ones((30, 1)))
     plugin, reference = (gb.estimate(masks, losses, estimator=name) for name in ("plugin", "reference"))
-    assert plugin.gap == 1 and plugin.bounds["fast_rate"].gap == pytest.approx(0.918, abs=5e-4)
-    assert any("Below the measured gap" in note and "unbalanced" in note for note in plugin.notes)
+    assert plugin.gap == 1 and plugin.bounds["fast_rate"].withheld
+    assert any("fast_rate (it read 0.918)" in note and "unbalanced" in note for note in plugin.notes)
     assert min(bound.gap for bound in reference.bounds.values()) >= 1
 
 

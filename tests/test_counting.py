@@ -170,7 +170,7 @@ def test_ranking_and_retrieval_losses():
     train, test = plain.dense_losses(misordered, masks, 4)
     listwise = gb.estimate(masks, gb.tuple_losses("listwise", scores, labels, m=4))
     same(listwise, plain.numbers(gb.estimate(masks, gb.stored_losses(train=train, test=test))))
-    assert listwise.grid == 5 and "variance" not in listwise.bounds
+    assert listwise.grid == 2 and "variance" not in listwise.bounds
 
 
 def test_clip_is_the_even_mixture_of_matched_and_unmatched_pairs():
@@ -216,7 +216,7 @@ def test_one_fractional_loss_outside_the_probe_is_found():
     report = gb.estimate(
         masks, gb.tuple_losses(lambda r: 0.5 * ((r[0] == 77) & (r[1] == 5)), outputs, m=2), tuples="all"
     )
-    assert report.grid == 5 and report.train_risk == pytest.approx(0.5 / (200 * 199))
+    assert report.grid == 2 and report.train_risk == pytest.approx(0.5 / (200 * 199))
     with pytest.raises(ValueError, match="NaN"):
         gb.estimate(
             masks,
@@ -274,6 +274,7 @@ def test_blocks_that_split_a_row_change_no_report(monkeypatch):
 def test_packing(k2):
     bits = np.random.default_rng(k2).random((2, k2, 300)) < np.reshape([0.5, 1], (2, 1, 1))
     words = packing.pack(jnp.asarray(bits))
+    np.testing.assert_array_equal(packing.pack(bits), words, strict=True)
     np.testing.assert_array_equal(packing.unpack(words, k2), bits)
     np.testing.assert_array_equal(packing.count_by_run(words, k2), bits.sum(-1))
 

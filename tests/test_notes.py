@@ -48,13 +48,57 @@ def test_a_note_appears_only_with_something_to_do(rates, options, kinds, remedy)
         assert bound.interval[0] <= (bound.limit if has_limits else bound.gap) <= bound.interval[1]
 
 
-def test_the_grid_note_gives_the_value_with_two_levels():
-    design = gb.draw_design(0, pool_size=10**8, n=N, k1=5, k2=20)
-    noise = np.random.default_rng(0).random((2, 5, 20, N))
-    losses = gb.stored_losses(train=2 + noise[0], test=4 + noise[1], loss_range=(0, 8))
-    fine, coarse = gb.estimate(design, losses), gb.estimate(design, losses, grid=2)
-    (note,) = fine.notes
-    assert "`grid=2`" in note and f"about {coarse.bounds['fast_rate'].gap:.3f}," in note and not coarse.notes
+def kinds_of(found):
+    return [note.kind for note in found.notes]
+
+
+@pytest.mark.parametrize("k2", [2, 8])
+def test_reversed_masks_get_a_note_and_noise_does_not(k2):
+    sizes = {"k1": 4, "k2": k2, "n": 100}
+    (note,) = (note for note in report(0.3, 0.05, **sizes).notes if note.kind == "reversed")
+    assert "masks may be reversed" in note
+    for rates in ((0.05, 0.3), (0.3, 0.3), (0.302, 0.3), (0, 0)):
+        assert "reversed" not in kinds_of(report(*rates, **sizes))
+
+
+def test_reversed_members_get_a_note():
+    rng = np.random.default_rng(0)
+    members = rng.random((12, 200)) < 0.4
+    losses = gb.stored_losses(rng.random(members.shape) < np.where(members, 0.05, 0.25))
+    assert "`members` may be reversed" in repr(gb.estimate(members=~members, losses=losses))
+    assert "reversed" not in kinds_of(gb.estimate(members=members, losses=losses))
+
+
+def test_a_refuted_bound_is_withheld_and_one_within_the_noise_is_named():
+    formulas = {
+        "tiny": lambda tables: tables.gap / 10,
+        "nearly": lambda tables: 0.999 * tables.gap,
+        "sound": lambda tables: abs(tables.gap),
+    }
+    found = report(0.1, 0.5, k2=8, custom_bounds=formulas)
+    assert [name for name, bound in found.bounds.items() if bound.withheld] == ["tiny"]
+    assert (found.bounds["tiny"].risk, found.bounds["tiny"].gap) == (1, 1 - found.train_risk)
+    assert found.table().splitlines()[7].split() == ["tiny", "withheld"]
+    notes = {note.kind: note for note in found.notes}
+    assert f"tiny (it read {found.gap / 10:.3g})" in notes["withheld"] and "formula" in notes["withheld"]
+    assert "nearly" in notes["below"] and "tiny" not in notes["below"] and "sound" not in "".join(found.notes)
+    assert gb.Report.from_dict(found.to_dict()) == found
+
+
+def test_a_report_says_what_was_included_never_examined_or_drawn_twice():
+    design = gb.draw_design(0, pool_size=100, n=10, k1=3, k2=4, include=[3, 50])
+    losses = gb.stored_losses(np.zeros((3, 4, 10, 2)))
+    found = gb.estimate(design, losses)
+    missed = 100 - len(np.unique(design.indices))
+    assert (found.pool_size, found.unexamined, found.included) == (100, missed, 2)
+    assert f"Never examined: {missed} of the pool's 100" in repr(found) and "put 2 of each" in repr(found)
+    assert found.samples.to_frame().loc[[3, 50], "runs"].tolist() == [12, 12]
+    assert "repeated_samples" not in kinds_of(found)
+
+    shifted = np.stack([design.indices[..., 0], np.roll(design.indices[..., 0], 1, 1)], -1)
+    own = gb.estimate(gb.Design(shifted, design.masks), losses)
+    assert (own.pool_size, own.unexamined, own.included) == (None, None, 0)
+    assert "30 of the design's 60 indices repeat" in repr(own) and "included" not in kinds_of(own)
 
 
 def test_the_table_leads_with_the_limits_and_keeps_its_columns_apart():

@@ -77,6 +77,10 @@ def test_a_memorised_sample_is_told_from_its_innocent_neighbour(genbound, tmp_pa
         "memorisation": 5,
         "information": top.information[0],
         "runs": 4,
+        "train_loss": 0,
+        "test_loss": 5,
+        "p_value": 0.25,
+        "q_value": 1,
     }
 
 

@@ -253,6 +253,24 @@ def paired_with_itself(tables: Tables) -> Tables:
     return Tables(counts, tables.levels, tables.reference)
 
 
+def on_two_levels(counts: Values) -> Values:
+    """From counts (2, levels, levels, *batch) on an even grid, those of the same losses on the grid {0, 1}.
+
+    A level x gives the share x of its count to 1, and 1 - x to 0. Splitting a loss linearly between two
+    levels, and each of those between 0 and 1, is the same as splitting it between 0 and 1 at once.
+    """
+    xp = namespace(counts)
+    levels = np.linspace(0, 1, counts.shape[1]).tolist()
+
+    def split(counts: Values, axis: int) -> Values:
+        by_level = list(zip(levels, xp.moveaxis(counts, axis, 0), strict=True))
+        zeros = sum((1 - level) * count for level, count in by_level[:-1])
+        ones = sum(level * count for level, count in by_level[1:])
+        return xp.stack([zeros, ones], axis)
+
+    return split(split(counts, 1), 2)
+
+
 def _shares(places: Values, grid: int) -> Values:
     """Each level's share of a loss at a place from 0 to grid - 1, along a new first axis."""
     xp = namespace(places)

@@ -10,7 +10,8 @@ from jaxtyping import Bool, Float, Int
 
 from genbound_jax.core.numerics import ratio
 from genbound_jax.counting import resident, stream, wide
-from genbound_jax.counting.means import Means, Recipe, Terms
+from genbound_jax.counting.by_run import RunLosses
+from genbound_jax.counting.means import Means, Recipe, Terms, means_by_levels
 from genbound_jax.counting.screening import NONE_VALID
 from genbound_jax.counting.source import ResidentRoute, Route, Source
 from genbound_jax.counting.tile import PassSums, SampleSums, TileCounter
@@ -27,7 +28,7 @@ class RowSums(NamedTuple):
 
 
 class Counted(NamedTuple):
-    """The result of a pass.
+    """The result of a pass, on one grid.
 
     Attributes:
         means: the means over tuples.
@@ -60,23 +61,42 @@ def _sums(source: Source, route: Route, masks: Masks, recipe: Recipe, mixed: Sou
     return stream.count(route, masks, counter, source, all_losses, mixed)
 
 
-def count(source: Source, route: Route, masks: Masks, recipe: Recipe, mixed: Source | None) -> Counted:
-    """The means over the tuples of a route. With the source's `mixed` losses, the wide terms too."""
+def _wide_terms(
+    sums: PassSums, source: Source, masks: Masks, recipe: Recipe
+) -> dict[str, Float[np.ndarray, " k1"]]:
+    """The means over tuples of the terms that no count table gives."""
+    tuples = sums.row_tuples.sum()
+    terms = {"all_losses": sums.all_losses / tuples}
+    if source.predictions is not None:
+        by_row = wide.f_cmi(source.predictions, masks, recipe.reference)
+        terms["f_cmi"] = by_row @ sums.row_tuples / tuples
+    return terms
+
+
+def count(
+    source: Source, route: Route, masks: Masks, recipe: Recipe, mixed: Source | None
+) -> tuple[dict[int, Counted], RunLosses | None]:
+    """One pass over the tuples of a route. With the source's `mixed` losses, it has the wide terms too.
+
+    Returns:
+        The result on each of the recipe's grids, by its number of levels; and each row's losses in each run,
+        unless the pass stayed on the devices.
+    """
     sums = _sums(source, route, masks, recipe, mixed)
     tuples = int(sums.row_tuples.sum())
     if sums.never_valid == tuples:
         raise ValueError(NONE_VALID)
-    means = Means.of(sums.totals, tuples, recipe)
-    if recipe.unpaired:  # A run's training risk is over its members, and cannot pass the largest loss.
-        means = means._replace(run_risks=ratio(means.run_risks, 1 - masks.mean(2)).clip(max=1))
-    further = dict(means.terms.further)
-    if mixed:
-        further["all_losses"] = sums.all_losses / tuples
-    if mixed and source.predictions is not None:
-        further["f_cmi"] = wide.f_cmi(source.predictions, masks, recipe.reference) @ sums.row_tuples / tuples
-    means = means._replace(terms=Terms(means.terms.core, further))
-
+    ever_valid = 1 - (sums.never_valid or 0) / tuples
+    wide_terms = _wide_terms(sums, source, masks, recipe) if mixed else {}
     samples = jax.tree.map(lambda *each: np.stack(each, -1), *sums.columns)
     train, test = (each.sum(-1) / tuples / source.k2 for each in samples.losses)
-    rows = RowSums(sums.information / tuples, train, test)
-    return Counted(means, rows, samples, sums.row_tuples, 1 - (sums.never_valid or 0) / tuples)
+
+    counted = {}
+    for levels, means in means_by_levels(sums.totals, tuples, recipe).items():
+        means = means._replace(terms=Terms(means.terms.core, means.terms.further | wide_terms))
+        if recipe.unpaired:  # A run's training risk is over its members, and cannot pass the largest loss.
+            keep_ratios = 1 - masks.mean(2)
+            means = means._replace(run_risks=ratio(means.run_risks, keep_ratios).clip(max=1))
+        rows = RowSums(sums.information[levels] / tuples, train, test)
+        counted[levels] = Counted(means, rows, samples, sums.row_tuples, ever_valid)
+    return counted, sums.by_run

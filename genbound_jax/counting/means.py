@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from genbound_jax.core.catalog import CoreTerms, Risks, Term
 from genbound_jax.core.numerics import Values, ratio, total
-from genbound_jax.core.tables import Tables, paired_with_itself
+from genbound_jax.core.tables import Tables, on_two_levels, paired_with_itself
 from genbound_jax.support.arrays import namespace
 
 Tree = TypeVar("Tree")
@@ -37,6 +37,7 @@ class Recipe:
         custom: users' terms.
         unpaired: s says whether a sample was left out, at any rate, and `minus` is its loss.
         ever_valid: the share of all tuples that the tables stand for. The loss of the others is always 0.
+        also_two_levels: the losses are counted on `grid`, and give terms on two levels as well.
     """
 
     pool: str
@@ -46,11 +47,26 @@ class Recipe:
     custom: tuple[tuple[str, Term], ...] = ()
     unpaired: bool = False
     ever_valid: float = 1.0
+    also_two_levels: bool = False
 
     @property
     def levels(self) -> int:
         """The number of values that a loss is counted on."""
         return self.grid or 2
+
+    @property
+    def grids(self) -> tuple[int, ...]:
+        """The number of levels of each grid that gives terms, the coarsest first."""
+        return (2, self.levels) if self.also_two_levels else (self.levels,)
+
+    def on_grid(self, grid: int | None) -> Recipe:
+        """The same on one grid alone, or with None for 0/1 losses."""
+        return dataclasses.replace(self, grid=grid, also_two_levels=False)
+
+    def on_each_grid(self, counts: Values) -> list[tuple[Recipe, Values]]:
+        """The recipe of each of `grids`, with these counts on it."""
+        own = (self.on_grid(self.grid), counts)
+        return [(self.on_grid(2), on_two_levels(counts)), own] if self.also_two_levels else [own]
 
     def tables(self, counts: Values) -> Tables:
         """Counts of shape (2, levels, levels, *batch) on this recipe's grid."""
@@ -72,7 +88,8 @@ class Recipe:
         for name, values in further.items():
             if np.shape(values) != counts.shape[3:]:
                 raise ValueError(f"The bound {name!r} must return one number for each table.")
-        terms = Terms(CoreTerms.of_unpaired(tables) if self.unpaired else CoreTerms.of(tables), further)
+        core = CoreTerms.of_unpaired(tables) if self.unpaired else CoreTerms.of(tables)
+        terms = Terms(core, further)
         if self.pool != "all" and self.ever_valid < 1:
             terms = jax.tree.map(lambda values: self.ever_valid * values, terms)
         return terms
@@ -92,7 +109,7 @@ class Totals(NamedTuple):
         test: the same for test losses.
         runs: shape (k1, k2); the training losses of each run.
         outside: how many losses were outside the range, or NaN.
-        terms: each with shape (groups,); None where the tuples are pooled.
+        terms: by the number of levels of each grid, with shape (groups,); None where the tuples are pooled.
         counts: shape (2, levels, levels, k1); None unless the tuples are pooled.
         valid: shape (k1,); the valid tuples of all halves. None where all tuples are.
     """
@@ -101,7 +118,7 @@ class Totals(NamedTuple):
     test: Values
     runs: Values
     outside: Values
-    terms: Terms | None
+    terms: dict[int, Terms] | None
     counts: Values
     valid: Values = None
 
@@ -120,21 +137,6 @@ class Means(NamedTuple):
     terms: Terms
     valid: Values = None
 
-    @classmethod
-    def of(cls, totals: Totals, tuples: int, recipe: Recipe) -> Means:
-        """The means of sums over so many tuples."""
-        k1, k2 = totals.runs.shape
-        if totals.terms is None:
-            terms = recipe.apply(totals.counts / float(tuples))
-        else:
-            terms = jax.tree.map(lambda sums: sums / float(tuples), totals.terms)
-        # Whole counts are added before they are divided, so the risks of 0/1 losses are exact.
-        losses = float(tuples * k2)
-        run_risks = totals.runs / float(tuples)
-        valid = None if totals.valid is None else totals.valid / (2 * losses)
-        clipped = ratio(totals.outside, 2 * k1 * losses if valid is None else totals.valid.sum())
-        return cls(totals.train / losses, totals.test / losses, run_risks, clipped, terms, valid)
-
     @property
     def valid_share(self) -> Values:
         """What risks, gaps and bounds are divided by, to be over valid tuples."""
@@ -144,6 +146,29 @@ class Means(NamedTuple):
     def risks(self) -> Risks:
         """The risks of each supersample."""
         return Risks(self.train, self.test, (self.run_risks**2).mean(1))
+
+
+def means_by_levels(totals: Totals, tuples: int, recipe: Recipe) -> dict[int, Means]:
+    """The means of sums over so many tuples, by the number of levels of each of the recipe's grids."""
+    k1, k2 = totals.runs.shape
+    if totals.terms is None:
+        pooled = recipe.on_each_grid(totals.counts / float(tuples))
+        terms = {each.levels: each.apply(counts) for each, counts in pooled}
+    else:
+        terms = jax.tree.map(lambda sums: sums / float(tuples), totals.terms)
+
+    # Whole counts are added before they are divided, so the risks of 0/1 losses are exact.
+    losses_a_role = float(tuples * k2)
+    train = totals.train / losses_a_role
+    test = totals.test / losses_a_role
+    run_risks = totals.runs / float(tuples)
+    if totals.valid is None:
+        valid = None
+        clipped = totals.outside / (2 * k1 * losses_a_role)
+    else:
+        valid = totals.valid / (2 * losses_a_role)
+        clipped = ratio(totals.outside, totals.valid.sum())
+    return {levels: Means(train, test, run_risks, clipped, terms[levels], valid) for levels in recipe.grids}
 
 
 def weighted_sum(weights: Sequence[float], trees: Sequence[Tree]) -> Tree:
@@ -156,7 +181,10 @@ def weighted_sum(weights: Sequence[float], trees: Sequence[Tree]) -> Tree:
 
 
 def over_valid(weights: Sequence[float], parts: Sequence[Means]) -> list[Values]:
-    """The weights that make one `valid_share` right for a mixture, each of whose parts has its own."""
+    """The weights that make one `valid_share` right for a mixture, each of whose parts has its own.
+
+    A part with weight w and valid share p gets a weight in proportion to w / p.
+    """
     if all(part.valid is None for part in parts):
         return list(weights)
     raised = [weight / part.valid_share for weight, part in zip(weights, parts, strict=True)]

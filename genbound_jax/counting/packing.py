@@ -21,14 +21,29 @@ def word_shape(k2: int) -> tuple[int, int]:
     return words, -(-k2 // words)
 
 
+def _pack_on_host(bits: Bool[np.ndarray, "k1 words used *batch"]) -> UInt32[np.ndarray, "k1 words *batch"]:
+    """By way of bytes, which move a quarter as much memory as words."""
+    k1, words, used, *batch = bits.shape
+    byte_count = -(-used // 8)
+    padded = np.zeros((k1, words, 8 * byte_count, *batch), np.uint8)
+    padded[:, :, :used] = bits
+    by_byte = padded.reshape(k1, words, byte_count, 8, *batch)
+    in_bytes = np.einsum("kwbi...,i->kwb...", by_byte, 2 ** np.arange(8, dtype=np.uint8))
+    return np.einsum("kwb...,b->kw...", in_bytes, 256 ** np.arange(byte_count, dtype=np.uint32))
+
+
 def pack(bits: Bool[AnyArray, "k1 k2 *batch"]) -> UInt32[AnyArray, "k1 words *batch"]:
     """Packs the run axis. Spare bits are 0."""
     xp = namespace(bits)
     k1, k2, *batch = bits.shape
     words, used = word_shape(k2)
-    padded = xp.pad(bits, [(0, 0), (0, words * used - k2), *[(0, 0)] * len(batch)])
-    values = (np.uint32(1) << np.arange(used, dtype=np.uint32)).reshape(-1, *[1] * len(batch))
-    return xp.where(padded.reshape(k1, words, used, *batch), values, 0).sum(2, dtype=np.uint32)
+    if spare := words * used - k2:
+        bits = xp.pad(bits, [(0, 0), (0, spare), *[(0, 0)] * len(batch)])
+    by_word = bits.reshape(k1, words, used, *batch)
+    if isinstance(by_word, np.ndarray):
+        return _pack_on_host(by_word)
+    values = 2 ** np.arange(used, dtype=np.uint32).reshape(-1, *[1] * len(batch))
+    return jnp.where(by_word, values, 0).sum(2, dtype=np.uint32)
 
 
 def pack_runs(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +11,23 @@ import numpy as np
 from genbound_jax import devices
 from genbound_jax.counting import tuples as streams
 from genbound_jax.counting.screening import NONE_VALID, ever_valid
-from genbound_jax.counting.source import Route, Shortcut, Source
+from genbound_jax.counting.source import Route, Shortcut, Source, StreamedRoute
 from genbound_jax.support.arrays import check_choice, check_count, power_of_two
 
-# In nanoseconds of one core.
-_QUICK, _PATIENT, _LIMIT, _PER_TABLE, _PER_ROW_DRAWN = 2e9, 4e10, 2e13, 40.0, 40.0
+# In nanoseconds of one core: work for which "auto" takes all tuples, the most that it spends on a sample,
+# and the most that anyone is allowed to ask for.
+_QUICK, _PATIENT, _LIMIT = 2e9, 4e10, 2e13
+# In the same unit, the cost of one count table's terms, and that of drawing one row of a tuple.
+_PER_TABLE, _PER_ROW_DRAWN = 40.0, 40.0
 # An accelerator's memory is at most about this many times as fast as a core's: 3,000 GB/s against 10.
 _CORES_IN_AN_ACCELERATOR = 300
 # On less work than this a shortcut saves less than it takes to compile.
 SHORTCUT_FROM = 1e9
 # For a few tuples, the most rows that are looked through, and that are kept.
 _PROBED_ROWS, _HELD_ROWS = 2**27, 2**23
+# After a pass that stayed on the devices, single samples are tested on this share of its tuples, within
+# these limits for each row.
+_TESTED_SHARE, _LEAST_TESTED, _MOST_TESTED = 2**-8, 16, 128
 
 
 class Plan(NamedTuple):
@@ -101,7 +107,15 @@ def few_tuples(
 
 
 def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide: bool, levels: int) -> Plan:
-    """Resolves "auto", "all", a count, or a list sorted by first row. `wide` terms need the general route."""
+    """The tuples to count, and the fastest route over them.
+
+    Args:
+        source: the loss.
+        tuples: "auto", "all", a number of valid tuples to sample, or a list that is sorted by first row.
+        seed: for a sample.
+        wide: whether terms of all 2^m losses are wanted, which only the general route gives.
+        levels: the number of levels that the losses are counted on.
+    """
     if isinstance(tuples, np.ndarray):
         return Plan(source.route(lambda: [tuples], len(tuples), levels), len(tuples))
     if isinstance(tuples, str):
@@ -111,10 +125,12 @@ def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide:
     n, m, runs = source.n, source.m, source.k1 * source.k2
     everything = source.distinct_tuples
 
+    # The cost of one tuple, on the general route and on the fastest.
     each_run = source.cost.nanoseconds * (1 + 2**m) + 100 if wide else source.cost.nanoseconds
     general = _nanoseconds(source, each_run)
     shortcut = None if wide else _shortcut(source, general)
     fastest = _nanoseconds(source, shortcut.nanoseconds) / shortcut.multiplicity if shortcut else general
+
     if not isinstance(tuples, str):
         count = _to_draw(source, int(tuples))
     elif tuples == "all" or source.by_first_row or everything <= _QUICK / fastest:
@@ -131,3 +147,27 @@ def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide:
         return streams.sample_tuples(np.random.default_rng([seed, 0]), n, m, count)
 
     return Plan(source.route(sample, count, levels), count, sampled=True)
+
+
+def route_for_tests(source: Source, listed: streams.Tuples | None, counted: int, seed: int) -> StreamedRoute:
+    """A few tuples for each row, to test single samples on after a pass that kept no losses by run.
+
+    Any tuples that were chosen without a look at the runs give valid tests. More give more power.
+
+    Args:
+        source: the loss.
+        listed: the tuples of that pass, if the user listed them.
+        counted: how many tuples it had.
+        seed: for the choice.
+    """
+    n, m = source.n, source.m
+    per_row = int(np.clip(_TESTED_SHARE * counted / n, _LEAST_TESTED, _MOST_TESTED))
+    count = min(per_row * n, counted)
+
+    def blocks() -> Iterable[streams.Tuples]:
+        rng = np.random.default_rng([seed, 3])
+        if listed is not None:
+            return [listed[np.sort(rng.choice(counted, count, replace=False))]]
+        return streams.rotations(n) if source.by_first_row else streams.all_or_sample(rng, n, m, count)
+
+    return source.streamed_route(blocks, count, 2)

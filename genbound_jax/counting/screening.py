@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from genbound_jax.counting.tuples import Tile, Tuples, all_tuples, sample_tuples, tile
+from genbound_jax.counting.tuples import Tile, Tuples, all_or_sample, tile
 
 # From tuples to the share of all halves in which each is valid.
 ValidShares = Callable[[Tuples], Float[np.ndarray, " count"]]
@@ -29,10 +28,6 @@ class Shares(NamedTuple):
     ever_valid: float = 1.0
 
 
-def _stream(rng: np.random.Generator, n: int, m: int, count: int) -> Iterator[Tuples]:
-    return all_tuples(n, m) if count >= math.perm(n, m) else sample_tuples(rng, n, m, count)
-
-
 def estimate_shares(valid_shares: ValidShares, n: int, m: int, everything: int) -> Shares:
     """From ever larger samples, until enough valid tuples were seen. No seed of the user's moves it."""
     rng = np.random.default_rng(0)
@@ -40,7 +35,7 @@ def estimate_shares(valid_shares: ValidShares, n: int, m: int, everything: int) 
     count = min(2**12, most)
     while True:
         valid, ever_valid = 0.0, 0
-        for block in _stream(rng, n, m, count):
+        for block in all_or_sample(rng, n, m, count):
             shares = valid_shares(block)
             valid += float(shares.sum(dtype=float))
             ever_valid += int(np.count_nonzero(shares))
@@ -54,7 +49,7 @@ def estimate_shares(valid_shares: ValidShares, n: int, m: int, everything: int) 
 
 def ever_valid(valid_shares: ValidShares, rng: np.random.Generator, n: int, m: int, count: int) -> Tuples:
     """Of `count` uniform tuples, or of all, those that are valid in some run."""
-    return np.concatenate([block[valid_shares(block) > 0] for block in _stream(rng, n, m, count)])
+    return np.concatenate([block[valid_shares(block) > 0] for block in all_or_sample(rng, n, m, count)])
 
 
 def screened_tiles(

@@ -201,23 +201,31 @@ class Source(abc.ABC):
         lines = min(size // width, max(128, power_of_two(count / width)))
         return lines, width
 
-    def route(self, blocks: Callable[[], Iterable[Tuples]], count: int, levels: int = 2) -> Route:
-        """The general route, for any `count` tuples."""
-        (lines, width), validity = self._tile_shape(count * self.shares.ever_valid, levels), self.validity
-        if validity is not None:
-            screened = functools.partial(screened_tiles, validity.shares)
-            return StreamedRoute(lambda: screened(blocks(), self.n, lines, width), self.losses)
-        if not self.on_devices or count < RESIDENT_FROM or devices.on_cpu():
+    def streamed_route(
+        self, blocks: Callable[[], Iterable[Tuples]], count: int, levels: int
+    ) -> StreamedRoute:
+        """The route that the host leads, for any `count` tuples that come sorted by first row."""
+        lines, width = self._tile_shape(count * self.shares.ever_valid, levels)
+        validity = self.validity
+        if validity is None:
             return StreamedRoute(lambda: tile(blocks(), lines, width), self.losses)
+        return StreamedRoute(
+            lambda: screened_tiles(validity.shares, blocks(), self.n, lines, width), self.losses
+        )
 
-        def stacks() -> Iterator[tilings.Tiling]:
-            return tilings.stacked(tile(blocks(), lines, width), power_of_two(2 * count / (lines * width)))
-
-        return ResidentRoute(stacks, self.traced(), lines * width)
+    def route(self, blocks: Callable[[], Iterable[Tuples]], count: int, levels: int = 2) -> Route:
+        """The general route for such tuples. An accelerator takes many of them in large stacks of tiles."""
+        streamed = self.streamed_route(blocks, count, levels)
+        if self.validity or not self.on_devices or count < RESIDENT_FROM or devices.on_cpu():
+            return streamed
+        size = math.prod(self._tile_shape(count, levels))
+        most_tiles = power_of_two(2 * count / size)
+        return ResidentRoute(lambda: tilings.stacked(streamed.tiles(), most_tiles), self.traced(), size)
 
     def route_over_all(self, levels: int) -> Route:
         """The general route over all tuples."""
-        count, size = self.distinct_tuples, self.tile_size(levels)
+        count = self.distinct_tuples
+        size = self.tile_size(levels)
         if self.by_first_row:
             return self.route(lambda: rotations(self.n), count, levels)
         tiling = tilings.every_tuple(self.n, self.m, size)

@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Generic
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int
 
 from genbound_jax import devices
-from genbound_jax.counting.means import Totals
-from genbound_jax.counting.source import Source, StreamedRoute
-from genbound_jax.counting.tile import Item, PassSums, TileCounter, TileSums, has_fraction, mask_sides
+from genbound_jax.counting.by_run import RunLineSums, RunLosses, sum_lines
+from genbound_jax.counting.means import Totals, Tree
+from genbound_jax.counting.source import Source, StreamedRoute, TileLosses
+from genbound_jax.counting.tile import PassSums, TileCounter, TileInput, TileSums, has_fraction, mask_sides
 from genbound_jax.counting.tuples import Tile
 from genbound_jax.counting.wide import AllLosses
 
-Result = TypeVar("Result")
 _IN_FLIGHT = 2
 
 
-def _pipelined(batches: Iterable[Tile], start: Callable[[Tile], Result]) -> Iterator[tuple[Tile, Result]]:
+def _pipelined(batches: Iterable[Tile], start: Callable[[Tile], Tree]) -> Iterator[tuple[Tile, Tree]]:
     """Each batch with its result on the host, while the devices work on the next ones."""
-    in_flight: collections.deque[tuple[Tile, Result]] = collections.deque()
+    in_flight: collections.deque[tuple[Tile, Tree]] = collections.deque()
     for batch in batches:
         in_flight.append((batch, start(batch)))
         if len(in_flight) > _IN_FLIGHT:
@@ -42,6 +43,33 @@ def is_binary(route: StreamedRoute) -> bool:
     return not any(found.any() for _, found in _pipelined(route.batches(), start))
 
 
+def _sum_all_lines(_: None, item: tuple[TileLosses, Bool[Array, "lines width"]]) -> RunLineSums:
+    losses, valid = item
+    return sum_lines(losses, valid, None)
+
+
+def run_losses(route: StreamedRoute, source: Source) -> RunLosses:
+    """Only the losses by run, of a source whose tuples are all valid. `count` gives them too."""
+
+    def start(batch: Tile) -> RunLineSums:
+        return devices.spread(_sum_all_lines, None, (route.losses(batch.where), batch.valid))
+
+    by_run = RunLosses(source)
+    for batch, sums in _pipelined(route.batches(), start):
+        by_run.add(batch, sums)
+    return by_run
+
+
+@dataclasses.dataclass(frozen=True)
+class _CountAndSum:
+    """Both things that a device does with a tile, as one program."""
+
+    counter: TileCounter
+
+    def __call__(self, _: None, item: TileInput) -> tuple[TileSums, RunLineSums]:
+        return self.counter(item), sum_lines(item.losses, item.valid, item.satisfied)
+
+
 def _repeated(sums: TileSums, repeats: Int[np.ndarray, "devices lines"]) -> TileSums:
     """The sums with each line counted so many times. A line that repeats has no loss but 0."""
 
@@ -51,14 +79,20 @@ def _repeated(sums: TileSums, repeats: Int[np.ndarray, "devices lines"]) -> Tile
     return sums._replace(lines=jax.tree.map(repeated, sums.lines))
 
 
-class _ByRow:
+def _is_never_valid(sums: TileSums) -> Bool[np.ndarray, "devices lines"]:
+    """Which lines hold no tuple that is valid in any run."""
+    satisfied = jax.tree.leaves([column.satisfied for column in sums.lines.columns])
+    return ~np.any(sum(satisfied), 1)
+
+
+class _ByRow(Generic[Tree]):
     """Adds up a pytree of sums over lines, each with shape (devices, k1, lines), by their first rows."""
 
     def __init__(self, n: int) -> None:
         self._n = n
         self._sums: Float[np.ndarray, "leaves k1 n"] | None = None
 
-    def add(self, first: Int[np.ndarray, "devices lines"], sums: PyTree) -> None:
+    def add(self, first: Int[np.ndarray, "devices lines"], sums: Tree) -> None:
         leaves, self._structure = jax.tree.flatten(sums)
         by_line = np.concatenate(np.stack(leaves, 1), -1)
         if self._sums is None:
@@ -67,9 +101,9 @@ class _ByRow:
         rows, starts = np.unique(first.ravel()[order], return_index=True)
         self._sums[..., rows] += np.add.reduceat(by_line[..., order], starts, -1, dtype=float)
 
-    def result(self) -> PyTree:
+    def result(self) -> Tree:
         """The pytree, with leaves of shape (k1, n)."""
-        assert self._sums is not None
+        assert self._sums is not None, "A route has at least one tile."
         return jax.tree.unflatten(self._structure, list(self._sums))
 
 
@@ -85,35 +119,39 @@ def count(
     k1, _, n = masks.shape
     sides = np.asarray(mask_sides(masks))
 
-    def start(batch: Tile) -> tuple[TileSums, Float[Array, "devices k1 lines"] | None]:
+    def start(batch: Tile) -> tuple[TileSums, RunLineSums, Float[Array, "devices k1 lines"] | None]:
         sides_by_device = np.moveaxis(sides[..., batch.first], 3, 0)
         satisfied = source.validity.source.losses(batch.where) if source.validity else None
-        sums = devices.spread(
-            counter, None, Item(route.losses(batch.where), sides_by_device, batch.valid, satisfied)
-        )
+        items = TileInput(route.losses(batch.where), sides_by_device, batch.valid, satisfied)
+        sums, run_sums = devices.spread(_CountAndSum(counter), None, items)
+        wide_lines = None
         if all_losses and mixed:
-            return sums, devices.spread(all_losses, sides, (mixed.losses(batch.where), batch))
-        return sums, None
+            wide_lines = devices.spread(all_losses, sides, (mixed.losses(batch.where), batch))
+        return sums, run_sums, wide_lines
 
     totals: Totals | None = None
-    by_row, row_tuples = _ByRow(n), np.zeros(n, np.int64)
-    wide, never_valid = np.zeros(k1), 0
-    for batch, (sums, wide_lines) in _pipelined(route.batches(), start):
+    by_row: _ByRow[tuple] = _ByRow(n)
+    by_run = RunLosses(source)
+    row_tuples = np.zeros(n, np.int64)
+    wide = np.zeros(k1)
+    never_valid = 0
+    for batch, (sums, run_sums, wide_lines) in _pipelined(route.batches(), start):
         if sums.extremes is not None:
             source.loss_range.check(float(sums.extremes.min()), float(sums.extremes.max()))
         line_tuples = np.bitwise_count(np.packbits(batch.valid, -1)).sum(-1, dtype=np.int64)
         if batch.repeats is not None:
-            sums, line_tuples = _repeated(sums, batch.repeats), line_tuples * batch.repeats
-            satisfied = sum(jax.tree.leaves([column.satisfied for column in sums.lines.columns]))
-            never_valid += int(line_tuples[~np.any(satisfied, 1)].sum())
+            sums = _repeated(sums, batch.repeats)
+            line_tuples = line_tuples * batch.repeats
+            never_valid += int(line_tuples[_is_never_valid(sums)].sum())
         np.add.at(row_tuples, batch.first, line_tuples)
         by_row.add(np.asarray(batch.first), (sums.lines.information, sums.lines.columns))
+        by_run.add(batch, run_sums)
         if wide_lines is not None:
             repeats = 1 if batch.repeats is None else batch.repeats[:, None]
             wide += (wide_lines * repeats).sum((0, 2), float)
         added = jax.tree.map(lambda values: values.sum(0, dtype=float), sums).totals()
         totals = added if totals is None else jax.tree.map(np.add, totals, added)
 
-    assert totals is not None
+    assert totals is not None, "A route has at least one tile."
     information, columns = by_row.result()
-    return PassSums(totals, information, columns, row_tuples, wide, never_valid)
+    return PassSums(totals, information, columns, row_tuples, wide, never_valid, by_run)

@@ -17,17 +17,22 @@ from genbound_jax import devices
 from genbound_jax.core.numerics import Values
 from genbound_jax.core.tables import Tables, count_levels
 from genbound_jax.counting import packing
+from genbound_jax.counting.by_run import RunLosses
 from genbound_jax.counting.means import Recipe, Terms, Totals
 from genbound_jax.support.arrays import AnyArray, namespace, power_of_two
 
 _STRIP_TABLES = 2**15
-Counts = Float[Array, "2 levels levels k1 lines width"]
+_TileCounts = Float[Array, "2 levels levels k1 lines width"]
 
 
-class Item(NamedTuple):
-    """A tile's losses, the runs with s = 0 and with s = 1 on each of its lines, and its valid entries.
+class TileInput(NamedTuple):
+    """What counting needs of a tile.
 
-    `satisfied` is for a risk over valid tuples: whether each tuple is one, in each half.
+    Attributes:
+        losses: the training and test losses of each run, or of each word of runs.
+        sides: on each line, the runs with s = 0 and those with s = 1.
+        valid: the entries that are no padding.
+        satisfied: for a risk over valid tuples, whether each tuple is one, in each half.
     """
 
     losses: Shaped[AnyArray, "runs_or_words 2 lines width"]
@@ -36,7 +41,7 @@ class Item(NamedTuple):
     satisfied: Bool[AnyArray, "runs 2 lines width"] | None = None
 
 
-class ByRole(NamedTuple):
+class RoleSums(NamedTuple):
     """A sum over the runs that trained on a sample, and one over those that held it out."""
 
     trained: Values
@@ -44,27 +49,44 @@ class ByRole(NamedTuple):
 
 
 class SampleSums(NamedTuple):
-    """Sums over the tuples that start with one sample: of their losses, information and `satisfied`."""
+    """Sums over the tuples that start with one sample.
 
-    losses: ByRole
+    Attributes:
+        losses: of their losses.
+        information: of what each one's loss reveals about the mask bit. None unless the losses are 0/1.
+        satisfied: of those that are valid. None where all are.
+    """
+
+    losses: RoleSums
     information: Values
-    satisfied: ByRole | None
+    satisfied: RoleSums | None
 
 
 class LineSums(NamedTuple):
-    """Sums over each line of a tile, which is the last axis of every array. See `Totals`.
+    """Sums over each line of a tile, which is the last axis of every array.
 
-    `information` is I_difference, and `columns` are the two samples of the line's first row.
+    Attributes:
+        information: I_difference, by the number of levels of each grid.
+        columns: the two samples of the line's first row.
+        terms: see `Totals`.
+        counts: see `Totals`.
     """
 
-    information: Values
+    information: dict[int, Values]
     columns: tuple[SampleSums, SampleSums]
-    terms: Terms | None
+    terms: dict[int, Terms] | None
     counts: Values
 
 
 class TileSums(NamedTuple):
-    """What is kept of a tile. `extremes` is its least and largest loss, and NaN if any loss is."""
+    """What is kept of a tile.
+
+    Attributes:
+        lines: the sums over each line.
+        runs: the sum of each run's training losses.
+        outside: how many losses were outside the range, or NaN.
+        extremes: the least and largest loss, and NaN if any loss is. None for booleans and words.
+    """
 
     lines: LineSums
     runs: Shaped[Array, "k1 k2"]
@@ -73,10 +95,18 @@ class TileSums(NamedTuple):
 
     def totals(self) -> Totals:
         """The sums over the whole tile."""
-        _, (first, second), terms, counts = jax.tree.map(lambda values: values.sum(-1), self.lines)
+        whole: LineSums = jax.tree.map(lambda values: values.sum(-1), self.lines)
+        first, second = whole.columns
         train, test = jax.tree.map(operator.add, first.losses, second.losses)
-        valid = None if first.satisfied is None else sum(first.satisfied + second.satisfied)
-        return Totals(train, test, self.runs, self.outside, terms, counts, valid)
+        valid = None
+        if first.satisfied and second.satisfied:
+            valid = sum(first.satisfied) + sum(second.satisfied)
+        return Totals(train, test, self.runs, self.outside, whole.terms, whole.counts, valid)
+
+    def peaks(self) -> Float[Array, " 2"]:
+        """Minus the least loss, and the largest loss, so that a maximum over tiles finds both extremes."""
+        least, most = (0, 1) if self.extremes is None else self.extremes
+        return jnp.array([-least, most], jnp.float32)
 
 
 class PassSums(NamedTuple):
@@ -84,19 +114,21 @@ class PassSums(NamedTuple):
 
     Attributes:
         totals: over all tuples.
-        information: shape (k1, n); I_difference, by first row.
+        information: I_difference by first row, with shape (k1, n), by the number of levels of each grid.
         columns: those of each row's two samples, with that shape.
         row_tuples: how many tuples start with each row.
         all_losses: shape (k1,); the terms of Theorem 4.1, if they were asked for.
         never_valid: how many tuples are valid in no run, for a risk over valid tuples.
+        by_run: each row's losses in each run. A pass that stays on the devices does not keep them.
     """
 
     totals: Totals
-    information: Values
+    information: dict[int, Values]
     columns: tuple[SampleSums, SampleSums]
     row_tuples: Int[np.ndarray, " n"]
     all_losses: Values
     never_valid: int | None = None
+    by_run: RunLosses | None = None
 
 
 def has_fraction(_: None, losses: Float[Array, "..."]) -> Bool[Array, ""]:
@@ -104,10 +136,11 @@ def has_fraction(_: None, losses: Float[Array, "..."]) -> Bool[Array, ""]:
     return ((losses > 0) & (losses < 1)).any()
 
 
-def _by_column(tables: Tables) -> tuple[ByRole, ByRole]:
+def _by_column(tables: Tables) -> tuple[RoleSums, RoleSums]:
     """`minus` is the loss of the tuple that starts with column 0, which trains when s = 0."""
-    minus, plus = tables.minus, tables.plus
-    return ByRole(minus.sum_given(0), minus.sum_given(1)), ByRole(plus.sum_given(1), plus.sum_given(0))
+    first = RoleSums(trained=tables.minus.sum_given(0), held_out=tables.minus.sum_given(1))
+    second = RoleSums(trained=tables.plus.sum_given(1), held_out=tables.plus.sum_given(0))
+    return first, second
 
 
 def mask_sides(masks: Bool[AnyArray, "k1 k2 n"]) -> UInt32[AnyArray, "2 k1 words n"]:
@@ -123,44 +156,73 @@ class TileCounter:
     k1: int
     k2: int
 
-    def __call__(self, _: None, item: Item) -> TileSums:
+    def __call__(self, item: TileInput) -> TileSums:
         """Large tiles of words are counted in strips that fit a CPU's cache, which is three times as fast."""
-        strips = math.gcd(len(item.valid), power_of_two(self.k1 * item.valid.size / _STRIP_TABLES))
+        lines = len(item.valid)
+        strips = math.gcd(lines, power_of_two(self.k1 * item.valid.size / _STRIP_TABLES))
         if strips <= 2 or item.losses.dtype != jnp.uint32 or not devices.on_cpu():
             return self._count(item)
-        lines = len(item.valid) // strips
+        height = lines // strips
 
-        def strip(start: Array) -> TileSums:
-            cut = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=lines)
-            return self._count(Item(cut(item.losses, axis=2), cut(item.sides, axis=3), cut(item.valid)))
+        def strip(start: Int[Array, ""]) -> TileSums:
+            cut = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=height)
+            return self._count(TileInput(cut(item.losses, axis=2), cut(item.sides, axis=3), cut(item.valid)))
 
-        sums = jax.lax.map(strip, np.arange(0, len(item.valid), lines))
+        sums = jax.lax.map(strip, np.arange(0, lines, height))
         joined = jax.tree.map(lambda parts: jnp.concatenate(parts, -1), sums.lines)
         return TileSums(joined, sums.runs.sum(0), sums.outside.sum(0), None)
 
-    def _on_grid(self, losses: Float[Array, "k1 k2 2 lines width"], item: Item) -> tuple[Counts, Array]:
-        train, test = losses[:, :, 0].swapaxes(0, 1), losses[:, :, 1].swapaxes(0, 1)
-        s = packing.unpack(item.sides[1], self.k2).swapaxes(0, 1)
-        counts = count_levels(s[..., None], train, test, self.recipe.levels)
-        trained = item.valid & ~s[..., None] if self.recipe.unpaired else item.valid
+    def _on_grid(
+        self, losses: Float[Array, "k1 k2 2 lines width"], item: TileInput
+    ) -> tuple[_TileCounts, Float[Array, "k1 k2"]]:
+        """The tables of real-valued losses, and the sum of each run's training losses."""
+        train = losses[:, :, 0].swapaxes(0, 1)
+        test = losses[:, :, 1].swapaxes(0, 1)
+        s = packing.unpack(item.sides[1], self.k2).swapaxes(0, 1)[..., None]
+        counts = count_levels(s, train, test, self.recipe.levels)
+        trained = item.valid & ~s if self.recipe.unpaired else item.valid
         return counts, jnp.where(trained, train, 0).sum((2, 3)).T
 
-    def _as_bits(self, losses: Shaped[Array, "k1 runs 2 lines width"], item: Item) -> tuple[Counts, Array]:
+    def _as_bits(
+        self, losses: Shaped[Array, "k1 runs_or_words 2 lines width"], item: TileInput
+    ) -> tuple[_TileCounts, Int[Array, "k1 k2"]]:
+        """The same for 0/1 losses."""
         words = losses if losses.dtype == jnp.uint32 else packing.pack(losses != 0)
         train, test = words[:, :, 0], words[:, :, 1]
-        counts = jnp.asarray(packing.count_cells(item.sides[..., None], train, test), jnp.float32)
-        trained = train & item.sides[0][..., None] if self.recipe.unpaired else train
+        sides = item.sides[..., None]
+        counts = jnp.asarray(packing.count_cells(sides, train, test), jnp.float32)
+        trained = train & sides[0] if self.recipe.unpaired else train
         valid_train = jnp.where(item.valid, trained, 0).reshape(*train.shape[:2], -1)
         return counts, packing.count_by_run(valid_train, self.k2)
 
-    def _satisfied(self, item: Item) -> tuple[ByRole | None, ByRole | None]:
-        if item.satisfied is None:
-            return None, None
-        counts, _ = self._as_bits(jnp.reshape(item.satisfied, (self.k1, -1, *item.losses.shape[1:])), item)
-        return _by_column(dataclasses.replace(self.recipe, grid=None).tables(counts))
+    def _by_supersample(self, values: Shaped[AnyArray, "runs *tile"]) -> Shaped[Array, "k1 k2 *tile"]:
+        return jnp.reshape(values, (self.k1, -1, *values.shape[1:]))
 
-    def _count(self, item: Item) -> TileSums:
-        losses = jnp.reshape(item.losses, (self.k1, -1, *item.losses.shape[1:]))
+    def _sample_sums(self, tables: Tables, item: TileInput) -> tuple[SampleSums, SampleSums]:
+        satisfied: tuple[RoleSums | None, RoleSums | None] = None, None
+        if item.satisfied is not None:
+            counts, _ = self._as_bits(self._by_supersample(item.satisfied), item)
+            satisfied = _by_column(self.recipe.on_grid(None).tables(counts))
+        informations = (
+            (None, None) if self.recipe.grid else (tables.minus.information, tables.plus.information)
+        )
+        first, second = map(SampleSums, _by_column(tables), informations, satisfied)
+        return first, second
+
+    def _per_tuple(self, counts: _TileCounts, item: TileInput) -> LineSums:
+        """All that is to be added along the lines, for each tuple."""
+        tables = self.recipe.tables(counts)
+        pools_tuples = self.recipe.pool == "all"
+        information, terms = {}, {}
+        for recipe, on_its_grid in self.recipe.on_each_grid(counts):
+            information[recipe.levels] = recipe.tables(on_its_grid).difference.information
+            if not pools_tuples:
+                terms[recipe.levels] = recipe.apply(on_its_grid)
+        columns = self._sample_sums(tables, item)
+        return LineSums(information, columns, terms or None, tables.counts if pools_tuples else None)
+
+    def _count(self, item: TileInput) -> TileSums:
+        losses = self._by_supersample(item.losses)
         outside, extremes = jnp.zeros((), jnp.int32), None
         if jnp.issubdtype(losses.dtype, jnp.floating):
             inside = (losses >= 0) & (losses <= 1)
@@ -169,14 +231,6 @@ class TileCounter:
             extremes = jnp.where(missing, jnp.nan, jnp.stack([losses.min(), losses.max()]))
             losses = jnp.where(inside, losses, losses > 1)
         counts, runs = self._on_grid(losses, item) if self.recipe.grid else self._as_bits(losses, item)
-
-        tables = self.recipe.tables(counts)
-        informations = (tables.minus.information, tables.plus.information)
-        first, second = map(SampleSums, _by_column(tables), informations, self._satisfied(item))
-        if self.recipe.pool == "all":
-            terms, kept = None, tables.counts
-        else:
-            terms, kept = self.recipe.apply(counts), None
-        per_tuple = LineSums(tables.difference.information, (first, second), terms, kept)
+        per_tuple = self._per_tuple(counts, item)
         lines = jax.tree.map(lambda values: jnp.where(item.valid, values, 0).sum(-1), per_tuple)
         return TileSums(lines, runs, outside, extremes)

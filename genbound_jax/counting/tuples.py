@@ -69,9 +69,18 @@ def rotations(n: int) -> Iterator[Tuples]:
 
 
 def sample_traced_tuples(key: Key, *, n: int, m: int, count: int) -> Int[Array, "count m"]:
-    """`count` tuples of m distinct rows below n, with shape (count, m). The key may be traced.
+    """Draws tuples of distinct rows, for the `tuples` of `gb.functional.estimate`.
 
     Each is uniform over all tuples, and their first rows are spread as evenly as possible.
+
+    Args:
+        key: a JAX key or an integer seed. It may be traced.
+        n: the number of rows of a supersample.
+        m: the number of rows in a tuple.
+        count: the number of tuples.
+
+    Returns:
+        Rows from 0 to n - 1, with shape (count, m).
 
     >>> sample_traced_tuples(0, n=100, m=3, count=1000).shape
     (1000, 3)
@@ -111,10 +120,14 @@ def sample_tuples(rng: np.random.Generator, n: int, m: int, count: int) -> Itera
         yield np.hstack([first, others + (others >= first)])
 
 
-def at_most(rng: np.random.Generator, n: int, m: int, count: int) -> Tuples:
+def all_or_sample(rng: np.random.Generator, n: int, m: int, count: int) -> Iterator[Tuples]:
     """All tuples if there are at most `count`, else a sample of that many."""
-    blocks = all_tuples(n, m) if math.perm(n, m) <= count else sample_tuples(rng, n, m, count)
-    return np.concatenate(list(blocks))
+    return all_tuples(n, m) if math.perm(n, m) <= count else sample_tuples(rng, n, m, count)
+
+
+def at_most(rng: np.random.Generator, n: int, m: int, count: int) -> Tuples:
+    """The same as one array."""
+    return np.concatenate(list(all_or_sample(rng, n, m, count)))
 
 
 def as_tuples(value: ArrayInput, m: int) -> Tuples:

@@ -3,161 +3,219 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Int
 
 from genbound_jax import devices
-from genbound_jax.core.catalog import Term
-from genbound_jax.counting import eager, wide
-from genbound_jax.counting.means import Recipe, mix, over_valid, weighted_sum
-from genbound_jax.counting.planning import few_tuples, plan
-from genbound_jax.counting.tuples import Tuples
-from genbound_jax.design import Design, checked_design
-from genbound_jax.estimation.notes import write_notes
-from genbound_jax.losses.describe import TupleLosses, Weighted
+from genbound_jax.core.catalog import CORE, Term
+from genbound_jax.counting.eager import Counted
+from genbound_jax.counting.means import Recipe, Tree, mix, over_valid, weighted_sum
+from genbound_jax.design import Design, Provenance, checked_design
+from genbound_jax.estimation.notes import reviewed
+from genbound_jax.estimation.passes import CountedLoss, count_loss
+from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.losses.masked_runs import MaskedRuns, Memberships
-from genbound_jax.plugin.point import BoundValue, checked_losses, listed_tuples, point_estimate, recipe_of
+from genbound_jax.plugin.point import (
+    LEADING_BOUND,
+    BoundValue,
+    checked_losses,
+    listed_tuples,
+    point_estimate,
+    recipe_of,
+    tightest,
+)
 from genbound_jax.report import Bound, Report, RowShares, as_params
 from genbound_jax.support.arrays import ArrayInput, as_numbers, check_count
-from genbound_jax.uncertainty.assessment import assess
-from genbound_jax.uncertainty.measured import Part
-from genbound_jax.uncertainty.memorisation import membership_note, samples_of, scores_of
+from genbound_jax.uncertainty.assessment import Uncertainty, assess
+from genbound_jax.uncertainty.memorisation import ScoredLoss, samples_of, scores_of
 from genbound_jax.uncertainty.runs import RunLayout
-from genbound_jax.uncertainty.subset import TupleSubset, subset_size
 
-Indices = Int[np.ndarray, "k1 n 2"]
 _OUT_OF_MEMORY = "Counting does not fit. Lower `grid`, or measure fewer runs or smaller outputs at a time."
 
 
-def _measure(
-    weighted: Weighted,
-    masks: Bool[np.ndarray, "k1 k2 n"],
-    recipe: Recipe,
-    tuples: str | int | Tuples,
+class _GivenRuns:
+    """The runs of an estimate, from a design, its masks alone, or membership masks.
+
+    Attributes:
+        masked: their masks.
+        indices: the position in the data of each sample, if that is known.
+        provenance: what is known of the pool.
+    """
+
+    def __init__(self, masks: Design | ArrayInput | None, members: ArrayInput | None) -> None:
+        if (masks is None) == (members is None):
+            raise ValueError(
+                "Give a design or its masks, or else runs without pairs as estimate(members=..., losses=...)."
+            )
+        self.masked: MaskedRuns
+        self.indices = None
+        self.provenance = Provenance()
+        if members is not None:
+            members = as_numbers(members, "members")
+            self.masked = Memberships(members)
+            self.provenance = Provenance(pool_size=members.shape[1])
+        elif isinstance(masks, Design):
+            self.masked = MaskedRuns(masks.masks, traced=False)
+            indices = as_numbers(masks.indices, "indices")
+            by_supersample = indices[None] if indices.ndim == 2 else indices
+            self.indices = checked_design(Design(by_supersample, self.masked.masks)).indices
+            self.provenance = masks.provenance
+        else:
+            self.masked = MaskedRuns(masks, traced=False)
+
+
+def _bound(name: str, value: BoundValue, grid: int | None, uncertainty: Uncertainty, largest: float) -> Bound:
+    """One bound of a loss whose range ends at `largest`."""
+    return Bound(
+        gap=float(value.gap),
+        risk=float(value.risk),
+        limit=uncertainty.limits.get(name),
+        floor=uncertainty.floors.get(name),
+        interval=uncertainty.intervals.get(name),
+        sampling_error=uncertainty.sampling_errors.get(name),
+        vacuous=bool(value.risk >= largest),
+        grid=grid,
+    )
+
+
+def _with_bound_from(whole: Uncertainty, other: Uncertainty, name: str) -> Uncertainty:
+    """An uncertainty whose figures for one core bound are those of another grid."""
+
+    def merged(ours: Mapping[str, Tree], theirs: Mapping[str, Tree]) -> dict[str, Tree]:
+        return {**ours, name: theirs[name]} if name in theirs else dict(ours)
+
+    by_masks, pairing = whole.by_masks, whole.pairing
+    if by_masks and other.by_masks:
+        by_masks = dataclasses.replace(by_masks, bounds=merged(by_masks.bounds, other.by_masks.bounds))
+    if pairing and other.pairing:
+        changes = merged(pairing.changes, other.pairing.changes)
+        errors = merged(pairing.errors, other.pairing.errors)
+        pairing = dataclasses.replace(pairing, changes=changes, errors=errors)
+    return whole._replace(
+        floors=merged(whole.floors, other.floors),
+        limits=merged(whole.limits, other.limits),
+        intervals=merged(whole.intervals, other.intervals),
+        sampling_errors=merged(whole.sampling_errors, other.sampling_errors),
+        by_masks=by_masks,
+        pairing=pairing,
+    )
+
+
+def _uncertainty(
+    weights: Sequence[float],
+    counted: Sequence[CountedLoss],
+    levels: Mapping[str, int],
+    runs: _GivenRuns,
     seed: int,
-) -> Part:
-    """One source's part of the report."""
-    source = weighted.source
-    rng, size = np.random.default_rng([seed, 1]), subset_size(*masks.shape)
-    listed = None
-    if isinstance(tuples, np.ndarray):
-        listed = tuples = tuples[:, : source.m]
-    else:
-        plan(source, tuples, seed, wide=False, levels=2)  # Refuses impossible work before any is done.
-    few, saw_all = few_tuples(source, listed, rng, size)
-    losses = source.dense(few)
+) -> Uncertainty:
+    """The uncertainty of the gap and of each core bound on its own `levels`, for a loss in [0, 1]."""
+    masks = runs.masked.masks
+    layout = RunLayout(masks, runs.indices)
 
-    # Numbers are 0/1 only if every one is. Where the few leave that open, the others are looked at first.
-    has_wide = recipe.further and not recipe.unpaired and source.m <= wide.MAX_M
-    mixed = source.mixed() if has_wide else None
-    binary = bool(((losses == 0) | (losses == 1)).all())
-    if binary and losses.dtype != bool and not saw_all:
-        binary = eager.is_binary(source, plan(source, tuples, seed, wide=mixed is not None, levels=2).route)
-    if binary:
-        recipe = dataclasses.replace(recipe, grid=None)
-    else:
-        mixed = None
+    @functools.cache
+    def on_grid(grid: int) -> Uncertainty:
+        parts = [loss.as_part(weight, grid, masks) for weight, loss in zip(weights, counted, strict=True)]
+        return assess(parts, layout, seed)
 
-    chosen = plan(source, tuples, seed, wide=mixed is not None, levels=recipe.levels)
-    counted = eager.count(source, chosen.route, masks, recipe, mixed)
-    recipe = dataclasses.replace(recipe, ever_valid=counted.ever_valid)
-    subset = TupleSubset(few[:, 0], losses, masks, recipe)
-    return Part(weighted.weight, recipe, counted, subset, chosen.size, chosen.sampled, binary)
+    leading = levels[LEADING_BOUND]
+    uncertainty = on_grid(leading)
+    for name in CORE:
+        if levels.get(name, leading) != leading:
+            uncertainty = _with_bound_from(uncertainty, on_grid(levels[name]), name)
+    return uncertainty
+
+
+def _row_shares(weights: Sequence[float], counted: Sequence[Counted], scale: float) -> RowShares:
+    sums = weighted_sum(weights, [each.rows for each in counted])
+    k1 = len(sums.information)
+    return RowShares(information=sums.information / k1, gap=scale * (sums.test - sums.train) / k1)
+
+
+def _scored(weight: float, loss: CountedLoss, masked: MaskedRuns) -> ScoredLoss:
+    scores = scores_of(loss.on_grid(loss.recipe.levels), masked)
+    has_one_tuple_a_row = loss.source.m == 1 or loss.source.by_first_row
+    return ScoredLoss(weight, scores, loss.by_run, is_one_bit=loss.binary and has_one_tuple_a_row)
 
 
 def _report(
     losses: TupleLosses,
-    sources: Sequence[Weighted],
-    parts: Sequence[Part],
-    masked: MaskedRuns,
+    given_weights: Sequence[float],
+    counted: Sequence[CountedLoss],
+    runs: _GivenRuns,
     recipe: Recipe,
-    indices: Indices | None,
     seed: int,
 ) -> Report:
-    of_parts = [part.counted.means for part in parts]
-    weights = over_valid([part.weight for part in parts], of_parts)
-    means = mix(weights, of_parts)
-    binary = all(part.binary for part in parts)
-    loss_range = sources[0].source.loss_range
-    point = point_estimate(means, recipe, loss_range, binary=binary)
+    """The report of a mixture, whose parts have the `given_weights` over their own valid tuples."""
+    masked, loss_range = runs.masked, counted[0].source.loss_range
+    binary = all(loss.binary for loss in counted)
+
+    # The plug-in values, with each bound on its tighter grid.
+    estimates = {}
+    for grid in (2,) if binary else recipe.grids:
+        of_parts = [loss.on_grid(grid).means for loss in counted]
+        weights = over_valid(given_weights, of_parts)
+        means = mix(weights, of_parts)
+        estimates[grid] = point_estimate(means, recipe, loss_range, binary=binary)
+    point, chosen = tightest(estimates, loss_range)
+    levels = {name: int(grid) for name, grid in chosen.items()}
+
+    # How far to trust them. The weights and the valid share are the same on every grid.
     scale = loss_range.span / means.valid_share
-    reweighted = [part._replace(weight=weight) for part, weight in zip(parts, weights, strict=True)]
-    doubt = assess(reweighted, RunLayout(masked.masks, indices), seed).scaled(scale)
-    scores = [scores_of(part.counted, masked) for part in parts]
-
-    def bound(name: str, value: BoundValue) -> Bound:
-        return Bound(
-            gap=float(value.gap),
-            risk=float(value.risk),
-            limit=doubt.limits.get(name),
-            floor=doubt.floors.get(name),
-            interval=doubt.intervals.get(name),
-            sampling_error=doubt.sampling_errors.get(name),
-            vacuous=bool(value.risk >= loss_range.low + loss_range.span),
-        )
-
-    gap_interval = doubt.intervals.get("gap")
+    uncertainty = _uncertainty(weights, counted, levels, runs, seed).scaled(scale)
+    largest = loss_range.low + loss_range.span
+    bounds = {
+        name: _bound(name, value, None if binary else levels[name], uncertainty, largest)
+        for name, value in point.bounds.items()
+    }
+    gap_interval = uncertainty.intervals.get("gap")
     if gap_interval and means.valid is not None:
-        most = max(loss_range.span, abs(float(point.gap)))
-        gap_interval = max(gap_interval[0], -most), min(gap_interval[1], most)
-    shares = weighted_sum(weights, [part.counted.rows for part in parts])
-    rows = RowShares(shares.information / masked.k1, scale * (shares.test - shares.train) / masked.k1)
-    diverged = np.any([source.diverged for _, source in sources], 0)
+        widest = max(loss_range.span, abs(float(point.gap)))
+        gap_interval = max(gap_interval[0], -widest), min(gap_interval[1], widest)
+
+    # Single rows and samples.
+    rows = _row_shares(weights, [loss.on_grid(levels[LEADING_BOUND]) for loss in counted], scale)
+    scored = [_scored(weight, loss, masked) for weight, loss in zip(given_weights, counted, strict=True)]
+    samples = samples_of(scored, masked, runs.indices, loss_range)
+    pool_size = runs.provenance.pool_size
+
+    diverged = np.any([loss.source.diverged for loss in counted], 0)
     report = Report(
         n=masked.n,
-        m=max(source.m for _, source in sources),
+        m=max(loss.source.m for loss in counted),
         k1=masked.k1,
         k2=masked.k2,
-        tuples=sum(part.tuples for part in parts),
+        tuples=sum(loss.tuples for loss in counted),
         train_risk=float(point.train_risk),
         test_risk=float(point.test_risk),
         gap=float(point.gap),
         information={kind: float(value) for kind, value in point.information.items()},
-        bounds={name: bound(name, value) for name, value in point.bounds.items()},
+        bounds=bounds,
         loss=losses.name,
         loss_range=(loss_range.low, loss_range.high),
         thresholds=losses.thresholds,
         clipped=float(means.clipped) if means.clipped else None,
-        sampled=any(part.sampled for part in parts),
-        pool=recipe.pool,
-        estimator="reference" if recipe.reference else "plugin",
-        grid=None if binary else recipe.grid,
-        gap_interval=gap_interval,
-        gap_sampling_error=doubt.sampling_errors.get("gap"),
-        information_estimates=doubt.information_estimates,
-        overlap=doubt.overlap,
-        by_masks=doubt.by_masks,
-        pairing=doubt.pairing,
-        rows=None if masked.unpaired else rows,
-        samples=samples_of([part.weight for part in parts], scores, masked, indices, loss_range.span),
         valid_share=None if means.valid is None else float(means.valid_share),
         keep_ratio=float(1 - masked.masks.mean()) if masked.unpaired else None,
+        sampled=any(loss.sampled for loss in counted),
+        pool=recipe.pool,
+        estimator="reference" if recipe.reference else "plugin",
+        grid=bounds[LEADING_BOUND].grid,
+        gap_interval=gap_interval,
+        gap_sampling_error=uncertainty.sampling_errors.get("gap"),
+        information_estimates=uncertainty.information_estimates,
+        overlap=uncertainty.overlap,
+        pool_size=pool_size,
+        unexamined=None if pool_size is None else max(pool_size - len(samples), 0),
+        included=len(runs.provenance.included),
+        by_masks=uncertainty.by_masks,
+        pairing=uncertainty.pairing,
         diverged_runs=int(diverged.sum()),
+        rows=None if masked.unpaired else rows,
+        samples=samples,
     )
-    balanced = masked.unpaired or bool((masked.masks.mean(1) == 0.5).all())
-    suspicion = [] if masked.unpaired else membership_note(scores[0])
-    notes = (*suspicion, *masked.notes, *write_notes(report, doubt, balanced=balanced))
-    return dataclasses.replace(report, notes=notes)
-
-
-def _masked_runs(
-    masks: Design | ArrayInput | None, members: ArrayInput | None
-) -> tuple[MaskedRuns, Indices | None]:
-    """The runs, and the position in the data of each sample if that is known."""
-    if (masks is None) == (members is None):
-        raise ValueError(
-            "Give a design or its masks, or else runs without pairs as estimate(members=..., losses=...)."
-        )
-    if members is not None:
-        return Memberships(members), None
-    if not isinstance(masks, Design):
-        return MaskedRuns(masks, traced=False), None
-    masked = MaskedRuns(masks.masks, traced=False)
-    indices = as_numbers(masks.indices, "indices")
-    design = checked_design(Design(indices[None] if indices.ndim == 2 else indices, masked.masks))
-    return masked, design.indices
+    return reviewed(report, masked, runs.indices, scored[0].scores, uncertainty)
 
 
 def estimate(
@@ -170,7 +228,7 @@ def estimate(
     estimator: str = "plugin",
     bounds: str = "core",
     custom_bounds: Mapping[str, Term] | None = None,
-    grid: int = 5,
+    grid: int | None = None,
     seed: int = 0,
     name: str | None = None,
     params: Mapping[str, object] | None = None,
@@ -189,10 +247,14 @@ def estimate(
         estimator: "plugin", or "reference", which stays above the gap even with unbalanced masks.
         bounds: "core" for four bounds, or "all".
         custom_bounds: functions of `bounds.Tables`, by name. The mean of each over tuples is reported.
-        grid: the number of levels for losses that are not 0/1.
+        grid: the number of levels for losses that are not 0/1. Every grid gives valid bounds, so by default
+            each bound is the tighter of those on 2 and on 5 levels, and its `grid` says which.
         seed: for sampled tuples, shuffled masks and the fit of the limits.
         name: the learner's name, for tables and legends.
         params: its hyper-parameters, such as {"width": 512}. Plots can take any of them as x.
+
+    Returns:
+        The risks, the gap and its bounds with their intervals, and each sample's memorisation.
 
     A learner that is right on just the samples that it trained on has a gap of 1:
 
@@ -207,7 +269,8 @@ def estimate(
     recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
     check_count("The seed", seed, 0)
     settings = as_params(params)
-    masked, indices = _masked_runs(masks, members)
+    runs = _GivenRuns(masks, members)
+    masked = runs.masked
     recipe = dataclasses.replace(recipe, unpaired=masked.unpaired)
     losses = checked_losses(losses)
     with devices.memory_errors(_OUT_OF_MEMORY):
@@ -215,6 +278,7 @@ def estimate(
         if not isinstance(tuples, str | int | float | np.number):
             listed = listed_tuples(tuples, sources, masked)
             tuples = listed[listed[:, 0].argsort(kind="stable")]
-        parts = [_measure(weighted, masked.masks, recipe, tuples, seed) for weighted in sources]  # type: ignore[arg-type]
-        report = _report(losses, sources, parts, masked, recipe, indices, seed)
+        counted = [count_loss(source, masked.masks, recipe, tuples, seed) for _, source in sources]  # type: ignore[arg-type]
+        weights = [weight for weight, _ in sources]
+        report = _report(losses, weights, counted, runs, recipe, seed)
     return dataclasses.replace(report, name=None if name is None else str(name), params=settings)

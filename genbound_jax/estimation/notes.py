@@ -1,49 +1,180 @@
-"""What the reader of a report should do before quoting it, in words."""
+"""What the reader of a report should know before quoting it, in words."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
+from collections.abc import Collection
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import stdtrit
 
 from genbound_jax.estimation.advice import advise
+from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.report import Note, Report
+from genbound_jax.report.refuted import refuted_bounds, withhold_refuted
 from genbound_jax.uncertainty.assessment import Uncertainty
+from genbound_jax.uncertainty.memorisation import PlaceScores
+
+# The chance that noise alone makes a mean look clear of zero.
+_FALSE_ALARMS = 1e-3
+# As a share of the loss's range. Losses are added up in float32.
+_ROUNDING = 1e-6
+_UNBALANCED = (
+    "The plug-in estimate assumes that each row trains on both columns equally often, but the masks are "
+    "unbalanced. Use antithetic masks, or `estimator='reference'`."
+)
+_WRONG_FORMULA = "Its formula does not bound the gap of every table. Check the formula."
 
 
-def _below_note(report: Report, balanced: bool) -> str | None:
-    below = [name for name, bound in report.bounds.items() if bound.gap < report.gap - 1e-12]
+def _margin(values: Float[np.ndarray, "count *batch"]) -> Float[np.ndarray, "*batch"]:
+    """How far from zero the mean of independent values must be, to be clear of it."""
+    count = len(values)
+    return stdtrit(count - 1, 1 - _FALSE_ALARMS) * values.std(0, ddof=1) / np.sqrt(count)
+
+
+def _looks_unpaired(scores: PlaceScores) -> Note | None:
+    """Says so if the losses of both columns move one way with the mask bit, as those of one sample do.
+
+    In a paired design the bit that trains on one column holds the other out, so both are memorised alike.
+    """
+    has_both_columns = (scores.weight > 0).all(-1)
+    memorisation = (scores.test - scores.train)[has_both_columns]
+    if len(memorisation) < 4:
+        return None
+    first, second = means = memorisation.mean(0)
+    cancel = abs(first + second) < abs(first - second) / 2
+    are_clear = (abs(means) > _margin(memorisation) + _ROUNDING).all()
+    if not (cancel and are_clear):
+        return None
+    return Note(
+        "The losses of both columns move the same way with the mask bit, so the masks look like "
+        "membership masks, and the gap cancels. If they say which samples each run trained on, give "
+        "them as `members`, with one output a sample.",
+        "membership",
+    )
+
+
+def _is_clearly_negative(report: Report) -> bool:
+    low, high = report.loss_range
+    if report.gap_interval:
+        # At the interval's own margin, one in forty learners with no gap would be suspected.
+        margin = 2 * (report.gap_interval[1] - report.gap)
+    elif report.samples and len(report.samples) > 1:
+        margin = float(_margin(report.samples.memorisation))
+    else:
+        return False
+    return report.gap + margin < -_ROUNDING * (high - low)
+
+
+def _reversed(report: Report) -> Note | None:
+    if not _is_clearly_negative(report):
+        return None
+    if report.keep_ratio is None:
+        suspicion = "the masks may be reversed: a mask bit must be the column that trained"
+    else:
+        suspicion = "`members` may be reversed: it must be 1 where a run trained on a sample"
+    return Note(
+        f"The gap is clearly negative: the training risk is {report.train_risk:.3g}, and the held-out risk "
+        f"only {report.test_risk:.3g}. Learners seldom do worse on their training data, so {suspicion}. "
+        "Check too that a larger loss means a worse result.",
+        "reversed",
+    )
+
+
+def _repeated_samples(indices: Int[np.ndarray, "k1 n 2"] | None) -> Note | None:
+    if indices is None:
+        return None
+    ordered = np.sort(indices.reshape(len(indices), -1))
+    repeats = int((ordered[:, 1:] == ordered[:, :-1]).sum())
+    if not repeats:
+        return None
+    return Note(
+        f"{repeats:,} of the design's {indices.size:,} indices repeat a sample of the same supersample, so "
+        "runs are tested on samples that they also trained on, and the gap is less than on new data. Draw "
+        "the indices without replacement, as gb.draw_design does.",
+        "repeated_samples",
+    )
+
+
+def _included(report: Report) -> Note | None:
+    if not report.included:
+        return None
+    return Note(
+        f"`include` put {report.included:,} of each supersample's {2 * report.n:,} samples there by choice. "
+        "Their own scores and tests are valid, but the risks, the gap and the bounds are for data that holds "
+        "them, and not for a random draw. To quote those, use a design without `include`.",
+        "included",
+    )
+
+
+def _diverged(report: Report) -> Note | None:
+    if not report.diverged_runs:
+        return None
+    return Note(
+        f"{report.diverged_runs} of {report.k1 * report.k2} runs diverged: some of their outputs are not "
+        "finite. Every tuple with such an output counts as the worst loss.",
+        "diverged",
+    )
+
+
+def _clipped(report: Report) -> Note | None:
+    if not report.clipped:
+        return None
+    low, high = report.loss_range
+    return Note(
+        f"{100 * report.clipped:.4g}% of the losses were clipped to [{low:g}, {high:g}], and every "
+        "figure is for the clipped loss. To measure more of the loss, widen `loss_range`.",
+        "clipped",
+    )
+
+
+def _undefined(report: Report) -> Note | None:
+    names = [name for name, bound in report.bounds.items() if math.isnan(bound.gap)]
+    if not names:
+        return None
+    return Note(f"NaN for some tuple, and so no bound: {', '.join(names)}. Check the formula.", "undefined")
+
+
+def _below(report: Report, names: Collection[str], assumption: str) -> Note | None:
+    """For the bounds that are below the measured gap, but that its interval does not refute."""
+    refuted = refuted_bounds(report, names)
+    below = [name for name in names if report.bounds[name].gap < report.gap - 1e-12 and name not in refuted]
     if not below:
         return None
-    cause = "Check the formula."
-    if not balanced:
-        cause = (
-            "The masks are unbalanced, so the plug-in estimate can fall short. "
-            "Use antithetic masks, or `estimator='reference'`."
-        )
-    return f"Below the measured gap, and so no bound on it: {', '.join(below)}. {cause}"
+    return Note(f"Below the measured gap, and so no bound on it: {', '.join(below)}. {assumption}", "below")
 
 
-def write_notes(report: Report, uncertainty: Uncertainty, *, balanced: bool) -> list[Note]:
-    """The notes of a report. `balanced` says that each row trained on each column equally often."""
-    notes = []
+def reviewed(
+    report: Report,
+    masked: MaskedRuns,
+    indices: Int[np.ndarray, "k1 n 2"] | None,
+    scores: PlaceScores,
+    uncertainty: Uncertainty,
+) -> Report:
+    """The report with its notes, and without any bound that its measured gap refutes.
 
-    def add(kind: str, text: str | None) -> None:
-        if text:
-            notes.append(Note(text, kind))
-
-    if report.diverged_runs:
-        add(
-            "diverged",
-            f"{report.diverged_runs} of {report.k1 * report.k2} runs diverged: some of their outputs are not "
-            "finite. Every tuple with such an output counts as the worst loss.",
-        )
-    if report.clipped:
-        low, high = report.loss_range
-        add(
-            "clipped",
-            f"{100 * report.clipped:.4g}% of the losses were clipped to [{low:g}, {high:g}], and every "
-            "figure is for the clipped loss. To measure more of the loss, widen `loss_range`.",
-        )
-    if undefined := [name for name, bound in report.bounds.items() if math.isnan(bound.gap)]:
-        add("undefined", f"NaN for some tuple, and so no bound: {', '.join(undefined)}. Check the formula.")
-    add("below", _below_note(report, balanced))
-    return notes + advise(report, uncertainty)
+    Args:
+        report: a report without notes.
+        masked: its runs, with what was found while the loss was bound to them.
+        indices: the design's, if they were given.
+        scores: those of its loss, or of one loss of its mixture.
+        uncertainty: what its intervals came from.
+    """
+    is_balanced = masked.unpaired or bool((masked.masks.mean(1) == 0.5).all())
+    assumption = _WRONG_FORMULA if is_balanced or report.estimator == "reference" else _UNBALANCED
+    notes = [
+        None if masked.unpaired else _looks_unpaired(scores),
+        _reversed(report),
+        *masked.notes,
+        _repeated_samples(indices),
+        _included(report),
+        _diverged(report),
+        _clipped(report),
+        _undefined(report),
+        _below(report, report.bounds, assumption),
+        *advise(report, uncertainty),
+    ]
+    noted = dataclasses.replace(report, notes=tuple(note for note in notes if note))
+    return withhold_refuted(noted, report.bounds, assumption)

@@ -12,7 +12,7 @@ from genbound_jax.core import catalog
 from genbound_jax.core.catalog import CoreTerms, Risks, Term
 from genbound_jax.core.numerics import Values
 from genbound_jax.core.tables import MAX_GRID
-from genbound_jax.counting.means import Means, Recipe
+from genbound_jax.counting.means import Means, Recipe, Tree
 from genbound_jax.counting.source import LossRange
 from genbound_jax.counting.tuples import Tuples, are_tuples, as_tuples
 from genbound_jax.losses.describe import TupleLosses, Weighted
@@ -21,6 +21,10 @@ from genbound_jax.support.arrays import ArrayInput, check_choice, check_count, n
 
 # A bound that is tight can land a float32 rounding error below the gap.
 _ROUNDING = 2e-6
+# By default, real-valued losses are counted on so many levels, and on two.
+_FINE_GRID = 5
+# The bound whose grid is the report's. It is usually the tightest.
+LEADING_BOUND = "fast_rate"
 
 
 class BoundValue(NamedTuple):
@@ -41,13 +45,14 @@ class Estimate(NamedTuple):
 
 
 def recipe_of(
-    pool: str, estimator: str, bounds: str, custom_bounds: Mapping[str, Term] | None, grid: int
+    pool: str, estimator: str, bounds: str, custom_bounds: Mapping[str, Term] | None, grid: int | None
 ) -> Recipe:
     """The checked options of an estimate."""
     check_choice("pool", pool, ("none", "supersamples", "all"))
     check_choice("estimator", estimator, ("plugin", "reference"))
     check_choice("bounds", bounds, ("core", "all"))
-    check_count("grid", grid, 2, MAX_GRID)
+    if grid is not None:
+        check_count("grid", grid, 2, MAX_GRID)
     custom = tuple((custom_bounds or {}).items())
     for name, term in custom:
         if name in catalog.RESERVED or not callable(term):
@@ -56,7 +61,9 @@ def recipe_of(
             )
     further = tuple(catalog.FURTHER_TERMS.items()) if bounds == "all" else ()
     custom = tuple((name, devices.fresh(term)) for name, term in custom)
-    return Recipe(pool, estimator == "reference", grid, further, custom)
+    return Recipe(
+        pool, estimator == "reference", grid or _FINE_GRID, further, custom, also_two_levels=grid is None
+    )
 
 
 def checked_losses(losses: object) -> TupleLosses:
@@ -86,6 +93,18 @@ def overall(means: Means) -> tuple[Risks, CoreTerms]:
     return Risks(train, test, risks.train_square), core
 
 
+def _gap_bounds(means: Means, recipe: Recipe, *, binary: bool) -> dict[str, Values]:
+    """Every bound that was asked for, on the gap of a loss in [0, 1]."""
+    risks, core = overall(means)
+    gaps = catalog.gap_bounds(risks, core, binary=binary, further=bool(recipe.further))
+    if recipe.further:
+        gaps |= catalog.interpolating_bound(risks, core, binary=binary)
+    for name in (*catalog.WIDE, *dict(recipe.further), *dict(recipe.custom)):
+        if name in means.terms.further:
+            gaps[name] = means.terms.further[name].mean()
+    return gaps
+
+
 def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binary: bool) -> Estimate:
     """The risks and bounds that follow from means over tuples, in the units of the loss.
 
@@ -93,23 +112,61 @@ def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binar
     """
     risks, core = overall(means)
     xp = namespace(risks.train)
+    share = means.valid_share
     gap = risks.test - risks.train
-    gaps = catalog.gap_bounds(risks, core, binary=binary, further=bool(recipe.further))
-    if recipe.further:
-        gaps |= catalog.interpolating_bound(risks, core, binary=binary)
-    for name in (*catalog.WIDE, *dict(recipe.further), *dict(recipe.custom)):
-        if name in means.terms.further:
-            gaps[name] = means.terms.further[name].mean()
+    train = risks.train / share
+    test = risks.test / share
 
     def in_units(risk: Values) -> Values:
         return loss_range.low + loss_range.span * risk
 
-    share = means.valid_share
-    train, test = risks.train / share, risks.test / share
     bounds = {}
-    for name, value in gaps.items():
-        value = xp.where((value < gap) & (value > gap - _ROUNDING), gap, value) / share
-        bounds[name] = BoundValue(loss_range.span * value, in_units(xp.minimum(train + value, 1.0)))
-    return Estimate(
-        in_units(train), in_units(test), loss_range.span * (gap / share), core.informations(), bounds
-    )
+    for name, value in _gap_bounds(means, recipe, binary=binary).items():
+        is_rounded_down = (value < gap) & (value > gap - _ROUNDING)
+        on_gap = xp.where(is_rounded_down, gap, value) / share
+        on_risk = xp.minimum(train + on_gap, 1.0)
+        bounds[name] = BoundValue(loss_range.span * on_gap, in_units(on_risk))
+    gap_in_units = loss_range.span * (gap / share)
+    return Estimate(in_units(train), in_units(test), gap_in_units, core.informations(), bounds)
+
+
+def _prefers_fine(coarse: Values, fine: Values, gap: Values, rounding: float) -> Values:
+    """Whether the fine grid's bound is the one to give: the least that is not below the gap, or the larger.
+
+    With unbalanced masks a plug-in value can fall below the gap. It is then no bound, and is not tighter.
+    """
+    is_tighter = (gap <= fine) & (fine < coarse - rounding)
+    return namespace(coarse, fine).where(coarse < gap, fine > coarse, is_tighter)
+
+
+def tightest(estimates: Mapping[int, Estimate], loss_range: LossRange) -> tuple[Estimate, dict[str, Values]]:
+    """Each bound on the better of two grids. Every grid gives a valid bound, and so does the choice.
+
+    Two levels never reveal more than a finer grid, by data processing, so they win wherever a bound rises
+    with I_pair, I_minus and I_plus alone. A fine grid can win for those of the difference of the losses.
+
+    Args:
+        estimates: those of one or two grids, by their number of levels.
+        loss_range: the range of the loss.
+
+    Returns:
+        The estimate, with the informations of the leading bound's grid; and the levels of each bound.
+    """
+    fewest, most = min(estimates), max(estimates)
+    coarse, fine = estimates[fewest], estimates[most]
+    if fewest == most:
+        return fine, dict.fromkeys(fine.bounds, most)
+    xp = namespace(coarse.gap)
+
+    def choose(is_fine: Values, if_fine: Tree, if_coarse: Tree) -> Tree:
+        return jax.tree.map(lambda one, other: xp.where(is_fine, one, other), if_fine, if_coarse)
+
+    bounds, levels = {}, {}
+    for name, bound in coarse.bounds.items():
+        is_fine = _prefers_fine(bound.gap, fine.bounds[name].gap, coarse.gap, _ROUNDING * loss_range.span)
+        bounds[name], levels[name] = choose(is_fine, (fine.bounds[name], most), (bound, fewest))
+    information = {
+        kind: choose(levels[LEADING_BOUND] == most, fine.information[kind], value)
+        for kind, value in coarse.information.items()
+    }
+    return coarse._replace(information=information, bounds=bounds), levels

@@ -14,7 +14,14 @@ from genbound_jax.counting.scan import scan
 from genbound_jax.counting.screening import NONE_VALID
 from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.plugin.point import Estimate, checked_losses, listed_tuples, point_estimate, recipe_of
+from genbound_jax.plugin.point import (
+    Estimate,
+    checked_losses,
+    listed_tuples,
+    point_estimate,
+    recipe_of,
+    tightest,
+)
 from genbound_jax.support.arrays import ArrayInput
 
 
@@ -27,7 +34,7 @@ def estimate(
     estimator: str = "plugin",
     bounds: str = "core",
     custom_bounds: Mapping[str, Term] | None = None,
-    grid: int = 5,
+    grid: int | None = None,
 ) -> Estimate:
     """The risks, informations and plug-in bounds of `gb.estimate`, as a pytree of scalars.
 
@@ -42,7 +49,8 @@ def estimate(
         estimator: "plugin", or "reference", which stays above the gap even with unbalanced masks.
         bounds: "core" for four bounds, or "all" for every one that count tables give.
         custom_bounds: functions of `bounds.Tables`, by name. The mean of each over tuples is reported.
-        grid: the number of levels for losses that are not booleans.
+        grid: the number of levels for losses that are not booleans. By default each bound is the
+            tighter of those on 2 and on 5 levels.
 
     >>> import genbound_jax as gb
     >>> masks = np.array([[0, 1], [1, 0]])
@@ -68,12 +76,19 @@ def estimate(
     parts = []
     for _, source in sources:
         parts.append(scan(source, masked.masks, recipe, None if listed is None else listed[:, : source.m]))
-    of_parts = [part.means for part in parts]
-    for each in of_parts:
-        masked.require(each.valid_share > 0, lambda: NONE_VALID)
-    means = mix(over_valid([weight for weight, _ in sources], of_parts), of_parts)
+    weights = [weight for weight, _ in sources]
+    loss_range = sources[0].source.loss_range
     binary = all(part.binary for part in parts)
-    result = point_estimate(means, recipe, sources[0].source.loss_range, binary=binary)
+
+    estimates = {}
+    for levels in (2,) if binary else recipe.grids:
+        of_parts = [part.on_grid(levels) for part in parts]
+        for each in of_parts:
+            masked.require(each.valid_share > 0, lambda: NONE_VALID)
+        means = mix(over_valid(weights, of_parts), of_parts)
+        estimates[levels] = point_estimate(means, recipe, loss_range, binary=binary)
+    result, _ = tightest(estimates, loss_range)
+
     sound = masked.sound & jnp.stack([part.sound for part in parts]).all()
     # A product, unlike a choice, makes the gradients NaN too.
     return jax.tree.map(lambda value: value * jnp.where(sound, 1.0, jnp.nan), result)

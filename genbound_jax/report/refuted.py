@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 
-from genbound_jax.report.values import Bound, Note, Report
+from genbound_jax.report.values import Bound, ByMasks, Note, Report
 
 # As a share of the loss's range. Losses are added up in float32.
 _ROUNDING = 1e-6
@@ -18,6 +18,11 @@ def refuted_bounds(report: Report, names: Iterable[str]) -> list[str]:
     low, high = report.loss_range
     least_gap = min(report.gap_interval[0], report.gap) - _ROUNDING * (high - low)
     return [name for name in names if report.bounds[name].gap < least_gap]
+
+
+def _without(by_masks: ByMasks, names: Iterable[str]) -> ByMasks | None:
+    kept = {name: values for name, values in by_masks.bounds.items() if name not in names}
+    return dataclasses.replace(by_masks, bounds=kept) if kept else None
 
 
 def withhold_refuted(report: Report, names: Iterable[str], assumption: str) -> Report:
@@ -40,4 +45,5 @@ def withhold_refuted(report: Report, names: Iterable[str], assumption: str) -> R
     readings = ", ".join(f"{name} (it read {report.bounds[name].gap:.3g})" for name in refuted)
     finding = f"Withheld, because clearly below the measured gap of {report.gap:.3g}: {readings}."
     note = Note(f"{finding} {assumption}", "withheld")
-    return dataclasses.replace(report, bounds=bounds, notes=(*report.notes, note))
+    by_masks = report.by_masks and _without(report.by_masks, refuted)
+    return dataclasses.replace(report, bounds=bounds, by_masks=by_masks, notes=(*report.notes, note))

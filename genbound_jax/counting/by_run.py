@@ -1,0 +1,69 @@
+"""Each row's losses in every single run, which tests of single samples need and count tables do not keep."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Shaped
+
+from genbound_jax.counting.source import Source
+from genbound_jax.counting.tuples import Tile
+from genbound_jax.support.arrays import AnyArray
+from genbound_jax.support.scratch import allocate, release
+
+
+class RunLineSums(NamedTuple):
+    """Sums along each line of a tile, by run and role: of the losses, and of the tuples that are valid."""
+
+    losses: Float[AnyArray, "*devices lines runs 2"]
+    satisfied: Float[AnyArray, "*devices lines runs 2"] | None
+
+
+def sum_lines(
+    losses: Shaped[Array, "runs 2 lines width"],
+    valid: Bool[AnyArray, "lines width"],
+    satisfied: Bool[AnyArray, "runs 2 lines width"] | None,
+) -> RunLineSums:
+    """The sums of one tile, whose losses are clipped to [0, 1] first."""
+
+    def along_lines(values: Shaped[AnyArray, "runs 2 lines width"]) -> Float[Array, "lines runs 2"]:
+        clipped = jnp.clip(values.astype(jnp.float32), 0, 1)
+        return jnp.moveaxis(jnp.where(valid, clipped, 0).sum(-1), -1, 0)
+
+    return RunLineSums(along_lines(losses), None if satisfied is None else along_lines(satisfied))
+
+
+class RunLosses:
+    """Adds up, for each row and run, the training and test losses of the tuples that start with the row."""
+
+    def __init__(self, source: Source) -> None:
+        shape = (source.n, source.k1, source.k2, 2)
+        self._losses = allocate(shape, np.float32)
+        self._satisfied = allocate(shape, np.float32) if source.validity else None
+        self._row_tuples = np.zeros(source.n, np.float32)
+
+    def add(self, batch: Tile, sums: RunLineSums) -> None:
+        """Adds the sums of one tile from each device."""
+        line_tuples = batch.valid.sum(-1).ravel()
+        lines = np.flatnonzero(line_tuples)
+        rows = batch.first.ravel()[lines].astype(np.int64)
+        np.add.at(self._row_tuples, rows, line_tuples[lines])
+        # `np.add.at` is quick only on flat arrays.
+        row_size = self._losses[0].size
+        places = (row_size * rows[:, None] + np.arange(row_size)).ravel()
+        for totals, by_line in zip((self._losses, self._satisfied), sums, strict=True):
+            if totals is not None and by_line is not None:
+                np.add.at(totals.reshape(-1), places, by_line.reshape(-1, row_size)[lines].ravel())
+                release(totals)
+
+    def means(self, rows: slice) -> Float[np.ndarray, "rows k1 k2 2"]:
+        """The mean training and test loss over the valid tuples of some rows. It is NaN without any."""
+        counts = (
+            self._row_tuples[rows, None, None, None] if self._satisfied is None else self._satisfied[rows]
+        )
+        means = self._losses[rows] / np.where(counts > 0, counts, np.nan)
+        release(self._losses)
+        release(counts)
+        return means

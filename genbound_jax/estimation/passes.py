@@ -1,0 +1,92 @@
+"""Counting one loss of a mixture: finding out whether it is 0/1, choosing its tuples, and the pass."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from genbound_jax.counting import eager, stream, wide
+from genbound_jax.counting.by_run import RunLosses
+from genbound_jax.counting.eager import Counted, Masks
+from genbound_jax.counting.means import Recipe
+from genbound_jax.counting.planning import few_tuples, plan, route_for_tests
+from genbound_jax.counting.source import Source
+from genbound_jax.counting.tuples import Tuples
+from genbound_jax.uncertainty.measured import Part
+from genbound_jax.uncertainty.subset import TupleSubset, subset_size
+
+
+class CountedLoss(NamedTuple):
+    """All that is known of one loss after the pass over its tuples.
+
+    Attributes:
+        source: the loss.
+        recipe: how it was counted.
+        by_levels: the result on each grid, by its number of levels.
+        by_run: each row's losses in each run.
+        few_first_rows: the first rows of a few tuples that are held whole, for the uncertainty.
+        few_losses: their training and test losses.
+        tuples: how many tuples were counted.
+        sampled: whether those were drawn at random.
+    """
+
+    source: Source
+    recipe: Recipe
+    by_levels: dict[int, Counted]
+    by_run: RunLosses
+    few_first_rows: Int[np.ndarray, " few"]
+    few_losses: Shaped[np.ndarray, "2 k1 k2 few"]
+    tuples: int
+    sampled: bool
+
+    @property
+    def binary(self) -> bool:
+        """Whether every loss is 0 or 1."""
+        return self.recipe.grid is None
+
+    def on_grid(self, levels: int) -> Counted:
+        """The result on one of the grids. 0/1 losses have the same on all."""
+        return self.by_levels[2 if self.binary else levels]
+
+    def as_part(self, weight: float, levels: int, masks: Masks) -> Part:
+        """What the uncertainty needs of this loss, on one grid."""
+        recipe = self.recipe.on_grid(None if self.binary else levels)
+        subset = TupleSubset(self.few_first_rows, self.few_losses, masks, recipe)
+        return Part(weight, recipe, self.on_grid(levels), subset, self.tuples, self.sampled, self.binary)
+
+
+def count_loss(
+    source: Source, masks: Masks, recipe: Recipe, tuples: str | int | Tuples, seed: int
+) -> CountedLoss:
+    """Counts a loss on the tuples that were asked for. A list of them must be sorted by first row."""
+    listed = None
+    if isinstance(tuples, np.ndarray):
+        listed = tuples = tuples[:, : source.m]
+    else:
+        plan(source, tuples, seed, wide=False, levels=2)  # Refuses impossible work before any is done.
+    rng = np.random.default_rng([seed, 1])
+    few, saw_all = few_tuples(source, listed, rng, subset_size(*masks.shape))
+    few_losses = source.dense(few)
+
+    wants_wide = recipe.further and not recipe.unpaired and source.m <= wide.MAX_M
+    mixed = source.mixed() if wants_wide else None
+
+    # Numbers are 0/1 only if every one is. Where the few leave that open, the others are looked at first.
+    binary = bool(((few_losses == 0) | (few_losses == 1)).all())
+    if binary and few_losses.dtype != bool and not saw_all:
+        trial = plan(source, tuples, seed, wide=mixed is not None, levels=2)
+        binary = eager.is_binary(source, trial.route)
+    if binary:
+        recipe = recipe.on_grid(None)
+    else:
+        mixed = None
+
+    chosen = plan(source, tuples, seed, wide=mixed is not None, levels=recipe.levels)
+    by_levels, by_run = eager.count(source, chosen.route, masks, recipe, mixed)
+    if by_run is None:
+        by_run = stream.run_losses(route_for_tests(source, listed, chosen.size, seed), source)
+    recipe = dataclasses.replace(recipe, ever_valid=by_levels[recipe.levels].ever_valid)
+    return CountedLoss(source, recipe, by_levels, by_run, few[:, 0], few_losses, chosen.size, chosen.sampled)

@@ -1,0 +1,148 @@
+"""Is a sample's memorisation more than chance? Tests on its loss in each run, and their correction.
+
+Under the null hypothesis a sample's loss does not depend on whether it was trained on. Every test is
+one-sided, and valid at any number of runs. Each has a step for one supersample, whose sums add up over the
+supersamples that hold the sample, and a step from those sums to a p-value.
+
+`losses` holds a sample's loss in each run, with NaN where it has none, and `held_out` marks the runs that
+did not train on it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.special import bdtrc, gammaln, ndtr
+
+from genbound_jax.core.numerics import ratio
+from genbound_jax.core.tables import Joint
+from genbound_jax.design import complementary_runs
+
+PValues = Float[np.ndarray, " samples"]
+# The best constant of Bentkus and Dzindzalieta (2015) is 3.178.
+_TAIL_FACTOR = 3.18
+# Two losses this close, for their size, differ only by float32 rounding.
+_ROUNDING = 1e-6
+
+
+def partners_of(masks: Bool[np.ndarray, "k1 k2 n"]) -> Int[np.ndarray, "k1 k2"] | None:
+    """Each run's antithetic partner, or itself if it has none. None unless most runs have one."""
+    runs = np.arange(masks.shape[1])
+    partners = np.tile(runs, (len(masks), 1))
+    for of_supersample, its_masks in zip(partners, masks, strict=True):
+        pairs = complementary_runs(its_masks)
+        of_supersample[pairs] = pairs[:, ::-1]
+    return partners if (partners != runs).mean() > 0.5 else None
+
+
+class PairedSums(NamedTuple):
+    """Sums over antithetic pairs of d, the held-out loss less the training loss, and of its square."""
+
+    differences: Float[np.ndarray, "*samples"]
+    squares: Float[np.ndarray, "*samples"]
+
+
+def paired_sums(
+    losses: Float[np.ndarray, "*samples k2"],
+    partners_losses: Float[np.ndarray, "*samples k2"],
+    held_out: Bool[np.ndarray, "*samples k2"],
+) -> PairedSums:
+    """The sums of one supersample. Under the null a pair's runs can be exchanged, so d is symmetric."""
+    differences = losses - partners_losses
+    is_real = abs(differences) > _ROUNDING * (losses + partners_losses)
+    differences = np.where(held_out & is_real, differences, 0).astype(float)
+    return PairedSums(differences.sum(-1), (differences**2).sum(-1))
+
+
+def sign_test(sums: PairedSums) -> PValues:
+    """The exact test where every d is -1, 0 or 1: P(Binomial(pairs with d != 0, 1/2) >= pairs with d = 1)."""
+    unequal = np.rint(sums.squares).astype(int)
+    positive = np.rint((sums.squares + sums.differences) / 2)
+    return np.where(positive > 0, bdtrc(positive - 1, unequal, 0.5), 1.0)
+
+
+def symmetry_test(sums: PairedSums) -> PValues:
+    """The test for any d: p <= 3.18 P(Normal > z), with z = sum d / sqrt(sum d^2)."""
+    z = ratio(sums.differences, np.sqrt(sums.squares))
+    return np.minimum(_TAIL_FACTOR * ndtr(-z), 1)
+
+
+class SplitCounts(NamedTuple):
+    """A sample's runs, counted by their role and by whether its loss is above or below a threshold."""
+
+    trained_low: Int[np.ndarray, "*samples"]
+    trained_high: Int[np.ndarray, "*samples"]
+    held_out_low: Int[np.ndarray, "*samples"]
+    held_out_high: Int[np.ndarray, "*samples"]
+
+
+def split_counts(
+    losses: Float[np.ndarray, "*samples k2"],
+    held_out: Bool[np.ndarray, "*samples k2"],
+    share: Float[np.ndarray, "*samples"] | None = None,
+) -> SplitCounts:
+    """Splits each sample's losses in two, so that the share of high ones is as near to `share` as ties allow.
+
+    By default that is its share of held-out runs. The threshold does not depend on which runs those are, and
+    only the order of the losses matters. A sample whose losses are all equal has no split, and counts of 0.
+    """
+    has_loss = ~np.isnan(losses)
+    runs = has_loss.sum(-1)
+    wanted = (held_out & has_loss).sum(-1) if share is None else share * runs
+    ordered = np.sort(losses, -1)  # NaN comes last.
+    can_split = ordered[..., 1:] > ordered[..., :-1]
+    low_runs = np.arange(1, losses.shape[-1], dtype=np.float32)
+    misses = np.where(can_split, abs(low_runs - (runs - wanted).astype(np.float32)[..., None]), np.inf)
+    threshold = np.take_along_axis(ordered[..., 1:], misses.argmin(-1, keepdims=True), -1)
+    threshold[~can_split.any(-1)] = np.nan
+    low, high = losses < threshold, losses >= threshold
+    cells = (low & ~held_out, high & ~held_out, low & held_out, high & held_out)
+    return SplitCounts._make(cell.sum(-1) for cell in cells)
+
+
+def fisher_test(counts: SplitCounts) -> PValues:
+    """The exact test without pairs: P(at least so many held-out runs have a high loss, given the margins).
+
+    For 0/1 losses this is Fisher's test, and for others Mood's median test, at the quantile of the split.
+    A table has the probability (product of its margins' factorials) / (runs! x product of its cells'
+    factorials). The tail is added up here because `scipy.stats` takes most of a second to import.
+    """
+    cells = np.array(counts, int)
+    runs = cells.sum(0)
+    log_factorials = gammaln(np.arange(runs.max(initial=0) + 1) + 1)
+    table = cells.reshape(2, 2, -1)
+    margins = np.concatenate([table.sum(0), table.sum(1)])
+    log_scale = log_factorials[margins].sum(0) - log_factorials[runs]
+
+    # The next more extreme table has one more high loss held out, and one fewer trained on.
+    step = np.array(SplitCounts(trained_low=1, trained_high=-1, held_out_low=-1, held_out_high=1))[:, None]  # type: ignore[arg-type]
+    p_values = np.zeros(len(runs))
+    samples = np.arange(len(runs))
+    while len(samples):
+        p_values[samples] += np.exp(log_scale[samples] - log_factorials[cells].sum(0))
+        cells = cells + step
+        is_possible = (cells >= 0).all(0)
+        samples, cells = samples[is_possible], cells[:, is_possible]
+    return np.minimum(p_values, 1)
+
+
+def split_information(counts: SplitCounts) -> Float[np.ndarray, "*samples"]:
+    """What the side of the threshold reveals about a role that is a fair coin, in nats.
+
+    That is the Jensen-Shannon divergence between the side's laws in the two roles, from 0 to log 2.
+    """
+    table = np.reshape(counts, (2, 2, *counts.trained_low.shape))
+    runs_by_role = table.sum(1, keepdims=True)
+    return Joint(ratio(table, runs_by_role)).information
+
+
+def q_values(p_values: PValues) -> PValues:
+    """Benjamini and Hochberg's correction: with N rising p-values, q_i is the least N p_j / j for j >= i."""
+    order = p_values.argsort()
+    ranks = np.arange(1, len(order) + 1)
+    scaled = p_values[order] * len(order) / ranks
+    corrected = np.empty_like(scaled)
+    corrected[order] = np.minimum.accumulate(scaled[::-1])[::-1]
+    return corrected
