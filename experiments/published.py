@@ -95,12 +95,21 @@ def _own_threshold(scores: Float[np.ndarray, " count"], related: Bool[np.ndarray
 def _losses(
     outputs: Float[np.ndarray, "runs n d"], labels: Int[np.ndarray, " n"], tuples: Int[np.ndarray, "count m"]
 ) -> Bool[np.ndarray, "runs count"]:
-    if tuples.shape[1] == 1:
-        return (outputs.argmax(-1) != labels)[:, tuples[:, 0]]
-    related, places = np.asarray(npair_related(labels[tuples])), tuples[:, 0] * len(labels) + tuples[:, 1:].T
-    similarities = ((run @ run.T).take(places) for run in outputs)
-    scores = (each[0] - each[1:].sum(0) for each in similarities)
-    return np.array([(each >= _own_threshold(each, related)) ^ related for each in scores])
+    """The 0/1 loss for m = 1. Otherwise, whether s_12 - sum of s_1k over k >= 3 misjudges the tuple."""
+    anchors, others = tuples[:, 0], tuples[:, 1:].T
+    if len(others) == 0:
+        is_wrong = outputs.argmax(-1) != labels
+        return is_wrong[:, anchors]
+    related = np.asarray(npair_related(labels[tuples]))
+    places = anchors * len(labels) + others
+
+    def of_run(embeddings: Float[np.ndarray, "n d"]) -> Bool[np.ndarray, " count"]:
+        similarities = (embeddings @ embeddings.T).take(places)
+        scores = similarities[0] - similarities[1:].sum(0)
+        is_accepted = scores >= _own_threshold(scores, related)
+        return is_accepted != related
+
+    return np.array([of_run(embeddings) for embeddings in outputs])
 
 
 def measure(store: FolderStore, request: Request) -> list[Report]:

@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 import pytest
 from helpers import SAMPLES, snapshot
-from made_up_reports import leaky, without_drawing
+from made_up_reports import leaky, named, without_drawing
 from PIL import Image
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -177,6 +177,15 @@ def test_paths_lose_their_folders(tmp_path):
     stored = json.loads((tmp_path / "results.json").read_text()) | {"config": {"data": "/private/old.csv"}}
     (tmp_path / "results.json").write_text(json.dumps(stored))
     assert "private" not in gb.export_reports(tmp_path)[0].read_text()
+
+
+def test_paths_among_the_hyper_parameters_still_tell_learners_apart(tmp_path):
+    paths = [f"/private/{part}/model.npz" for part in "ab"]
+    gb.save_reports(tmp_path, [named(leaky(20, 0.9), "net", start=path, tex=r"\beta") for path in paths])
+    export(tmp_path)
+    assert "private" not in shared_text(tmp_path)
+    stored = [dict(report.params) for report in gb.load_reports(tmp_path)]
+    assert stored == [{"start": f"{part}/model.npz", "tex": r"\beta"} for part in "ab"]
 
 
 @pytest.mark.slow

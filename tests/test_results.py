@@ -139,6 +139,12 @@ def test_the_best_of_several_is_corrected_for_all_pairs(monkeypatch):
     assert "unlikely to be chance" in conclusions(three_learners()[:4])[0].sentences[1]
 
 
+def test_many_learners_are_counted_and_not_all_named():
+    reports = [named(leaky(40, 0.1), "low"), *(named(leaky(40, 0.9), f"high {each}") for each in range(9))]
+    (conclusion,) = conclusions(reports)
+    assert "and 6 more is unlikely to be chance" in conclusion.sentences[1] and len(conclusion.contrasts) == 9
+
+
 def test_the_conclusion_says_when_it_is_for_one_supersample():
     report = dataclasses.replace(leaky(20, 0.9), k1=1)
     assert "this one supersample only" in conclusions([report])[0].sentences[-1]

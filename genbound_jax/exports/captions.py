@@ -116,16 +116,18 @@ def caveats(reports: Sequence[Report]) -> list[str]:
 def _bound_sentences(table: ShortTable) -> list[str]:
     reports = table.reports()
     counted = [name for name in table.bounds if not quoting.is_sgld(name)]
-    limits = [bound_title(name) for name in counted if has_limits(reports, name)]
-    plug_ins = [bound_title(name) for name in counted if not has_limits(reports, name)]
+    limits = [name for name in counted if has_limits(reports, name)]
+    plug_ins = [name for name in counted if name not in limits]
+    meanings = [
+        (limits, "the limit at unlimited masks, which is an estimate and not itself a bound"),
+        (plug_ins, "the plug-in value from these runs"),
+    ]
     sentences = []
-    if limits:
-        sentences.append(
-            f"{listed(limits)}: the limit of the bound on the gap at unlimited masks, which is an estimate "
-            "and not itself a bound."
-        )
-    if plug_ins:
-        sentences.append(f"{listed(plug_ins)}: the plug-in value of the bound on the gap, from these runs.")
+    for names, meaning in meanings:
+        titles = [title[:1].lower() + title[1:] for title in map(bound_title, names)]
+        if titles:
+            noun = "bound" if len(titles) == 1 else "bounds"
+            sentences.append(f"For the {listed(titles)} {noun} on the gap we give {meaning}.")
     return sentences
 
 
@@ -134,8 +136,8 @@ def _sgld_sentences(reports: Sequence[Report]) -> list[str]:
     if not sections:
         return []
     sentences = [
-        "Information: an upper bound on the mutual information between SGLD's weights and the training set, "
-        "averaged over runs. SGLD's bounds on the gap follow from it."
+        "SGLD's information is an upper bound on the mutual information between its weights and the training "
+        "set, averaged over runs. Its bounds on the gap follow from that."
     ]
     if fitted := max(section.get("fitted_information", 0) for section in sections):
         sentences.append(f"They add up to {fitted:.4g} nats for numbers that were fitted outside SGLD.")

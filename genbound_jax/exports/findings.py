@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,11 +13,11 @@ from genbound_jax.report import Report, quoting, series
 from genbound_jax.report.titles import bound_title, listed
 
 _LEVEL = 0.05
-_MOST_NAMED = 3
+_MOST_NAMED, _MOST_PAIRS_SHOWN = 3, 28
 
 
 class Conclusion(NamedTuple):
-    """The findings on one measure, and the paired tests that they rest on."""
+    """The findings on one measure, and the paired tests to show beside them."""
 
     title: str
     sentences: list[str]
@@ -126,6 +127,14 @@ def _trend_sentence(report: Report, own: Sequence[Report]) -> str:
     return ""
 
 
+def _shown_contrasts(rivals: Sequence[Report], contrasts: list[Contrast]) -> list[Contrast]:
+    """All pairs, or of many only those that hold a learner which leads in something."""
+    if len(contrasts) <= _MOST_PAIRS_SHOWN:
+        return contrasts
+    leaders = {id(min(rivals, key=operator.attrgetter(figure))) for figure in COMPARED}
+    return [each for each in contrasts if leaders & {id(each.first), id(each.second)}]
+
+
 def _conclusion(block: series.MeasureBlock, name: series.Labeller, *, has_learners: bool) -> Conclusion:
     by_n = series.grouped(series.last_epochs(block.reports), lambda report: report.n)
     rivals = max(by_n.values(), key=lambda alike: (len(alike), alike[0].n))
@@ -137,7 +146,8 @@ def _conclusion(block: series.MeasureBlock, name: series.Labeller, *, has_learne
         own = [each for each in block.reports if name(each) == name(report)]
         whose = f" of {name(report)}" if has_learners else ""
         sentences = [_gap_sentence(report, whose), _bound_sentence(report), _trend_sentence(report, own)]
-    return Conclusion(block.title, list(filter(None, [*sentences, *caveats(rivals)])), contrasts)
+    said = [sentence for sentence in (*sentences, *caveats(rivals)) if sentence]
+    return Conclusion(block.title, said, _shown_contrasts(rivals, contrasts))
 
 
 def conclusions(reports: Sequence[Report]) -> list[Conclusion]:

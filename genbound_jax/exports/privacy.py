@@ -2,8 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath, PureWindowsPath
+
+from genbound_jax.report import Report
+
+
+def _outside_parts(value: object) -> tuple[str, ...]:
+    """The parts of a path that leads outside the working folder. Any other value has none."""
+    if not isinstance(value, str | PurePath):
+        return ()
+    path = PureWindowsPath(value)  # This class reads the paths of every system.
+    leads_outside = path.is_absolute() or str(value).startswith(("/", "~/", "~\\", "../", "..\\"))
+    return path.parts[1:] if leads_outside else ()
 
 
 def without_folders(value: object) -> object:
@@ -16,8 +28,27 @@ def without_folders(value: object) -> object:
         return {name: without_folders(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [without_folders(item) for item in value]
-    if not isinstance(value, str | PurePath):
-        return value
-    path = PureWindowsPath(value)  # This class reads the paths of every system.
-    leads_outside = bool(path.root) or path.parts[:1] in (("~",), ("..",))
-    return path.name if leads_outside and path.name else str(value)
+    if parts := _outside_parts(value):
+        return parts[-1]
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def _distinct_ends(values: set[object]) -> dict[object, str]:
+    """For each path among the values, the fewest last parts that keep all the values apart."""
+    paths = {value: parts for value in values if (parts := _outside_parts(value))}
+    for count in range(1, max(map(len, paths.values()), default=0) + 1):
+        ends = {value: "/".join(parts[-count:]) for value, parts in paths.items()}
+        if len({ends.get(value, value) for value in values}) == len(values):
+            return ends
+    return {}
+
+
+def with_short_paths(reports: Sequence[Report]) -> list[Report]:
+    """The reports, in whose hyper-parameters each path is cut as far as it still tells learners apart."""
+    ends = _distinct_ends({value for report in reports for value in report.params.values()})
+
+    def shortened(report: Report) -> Report:
+        params = {name: ends.get(value, value) for name, value in report.params.items()}
+        return dataclasses.replace(report, params=params)
+
+    return [shortened(report) for report in reports] if ends else list(reports)

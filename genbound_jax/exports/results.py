@@ -15,7 +15,7 @@ import typeguard
 from genbound_jax import __version__
 from genbound_jax.exports import ownership
 from genbound_jax.exports.collection import Reports
-from genbound_jax.exports.privacy import without_folders
+from genbound_jax.exports.privacy import with_short_paths, without_folders
 from genbound_jax.report import REPORT_FORMAT, Report, check_format
 from genbound_jax.storage.files import RESULTS_FILE, read_json, write_text
 from genbound_jax.storage.run_folder import read_settings, stored_cells
@@ -63,7 +63,7 @@ class Results(NamedTuple):
         return {
             "format": REPORT_FORMAT,
             "config": without_folders(self.config),
-            "cells": [report.to_dict() for report in self.reports],
+            "cells": [report.to_dict() for report in with_short_paths(self.reports)],
             "versions": self.versions,
             "samples": self.samples,
         }
@@ -185,7 +185,7 @@ def save_reports(
         folder: where to write. It is made if need be.
         reports: one or more reports.
         config: any settings that JSON can hold, to show on the page. People share this file, so an absolute
-            path is cut to its last part.
+            path is cut to its last part. So is one among the reports' hyper-parameters.
 
     >>> import tempfile, genbound_jax as gb
     >>> report = gb.estimate([[0], [1]], gb.stored_losses([[[0, 1]], [[1, 0]]]))

@@ -11,6 +11,7 @@ from genbound_jax.exports.figures import column_files
 from genbound_jax.exports.latex import latex_table
 from genbound_jax.exports.ownership import write_batch
 from genbound_jax.exports.page import page
+from genbound_jax.exports.privacy import with_short_paths
 from genbound_jax.exports.results import EXPORTS_BATCH, read_results
 from genbound_jax.exports.short_table import short_table
 from genbound_jax.exports.spreadsheets import bounds_csv, samples_csv
@@ -52,8 +53,9 @@ def export_reports(
     ['report.html', 'bounds.csv', 'bounds.tex']
     """
     source = Path(path).expanduser()
-    results = read_results(source)
-    reports = results.reports
+    stored = read_results(source)
+    reports = with_short_paths(stored.reports)
+    results = stored._replace(reports=reports)
     names = chosen_bounds(reports, bounds)
     differences = None if baseline is None else against_baseline(reports, baseline)
     table = short_table(reports, names, differences)

@@ -81,24 +81,27 @@ _QUALIFIERS: tuple[Labeller, ...] = (
 )
 
 
-def _qualified_title(report: Report, namesakes: Sequence[Report]) -> str:
-    """The title of a report's measure, with all that tells it from others of the same title."""
-    qualifiers = list(_QUALIFIERS)
+def _qualifiers(namesakes: Sequence[Report]) -> list[Labeller]:
+    """What to add to a title: the size of a tuple, and all that differs among the reports of that title."""
     if _has_whole_galleries(namesakes):
-        size = ["m = n"]
+        size: list[Labeller] = [lambda report: "m = n"]
+        candidates = _QUALIFIERS
     else:
-        size = [f"m = {report.m}"] if report.m > 1 or varies(namesakes, "m") else []
-        qualifiers.append(lambda each: f"range {range_text(each)}")
-    details = [qualify(report) for qualify in qualifiers if len(set(map(qualify, namesakes))) > 1]
-    return ", ".join([measure_title(report), *size, *details])
+        has_tuples = any(report.m > 1 for report in namesakes)
+        size = [lambda report: f"m = {report.m}"] if has_tuples else []
+        candidates = (*_QUALIFIERS, lambda report: f"range {range_text(report)}")
+    return size + [qualify for qualify in candidates if len(set(map(qualify, namesakes))) > 1]
 
 
 def measure_labeller(reports: Sequence[Report]) -> Labeller:
     """A function from one of these reports to a title, which it shares with those of the same measure."""
-    titles = {}
-    for namesakes in grouped(reports, measure_title).values():
-        titles |= {id(report): _qualified_title(report, namesakes) for report in namesakes}
-    return lambda report: titles[id(report)]
+    qualifiers = {title: _qualifiers(alike) for title, alike in grouped(reports, measure_title).items()}
+
+    def label(report: Report) -> str:
+        title = measure_title(report)
+        return ", ".join([title, *(qualify(report) for qualify in qualifiers[title])])
+
+    return label
 
 
 class MeasureBlock(NamedTuple):
