@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -83,29 +83,35 @@ def population(learner: Learner, size: int) -> tuple[list[Losses], list[tuple[Ri
     return losses, list(map(_true_means, losses))
 
 
-def study(
+def reports(
     learner: Learner, *, k1: int, k2: int, repeats: int, size: int = 40
-) -> tuple[dict[str, float], dict[str, float]]:
-    """Coverage and mean width by bound.
+) -> Iterator[tuple[gb.Report, dict[str, float]]]:
+    """Reports of random runs, each with its true core bounds.
 
     Supersamples come from a population of `size`. With k1 = 1 the truth is that of the supersample drawn;
     with more it is that of the population.
     """
     (losses, means), rng = population(learner, size), np.random.default_rng([k1, k2])
-    hits, widths = [], []
+    of_population = gap_bounds(*jax.tree.map(lambda *each: np.mean(each), *means), binary=True)
     for repeat in range(repeats):
         chosen, half = rng.integers(size, size=k1), rng.integers(len(MASKS), size=(k1, k2 // 2))
         runs = np.hstack([half, len(MASKS) - 1 - half])
-        train, test = np.stack(
-            [
-                losses[i][:, rng.integers(losses[i].shape[1], size=k2), each]
-                for i, each in zip(chosen, runs, strict=True)
-            ],
-            1,
-        )
+        drawn = []
+        for supersample, masks in zip(chosen, runs, strict=True):
+            seeds = rng.integers(losses[supersample].shape[1], size=k2)
+            drawn.append(losses[supersample][:, seeds, masks])
+        train, test = np.stack(drawn, 1)
         report = gb.estimate(MASKS[runs], gb.stored_losses(train=train, test=test), seed=repeat)
-        mean = means[chosen[0]] if k1 == 1 else jax.tree.map(lambda *each: np.mean(each), *means)
-        truth = np.array(list(gap_bounds(*mean, binary=True).values()))
+        yield report, gap_bounds(*means[chosen[0]], binary=True) if k1 == 1 else of_population
+
+
+def study(
+    learner: Learner, *, k1: int, k2: int, repeats: int, size: int = 40
+) -> tuple[dict[str, float], dict[str, float]]:
+    """The coverage and the mean width of each core bound's interval, over some `reports`."""
+    hits, widths = [], []
+    for report, of_bounds in reports(learner, k1=k1, k2=k2, repeats=repeats, size=size):
+        truth = np.array([of_bounds[name] for name in CORE])
         low, high = np.array([report.bounds[name].interval for name in CORE]).T
         hits.append((low - 1e-6 <= truth) & (truth <= high + 1e-6))
         widths.append(high - low)

@@ -12,7 +12,7 @@ from scipy.special import stdtr
 
 import genbound_jax as gb
 from genbound_jax.exports.text import print_table
-from genbound_jax.uncertainty.intervals import quantile
+from genbound_jax.uncertainty.variances import quantile
 
 N, K1, K2 = 50, 5, 40
 Points = Float[np.ndarray, "*runs samples features"]

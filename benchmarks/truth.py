@@ -16,7 +16,7 @@ from benchmarks.learners import LEARNERS, Case, losses_of
 from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
 from genbound_jax.losses.masked_runs import MaskedRuns
 
-MASKS, TUPLES = 4800, 2**14
+MASKS, TUPLES, GRID = 4800, 2**14, 5
 # The sizes of the blocks that the plug-in is measured on.
 SIZES = (40, 80, 160, 240, 480, 800, 1200, 2400, 4800)
 BOUNDS = ("fast_rate", "binary_kl", "square_root")
@@ -49,7 +49,7 @@ class Trained(NamedTuple):
     def report(self, runs: slice, seed: int = 0) -> gb.Report:
         """The report of some of the runs."""
         losses = losses_of(self.case, self.logits[:, runs], self.labels)
-        return gb.estimate(self.design.masks[:, runs], losses, tuples=self.tuples, seed=seed)
+        return gb.estimate(self.design.masks[:, runs], losses, tuples=self.tuples, grid=GRID, seed=seed)
 
     def losses(self, runs: slice) -> Shaped[np.ndarray, "2 1 k2 count"]:
         """The training and test loss of every tuple in some of the runs."""

@@ -45,11 +45,22 @@ def test_the_gap_is_compared_by_a_paired_t_test(k1):
     assert found.interval == pytest.approx(tuple(expected.confidence_interval()), rel=1e-4)
 
 
+@pytest.mark.parametrize("k1", [1, 5])
+def test_the_test_risk_is_compared_by_a_paired_t_test_of_its_own(k1):
+    runs, chances = design(k1=k1), np.random.default_rng(0).random((2, 2, k1, K2, N))
+    losses = [(chances[0, 0] < 0.1, chances[0, 1] < 0.3), (chances[1, 0] < 0.3, chances[1, 1] < 0.32)]
+    a, b = (gb.estimate(runs, gb.stored_losses(train=train, test=test)) for train, test in losses)
+    expected = stats.ttest_rel(*(test.reshape(k1 if k1 > 1 else K2 // 2, -1).mean(1) for _, test in losses))
+    found = gb.compare(a, b)["test_risk"]
+    assert found.p_value == pytest.approx(expected.pvalue, rel=1e-4)
+    assert found.interval == pytest.approx(tuple(expected.confidence_interval()), rel=1e-4)
+
+
 def test_pairing_finds_what_overlapping_intervals_hide_also_from_disk(tmp_path):
     a, b = learner(design(), 0.2, name="<a>")[0], learner(design(), 0.1, seed=1, params={"rate": 0.1})[0]
     gb.save_reports(tmp_path, [a, b])
     found, reverse = gb.compare(*gb.load_reports(tmp_path)), gb.compare(b, a)
-    assert found == gb.compare(a, b) and list(found) == ["gap", *CORE]
+    assert found == gb.compare(a, b) and list(found) == ["gap", *CORE, "test_risk"]
     for name in CORE:
         difference, (low, high), p_value = found[name]
         assert a.bounds[name].interval[0] < b.bounds[name].limit and low > 0 and p_value < 0.05
@@ -113,7 +124,7 @@ def test_reports_of_different_data_losses_or_ranges_are_refused(one_report, ours
 def test_without_limits_only_the_gap_is_compared():
     report, _ = learner(design(), 0.2)
     bounds = {name: dataclasses.replace(bound, limit=None) for name, bound in report.bounds.items()}
-    assert list(gb.compare(report, dataclasses.replace(report, bounds=bounds))) == ["gap"]
+    assert list(gb.compare(report, dataclasses.replace(report, bounds=bounds))) == ["gap", "test_risk"]
 
 
 @pytest.mark.parametrize("pool_size", [125, 200, 1000])

@@ -9,10 +9,7 @@ from scipy.special import rel_entr
 import genbound_jax as gb
 from benchmarks import coverage
 from genbound_jax.core.catalog import CORE, gap_bounds
-from genbound_jax.design import antithetic_pairs
-from genbound_jax.uncertainty.fit import fitted_tuples
-from genbound_jax.uncertainty.population import Population
-from genbound_jax.uncertainty.units import as_units, balanced
+from genbound_jax.uncertainty.correction import fitted_tuples
 
 K1, K2, N = 2, 40, 600
 # Rows of three kinds, each with a sample's error rate in training and held out: easy, noisy and leaking.
@@ -90,7 +87,7 @@ def test_a_mixture_of_0_1_and_real_losses():
     rates, shares = (0.2, 0.5), np.array([[1, 1, 0, 0, 0], [0, 0, 1, 1, 0]]) / 2
     real = {role: 1 / 8 + wrong / 2 for role, wrong in errors(rates, seed=1).items()}
     losses = gb.mixture((0.75, gb.stored_losses(**errors(RATES[KINDS]))), (0.25, gb.stored_losses(**real)))
-    report = gb.estimate(design(), losses)
+    report = gb.estimate(design(), losses, grid=5)
     assert_near(report, 0.75 * TERMS + 0.25 * true_terms([law @ shares for law in coin(rates)]), rel=0.1)
 
 
@@ -185,53 +182,9 @@ def test_fewer_masks_read_as_a_smaller_sweep_would():
         assert root == pytest.approx(np.sqrt(2 * tables.difference.information).mean(), rel=0.04)
 
 
-def small_units(antithetic, levels):
-    masks = gb.draw_design(1, pool_size=10, n=5, k1=2, k2=8, antithetic=antithetic).masks == 1
-    first, losses = np.array([0, 0, 3, 4]), np.random.default_rng(0).random((2, 2, 8, 4))
-    losses = losses.round() if levels == 2 else losses
-    return as_units(first, losses, masks, antithetic_pairs(masks), levels), masks[:, :, first], losses
-
-
-@pytest.mark.parametrize(("antithetic", "levels"), list(itertools.product([True, False], [2, 3])))
-def test_units_add_up_to_the_count_tables(antithetic, levels):
-    units, s, losses = small_units(antithetic, levels)
-    tables = gb.bounds.count_tables(s.swapaxes(0, 1), *losses.swapaxes(1, 2), grid=levels)
-    np.testing.assert_allclose(units.sums().counts, tables.counts, atol=1e-5)
-    for rest, expected in zip(
-        units.sums().without(units.sums(np.array([0]))), units.sums(slice(1, None)), strict=True
-    ):
-        np.testing.assert_allclose(rest, expected, atol=1e-5)
-
-
-def test_noise_is_the_variance_of_each_cell_over_pairs():
-    units, _, _ = small_units(True, 2)
-    total = 0
-    for table in units.losses.reshape(2, 2, 4, -1).transpose(3, 0, 2, 1):
-        for cell in itertools.product((0, 1), repeat=2):
-            inside = (table == cell).all(-1) * 1.0
-            if inside.any():
-                total += np.var(inside[0] - inside[1]) / 4 / (8 * inside.mean())
-    assert units.noise(units.sums(), pooled=False).total == pytest.approx(total / 8, rel=1e-5)
-
-
-@pytest.mark.parametrize(("antithetic", "strength"), list(itertools.product([True, False], [1.0, 0.4])))
-def test_simulated_runs_follow_the_laws_of_their_clusters(antithetic, strength):
-    units, _, _ = small_units(antithetic, 3)
-    population = Population(
-        np.array([[0, 0, 1, 2], [2, 1, 1, 0]]), np.array([[0, 1, 0, 0], [1, 0, 1, 0]]) == 1
-    )
-    simulated = population.simulate(np.random.default_rng(0), units, np.tile(np.arange(4), 3000), strength)
-    counts = simulated.sums().counts.reshape(2, 3, 3, 2, 3000, 4).sum(4, float)
-    laws = population.laws(units.sums().counts)
-    expected = (1 + strength) / 2 * laws + (1 - strength) / 2 * laws[::-1]
-    # A share of a side's runs, halved, has a standard error of at most a quarter over their root.
-    allowed = 4 * 0.25 / np.sqrt(counts.sum((1, 2), keepdims=True))
-    assert (abs(balanced(counts) - expected) < allowed).all() and allowed.max() < 0.02
-
-
 def test_the_fit_holds_a_bounded_number_of_losses():
     for k1, k2, levels in itertools.product((1, 5, 100), (16, 40, 4800), (2, 5, 17)):
-        assert 32 <= k1 * fitted_tuples(k1, k2, levels) <= 4096 + k1
+        assert 32 <= k1 * fitted_tuples(k1, k2, levels) <= 8192 + k1
 
 
 def test_the_seed_moves_a_limit_little_and_the_plug_in_not_at_all():
@@ -240,4 +193,4 @@ def test_the_seed_moves_a_limit_little_and_the_plug_in_not_at_all():
     assert first == again
     for name, bound in first.bounds.items():
         assert bound.gap == other.bounds[name].gap
-        assert 0 < abs(bound.limit - other.bounds[name].limit) < 0.08 * bound.limit
+        assert 0 < abs(bound.limit - other.bounds[name].limit) < 0.04 * bound.limit

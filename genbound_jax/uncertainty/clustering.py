@@ -1,4 +1,8 @@
-"""Clustering count tables with a mixture of multinomials, whose components come in mirrored pairs."""
+"""Clusters of tables that look alike. Each table has few runs, but a cluster has many.
+
+The model is a mixture of multinomials, fitted by expectation-maximization (EM). Where rows have two columns,
+each component also has a mirror image with the same weight.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +11,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from jaxtyping import Float, Int
 
-from genbound_jax.uncertainty.units import Units
+from genbound_jax.uncertainty.constants import Constants
+from genbound_jax.uncertainty.units import UnitLosses
 
-Observed: TypeAlias = Float[np.ndarray, "tables categories"]
-# The expected count of each category in each component.
-Totals: TypeAlias = Float[np.ndarray, "components categories"]
-COMPONENTS = 32
-_ROUNDS, _FITTED_TABLES, _MOST_LEVELS = 20, 1024, 5
-# Pseudo-counts of the mean table, in a component at the start and after each round.
-_START_PRIOR, _PRIOR = 1.0, 0.03
+CategoryCounts: TypeAlias = Float[np.ndarray, "tables categories"]
+# The expected count of each category in each component, over all of its tables.
+ComponentCounts: TypeAlias = Float[np.ndarray, "components categories"]
+# The chance that each table came from each component, as it is and then mirrored.
+Responsibilities: TypeAlias = Float[np.ndarray, "images components tables"]
 
 
 class _Categories(NamedTuple):
@@ -24,80 +27,97 @@ class _Categories(NamedTuple):
     Attributes:
         images: where each category goes in a table as it is, and then in its mirror image if it has one.
         exchanged: where it goes when s = 0 and s = 1 change places.
-        blocks: the number of multinomials in a table. Single runs make one for each s.
+        multinomials: how many multinomials make a table. Single runs make one for each s.
     """
 
     images: Int[np.ndarray, "images categories"]
     exchanged: Int[np.ndarray, " categories"]
-    blocks: int
+    multinomials: int
 
 
-def _categorise(units: Units) -> tuple[Observed, _Categories]:
-    levels = min(units.levels, _MOST_LEVELS)
+def _categorise(units: UnitLosses, levels: int, pooled: bool) -> tuple[CategoryCounts, _Categories]:
     shares = units.shares(levels)
-    cells = shares[:, 0, :, None] * shares[:, 1, None]
-    by_table = cells.reshape(2, levels**2, units.losses.shape[2], -1).transpose(0, 3, 1, 2)
     if units.paired:
-        counts = by_table[0] @ by_table[1].swapaxes(1, 2)
-        numbers = np.arange(levels**4).reshape([levels] * 4)
-        mirror, exchanged = numbers.T, numbers.transpose(2, 3, 0, 1)
+        counts = np.einsum("aukt,bukt->abkt", *shares)
+        places = np.arange(levels**4).reshape([levels] * 4)
+        mirrored, exchanged = places.T, places.transpose(2, 3, 0, 1)
     else:
-        counts = by_table.sum(3).swapaxes(0, 1)
-        numbers = np.arange(2 * levels**2).reshape(2, levels, levels)
-        mirror, exchanged = numbers[::-1].swapaxes(1, 2), numbers[::-1]
-    images = np.array([numbers.ravel(), mirror.ravel()] if units.has_columns else [numbers.ravel()])
-    return counts.reshape(-1, numbers.size), _Categories(images, exchanged.ravel(), 1 if units.paired else 2)
+        counts = shares.sum(2)
+        places = np.arange(2 * levels**2).reshape(2, levels, levels)
+        mirrored, exchanged = places[::-1].swapaxes(1, 2), places[::-1]
+    if pooled:
+        counts = counts.sum(2)
+    images = [places.ravel(), mirrored.ravel()] if units.has_columns else [places.ravel()]
+    categories = _Categories(np.array(images), exchanged.ravel(), 1 if units.paired else 2)
+    return counts.reshape(places.size, -1).T, categories
 
 
-def _distinct(rng: np.random.Generator, observed: Observed) -> tuple[Observed, Float[np.ndarray, " tables"]]:
-    """A weighted sample of the distinct tables, in which every common one is sure to be."""
-    fingerprints = (observed @ rng.random(observed.shape[1])).round(9)
-    _, first, repeats = np.unique(fingerprints, return_index=True, return_counts=True)
-    chance = np.minimum(repeats * _FITTED_TABLES / len(first), 1)
-    kept = rng.random(len(first)) < chance
-    return observed[first[kept]], (repeats / chance)[kept].astype(np.float32)
-
-
-def _responsibilities(
-    observed: Observed, totals: Totals, categories: _Categories
-) -> Float[np.ndarray, "images*components tables"]:
-    """The chance that each table came from each component, and then from each one's mirror image."""
-    totals = np.concatenate([totals[:, image] for image in categories.images])
-    by_block = totals.reshape(len(totals), categories.blocks, -1)
-    probabilities = (by_block / by_block.sum(2, keepdims=True)).reshape(totals.shape)
-    scores = np.log(probabilities) @ observed.T + np.log(totals.sum(1, keepdims=True))
+def _expectation_step(
+    tables: CategoryCounts, components: ComponentCounts, categories: _Categories
+) -> Responsibilities:
+    """Bayes' rule: a component's weight times the table's likelihood under it, normalized."""
+    counts = np.concatenate([components[:, image] for image in categories.images])
+    by_multinomial = counts.reshape(len(counts), categories.multinomials, -1)
+    probabilities = by_multinomial / by_multinomial.sum(2, keepdims=True)
+    scores = np.log(probabilities).reshape(counts.shape) @ tables.T
+    scores += np.log(counts.sum(1, keepdims=True))
     scores -= scores.max(0)
-    chances = np.exp(np.maximum(scores, -30))  # Smaller numbers would be subnormal, and slow.
-    return chances / chances.sum(0)
+    # Smaller chances would be subnormal numbers, which are slow.
+    chances = np.exp(np.maximum(scores, -30, out=scores), out=scores)
+    chances /= chances.sum(0)
+    return chances.reshape(len(categories.images), len(components), -1)
 
 
-def _draw(
-    rng: np.random.Generator, chances: Float[np.ndarray, "options tables"]
-) -> Int[np.ndarray, " tables"]:
-    # A product with a triangular matrix is several times as fast as `cumsum` along this axis.
-    cumulative = np.tri(len(chances) - 1, len(chances), dtype=np.float32) @ chances
-    return (cumulative < rng.random(chances.shape[1], np.float32)).sum(0)
+def _maximization_step(
+    tables: CategoryCounts, responsibilities: Responsibilities, categories: _Categories
+) -> ComponentCounts:
+    """Each component's share of all the counts, with those of its mirror image mirrored back."""
+    by_image = zip(responsibilities @ tables, categories.images, strict=True)
+    return np.sum([counts[:, image] for counts, image in by_image], 0)
 
 
-def draw_components(rng: np.random.Generator, units: Units) -> Int[np.ndarray, "2 k1 tuples"]:
-    """Fits the mixture by EM, and draws for each table whether it is a mirror image, and its component.
+def cluster(
+    rng: np.random.Generator, units: UnitLosses, levels: int, constants: Constants, *, pooled: bool
+) -> Responsibilities:
+    """Fits the mixture to the tables of these units, which may be `pooled` over supersamples.
 
     Components start with no dependence on s, and gain it only as far as the tables show it. Single rare
     errors fit a leak as well as they fit chance, and would else keep whatever leak the start gave them.
     """
-    observed, categories = _categorise(units)
-    mean = observed.mean(0)[categories.images].sum(0)
-    mean = mean / mean.sum() + np.float32(1e-9)
-    tables, weights = _distinct(rng, observed)
-    count = min(COMPONENTS, len(tables))
-    # Between one chance for each table and one for each distinct table, so that rare kinds get components.
-    chances = np.sqrt(weights, dtype=float)
-    starts = tables[rng.choice(len(tables), count, replace=False, p=chances / chances.sum())]
-    totals = (starts + starts[:, categories.exchanged]) / 2 + _START_PRIOR * mean
-    weighted = weights[:, None] * tables
-    for _ in range(_ROUNDS):
-        expected = np.split(_responsibilities(tables, totals, categories) @ weighted, len(categories.images))
-        aligned = [each[:, image] for each, image in zip(expected, categories.images, strict=True)]
-        totals = np.sum(aligned, 0) + _PRIOR * mean
-    drawn = _draw(rng, _responsibilities(observed, totals, categories))
-    return np.array(np.divmod(drawn, count)).reshape(2, *units.losses.shape[3:])
+    tables, categories = _categorise(units, min(levels, constants.cluster_levels), pooled)
+    mean_table = tables.mean(0)[categories.images].sum(0)
+    mean_table = mean_table / mean_table.sum() + np.float32(1e-9)
+
+    # Equal tables are fitted once, with a weight.
+    fingerprints = (tables @ rng.random(tables.shape[1])).round(9)
+    _, first, kinds, repeats = np.unique(fingerprints, True, True, True)
+    distinct = tables[first]
+    weighted = repeats[:, None].astype(np.float32) * distinct
+
+    count = min(constants.components, len(distinct))
+    starts = distinct[_starting_tables(rng, repeats, count)]
+    components = _without_leak(starts, categories) + constants.start_prior * mean_table
+    for _ in range(constants.rounds):
+        responsibilities = _expectation_step(distinct, components, categories)
+        components = _maximization_step(weighted, responsibilities, categories)
+        components += (constants.prior + 1e-6) * mean_table
+    return _expectation_step(distinct, components, categories).take(kinds, -1)
+
+
+def _starting_tables(
+    rng: np.random.Generator, repeats: Int[np.ndarray, " distinct"], count: int
+) -> Int[np.ndarray, " count"]:
+    chances = np.sqrt(repeats)
+    return rng.choice(len(repeats), count, replace=False, p=chances / chances.sum())
+
+
+def _without_leak(tables: CategoryCounts, categories: _Categories) -> CategoryCounts:
+    return (tables + tables[:, categories.exchanged]) / 2 + np.float32(1e-12)
+
+
+def draw_clusters(rng: np.random.Generator, responsibilities: Responsibilities) -> Int[np.ndarray, " tables"]:
+    """One cluster for each table, at its responsibilities. Mirror images come after all the components."""
+    chances = responsibilities.reshape(-1, responsibilities.shape[-1])
+    # A product with a triangular matrix is several times as fast as `cumsum` along this axis.
+    cumulative = np.tri(len(chances) - 1, len(chances), dtype=np.float32) @ chances
+    return (cumulative < rng.random(chances.shape[1], np.float32)).sum(0)

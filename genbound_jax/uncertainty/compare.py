@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
+from genbound_jax.core.catalog import CORE
 from genbound_jax.report import Pairing, Report
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
-from genbound_jax.uncertainty.intervals import quantile
-from genbound_jax.uncertainty.measured import jackknife_error
-from genbound_jax.uncertainty.overlap import scope, widening
+from genbound_jax.uncertainty.constants import CONSTANTS
+from genbound_jax.uncertainty.overlap import hidden_variance, scope
+from genbound_jax.uncertainty.variances import Variances, jackknife_variance, margin
 
 # Differences below this share of the loss's range are rounding.
 _ROUNDING = 1e-6
-# Two fits on one design err alike in part: both lean the same way, and each has noise of its own.
-_FIT_CORRELATION = 0.5
+_LABELS = {"gap": "measured gap", "test_risk": "test risk"}
 
 
 class Difference(NamedTuple):
@@ -29,7 +29,7 @@ class Difference(NamedTuple):
 
 
 class Comparison(Mapping[str, Difference]):
-    """The differences by name: "gap", and each core bound that has a limit in both reports."""
+    """The differences by name: "gap", each core bound that has a limit in both reports, and "test_risk"."""
 
     def __init__(self, differences: Mapping[str, Difference], title: str, notes: tuple[str, ...]) -> None:
         self._differences, self._title, self.notes = dict(differences), title, notes
@@ -56,7 +56,7 @@ class Comparison(Mapping[str, Difference]):
     def _table(self, *, notes: bool) -> TextTable:
         rows = [["", "difference", "95% interval", "p"]]
         for name, (difference, interval, p_value) in self.items():
-            label = "measured gap" if name == "gap" else f"{name} limit"
+            label = _LABELS.get(name, f"{name} limit")
             chance = "<0.0001" if p_value < 1e-4 else number_cell(p_value)
             rows.append([label, number_cell(difference), interval_cell(interval), chance])
         return TextTable(self._title, rows, [f"Note: {note}" for note in self.notes if notes])
@@ -116,8 +116,8 @@ def _check_one_question(a: Report, b: Report) -> None:
         )
 
 
-class _Figure(NamedTuple):
-    """The gap or a limit, with its jackknife changes and the two standard errors that those miss."""
+class _PairedFigure(NamedTuple):
+    """A figure of one report, with its jackknife changes and the two standard errors that those miss."""
 
     value: float
     changes: tuple[float, ...]
@@ -125,41 +125,55 @@ class _Figure(NamedTuple):
     fit_error: float
 
 
-def _figures(report: Report, pairing: Pairing) -> dict[str, _Figure]:
-    found: dict[str, tuple[float, float | None]] = {"gap": (report.gap, pairing.errors["gap"])}
-    for name, bound in report.bounds.items():
-        if bound.limit is not None and name in pairing.changes:
-            found[name] = bound.limit, bound.sampling_error
-    figures = {}
-    for name, (value, sampling_error) in found.items():
-        sampling = min(sampling_error or 0.0, pairing.errors[name])
-        fit = np.sqrt(pairing.errors[name] ** 2 - sampling**2)
-        figures[name] = _Figure(value, pairing.changes[name], sampling, fit)
+def _figures(report: Report, pairing: Pairing) -> dict[str, _PairedFigure]:
+    changes, errors = pairing.changes, pairing.errors
+    figures = {"gap": _PairedFigure(report.gap, changes["gap"], errors["gap"], 0.0)}
+    for name in CORE:
+        bound = report.bounds.get(name)
+        if bound and bound.limit is not None and name in changes:
+            # A report keeps the two errors as one, and the sampling error beside it.
+            sampling_error = min(bound.sampling_error or 0.0, errors[name])
+            fit_error = np.sqrt(errors[name] ** 2 - sampling_error**2)
+            figures[name] = _PairedFigure(bound.limit, changes[name], sampling_error, fit_error)
+    if "test_risk" in changes:
+        figures["test_risk"] = _PairedFigure(report.test_risk, changes["test_risk"], errors["test_risk"], 0.0)
     return figures
 
 
-def _difference(a: _Figure, b: _Figure, factor: float, rounding: float) -> Difference:
-    """A paired t-test, whose jackknife error is widened by `factor`."""
-    paired = factor * jackknife_error(np.subtract(a.changes, b.changes))
-    independent = np.square([paired, a.sampling_error, b.sampling_error, a.fit_error, b.fit_error, rounding])
-    error = float(np.sqrt(independent.sum() - 2 * _FIT_CORRELATION * a.fit_error * b.fit_error))
-    difference, margin = a.value - b.value, quantile(len(a.changes)) * error
-    p_value = 2 * stdtr(len(a.changes) - 1, -abs(difference) / error)
-    return Difference(difference, (difference - margin, difference + margin), float(p_value))
+def _difference(a: _PairedFigure, b: _PairedFigure, hidden: float, rounding: float) -> Difference:
+    """A paired t-test. Overlap hides a variance that is `hidden` times that of the paired jackknife."""
+    design = jackknife_variance(np.subtract(a.changes, b.changes)) + rounding**2
+    fit_covariance = CONSTANTS.fit_correlation * a.fit_error * b.fit_error
+    variances = Variances(
+        design=design,
+        overlap=hidden * design,
+        tuples=a.sampling_error**2 + b.sampling_error**2,
+        fit=a.fit_error**2 + b.fit_error**2 - 2 * fit_covariance,
+    )
+    difference, groups = a.value - b.value, len(a.changes)
+    half = margin(variances, groups)
+    p_value = 2 * stdtr(groups - 1, -abs(difference) / np.sqrt(sum(variances)))
+    return Difference(difference, (difference - half, difference + half), float(p_value))
 
 
 def compare(a: Report, b: Report) -> Comparison:
-    """`a` less `b`, for the gap and each core bound's limit, paired supersample by supersample.
+    """Tests whether two learners differ, from their reports on one design.
 
-    With k1 = 1 the pairing is by masks. Either way, what both learners owe to the design cancels, so a
-    difference can be clear where the reports' own intervals overlap.
+    The test is a paired t-test over supersamples, or over masks if k1 = 1. What both learners owe to the
+    design cancels, so a difference can be clear where the reports' own intervals overlap. The p-values are
+    not corrected for the number of comparisons.
 
     Args:
         a: a report, fresh or loaded.
-        b: another, of the same design, data, loss and loss range. Any other is refused.
+        b: another report, of the same design, data, loss and loss range.
 
     Returns:
-        by "gap" or the name of a bound, its `difference`, 95% `interval` and `p_value`.
+        A mapping from "gap", from each core bound that has a limit, and from "test_risk", to that figure of
+        `a` less that of `b`. Each has a `difference`, its 95% `interval` and a two-sided `p_value`.
+        "test_risk" is absent if a stored report is too old to have its replicates.
+
+    Raises:
+        ValueError: if the designs, the data, the losses or their ranges differ.
 
     >>> import genbound_jax as gb
     >>> design = gb.draw_design(0, pool_size=10_000, n=50, k1=5, k2=20)
@@ -175,9 +189,10 @@ def compare(a: Report, b: Report) -> Comparison:
     overlap = b.overlap if a.overlap is None else a.overlap
     rounding = _ROUNDING * float(np.ptp(a.loss_range))
 
-    first, second, factor = _figures(a, ours), _figures(b, theirs), widening(overlap, a.k1)
+    hidden = hidden_variance(overlap, a.k1)
+    first, second = _figures(a, ours), _figures(b, theirs)
     shared = [name for name in first if name in second]
-    differences = {name: _difference(first[name], second[name], factor, rounding) for name in shared}
+    differences = {name: _difference(first[name], second[name], hidden, rounding) for name in shared}
     title = f"{a.learner or 'a'} less {b.learner or 'b'}: n = {a.n}, {a.k1} x {a.k2} runs"
     note = scope(overlap, a.k1)
     return Comparison(differences, title, (note,) if note else ())

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from genbound_jax.core.catalog import CoreTerms
 from genbound_jax.core.numerics import Values, ratio
 from genbound_jax.core.tables import KINDS, count_levels
 from genbound_jax.counting import packing
-from genbound_jax.counting.means import Recipe, Tree
+from genbound_jax.counting.eager import Masks
+from genbound_jax.counting.means import Recipe
+from genbound_jax.uncertainty.runs import ChosenRuns, Partition
+from genbound_jax.uncertainty.units import CountTables
 
-Counts = Float[np.ndarray, "2 levels levels k1 tuples"]
-Masks = Bool[np.ndarray, "k1 k2 n"]
-Roles = Float[np.ndarray, "2 k1 k2 tuples"]
-Group = Int[np.ndarray, "k1 size"]
+# The training and the test loss of each tuple in each run.
+SubsetLosses: TypeAlias = Float[np.ndarray, "2 k1 k2 tuples"]
 _TUPLE_GROUPS = 32
 
 
@@ -31,8 +32,7 @@ class Replicates(NamedTuple):
     core: CoreTerms
 
 
-def stack(replicates: Iterable[Tree]) -> Tree:
-    """Pytrees of numbers as one of arrays."""
+def _stacked(replicates: Iterable[Replicates]) -> Replicates:
     return jax.tree.map(lambda *values: np.array(values), *replicates)
 
 
@@ -42,32 +42,34 @@ def subset_size(k1: int, k2: int, n: int) -> int:
     return max(min(wanted, 2**21 // (k1 * k2)), 64)
 
 
-class _Levels:
-    """Counts of a group of runs, each with its own (minus, plus), under any masks."""
+class _LevelCounter:
+    """The tables of a group of runs, each with its own (minus, plus), under any masks."""
 
-    def __init__(self, first: Int[np.ndarray, " tuples"], losses: Roles, masks: Masks, grid: int) -> None:
-        self._first, self._grid = first, grid
+    def __init__(
+        self, first_rows: Int[np.ndarray, " tuples"], losses: SubsetLosses, masks: Masks, grid: int
+    ) -> None:
+        self._first_rows, self._grid = first_rows, grid
         self._train, self._test = losses
-        self._s = masks[:, :, first]
+        self._s = masks[:, :, first_rows]
 
-    def __call__(self, masks: Masks, group: Group) -> Counts:
+    def __call__(self, masks: Masks, group: ChosenRuns) -> CountTables:
         runs = (np.arange(len(group)), group.T)
-        s = masks[runs][:, :, self._first]
+        s = masks[runs][:, :, self._first_rows]
         train, test = self._train[runs], self._test[runs]
         kept = s == self._s[runs]
         roles = np.where(kept, train, test), np.where(kept, test, train)
         return count_levels(s, *roles, self._grid).astype(float)
 
 
-class _Bits:
+class _BitCounter:
     """The same for 0/1 losses, from words of runs."""
 
-    def __init__(self, first: Int[np.ndarray, " tuples"], losses: Roles, masks: Masks) -> None:
-        self._rows, self._places = np.unique(first, return_inverse=True)
-        self._s = packing.pack(masks[:, :, first])
+    def __init__(self, first_rows: Int[np.ndarray, " tuples"], losses: SubsetLosses, masks: Masks) -> None:
+        self._rows, self._places = np.unique(first_rows, return_inverse=True)
+        self._s = packing.pack(masks[:, :, first_rows])
         self._train, self._test = map(packing.pack, losses != 0)
 
-    def __call__(self, masks: Masks, group: Group) -> Counts:
+    def __call__(self, masks: Masks, group: ChosenRuns) -> CountTables:
         chosen = np.zeros((*masks.shape[:2], 1), bool)
         chosen[np.arange(len(group)), group.T] = True
         s = packing.pack(masks[:, :, self._rows])[:, :, self._places]
@@ -77,48 +79,62 @@ class _Bits:
 
 
 class TupleSubset:
-    """Methods named `without_...` return changes from this subset's own means, to add to the full ones."""
+    """Some tuples with all their losses, sorted by first row.
+
+    The methods that leave something out return *changes* from this subset's own means. Added to the means
+    of all tuples, they give replicates of those without a second pass.
+    """
 
     def __init__(
-        self, first: Int[np.ndarray, " tuples"], losses: Roles, masks: Masks, recipe: Recipe
+        self, first_rows: Int[np.ndarray, " tuples"], losses: SubsetLosses, masks: Masks, recipe: Recipe
     ) -> None:
-        self.size = len(first)
-        self.first, self.losses, self.unpaired = first, losses, recipe.unpaired
+        self.size = len(first_rows)
+        self.first_rows, self.losses = first_rows, losses
         self._masks = masks
         self._recipe = dataclasses.replace(recipe, further=(), custom=())
         self._count = (
-            _Levels(first, losses, masks, recipe.grid) if recipe.grid else _Bits(first, losses, masks)
+            _LevelCounter(first_rows, losses, masks, recipe.grid)
+            if recipe.grid
+            else _BitCounter(first_rows, losses, masks)
         )
         self._every_run = np.indices(masks.shape[:2])[1]
         self._counts = self._count(masks, self._every_run)
         self._own = self._means(self._counts)
 
-    def _pooled(self, counts: Counts) -> Counts:
+    def _reweighted(self, counts: CountTables) -> CountTables:
         counts = np.maximum(counts, 0)  # Leaving out fractional counts can round below zero.
+        # Without pairs each sample is reweighted by itself, before any are added.
+        return self._recipe.tables(counts).counts if self._recipe.unpaired else counts
+
+    def _pooled(self, counts: CountTables) -> CountTables:
         return counts.mean(4, keepdims=True) if self._recipe.pool == "all" else counts
 
-    def _means(self, counts: Counts) -> Replicates:
-        if self.unpaired:  # Each sample is reweighted by itself, before any are added.
-            counts = self._recipe.tables(np.maximum(counts, 0)).counts
+    def pooled_counts(self) -> CountTables:
+        """The tables of all the runs. With `pool="all"` they are averaged over the tuples."""
+        return self._pooled(self._reweighted(self._counts))
+
+    def _means(self, counts: CountTables) -> Replicates:
+        counts = self._reweighted(counts)
         # Unpooled tables are many and small. Like the full pass, take their logarithms in float32.
-        tables = self._pooled(counts.astype(np.float32) if self._recipe.pool == "none" else counts)
-        core = CoreTerms._make(values.mean(dtype=float) for values in self._recipe.apply(tables).core)
+        tables = counts.astype(np.float32) if self._recipe.pool == "none" else self._pooled(counts)
+        terms = self._recipe.apply(tables).core
+        core = CoreTerms._make(values.mean(dtype=float) for values in terms)
         whole = self._recipe.tables(counts.sum((3, 4)))
         runs = whole.runs / self._recipe.ever_valid
         return Replicates(ratio(whole.loss_sum(0), runs), ratio(whole.loss_sum(1), runs), core)
 
-    def _changes(self, counts: Iterable[Counts]) -> Replicates:
-        return jax.tree.map(np.subtract, stack(map(self._means, counts)), self._own)
+    def _changes(self, counts: Iterable[CountTables]) -> Replicates:
+        return jax.tree.map(np.subtract, _stacked(map(self._means, counts)), self._own)
 
-    def without_runs(self, groups: list[Group]) -> Replicates:
+    def without_runs(self, groups: list[ChosenRuns]) -> Replicates:
         """Leaves out each group of runs in turn, in every supersample at once."""
         return self._changes(self._counts - self._count(self._masks, group) for group in groups)
 
-    def only_runs(self, groups: list[Group]) -> Replicates:
+    def only_runs(self, groups: list[ChosenRuns]) -> Replicates:
         """The change of keeping only each group of runs."""
         return self._changes(self._count(self._masks, group) for group in groups)
 
-    def without_supersamples(self, groups: list[Int[np.ndarray, " size"]]) -> Replicates:
+    def without_supersamples(self, groups: Partition) -> Replicates:
         """Leaves out each group of supersamples in turn."""
         return self._changes(np.delete(self._counts, group, 3) for group in groups)
 
@@ -133,19 +149,11 @@ class TupleSubset:
 
     def shuffled(self, masks: list[Masks]) -> Replicates:
         """The means with each run's (minus, plus) kept, and its mask bits replaced."""
-        return stack(self._means(self._count(each, self._every_run)) for each in masks)
-
-    def on_two_levels(self) -> Replicates:
-        """The means with `grid=2`. To split each level between 0 and 1 is to split the losses."""
-        levels = np.linspace(0, 1, self._recipe.levels)
-        shares = np.array([1 - levels, levels])
-        counts = np.einsum("am,bp,smp...->sab...", shares, shares, self._counts, optimize=True)
-        terms = dataclasses.replace(self._recipe, grid=2).apply(self._pooled(counts))
-        return self._own._replace(core=CoreTerms._make(values.mean() for values in terms.core))
+        return _stacked(self._means(self._count(each, self._every_run)) for each in masks)
 
     def miller_madow(self) -> dict[str, float]:
         """The change that Miller and Madow's correction makes to each information."""
-        counts = self._pooled(self._counts)
+        counts = self.pooled_counts()
         tables = self._recipe.tables(counts if self._recipe.pool == "none" else counts.sum(3))
         joints = {kind: getattr(tables, kind) for kind in KINDS}
         share = self._recipe.ever_valid
