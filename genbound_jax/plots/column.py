@@ -51,8 +51,9 @@ def paper_style() -> contextlib.AbstractContextManager[None]:
 
     Only the choice of font is kept, since names in some scripts need a font of their own.
     """
-    fonts = dict(matplotlib.rcParams.find_all(r"^font\.(family|serif|sans-serif)$"))
-    return matplotlib.style.context(["default", fonts, _PAPER_STYLE])
+    chosen = matplotlib.rcParams.find_all(r"^font\.(family|serif|sans-serif)$")
+    fonts = {str(name): value for name, value in chosen.items()}
+    return matplotlib.style.context(["default", _PAPER_STYLE | fonts])
 
 
 class _Panel(NamedTuple):

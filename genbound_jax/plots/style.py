@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -46,7 +46,7 @@ class Look(NamedTuple):
 
     colour: str
     marker: str
-    line: str = "-"
+    line: Literal["-", "--", ":", "none"] = "-"
     hollow: bool = False
 
     def drawn(self, x: Sequence[float], y: Sequence[float | None], label: str = "") -> Line2D:
