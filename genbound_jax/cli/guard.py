@@ -19,6 +19,7 @@ from genbound_jax.studies.settings import Request, RunFlags
 _KEPT = "Finished runs are kept: the same command resumes."
 _QUOTES = "'\""
 _FLAGS = {field.name for group in (RunFlags, Request) for field in dataclasses.fields(group)}
+_FLAGS |= {"against", "baseline", "confidence"}
 
 
 def in_flags(text: str) -> str:

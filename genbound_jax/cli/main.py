@@ -110,11 +110,16 @@ class Report:
     """A folder with a results.json."""
     out: Path | None = None
     """Where to write. Default: the same folder."""
+    bounds: tuple[str, ...] = ()
+    """Bounds for the table and the figure, or all. Default: fast_rate, and SGLD's where there are any."""
+    baseline: str | None = None
+    """A learner from which the table gives paired differences, with Holm's correction."""
 
     def __call__(self) -> None:
         from genbound_jax.exports.writing import export_reports
 
-        print(*export_reports(self.folder, self.out), sep="\n")
+        written = export_reports(self.folder, self.out, bounds=self.bounds or None, baseline=self.baseline)
+        print(*written, sep="\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
