@@ -72,7 +72,8 @@ def launch(out, result, kill_after=None, workers=1):
             os.killpg(process.pid, signal.SIGTERM)  # Its workers.
     process.join()
     assert process.exitcode == -(signal.SIGKILL if kill_after else signal.SIGTERM)
-    assert not before & trained(), "A stored run was trained again."
+    checked = 1 if KIND == "looped" else 0  # One run of a Python learner is trained again, as a check.
+    assert len(before & trained()) <= checked, "Stored runs were trained again."
 
 
 rng = random.Random(0)

@@ -9,6 +9,7 @@ from helpers import finish, leaky_embeddings, start
 
 import genbound_jax as gb
 
+pytestmark = pytest.mark.usefixtures("plug_in_only")
 FLAGS = ("--pool-size", 30, "--n", 6, "--k1", 2, "--k2", 6)
 DESIGN = gb.draw_design(0, pool_size=30, n=6, k1=2, k2=6)
 EMBEDDINGS, LABELS, _ = leaky_embeddings(DESIGN.masks)

@@ -12,6 +12,7 @@ from helpers import SAMPLES, draw_masks, finish, snapshot, start
 
 import genbound_jax as gb
 
+pytestmark = pytest.mark.usefixtures("plug_in_only")
 SMALL = ("run", "synthetic", "--n", 20, "--m", 2, "--k1", 2, "--k2", 6, "--epochs", 20, "--chunk-size", 2)
 
 

@@ -19,11 +19,19 @@ from genbound_jax.studies import cells as study_cells
 from genbound_jax.studies import runner
 from genbound_jax.tasks.defaults import load_task
 
+pytestmark = pytest.mark.usefixtures("plug_in_only")
 SMALL = ("run", "synthetic", "--n", 20, "--m", 2, "--k1", 2, "--k2", 6, "--epochs", 20, "--chunk-size", 2)
 
 
 def cells(folder):
     return json.loads((folder / "results.json").read_text())["cells"]
+
+
+def holds(new, old):
+    """Whether every value of the old JSON is in the new one, which may have gained keys."""
+    if isinstance(old, dict):
+        return all(name in new and holds(new[name], value) for name, value in old.items())
+    return new == old
 
 
 def chunks(folder):
@@ -46,6 +54,7 @@ def test_the_same_command_trains_nothing_and_a_larger_one_reuses(genbound, finis
     assert cells(finished) == cells(tmp_path / "fresh")
 
 
+@pytest.mark.slow
 def test_measuring_beside_the_training_changes_no_report(genbound, tmp_path, monkeypatch):
     several = (*SMALL, "--n", 20, 30, "--m", 2, 3)
     genbound(*several, "--out", tmp_path / "beside")
@@ -200,7 +209,7 @@ def test_format_1_still_opens(genbound, tmp_path):
     shutil.copytree(SAMPLES / "format1", tmp_path, dirs_exist_ok=True)
     for name in ("run", "design"):
         (stored,) = gb.load_reports(tmp_path / name)
-        assert (stored.to_dict() | {"format": 1}).items() >= cells(tmp_path / name)[0].items()
+        assert holds(stored.to_dict() | {"format": 1}, cells(tmp_path / name)[0])
         again = gb.Report.from_dict(json.loads(genbound("estimate", tmp_path / name, "--json").out))
         assert plain.numbers(again) == pytest.approx(plain.numbers(stored), abs=1e-6)
     flags = ("--n", 10, "--m", 2, "--k1", 1, "--k2", 4, "--epochs", 5)

@@ -4,6 +4,7 @@ import functools
 import json
 import sys
 import types
+import warnings
 
 import filelock
 import jax
@@ -17,6 +18,7 @@ import genbound_jax as gb
 from genbound_jax.storage.store import FolderStore
 from genbound_jax.training.digests import digest
 
+pytestmark = pytest.mark.usefixtures("plug_in_only")
 RNG = np.random.default_rng(0)
 Y = np.arange(40) % 3
 X = (np.eye(3)[Y] + RNG.normal(size=(40, 3))).astype(np.float32)
@@ -64,7 +66,7 @@ def test_other_sizes_reuse_what_is_there(sweep, tmp_path):
         stored = snapshot(tmp_path / "runs")
 
 
-def test_other_origins_are_refused_untouched_unless_trusted(sweep, tmp_path, monkeypatch):
+def test_other_origins_are_refused_untouched_unless_trusted(sweep, tmp_path, monkeypatch, request):
     first, stored, changed = sweep(out=tmp_path), snapshot(tmp_path), X.copy()
     changed[design().indices[1, 0, 0], 0] += 1
     for change, cause in (
@@ -83,7 +85,10 @@ def test_other_origins_are_refused_untouched_unless_trusted(sweep, tmp_path, mon
         sweep(out=tmp_path, trust_runs=True)
     assert snapshot(tmp_path) == stored
     np.testing.assert_array_equal(sweep(out=tmp_path, trust_runs=True), first)
-    np.testing.assert_array_equal(sweep(out=tmp_path), first)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        np.testing.assert_array_equal(sweep(out=tmp_path), first)
+    told = any("`trust_runs=True` has kept them" in str(each.message) for each in said)
+    assert told == (request.node.callspec.id == "looped")
     with pytest.raises(ValueError, match="same arrays"):
         sweep(out=tmp_path, design=design(k2=6), predict=lambda w, s: s[0] @ w[0], trust_runs=True)
 
@@ -211,6 +216,6 @@ def test_a_digest_sees_what_a_learner_reads_and_nothing_else():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["mapped", "looped"])
-def test_ten_kills_change_nothing_and_no_stored_run_trains_again(kind, tmp_path):
+def test_ten_kills_change_nothing_and_lose_no_stored_run(kind, tmp_path):
     finish(start(ROOT / "tests" / "killed_sweep.py", kind, tmp_path, module=None))
     np.testing.assert_array_equal(np.load(tmp_path / "resumed.npy"), np.load(tmp_path / "whole.npy"))

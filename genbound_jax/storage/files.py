@@ -106,7 +106,9 @@ def read_json(path: Path) -> Json:
     try:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid JSON ({error}). Mend it, or save it again as UTF-8.") from error
+        raise ValueError(
+            f"{path} is not valid JSON ({error}). Mend it, or save it again as UTF-8."
+        ) from error
 
 
 @contextlib.contextmanager

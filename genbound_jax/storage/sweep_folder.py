@@ -21,6 +21,10 @@ REMEDY = (
     "Choose another `out`, or delete the folder to start again. If the change cannot affect those runs, keep "
     "them with `trust_runs=True`."
 )
+_UNSHUFFLED = (
+    " Its samples stand in order, as an earlier `sample_design` left them. To resume it, give "
+    "`design._replace(indices=np.arange(design.indices.size).reshape(design.indices.shape))`."
+)
 # In place of a supersample's digest that was taken in format 1, and cannot be compared.
 _UNKNOWN = ""
 
@@ -106,9 +110,10 @@ class Sweep(NamedTuple):
             and np.array_equal(old_masks[:k1, :k2][used], masks[:k1, :k2][used])
         )
         if not same_design:
+            is_in_order = np.array_equal(old_indices.ravel(), np.arange(old_indices.size))
             raise ValueError(
                 f"{self.folder} holds the runs of another design. Only k1 and k2 may differ: draw it with "
-                "the same key, pool_size and n, or choose another `out`."
+                "the same key, pool_size and n, or choose another `out`." + _UNSHUFFLED * is_in_order
             )
         epochs = stored.shared.get("epochs", np.empty(0)).tolist()
         if epochs != list(self.epochs):

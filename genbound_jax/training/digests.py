@@ -17,7 +17,7 @@ import sys
 import types
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,10 +25,11 @@ import numpy as np
 from genbound_jax.storage.fingerprint import Fingerprint
 from genbound_jax.support.arrays import as_array, is_tensor
 from genbound_jax.training import generators, own_code
+from genbound_jax.training.generators import RandomSource
 from genbound_jax.training.own_code import Read, own_attributes
 
 _ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes)
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 _CACHED_FUNCTION = type(functools.cache(len))
 _PICKLING = ("__getstate__", "__reduce__", "__reduce_ex__")
@@ -75,7 +76,7 @@ class Digester:
         self.modules: set[str] = set()
         self.members: set[tuple[str, str]] = set()
         self.classes: list[type] = []
-        self.generators: list[generators.Generator] = []
+        self.generators: list[RandomSource] = []
         self.imports_late = False
         # Each value is kept beside its digest, or another could take its address.
         self._seen: dict[int, tuple[object, bytes, Mapping[str, object]]] = {}
@@ -162,8 +163,7 @@ class Digester:
 
     def _remember(self, reads: Iterable[Read]) -> None:
         for read in reads:
-            if read.held_by and self._is_users(read.held_by[0]):
-                self.members.add(read.held_by)
+            self.members.update(member for member in read.held_by if self._is_users(member[0]))
 
     def _is_users(self, module_name: str) -> bool:
         """Whether a module is the user's own, in which case it is remembered."""
@@ -177,7 +177,7 @@ class Digester:
         if not self._is_users(name):
             return _Parts(["this library" if own_code.is_this_library(name) else name])
         public = sorted(item for item in vars(module).items() if not item[0].startswith("_"))
-        reads = [Read(key, value, (name, key)) for key, value in public if type(value) in _ATOMS]
+        reads = [Read(key, value, ((name, key),)) for key, value in public if type(value) in _ATOMS]
         self._remember(reads)
         return _Parts.of({f".{read.name}": read.value for read in reads}, name)
 
@@ -283,6 +283,16 @@ def _pickles_in_its_own_way(kind: type) -> bool:
     return any(own_code.is_users(base.__module__) for base in owners)
 
 
+def _recipe(value: Any) -> str | tuple[Any, ...]:
+    """A name, or pickle's (constructor, arguments, state, list items, dict items), the last ones optional."""
+    kind: Any = type(value)
+    if _pickles_in_its_own_way(kind):
+        items = dict.items(value) if issubclass(kind, dict) else ()
+        return kind, (), object.__getstate__(value), None, iter(items)
+    reduce = copyreg.dispatch_table.get(kind)
+    return reduce(value) if reduce else kind.__reduce_ex__(value, 4)
+
+
 def _object_parts(value: Any) -> _Parts:
     """What any other object holds: by default, what a copy of it would be made from."""
     kind = type(value)
@@ -290,18 +300,12 @@ def _object_parts(value: Any) -> _Parts:
         return _Parts([kind])
     if kind in _VIEWS or kind is types.MappingProxyType:
         return _Parts([list(value) if kind in _VIEWS else dict(value)])
-    if _pickles_in_its_own_way(kind):
-        items = dict.items(value) if issubclass(kind, dict) else ()
-        recipe: Any = (kind, (), object.__getstate__(value), None, iter(items))
-    elif reduce := copyreg.dispatch_table.get(kind):
-        recipe = reduce(value)
-    else:
-        recipe = kind.__reduce_ex__(value, 4)
+    recipe = _recipe(value)
     if isinstance(recipe, str):
         return _Parts([kind, recipe])
 
-    arguments, state, *contents = (*recipe[1:5], None)
-    contents = [list(part) if isinstance(part, Iterator) else part for part in contents]
+    arguments, state = recipe[1], recipe[2] if len(recipe) > 2 else None
+    contents = [list(items) for items in recipe[3:5] if items is not None]
     if type(state) is not dict or not all(type(name) is str for name in state):
         return _Parts([kind, arguments, state, *contents], {".__class__": kind})
     attributes = {f".{name}": state[name] for name in sorted(state) if name not in _INCIDENTAL}

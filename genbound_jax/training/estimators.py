@@ -28,7 +28,7 @@ from genbound_jax.training.python_run import Refusal
 if TYPE_CHECKING:
     from jaxtyping import PyTree
 
-__all__ = ["Estimator", "Fit", "Wanted", "classes_of", "functions_of", "is_estimator", "with_params"]
+__all__ = ["Estimator", "EstimatorFit", "Wanted", "classes_of", "functions_of", "is_estimator", "with_params"]
 
 _PREDICTIONS = ("predict", "predict_proba", "decision_function")
 _USUAL_METHODS = (*_PREDICTIONS, "transform")
@@ -86,7 +86,7 @@ def classes_of(data: PyTree) -> Classes | None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Fit:
+class EstimatorFit:
     """The `fit` of an estimator.
 
     Attributes:
@@ -122,7 +122,7 @@ class Fit:
             ) from error
 
 
-def _checked_fit(estimator: Estimator, data: PyTree) -> Fit:
+def _checked_fit(estimator: Estimator, data: PyTree) -> EstimatorFit:
     """The estimator's `fit`, unless the data cannot be given to it."""
     template = with_params(estimator, {})
     if isinstance(data, Mapping) or (isinstance(data, tuple) and len(data) > 2):
@@ -138,13 +138,13 @@ def _checked_fit(estimator: Estimator, data: PyTree) -> Fit:
             f"array with a row and a column for each sample, but its shape is {shape}."
         )
     classes = classes_of(data) if tags.estimator_type == "classifier" else None
-    return Fit(template, classes, tags.input_tags.pairwise)
+    return EstimatorFit(template, classes, tags.input_tags.pairwise)
 
 
 class _Offer:
     """The methods of one estimator that can be used on some data."""
 
-    def __init__(self, fit: Fit, names: tuple[str, ...]) -> None:
+    def __init__(self, fit: EstimatorFit, names: tuple[str, ...]) -> None:
         self._name = type(fit.estimator).__name__
         self.methods = offered_methods(fit.estimator, dict.fromkeys((*names, *_USUAL_METHODS)))
         has_many_classes = fit.classes is not None and len(fit.classes) > 2
@@ -185,7 +185,7 @@ def _classes_by_column(data: PyTree, methods: tuple[str, ...]) -> tuple[Classes,
     return () if labels is None else tuple(map(np.unique, labels.reshape(len(labels), -1).T))
 
 
-def _predict_for_study(fit: Fit, method: str | None, data: PyTree, wanted: Wanted) -> SeveralMethods:
+def _predict_for_study(fit: EstimatorFit, method: str | None, data: PyTree, wanted: Wanted) -> SeveralMethods:
     choices = ((method,),) if method else wanted.methods
     offer = _Offer(fit, sum(choices, ()))
     needed = tuple(dict.fromkeys(map(offer.first_of, choices)))
@@ -202,7 +202,7 @@ def functions_of(
     predict: Callable[..., PyTree] | str | None,
     data: PyTree,
     reads: Wanted | str | None,
-) -> tuple[Fit, Callable[..., PyTree]]:
+) -> tuple[EstimatorFit, Callable[..., PyTree]]:
     """The `fit` and `predict` of an estimator, checked as far as can be before any training.
 
     Args:

@@ -15,10 +15,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 # A generator of `random`, NumPy or PyTorch. They share no base class.
-Generator: TypeAlias = Any
+RandomSource: TypeAlias = Any
 
 
-def global_generators() -> list[Generator]:
+def global_generators() -> list[RandomSource]:
     """The generators behind `random.random`, `np.random.rand` and, if it is imported, `torch.rand`."""
     found = [random.random.__self__, np.random.rand.__self__]  # type: ignore[attr-defined]
     return [*found, sys.modules["torch"].default_generator] if "torch" in sys.modules else found
@@ -31,37 +31,45 @@ def is_generator(value: object) -> bool:
     return issubclass(type(value), tuple(kinds)) and not issubclass(type(value), random.SystemRandom)
 
 
-def state_of(generator: Generator) -> object:
+def _core(generator: RandomSource) -> RandomSource:
+    """A NumPy `Generator` keeps all its state in its bit generator."""
+    return generator.bit_generator if isinstance(generator, np.random.Generator) else generator
+
+
+def state_of(generator: RandomSource) -> object:
     """A copy of a generator's state."""
-    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        return getattr(generator, "bit_generator", generator).state
+    generator = _core(generator)
+    if isinstance(generator, np.random.BitGenerator):
+        return generator.state
     if isinstance(generator, np.random.RandomState):
         return generator.get_state(legacy=False)
     return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
-def _set_state(generator: Generator, state: Any) -> None:
-    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        getattr(generator, "bit_generator", generator).state = state
+def _set_state(generator: RandomSource, state: Any) -> None:
+    generator = _core(generator)
+    if isinstance(generator, np.random.BitGenerator):
+        generator.state = state
     elif isinstance(generator, random.Random):
         generator.setstate(state)
     else:
         generator.set_state(state)
 
 
-def _seed(generator: Generator, seed: int) -> None:
-    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        bits = getattr(generator, "bit_generator", generator)
-        bits.state = type(bits)(seed).state
+def _seed(generator: RandomSource, seed: int) -> None:
+    generator = _core(generator)
+    if isinstance(generator, np.random.BitGenerator):
+        generator.state = type(generator)(seed).state
     elif isinstance(generator, np.random.RandomState):
-        _set_state(generator, state_of(np.random.RandomState(type(generator._bit_generator)(seed))))
+        fresh = np.random.RandomState(type(generator._bit_generator)(seed))
+        _set_state(generator, state_of(fresh))
     elif isinstance(generator, random.Random):
         generator.seed(seed)
     else:
         generator.manual_seed(seed)
 
 
-def seed_all(own: Sequence[Generator], entropy: np.random.SeedSequence) -> None:
+def seed_all(own: Sequence[RandomSource], entropy: np.random.SeedSequence) -> None:
     """Gives each global generator, and each of the learner's `own`, a stream of its own."""
     python_seed, numpy_seed, torch_seed, *own_seeds = entropy.generate_state(3 + len(own)).tolist()
     random.seed(python_seed)
@@ -73,7 +81,7 @@ def seed_all(own: Sequence[Generator], entropy: np.random.SeedSequence) -> None:
 
 
 @contextlib.contextmanager
-def restored(own: Sequence[Generator]) -> Iterator[None]:
+def restored(own: Sequence[RandomSource]) -> Iterator[None]:
     """Afterwards the global generators, and these, go on from where they were before."""
     every = [*global_generators(), *own]
     if "torch" in sys.modules:

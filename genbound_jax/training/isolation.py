@@ -22,7 +22,8 @@ from genbound_jax.training import generators, library_settings, own_code
 from genbound_jax.training.agreement import array_distance, output_distance
 from genbound_jax.training.digests import Digester
 from genbound_jax.training.estimator_methods import OneMethod, SeveralMethods
-from genbound_jax.training.estimators import Fit
+from genbound_jax.training.estimators import EstimatorFit
+from genbound_jax.training.generators import RandomSource
 from genbound_jax.training.library_settings import LibrarySettings
 from genbound_jax.training.python_run import Learner, PythonRun, Refusal, Trained
 from genbound_jax.training.python_state import weights_of
@@ -59,7 +60,7 @@ def by_role(learner: Learner) -> dict[str, object]:
     roles: dict[str, object] = {"predict": learner.predict}
     if isinstance(learner.predict, OneMethod | SeveralMethods):
         roles["predict"] = learner.predict.named
-    if isinstance(learner.init, Fit):
+    if isinstance(learner.init, EstimatorFit):
         roles["estimator"] = learner.init.estimator
     elif learner.train_epoch is None:
         roles["fit"] = learner.init
@@ -79,7 +80,7 @@ class Survey(NamedTuple):
         digester = Digester(in_this_process=True)
         return cls(digester.fingerprint(by_role(learner)), digester)
 
-    def own_generators(self, known: Sequence[generators.Generator] = ()) -> list[generators.Generator]:
+    def own_generators(self, known: Sequence[RandomSource] = ()) -> list[RandomSource]:
         """The generator objects that the learner reads, but for the global and the `known` ones."""
         left_out = set(map(id, (*generators.global_generators(), *known)))
         return [each for each in self.digester.generators if id(each) not in left_out]
@@ -119,19 +120,19 @@ class Isolation:
         self._settings = settings
         self._is_cleared = False
         # Generators that came into being during a run, such as one in a module that `fit` imports.
-        self._late_generators: list[generators.Generator] = []
+        self._late_generators: list[RandomSource] = []
         self.changes_itself = False
 
-    def _train(self, run: PythonRun, learner: Learner, own: Sequence[generators.Generator]) -> Trained:
+    def _train(self, run: PythonRun, learner: Learner, own: Sequence[RandomSource]) -> Trained:
         with library_settings.applied(self._settings):
             generators.seed_all([*own, *self._late_generators], run.entropy())
             return run.train(learner)
 
-    def _trial(self, run: PythonRun, learner: Learner, own: Sequence[generators.Generator]) -> _Trial:
+    def _trial(self, run: PythonRun, learner: Learner, own: Sequence[RandomSource]) -> _Trial:
         arrays, state = self._train(run, learner, own)
         return _Trial(arrays, [np.array(each) for each in weights_of(state)], Survey.of(learner))
 
-    def _first_trial(self, run: PythonRun, learner: Learner, own: Sequence[generators.Generator]) -> _Trial:
+    def _first_trial(self, run: PythonRun, learner: Learner, own: Sequence[RandomSource]) -> _Trial:
         """What a run itself imports or creates was neither seeded nor set up, so that run is done again."""
         libraries = library_settings.imported()
         try:
@@ -146,7 +147,7 @@ class Isolation:
             return self._trial(run, learner, own)
         return trial
 
-    def _watched(self, run: PythonRun, learner: Learner, own: Sequence[generators.Generator]) -> Arrays:
+    def _watched(self, run: PythonRun, learner: Learner, own: Sequence[RandomSource]) -> Arrays:
         """Trains a run. If that changes the learner, trains on the other half, and then the run again."""
         before = Survey.of(learner).fingerprint
         first = self._first_trial(run, learner, own)
@@ -167,7 +168,7 @@ class Isolation:
         self.changes_itself = True
         return first.arrays
 
-    def outcome(self, run: PythonRun, learner: Learner, own: Sequence[generators.Generator]) -> Outcome:
+    def outcome(self, run: PythonRun, learner: Learner, own: Sequence[RandomSource]) -> Outcome:
         """Trains a run. A failure is returned, so that the runs sent along with this one are kept."""
         start = time.perf_counter()
         try:

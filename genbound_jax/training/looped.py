@@ -19,7 +19,7 @@ from genbound_jax.support.arrays import check_count
 from genbound_jax.training import generators, workers
 from genbound_jax.training.digests import Digester
 from genbound_jax.training.estimator_methods import OneMethod, SeveralMethods
-from genbound_jax.training.estimators import Fit
+from genbound_jax.training.estimators import EstimatorFit
 from genbound_jax.training.isolation import Outcome, by_role
 from genbound_jax.training.python_data import take, take_columns
 from genbound_jax.training.python_run import Learner, PythonRun, seed_of, unflattened
@@ -83,7 +83,7 @@ class Looped:
     def _runs(self, store: Store, pending: Sequence[tuple[int, int]]) -> Iterator[PythonRun]:
         indices, masks = store.design
         supersample = functools.lru_cache(1)(lambda number: take(self.data, indices[number].ravel()))
-        is_pairwise = isinstance(self._learner.init, Fit) and self._learner.init.pairwise
+        is_pairwise = isinstance(self._learner.init, EstimatorFit) and self._learner.init.pairwise
         for run in pending:
             samples = supersample(run[0])
             if is_pairwise:

@@ -10,7 +10,7 @@ import sysconfig
 import types
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _PACKAGE = __name__.partition(".")[0]
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen", *sys.modules[_PACKAGE].__path__)
@@ -24,12 +24,12 @@ class Read(NamedTuple):
     """A value that a function reads, under its dotted name, such as `args.depth`.
 
     Attributes:
-        held_by: the module of the user's, and the name in it, through which the value was last reached.
+        held_by: each module, and the name in it, through which the value was reached.
     """
 
     name: str
     value: object
-    held_by: tuple[str, str] | None
+    held_by: tuple[tuple[str, str], ...]
 
 
 def is_installed(path: str) -> bool:
@@ -43,15 +43,16 @@ def is_this_library(module_name: str | None) -> bool:
 
 
 def is_users(module_name: str) -> bool:
-    """Whether a module is the user's own. A folder with no `__init__.py` has a path, but no file."""
-    if module_name == "__main__" or module_name not in sys.modules:
+    """Whether a module is in a package of the user's. A folder with no `__init__.py` has only a path."""
+    package = str(module_name).partition(".")[0]
+    if package == "__main__" or package not in sys.modules:
         return True
-    members = getattr(sys.modules[module_name], "__dict__", {})
+    members = own_attributes(sys.modules[package])
     places = [members["__file__"]] if members.get("__file__") else list(members.get("__path__") or ())
     return any(isinstance(place, str) and not is_installed(place) for place in places)
 
 
-def own_attributes(value: object) -> dict[str, object]:
+def own_attributes(value: object) -> dict[str, Any]:
     """An object's `__dict__`, got without its `__getattr__`, which could create what it is asked for."""
     try:
         found = object.__getattribute__(value, "__dict__")
@@ -118,7 +119,7 @@ def _followed(read: Read, attributes: list[str]) -> Read | None:
         is_computed = inspect.isdatadescriptor(inspect.getattr_static(type(value), attribute, None))
         if attribute not in members or is_computed or (is_module and not is_users(str(members["__name__"]))):
             break
-        held_by = (str(members["__name__"]), attribute) if is_module else read.held_by
+        held_by = (*read.held_by, (str(members["__name__"]), attribute)) if is_module else read.held_by
         read = Read(f"{read.name}.{attribute}", members[attribute], held_by)
     return read
 
@@ -133,7 +134,7 @@ def values_read(function: types.FunctionType) -> list[Read]:
     for is_global, (name, *attributes) in _dotted_names(function):
         scope = function.__globals__ if is_global else closure
         if name in scope:
-            start = Read(name, scope[name], (module_name, name) if is_global else None)
+            start = Read(name, scope[name], ((module_name, name),) if is_global else ())
             if read := _followed(start, attributes):
                 found[read.name] = read
     return [found[name] for name in sorted(found)]
@@ -146,7 +147,7 @@ def members_named(function: types.FunctionType, module_name: str) -> Iterator[Re
     for each in sorted(family):
         members = own_attributes(sys.modules[each])
         for name in sorted(names & members.keys()):
-            yield Read(f"{each}.{name}", members[name], (each, name))
+            yield Read(f"{each}.{name}", members[name], ((each, name),))
 
 
 def imported_inside(function: types.FunctionType) -> list[str]:

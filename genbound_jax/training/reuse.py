@@ -34,7 +34,7 @@ from genbound_jax.training.learners import Folder
 from genbound_jax.training.looped import Looped
 from genbound_jax.training.trainer import Trainer
 
-Run = tuple[int, int]
+RunPlace = tuple[int, int]
 _RUNS_WITHOUT_DIGESTS = 5
 # A difference passes as rounding up to this many times that which the data's last digits make, ...
 _ROUNDING_MARGIN = 10
@@ -84,27 +84,27 @@ def kept_sweep(
 class _ChosenRuns(MemoryStore):
     """A store that lacks only a few runs, and keeps each by itself."""
 
-    def __init__(self, design: Design, method: str | None, runs: Sequence[Run]) -> None:
+    def __init__(self, design: Design, method: str | None, runs: Sequence[RunPlace]) -> None:
         super().__init__(design, method)
         self._finished[:] = True
         self._finished[tuple(np.transpose(runs))] = False
-        self.by_run: dict[Run, Arrays] = {}
+        self.by_run: dict[RunPlace, Arrays] = {}
 
     def add(self, runs: RunPlaces, arrays: Arrays) -> None:
         for place, (i, j) in enumerate(runs.tolist()):
             self.by_run[i, j] = {name: np.asarray(array[place]) for name, array in arrays.items()}
 
 
-def _trained(trainer: Trainer, design: Design, runs: Sequence[Run]) -> dict[Run, Arrays]:
+def _trained(trainer: Trainer, design: Design, runs: Sequence[RunPlace]) -> dict[RunPlace, Arrays]:
     store = _ChosenRuns(design, trainer.method if isinstance(trainer, Looped) else None, runs)
     for _ in trainer.fill(store):
         pass
     return store.by_run
 
 
-def _stored_runs(stored: SweepStore, among: Bool[np.ndarray, "k1 k2"], count: int) -> dict[Run, Arrays]:
+def _stored_runs(stored: SweepStore, among: Bool[np.ndarray, "k1 k2"], count: int) -> dict[RunPlace, Arrays]:
     """Up to `count` runs that can be read, from as many supersamples as there are."""
-    found: dict[Run, Arrays] = {}
+    found: dict[RunPlace, Arrays] = {}
     for mask, supersample in np.argwhere(among.T).tolist():
         with contextlib.suppress(ValueError):  # A damaged chunk is set aside later.
             found[supersample, mask] = stored.read_run((supersample, mask))
@@ -132,11 +132,11 @@ class _Retraining(NamedTuple):
     from_itself: float = 0.0
 
 
-def _retrain(kept: KeptSweep, stored: SweepStore, expected: dict[Run, Arrays]) -> _Retraining:
+def _retrain(kept: KeptSweep, stored: SweepStore, expected: dict[RunPlace, Arrays]) -> _Retraining:
     """Trains runs again, and once more if they differ. For JAX, that is with other rounding."""
     sweep, trainer = kept
 
-    def distance(first: dict[Run, Arrays], second: dict[Run, Arrays]) -> float:
+    def distance(first: dict[RunPlace, Arrays], second: dict[RunPlace, Arrays]) -> float:
         return max(output_distance(*stored.equally_wide([first[run], second[run]])) for run in expected)
 
     again = _trained(trainer, sweep.design, list(expected))

@@ -56,7 +56,8 @@ def _sweep(key: Key, learner: Learner, data: PyTree, design: Design, how: _How) 
                 advance(added)
         outputs, summary, diverged = trainer.restore(store.read())
 
-    if lost := np.reshape(diverged, (k1 * k2, -1)).any(1).sum():
+    run_has_diverged = np.reshape(diverged, (k1 * k2, -1)).any(1)
+    if lost := run_has_diverged.sum():
         count = f"{lost} of {k1 * k2} runs"
         warnings.warn(f"{count} diverged. `estimate` gives their outputs the worst loss.", RuntimeWarning, 3)
     return (outputs, summary) if learner.summarize else outputs
@@ -92,10 +93,19 @@ def sweep(
         chunk_size: runs a device at a time. By default it follows from the model and the memory.
         jit: False takes any Python, and runs it on all cores through joblib. `fit` then gets an integer
             seed for its key, and `data` may hold data frames, sparse matrices and lists. `fit` may also be a
-            scikit-learn estimator, with `predict` None or the name of one of its methods.
+            scikit-learn estimator, with `predict` None or the name of one of its methods. Each run gets its
+            own copy of the samples, and seeded generators in `random`, NumPy and PyTorch. A learner that
+            carries state from run to run, such as a global model that is trained in place, is refused.
         out: a folder that keeps finished runs. The same call resumes it, and a larger k1 or k2 adds to it.
-        trust_runs: keep the runs in `out` though the key, the data or the learner has changed.
+            It is refused if the key, the data or the learner has changed. To find out, one stored run of a
+            learner with `jit=False` is trained again.
+        trust_runs: keep the runs in `out` though the key, the data or the learner has changed, and train
+            none of them again.
         progress: whether to show a bar. By default there is one in terminals and notebooks.
+
+    Returns:
+        What `predict` returns, with the axes (k1, k2, n, 2) in place of the samples: the supersample, the
+        mask, the row and the column. Summaries have the axes (k1, k2) first.
 
     >>> import genbound_jax as gb
     >>> design = gb.draw_design(0, pool_size=50, n=10, k1=2, k2=4)
@@ -131,8 +141,24 @@ def sweep_epochs(
 ) -> dict[int, PyTree]:
     """Like `sweep`, with a result after each of `epochs`, from one pass of training.
 
-    `init(key, train)` gives the first state and `train_epoch(key, state, train)` the next. With `held_out`
-    both get that half as a last argument. Each epoch's outputs have shape (k1, k2, n, 2, ...).
+    Args:
+        key: a JAX key or an integer seed. Each epoch of each run gets its own key from it.
+        init: `init(key, train) -> state` gives the first state.
+        train_epoch: `train_epoch(key, state, train) -> state` gives the next one.
+        predict: `predict(state, samples) -> outputs`, with one output for each sample.
+        data: a pytree of arrays with the samples on their first axis.
+        design: from `draw_design` or `sample_design`.
+        epochs: the numbers of epochs after which to predict, in rising order. 0 stands for the first state.
+        held_out: give `init` and `train_epoch` the held-out half as a last argument, for tracking only.
+        summarize: `summarize(state)` gives further values of each run at each of `epochs`.
+        chunk_size: runs a device at a time.
+        jit: False takes any Python, as in `sweep`.
+        out: a folder that keeps finished runs, as in `sweep`.
+        trust_runs: keep the runs in `out` whatever has changed, as in `sweep`.
+        progress: whether to show a bar.
+
+    Returns:
+        For each epoch, what `sweep` returns: outputs of shape (k1, k2, n, 2, ...).
 
     >>> import genbound_jax as gb
     >>> design = gb.draw_design(0, pool_size=50, n=10, k1=2, k2=4)

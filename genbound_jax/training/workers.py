@@ -23,6 +23,7 @@ from joblib.parallel import BACKENDS
 
 from genbound_jax.training import generators, library_settings
 from genbound_jax.training.digests import Digester, digest
+from genbound_jax.training.generators import RandomSource
 from genbound_jax.training.isolation import Isolation, Outcome, Survey, imported_modules_of_the_user
 from genbound_jax.training.library_settings import LibrarySettings
 from genbound_jax.training.python_run import Learner, PythonRun
@@ -74,7 +75,7 @@ def parallel(surroundings: str) -> joblib.Parallel:
     return joblib.Parallel(workers or -1, return_as="generator_unordered", max_nbytes=None, **options)
 
 
-def _global_generator(library: str, place: int) -> generators.Generator:
+def _global_generator(library: str, place: int) -> RandomSource:
     importlib.import_module(library)
     return generators.global_generators()[place]
 
@@ -141,7 +142,7 @@ class _Contents(NamedTuple):
     """What is pickled as one, so that `generators` are the very objects that the learner holds."""
 
     learner: Learner
-    generators: list[generators.Generator]
+    generators: list[RandomSource]
     assignments: list[_Assignment]
 
 
