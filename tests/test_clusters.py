@@ -104,3 +104,15 @@ def test_a_requeued_job_gets_its_folder_on_a_file_system_without_locks(monkeypat
             0, lambda key, x: x.sum(), lambda total, x: total + x, jax.numpy.ones(4), design, out=tmp_path
         )
     assert list(tmp_path.glob("runs/*.npz"))
+
+
+@pytest.mark.parametrize("chosen", [None, "memory://bucket/programs"])
+def test_the_compilation_cache_is_our_folder_or_the_users_url(monkeypatch, tmp_path, chosen):
+    settings = {}
+    monkeypatch.setattr(jax.config, "update", settings.__setitem__)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", chosen or "")
+    monkeypatch.chdir(tmp_path)
+    running._use_cache()
+    assert settings["jax_compilation_cache_dir"] == (chosen or str(tmp_path / "genbound-jax"))
+    assert [path.name for path in tmp_path.iterdir()] == ([] if chosen else ["genbound-jax"])

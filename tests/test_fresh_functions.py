@@ -9,6 +9,7 @@ import pytest
 from helpers import compilations, draw_masks
 
 import genbound_jax as gb
+from genbound_jax import devices
 
 DESIGN = gb.draw_design(0, pool_size=20, n=5, k1=1, k2=4)
 DATA = np.arange(20, dtype=np.float32)
@@ -97,3 +98,33 @@ def test_unchanged_functions_are_not_compiled_again():
     with compilations() as changed:
         gb.sweep(0, fit, predict, DATA, DESIGN)
     assert (len(unchanged), len(changed)) == (0, 1)
+
+
+def test_a_learner_that_closes_over_an_array_is_compiled_once_for_its_values():
+    def sweep_with(table):
+        def fit(key, train):
+            return jnp.asarray(table)[train.astype(int)].sum()
+
+        return gb.sweep(0, fit, predict, DATA, DESIGN)[0, 0, 0, 0]
+
+    first = np.full(3000, 7, np.float32)
+    assert sweep_with(first) == 35
+    with compilations() as programs:
+        assert sweep_with(first.copy()) == 35
+    assert not programs
+    first[:] = 2
+    assert sweep_with(np.full(3000, 7, np.float32)) == 35 and sweep_with(first) == 10
+
+
+def test_our_own_functions_are_traced_again_only_under_other_settings():
+    traces = []
+
+    def third(_, item):
+        traces.append(item)
+        return item * jnp.asarray(1 / 3)
+
+    items = np.ones(jax.device_count(), np.int32)
+    assert devices.spread(third, None, items).dtype == devices.spread(third, None, items).dtype == np.float32
+    with jax.enable_x64():
+        assert devices.spread(third, None, items).dtype == np.float64
+    assert len(traces) == 2

@@ -16,7 +16,7 @@ from genbound_jax import rewriting
 from genbound_jax.support.jaxprs import all_equations
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
-QUICK_AND_THOROUGH = [6, pytest.param(80, marks=pytest.mark.slow)]
+QUICK_AND_THOROUGH = [4, pytest.param(80, marks=pytest.mark.slow)]
 
 
 def whole_numbers(shape, seed=0, most=3):
@@ -112,6 +112,28 @@ def test_any_pooling_keeps_its_outputs_and_the_gradient_of_tied_maxima(examples)
         assert_rewritten_alike(with_gradients(pool), array)
 
     check()
+
+
+ROUTES = {
+    "one window": ((2, 3, 3, 5), (3, 3, 5, 2), {"padding": "VALID"}),
+    "one cell": ((2, 8, 8, 5), (1, 1, 5, 2), {"window_strides": (1, 2)}),
+    "one pixel": ((2, 1, 1, 5), (3, 2, 5, 2), {"window_strides": (2, 1), "padding": [(3, 4), (1, 2)]}),
+    "depthwise": ((2, 9, 8, 3), (3, 2, 1, 6), {"feature_group_count": 3}),
+    "depthwise with strides": ((2, 16, 17, 3), (3, 3, 1, 3), {"feature_group_count": 3, "window_strides": (2, 2)}),
+    "transposed": ((2, 3, 4, 9), (4, 3, 9, 2), {"lhs_dilation": (2, 3), "padding": [(2, 1), (4, 0)]}),
+}
+
+
+@pytest.mark.parametrize("name", ROUTES)
+def test_each_special_form_of_a_convolution(name):
+    images, kernel, own_settings = ROUTES[name]
+    usual = {"window_strides": (1, 1), "padding": "SAME", "dimension_numbers": ("NHWC", "HWIO", "NHWC")}
+    convolve = functools.partial(lax.conv_general_dilated, **usual | own_settings)
+    assert_rewritten_alike(with_gradients(convolve), whole_numbers(images), whole_numbers(kernel, 1))
+
+
+def test_a_large_sum_over_leading_axes():
+    assert_rewritten_alike(lambda x: (x.sum((1, 0)), x.sum(0), x.sum(1)), whole_numbers((64, 32, 4, 3)))
 
 
 def channels_first(images, kernel):

@@ -184,7 +184,7 @@ def test_classes_label_noise_and_the_paper_scale(digits):
         (("synthetic", "--n", 10**9), "n must"),
         (("synthetic", "--seed", -1), "--seed"),
         (("synthetic", "--data", "x"), "--data is for"),
-        (("synthetic", "--loss", "pair"), "Choose from zero_one"),
+        (("synthetic", "--loss", "pair", "--m", 1, 2), "Choose from zero_one"),
         (("synthetic", "--loss", "retrieval", "--m", 2), "retrieval"),
         (("synthetic", "--m", 9, "--tuples", "all"), "--tuples auto"),
         (("synthetic", "--optimizer", "sgld", "--noise-std", 0), "positive"),

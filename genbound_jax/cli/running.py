@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import jax
+import platformdirs
 
 from genbound_jax import devices
 from genbound_jax.cli.guard import say
@@ -26,12 +27,12 @@ from genbound_jax.tasks.defaults import load_task
 
 
 def _use_cache() -> None:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = Path(os.environ.get("JAX_COMPILATION_CACHE_DIR") or home / "genbound-jax")
+    """Keeps compiled programs where `JAX_COMPILATION_CACHE_DIR` says, which may be a URL, or in our folder."""
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    chosen = os.environ.get("JAX_COMPILATION_CACHE_DIR")
     with contextlib.suppress(OSError):  # A read-only home only costs time.
-        folder.mkdir(parents=True, exist_ok=True)
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        place = chosen or platformdirs.user_cache_dir("genbound-jax", appauthor=False, ensure_exists=True)
+        jax.config.update("jax_compilation_cache_dir", place)
 
 
 def _own_gpus(machine: Machine) -> tuple[int, ...] | None:

@@ -2,8 +2,9 @@
 
 Inside a loop, XLA's fast code takes only images with their channels last, and kernels with their input and
 output channels last (JAX issue 12868). The two convolutions that `grad` adds to each of a model's have other
-layouts, and run tens of times slower. So every convolution is first transposed into that layout. Three kinds
-are slow even then, and get a form of their own: those over few channels, depthwise ones and transposed ones.
+layouts, and run tens of times slower. So every convolution is first transposed into that layout. Some kinds
+are slow even then, and get a form of their own: depthwise ones, transposed ones, and those that are little more
+than a matrix product.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from genbound_jax.rewriting.sums import sum_of_rows
 from genbound_jax.rewriting.windows import (
@@ -71,11 +72,39 @@ def _cells(images: _Images, window: Sequence[int], geometry: _Geometry) -> list[
     return window_cells(images, *[(1, *setting, 1, 1) for setting in settings])
 
 
+def _taken(filters: _Filters, cells: Int[np.ndarray, "..."], axis: int) -> Float[Array, "..."]:
+    """The weights at some cells along one axis of the window, and zeros for cells outside it."""
+    past_the_end = filters.shape[axis]
+    return jnp.take(filters, np.where(cells < 0, past_the_end, cells), axis, mode="fill", fill_value=0)
+
+
 def _by_patches(images: _Images, filters: _Filters, geometry: _Geometry) -> _Responses:
     """One group as a matrix product: each row holds one position's window."""
     patches = jnp.concatenate(_cells(images, filters.shape[:-3], geometry), -1)
     responses = patches.reshape(-1, patches.shape[-1]) @ filters.reshape(-1, filters.shape[-1])
     return responses.reshape(*patches.shape[:-1], -1)
+
+
+def _at_one_position(images: _Images, filters: _Filters, geometry: _Geometry) -> _Responses:
+    """One group whose window has a single position, as in the gradient of a 1 x 1 convolution's weights."""
+    rank = len(geometry.strides)
+    images = padded(images, [(0, 0), *geometry.padding, (0, 0), (0, 0)])[..., 0, :]
+    cells = [slice(0, size * step, step) for size, step in zip(filters.shape, geometry.window_dilation, strict=False)]
+    # In such a gradient the channels are the samples of a batch, which the arrays in memory have first.
+    is_gradient = math.prod(filters.shape[:rank]) > MOST_CELLS
+    order = np.roll(np.arange(rank + 1), is_gradient)
+    responses = jnp.tensordot(images[:, *cells], filters, ((order + 1).tolist(), order.tolist()))
+    return jnp.expand_dims(responses, tuple(range(1, rank + 1)))
+
+
+def _of_one_pixel(
+    images: _Images, filters: _Filters, geometry: _Geometry, positions: Sequence[int]
+) -> _Responses:
+    """One group on images of one pixel. At position p it meets the window's cell `before - p * stride`."""
+    for axis, count in enumerate(positions):
+        cells = geometry.padding[axis][0] - np.arange(count) * geometry.strides[axis]
+        filters = _taken(filters, cells, axis)
+    return jnp.tensordot(images.reshape(len(images), -1), filters, (1, len(positions)))
 
 
 def _depthwise(images: _Images, filters: _Filters, geometry: _Geometry) -> _Responses:
@@ -124,9 +153,7 @@ def _by_phases(
         size = filters.shape[2 * axis]
         taps = (size + dilation - 2 - remainder) // dilation + 1
         tap, phase = np.ogrid[:taps, :dilation]
-        cell = dilation * tap + remainder - phase
-        cell = np.where((cell >= 0) & (cell < size), cell, size)  # Past the window, the weight is zero.
-        filters = jnp.take(filters, cell, axis=2 * axis, mode="fill", fill_value=0)
+        filters = _taken(filters, dilation * tap + remainder - phase, 2 * axis)
         needed = math.ceil(positions[axis] / dilation) + taps - 1
         padding.append((shift, needed - shift - images.shape[1 + axis]))
 
@@ -163,7 +190,11 @@ def _convolve(images: _Images, filters: _Filters, geometry: _Geometry) -> _Respo
         if max(*geometry.strides, *geometry.window_dilation) == 1:
             return _by_phases(images, filters, geometry, positions)
     elif groups == 1:
-        if cells * channels <= _MOST_PATCH_NUMBERS:
+        if math.prod(positions) == 1:
+            return _at_one_position(images, filters, geometry)
+        if math.prod(images.shape[1:-2]) == max(geometry.window_dilation) == 1:
+            return _of_one_pixel(images, filters, geometry, positions)
+        if cells == 1 or cells * channels <= _MOST_PATCH_NUMBERS:
             return _by_patches(images, filters, geometry)
     elif channels == 1 and cells <= MOST_CELLS:
         return _depthwise(images, filters, geometry)

@@ -25,7 +25,7 @@ def _all_runs(shared: Shared, places: Place, chunk_size: int | None) -> Result:
     def one_run(place: Place) -> Result:
         return shared.program.run(*run_inputs(shared, place))
 
-    first_place = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), places)
+    first_place = jax.tree.map(lambda leaf: leaf[0], places)
     program, shapes = jax.make_jaxpr(one_run, return_shape=True)(first_place)
     if devices.on_cpu():
         if chunk_size is None and sizing.has_convolutions(program.jaxpr):
