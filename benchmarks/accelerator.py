@@ -14,7 +14,6 @@ from benchmarks.__main__ import command
 # The most telling cases come first, in case time runs out.
 _CASES = (
     "agreement",
-    "convolutions",
     "mlp",
     "cnn",
     "pairs",

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 from unittest import mock
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,12 +19,12 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 import genbound_jax as gb
 from benchmarks.measuring import show
 from genbound_jax.counting import planning, source
-from genbound_jax.models.convolution import Conv, Images
+from genbound_jax.models.initial import Images
 
 N, K1, K2 = 14, 2, 34
 TOLERANCE = 2e-5
 Figures = dict[str, float]
-_LAYER = Conv(2, 3)
+_LAYER = nn.Conv(2, (3, 3), padding="VALID", use_bias=False)
 
 
 class _Runs(NamedTuple):

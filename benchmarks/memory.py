@@ -14,7 +14,9 @@ from genbound_jax.models.clip import CLIP
 from genbound_jax.models.resnet import ResNet
 from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.tasks import cifar10, clip, mnist
-from genbound_jax.tasks.descent import Minibatches, Optimizer, Pool, program_of
+from genbound_jax.tasks.descent import Minibatches, Pool
+from genbound_jax.tasks.optimizers import Optimizer
+from genbound_jax.tasks.programs import program_of
 from genbound_jax.training import sizing
 from genbound_jax.training.chunks import Mapped
 
@@ -50,5 +52,5 @@ def run_memory() -> None:
         model = CLIP()
         pixels, tokens = model.example()
         inputs = np.zeros(pixels.shape, np.uint8), np.zeros(tokens.shape, np.int32)
-        constants = clip.Constants(inputs, _zeros(model, pixels, tokens), (np.float32(0), np.float32(1)))
+        constants = clip.Constants(inputs, _zeros(model, pixels, tokens), np.ones((2, 3), np.float32))
         _compare("CLIP ViT-B/32", Minibatches(clip.clip_network(model, False), adam, 512), constants)

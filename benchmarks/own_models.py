@@ -87,7 +87,7 @@ def _outside_any_loop(case: Case) -> _Training:
 
 
 def _in_pytorch(case: Case) -> _Training:
-    """On one thread, which takes the least CPU time, and with its batch drawn beforehand."""
+    """On one CPU thread, which takes the least CPU time, and with its batch drawn beforehand."""
     import torch
 
     assert case.twin is not None
@@ -96,7 +96,7 @@ def _in_pytorch(case: Case) -> _Training:
     optimizer = torch.optim.Adam(model.parameters(), 1e-3)
     x, labels = map(torch.tensor, _samples(case, 1))
     if x.ndim == 4:
-        x = x.permute(0, 3, 1, 2).flatten().clone().reshape(len(x), -1, *x.shape[1:3])
+        x = x.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
 
     def train(steps: int) -> int:
         for _ in range(steps):

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 import resource
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 
-import jax
 import numpy as np
 
 import genbound_jax as gb
 from benchmarks import baselines
 from benchmarks.measuring import peak_gigabytes, seconds, show, show_memory, warm_seconds
-from genbound_jax import devices
-from genbound_jax.models import convolution
 from genbound_jax.studies.settings import ResolvedFlags, RunFlags
 from genbound_jax.tasks.anchors import anchor_setup
 from genbound_jax.tasks.defaults import with_defaults
-from genbound_jax.tasks.descent import Minibatches, Optimizer, Pool, program_of
+from genbound_jax.tasks.descent import Minibatches, Pool
 from genbound_jax.tasks.mnist import cnn_network
+from genbound_jax.tasks.optimizers import Optimizer
+from genbound_jax.tasks.programs import program_of
 from genbound_jax.training.chunks import train_in_memory
 
 
@@ -75,23 +73,3 @@ def cnn() -> None:
         plain = baselines.torch_cnn_step()
         show("a step in PyTorch", 1e3 * plain, "ms")
         show("ratio", ours / plain, "times", "at most 1.15")
-
-
-# The input's side and channels, and the kernel's size, filters, stride and padding.
-_LAYERS = {"the CNN's second layer": (14, 32, 4, 32, 2, 1), "a ResNet's 3 x 3": (28, 128, 3, 128, 1, 1)}
-
-
-def _convolved_sum(route: Callable[..., jax.Array], x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return (route(x, kernel) ** 2).sum()
-
-
-def convolutions() -> None:
-    """Both routes, forward and backward, with other weights in every run. Accelerators take `native`."""
-    runs, batch, key = (2, 16, jax.random.key(0)) if devices.on_cpu() else (32, 64, jax.random.key(0))
-    for name, (side, channels, size, filters, stride, padding) in _LAYERS.items():
-        x = jax.random.normal(key, (runs, batch, side, side, channels))
-        kernels = jax.random.normal(key, (runs, size, size, channels, filters))
-        for route in (convolution.native, convolution.by_patches):
-            loss = functools.partial(_convolved_sum, functools.partial(route, stride=stride, padding=padding))
-            step = functools.partial(jax.jit(jax.vmap(jax.grad(loss, (0, 1)))), x, kernels)
-            show(f"{name}, {runs} runs x {batch}: {route.__name__}", 1e3 * warm_seconds(step), "ms")

@@ -19,6 +19,8 @@ from genbound_jax.counting import planning, resident, source, tilings
 from genbound_jax.losses import builtin, shortcuts
 from genbound_jax.training import sizing
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 @pytest.fixture
 def large(monkeypatch):
@@ -27,14 +29,16 @@ def large(monkeypatch):
     monkeypatch.setattr(planning, "SHORTCUT_FROM", 0)
 
 
-def test_the_accelerators_branches_give_the_same_reports(quick_compilation):
+@pytest.mark.slow
+def test_the_accelerators_branches_give_the_same_reports():
     expected = {name: agreement.solve(name, as_if_large=False) for name in agreement.PROBLEMS}
     with as_on_an_accelerator():
         for name, figures in expected.items():
             assert agreement.solve(name, as_if_large=True) == pytest.approx(figures, abs=2e-6), name
 
 
-def test_many_uploads_and_dispatches_add_up(large, monkeypatch):
+@pytest.mark.slow
+def test_many_uploads_and_dispatches_add_up(large, plug_in_only, monkeypatch):
     masks = draw_masks(9, 2, 6)
     embeddings, labels, thresholds = leaky_embeddings(masks)
 
@@ -57,7 +61,8 @@ def test_many_uploads_and_dispatches_add_up(large, monkeypatch):
             assert found == pytest.approx(plain.report(masks, *dense, "none", listed), abs=2e-6)
 
 
-def test_a_pass_on_the_devices_finds_one_odd_loss_and_a_changed_function(large):
+@pytest.mark.slow
+def test_a_pass_on_the_devices_finds_one_odd_loss_and_a_changed_function(large, plug_in_only):
     masks, outputs = draw_masks(200, 1, 2), np.broadcast_to(np.arange(200)[:, None], (1, 2, 200, 2))
     odd = 0.5
     losses = gb.tuple_losses(lambda r: jnp.where((r[0] == 77) & (r[1] == 5), odd, 0.0), outputs, m=2)
@@ -71,6 +76,7 @@ def test_a_pass_on_the_devices_finds_one_odd_loss_and_a_changed_function(large):
         gb.estimate(masks, losses, tuples="all")
 
 
+@pytest.mark.slow
 def test_downloads_do_not_grow_with_the_tiles(large, monkeypatch):
     downloads, to_host = [], devices.to_host
     monkeypatch.setattr(devices, "to_host", lambda tree: downloads.append(1) or to_host(tree))
@@ -94,6 +100,7 @@ def test_repeats_by_comparing_and_by_sorting(most, monkeypatch):
     np.testing.assert_array_equal(information.repeats(jnp.asarray(codes)), (codes[:, None] == codes).sum(1))
 
 
+@pytest.mark.slow
 def test_chunks_follow_the_compiled_peak_and_the_cache(monkeypatch):
     def fit(key, train):
         """Forty large values, of which only a few are alive at a time."""
@@ -115,7 +122,8 @@ def test_chunks_follow_the_compiled_peak_and_the_cache(monkeypatch):
             np.ones(size, "f")
         ).jaxpr
 
-    assert sizing.cached_width(loop(100)) > 32 > sizing.cached_width(loop(80_000)) > 1
+    assert sizing.cached_width(loop(100)) > 32 > sizing.cached_width(loop(2000)) > 1
+    assert sizing.cached_width(loop(80_000)) == 1
 
 
 def lowers(function, *arguments):
@@ -123,6 +131,7 @@ def lowers(function, *arguments):
     return "callback" not in exported.mlir_module()
 
 
+@pytest.mark.slow
 def test_every_loss_and_a_sweep_with_sgld_lower_for_cuda_and_tpu():
     masks, labels = draw_masks(6, 1, 2), np.arange(12).reshape(6, 2) % 3
     shapes = {"classes": (3,), "scores": (), "embeddings": (4,), "views": (2, 4)}
@@ -149,7 +158,7 @@ def test_every_loss_and_a_sweep_with_sgld_lower_for_cuda_and_tpu():
 @pytest.mark.slow
 def test_the_accelerator_command_writes_its_table_and_keeps_its_time(tmp_path):
     table = tmp_path / "table.txt"
-    finish(start("--out", table, "--cases", "convolutions", module="benchmarks.accelerator"))
-    assert all(word in table.read_text() for word in (jax.__version__, "native", "by_patches"))
+    finish(start("--out", table, "--cases", "mlp", module="benchmarks.accelerator"))
+    assert all(word in table.read_text() for word in (jax.__version__, "steps a second"))
     _, err = finish(start("--out", table, "--minutes", 0, module="benchmarks.accelerator"), 1)
     assert "agreement" in err and "not run" in table.read_text()

@@ -11,6 +11,7 @@ from helpers import compilations, draw_masks
 import genbound_jax as gb
 from genbound_jax import devices
 
+pytestmark = pytest.mark.usefixtures("quick_compilation", "plug_in_only")
 DESIGN = gb.draw_design(0, pool_size=20, n=5, k1=1, k2=4)
 DATA = np.arange(20, dtype=np.float32)
 MEANS = DATA[DESIGN.train_indices].mean(-1)

@@ -16,13 +16,17 @@ from scipy import stats
 
 import genbound_jax as gb
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("quick_compilation", "plug_in_only")
 MASKS = draw_masks(12, 2, 8)
 EMBEDDINGS, LABELS, _ = leaky_embeddings(MASKS)
 EMBEDDINGS = EMBEDDINGS.astype(np.float32)
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 4)).astype(np.float32)
 Y = (X[:, :3] + RNG.normal(size=(60, 3))).argmax(1)
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def soft_margin(outputs, labels):
@@ -65,6 +69,7 @@ def from_masks_to_bounds(rate, seed, loss="triplet", m=3):
 
 
 @pytest.mark.parametrize(("loss", "m"), [("zero_one", 1), ("pair", 2), ("triplet", 3), ("quadruplet", 4)])
+@pytest.mark.slow
 def test_a_grid_of_experiments_compiles_once_and_equals_the_eager_route(loss, m):
     grid = jax.jit(jax.vmap(lambda rate, seed: from_masks_to_bounds(rate, seed, loss, m)))
     with compilations() as programs:
@@ -100,13 +105,14 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name if name == "auc" else slow(name) for name in CASES])
 def test_every_kind_of_loss_equals_the_eager_route(name):
     losses, options = CASES[name]
     traced = jax.jit(lambda masks, e: gb.functional.estimate(masks, losses(e), **options))(MASKS, EMBEDDINGS)
     same_numbers(traced, gb.estimate(MASKS, losses(EMBEDDINGS), **options))
 
 
+@pytest.mark.slow
 def test_what_the_eager_route_refuses_is_nan():
     @jax.jit
     @jax.vmap
@@ -177,12 +183,14 @@ def test_the_gradient_of_every_bound_reaches_a_loss():
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.slow
 def test_the_pipeline_lowers_for_accelerators(platform):
     export = jax.export.export(jax.jit(jax.vmap(from_masks_to_bounds)), platforms=[platform])
     exported = export(np.ones(2, np.float32), np.arange(2))
     assert exported.platforms == (platform,) and "callback" not in exported.mlir_module()
 
 
+@pytest.mark.slow
 def test_seeds_spread_over_devices():
     seeds, split = np.arange(jax.device_count()), PartitionSpec("seeds")
     gaps = jax.vmap(lambda seed: from_masks_to_bounds(1.0, seed, "pair", 2).bounds["fast_rate"].gap)
@@ -190,6 +198,7 @@ def test_seeds_spread_over_devices():
     np.testing.assert_allclose(jax.jit(spread)(seeds), jax.jit(gaps)(seeds), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_tuples():
     def temporary_bytes(n):
         def gap(masks, scores):

@@ -83,7 +83,9 @@ def test_a_state_that_grows_in_every_epoch_is_refused_with_its_place():
         return {"history": jnp.append(state["history"], 1.0)}
 
     with pytest.raises(ValueError, match=r"state\['history'\].*jit=False"):
-        gb.sweep_epochs(0, lambda *_: {"history": jnp.ones(1)}, train_epoch, lambda _, x: x, X, DESIGN, epochs=[2])
+        gb.sweep_epochs(
+            0, lambda *_: {"history": jnp.ones(1)}, train_epoch, lambda _, x: x, X, DESIGN, epochs=[2]
+        )
 
 
 @pytest.mark.slow
@@ -91,7 +93,11 @@ def test_a_state_that_grows_in_every_epoch_is_refused_with_its_place():
 def test_an_nnx_model_switches_modes_between_epochs(starts_in_evaluation_mode):
     def init(key, train):
         rngs = nnx.Rngs(key)
-        layers = nnx.Linear(3, 2, rngs=rngs), nnx.BatchNorm(2, momentum=0.5, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
+        layers = (
+            nnx.Linear(3, 2, rngs=rngs),
+            nnx.BatchNorm(2, momentum=0.5, rngs=rngs),
+            nnx.Dropout(0.5, rngs=rngs),
+        )
         model = nnx.Sequential(*layers)
         if starts_in_evaluation_mode:
             model.eval()
@@ -120,7 +126,9 @@ def test_an_equinox_model_switches_modes_between_epochs():
         gradient = eqx.filter_grad(lambda model: jax.vmap(lambda x: model(x, key=key))(train).mean())(model)
         return eqx.apply_updates(model, gradient)
 
-    assert_epochs_equal_a_python_loop(init, train_epoch, lambda model, x: jax.vmap(eqx.nn.inference_mode(model))(x))
+    assert_epochs_equal_a_python_loop(
+        init, train_epoch, lambda model, x: jax.vmap(eqx.nn.inference_mode(model))(x)
+    )
 
 
 @pytest.mark.filterwarnings("error:.*diverged")
@@ -205,16 +213,26 @@ def root(scale, size=1):
     def solve(function, guess):
         return jax.lax.fori_loop(0, 3, lambda _, x: x - function(x), jnp.full(size, guess)).mean()
 
-    return lambda key, x: jax.lax.custom_root(lambda w: w - scale * x.mean(), 0.0, solve, lambda g, y: y / g(1.0))
+    return lambda key, x: jax.lax.custom_root(
+        lambda w: w - scale * x.mean(), 0.0, solve, lambda g, y: y / g(1.0)
+    )
 
 
 SETTINGS = {
     "the body of custom_root": (root, 1.0, 2.0),
-    "the side of searchsorted": (lambda side: lambda _, x: jnp.searchsorted(x[0], x, side=side).sum(), "left", "right"),
+    "the side of searchsorted": (
+        lambda side: lambda _, x: jnp.searchsorted(x[0], x, side=side).sum(),
+        "left",
+        "right",
+    ),
     "the order of a sort": (lambda falling: lambda _, x: jnp.sort(x, 0, descending=falling)[0], False, True),
     "a fill value": (lambda fill: lambda _, x: x.at[jnp.array(9)].get(mode="fill", fill_value=fill), 0, 1),
     "a large constant": (lambda k: lambda _, x: jax.jit(lambda y: y * np.eye(40)[::k])(x.sum()).sum(), 1, -1),
-    "a generator": (lambda name: lambda *_: jax.random.uniform(jax.random.key(0, impl=name)), "rbg", "unsafe_rbg"),
+    "a generator": (
+        lambda name: lambda *_: jax.random.uniform(jax.random.key(0, impl=name)),
+        "rbg",
+        "unsafe_rbg",
+    ),
 }
 
 
@@ -230,7 +248,11 @@ def test_the_digest_sees_settings_that_change_results():
         return trainer_of(lambda key, x: jax.random.normal(key, (4,)) @ x).digest()
 
     digests = {digest()}
-    for setting in (jax.threefry_partitionable(False), jax.default_matmul_precision("bfloat16"), jax.enable_x64()):
+    for setting in (
+        jax.threefry_partitionable(False),
+        jax.default_matmul_precision("bfloat16"),
+        jax.enable_x64(),
+    ):
         with setting:
             digests.add(digest())
     assert len(digests) == 4 and digest() in digests

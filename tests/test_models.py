@@ -1,4 +1,4 @@
-"""The Flax models against XLA's convolution and against transformers."""
+"""The Flax models against transformers."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ from PIL import Image
 
 import genbound_jax as gb
 from genbound_jax.data import pictures
-from genbound_jax.models import clip_inputs, convolution
+from genbound_jax.models import clip_inputs
 from genbound_jax.models.checkpoints import locate
 from genbound_jax.models.clip import load_clip
 from genbound_jax.models.resnet import load_resnet, preprocess
@@ -23,25 +23,6 @@ TEXTS = ["A dog's  ball, 42!", "the café", "dog " * 100]
 def transformers():
     pytest.importorskip("torch").manual_seed(0)
     return pytest.importorskip("transformers")
-
-
-@pytest.mark.parametrize(
-    ("size", "stride", "padding", "side"),
-    [(4, 2, 1, 9), (3, 2, 0, 7), (3, 1, 0, 3), (1, 2, 0, 5), (7, 2, 3, 8), (4, 4, 0, 8)],
-)
-def test_patches_equal_the_native_convolution(size, stride, padding, side):
-    rng = np.random.default_rng(0)
-    x, kernel = rng.normal(size=(2, side, side + (side > 3), 3)), rng.normal(size=(size, size, 3, 5))
-
-    def both(route):
-        return jax.jit(
-            jax.value_and_grad(lambda *inputs: jax.numpy.sin(route(*inputs, stride, padding)).sum(), (0, 1))
-        )(x, kernel)
-
-    for ours, native in zip(
-        *(jax.tree.leaves(both(route)) for route in (convolution.by_patches, convolution.native)), strict=True
-    ):
-        np.testing.assert_allclose(ours, native, atol=2e-4)
 
 
 @pytest.mark.slow
@@ -101,9 +82,8 @@ TINY_CLIP = {
 }
 
 
-@pytest.mark.parametrize(
-    "config", [TINY_CLIP, pytest.param({}, marks=pytest.mark.slow)], ids=["tiny", "ViT-B/32"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("config", [TINY_CLIP, {}], ids=["tiny", "ViT-B/32"])
 def test_clip_matches_transformers_from_pixels_and_text(transformers, tmp_path, config):
     import torch
 
@@ -137,6 +117,7 @@ def test_clip_matches_transformers_from_pixels_and_text(transformers, tmp_path, 
     shutil.rmtree(tmp_path)
 
 
+@pytest.mark.slow
 def test_flax_checkpoints_load_and_pickles_do_not(transformers, tmp_path):
     save_clip(transformers, tmp_path, **TINY_CLIP)
     _, variables = load_clip(tmp_path)

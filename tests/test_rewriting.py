@@ -119,7 +119,11 @@ ROUTES = {
     "one cell": ((2, 8, 8, 5), (1, 1, 5, 2), {"window_strides": (1, 2)}),
     "one pixel": ((2, 1, 1, 5), (3, 2, 5, 2), {"window_strides": (2, 1), "padding": [(3, 4), (1, 2)]}),
     "depthwise": ((2, 9, 8, 3), (3, 2, 1, 6), {"feature_group_count": 3}),
-    "depthwise with strides": ((2, 16, 17, 3), (3, 3, 1, 3), {"feature_group_count": 3, "window_strides": (2, 2)}),
+    "depthwise with strides": (
+        (2, 16, 17, 3),
+        (3, 3, 1, 3),
+        {"feature_group_count": 3, "window_strides": (2, 2)},
+    ),
     "transposed": ((2, 3, 4, 9), (4, 3, 9, 2), {"lhs_dilation": (2, 3), "padding": [(2, 1), (4, 0)]}),
 }
 

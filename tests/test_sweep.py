@@ -8,6 +8,7 @@ import genbound_jax as gb
 from genbound_jax import devices, objectives
 from genbound_jax.tasks.anchors import draw_tuples
 
+pytestmark = pytest.mark.usefixtures("quick_compilation", "plug_in_only")
 DATA = np.random.default_rng(0).normal(size=40).astype(np.float32)
 DESIGN = gb.draw_design(0, pool_size=40, n=7, k1=3, k2=5, antithetic=False)
 

@@ -10,18 +10,20 @@ from PIL import Image
 
 import genbound_jax as gb
 from experiments import constants, label_noise, published, synthetic, tightest
+from genbound_jax.report import FORMAT
 from genbound_jax.studies.settings import RunFlags
 from genbound_jax.tasks import anchors
 from genbound_jax.tasks.defaults import load_task, with_defaults
-from genbound_jax.tasks.descent import Optimizer
 from genbound_jax.tasks.labelled import flip_labels
+from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.training.chunks import train_in_memory
 
 
+@pytest.mark.slow
 def test_the_synthetic_experiment(tmp_path, capsys):
     synthetic.main(["--n", "20", "100", "--m", "1", "3", "--k1", "2", "--k2", "10", "--out", str(tmp_path)])
     results, printed = json.loads((tmp_path / "results.json").read_text()), capsys.readouterr()
-    assert (results["format"], results["config"]["protocol"]) == (2, "default")
+    assert (results["format"], results["config"]["protocol"]) == (FORMAT, "default")
     assert "fast_rate" in printed.out and "small scale" in printed.err and " left" in printed.err
     small, large = results["cells"][::2], results["cells"][1::2]
     for few, many in zip(small, large, strict=True):
@@ -54,12 +56,14 @@ def test_the_published_threshold_gives_the_losses_of_the_authors_code(real_data)
         assert (ours != theirs[name][:, *tuples.T]).mean() < 1e-4
 
 
+@pytest.mark.slow
 def test_figures_1_and_2(tmp_path):
     constants.main(tmp_path)
     tightest.main(tmp_path)
     assert all(np.asarray(Image.open(tmp_path / f"figure{number}.png")).std() > 10 for number in (1, 2))
 
 
+@pytest.mark.slow
 def test_sgld_bounds_along_training(genbound, tmp_path):
     flags = ("--n", 20, "--m", 2, "--k1", 1, "--k2", 4, "--epochs", 5, "--report-every", 2, "--out", tmp_path)
     assert "sgld_kl" in genbound("run", "synthetic", "--optimizer", "sgld", *flags).out
@@ -94,6 +98,7 @@ def test_training_and_scaling_never_see_the_held_out_half():
     np.testing.assert_array_equal(on_training_half(x), on_training_half(changed))
 
 
+@pytest.mark.slow
 def test_a_table_gives_one_result_from_npz_and_csv(genbound, tmp_path):
     rng, labels = np.random.default_rng(0), np.arange(60) % 3
     features = (rng.normal(size=(60, 2)) + labels[:, None]).round(2)
@@ -118,6 +123,7 @@ def test_a_table_gives_one_result_from_npz_and_csv(genbound, tmp_path):
     assert not (tmp_path / "c").exists()
 
 
+@pytest.mark.slow
 def test_a_task_that_diverges_says_so(genbound, tmp_path):
     flags = ("--n", 20, "--m", 1, "--k1", 1, "--k2", 2, "--learning-rate", 1e38, "--out", tmp_path)
     assert "2 of 2 runs diverged" in genbound("run", "synthetic", *flags).err

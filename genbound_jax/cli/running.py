@@ -27,7 +27,7 @@ from genbound_jax.tasks.defaults import load_task
 
 
 def _use_cache() -> None:
-    """Keeps compiled programs where `JAX_COMPILATION_CACHE_DIR` says, which may be a URL, or in our folder."""
+    """Keeps compiled programs where `JAX_COMPILATION_CACHE_DIR` says, even at a URL, or in our folder."""
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     chosen = os.environ.get("JAX_COMPILATION_CACHE_DIR")
     with contextlib.suppress(OSError):  # A read-only home only costs time.

@@ -1,1 +1,1 @@
-"""The Flax models of the built-in tasks, and their weights."""
+"""Flax models of the built-in tasks, written as any user would write them, and their checkpoints."""

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int
 
 from genbound_jax.models.checkpoints import load_variables
-from genbound_jax.models.convolution import Conv, Images
-from genbound_jax.models.initial import variable_shapes
+from genbound_jax.models.initial import Images, Variables, variable_shapes
 from genbound_jax.storage.files import read_json
 from genbound_jax.support.arrays import check_choice
 
@@ -94,7 +93,11 @@ class _Vision(nn.Module):
     @nn.compact
     def __call__(self, images: Images) -> Features:
         tower, batch, width = self.tower, len(images), self.tower.hidden_size
-        patches = Conv(width, tower.patch_size, tower.patch_size, name="embeddings.patch_embedding")(images)
+        patch = (tower.patch_size, tower.patch_size)
+        embed_patches = nn.Conv(
+            width, patch, patch, "VALID", use_bias=False, name="embeddings.patch_embedding"
+        )
+        patches = embed_patches(images)
         class_token = self.param("embeddings.class_embedding", nn.initializers.normal(), (width,))
         class_tokens = jnp.broadcast_to(class_token, (batch, 1, width))
         x = jnp.concatenate([class_tokens, patches.reshape(batch, -1, width)], 1)
@@ -156,7 +159,7 @@ class CLIP(nn.Module):
         return image, caption
 
 
-def load_clip(folder: Path) -> tuple[CLIP, PyTree]:
+def load_clip(folder: Path) -> tuple[CLIP, Variables]:
     """The model of a checkpoint and its variables."""
     config = read_json(folder / "config.json")
     if config.get("model_type") != "clip":

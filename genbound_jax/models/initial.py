@@ -12,20 +12,24 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-Example = Array | np.ndarray | jax.ShapeDtypeStruct
+Images = Float[Array, "batch height width channels"]
+# A model's Flax collections by name, such as "params" and "batch_stats". Each is a nested dict of arrays.
+Variables = dict[str, PyTree]
+_Example = Array | np.ndarray | jax.ShapeDtypeStruct
 
 
-def variable_shapes(model: nn.Module, *inputs: Example) -> dict[tuple[str, ...], tuple[int, ...]]:
+def variable_shapes(model: nn.Module, *inputs: _Example) -> dict[tuple[str, ...], tuple[int, ...]]:
     """The shape of every variable by its path, with nothing computed."""
     shapes = jax.eval_shape(functools.partial(model.init, jax.random.key(0)), *inputs)
     return {path: leaf.shape for path, leaf in flatten_dict(shapes).items()}
 
 
-def uniform_variables(key: PRNGKeyArray, model: nn.Module, *inputs: Example) -> PyTree:
+def uniform_variables(key: PRNGKeyArray, model: nn.Module, *inputs: _Example) -> Variables:
     """Kernels and their biases uniform within 1 / sqrt(fan-in); normalisations start as the identity."""
     shapes = variable_shapes(model, *inputs)
     ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
-    draws = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1), ends[:-1])
+    all_numbers = jax.random.uniform(key, (ends[-1],), minval=-1)
+    draws = jnp.split(all_numbers, ends[:-1])
 
     def start(path: tuple[str, ...], draw: Float[Array, " size"]) -> Float[Array, "..."]:
         *module, name = path

@@ -8,11 +8,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree, Shaped
+from jaxtyping import Array, Float, Shaped
 
 from genbound_jax.models.checkpoints import load_variables
-from genbound_jax.models.convolution import Conv, Images
-from genbound_jax.models.initial import variable_shapes
+from genbound_jax.models.initial import Images, Variables, variable_shapes
 from genbound_jax.storage.files import read_json
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
@@ -28,11 +27,9 @@ class _Unit(nn.Module):
 
     @nn.compact
     def __call__(self, x: Images, train: bool) -> Images:
-        x = Conv(self.filters, self.size, self.stride, self.size // 2, name="convolution")(x)
-        norm = nn.BatchNorm(use_running_average=not train, momentum=0.9, name="normalization")
-        # Statistics over a matrix are faster than over three axes.
-        flat = norm(x.reshape(-1, self.filters))
-        return flat.reshape(x.shape)
+        window, padding = (self.size, self.size), self.size // 2
+        x = nn.Conv(self.filters, window, self.stride, padding, use_bias=False, name="convolution")(x)
+        return nn.BatchNorm(use_running_average=not train, momentum=0.9, name="normalization")(x)
 
 
 class _Bottleneck(nn.Module):
@@ -83,7 +80,7 @@ def preprocess(pixels: Shaped[Array, "batch height width channels"], side: int) 
     return (resized - _IMAGENET_MEAN) / _IMAGENET_STD
 
 
-def load_resnet(folder: Path) -> tuple[ResNet, PyTree]:
+def load_resnet(folder: Path) -> tuple[ResNet, Variables]:
     """The backbone of a checkpoint and its variables."""
     config = read_json(folder / "config.json")
     if config.get("model_type") != "resnet" or config.get("layer_type", "bottleneck") != "bottleneck":

@@ -5,9 +5,10 @@ from __future__ import annotations
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from genbound_jax.models.convolution import Conv
+from genbound_jax.models.initial import Images
 from genbound_jax.objectives import normalize
 
+# A model's "embeddings", its "logits", or both.
 Outputs = dict[str, Float[Array, "batch _size"]]
 # The filters, size, stride and padding of each.
 _CONVOLUTIONS = ((32, 4, 2, 1), (32, 4, 2, 1), (64, 3, 2, 0), (256, 3, 1, 0))
@@ -36,12 +37,11 @@ class CNN(nn.Module):
     classes: int = 0
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch height width channels"], train: bool = False) -> Outputs:
+    def __call__(self, x: Images, train: bool = False) -> Outputs:
         for filters, size, stride, padding in _CONVOLUTIONS:
-            x = Conv(filters, size, stride, padding)(x)
-            # Statistics over a matrix are faster than over three axes.
-            flat = nn.BatchNorm(use_running_average=not train, momentum=0.9)(x.reshape(-1, filters))
-            x = nn.relu(flat).reshape(x.shape)
+            x = nn.Conv(filters, (size, size), stride, padding, use_bias=False)(x)
+            x = nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)
+            x = nn.relu(x)
         # Flax numbers layers as they are made, and a seed's weights follow those names: the head is Dense_0.
         head = nn.Dense(self.classes or 128)
         hidden = nn.Dense(128)(x.reshape(len(x), -1))

@@ -3,8 +3,8 @@
 Inside a loop, XLA's fast code takes only images with their channels last, and kernels with their input and
 output channels last (JAX issue 12868). The two convolutions that `grad` adds to each of a model's have other
 layouts, and run tens of times slower. So every convolution is first transposed into that layout. Some kinds
-are slow even then, and get a form of their own: depthwise ones, transposed ones, and those that are little more
-than a matrix product.
+are slow even then, and get a form of their own: depthwise ones, transposed ones, and those that are little
+more than a matrix product.
 """
 
 from __future__ import annotations
@@ -89,7 +89,10 @@ def _at_one_position(images: _Images, filters: _Filters, geometry: _Geometry) ->
     """One group whose window has a single position, as in the gradient of a 1 x 1 convolution's weights."""
     rank = len(geometry.strides)
     images = padded(images, [(0, 0), *geometry.padding, (0, 0), (0, 0)])[..., 0, :]
-    cells = [slice(0, size * step, step) for size, step in zip(filters.shape, geometry.window_dilation, strict=False)]
+    cells = [
+        slice(0, size * step, step)
+        for size, step in zip(filters.shape, geometry.window_dilation, strict=False)
+    ]
     # In such a gradient the channels are the samples of a batch, which the arrays in memory have first.
     is_gradient = math.prod(filters.shape[:rank]) > MOST_CELLS
     order = np.roll(np.arange(rank + 1), is_gradient)

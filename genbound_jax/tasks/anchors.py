@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from genbound_jax import objectives
 from genbound_jax.data.encoding import Encoder
 from genbound_jax.langevin.gradient_samples import gradient_samples
-from genbound_jax.models.initial import uniform_variables
-from genbound_jax.models.small import MLP
+from genbound_jax.models.initial import Variables, uniform_variables
+from genbound_jax.models.small import MLP, Outputs
 from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.studies.task import Setup
-from genbound_jax.tasks.descent import Optimizer, program_of
+from genbound_jax.tasks.optimizers import Optimizer
+from genbound_jax.tasks.programs import program_of
 
-Samples = tuple[Float[Array, "*batch features"], Int[Array, "*batch"]]
-Count = int | Int[Array, ""]
+_Labelled = tuple[Float[Array, "*batch features"], Int[Array, "*batch"]]
+_RealRows = int | Int[Array, ""]
 _SHARED_ROWS = 128
 
 
@@ -39,7 +40,7 @@ class Inputs(NamedTuple):
     are_pixels: bool = False
     categories: int = 0
 
-    def fit_encoder(self, x: Float[Array, "rows features"], n: Count) -> Encoder:
+    def fit_encoder(self, x: Float[Array, "rows features"], n: _RealRows) -> Encoder:
         """The encoder of a training half, whose first n rows are real."""
         real = jnp.arange(len(x)) < n
         if not self.are_pixels:
@@ -49,7 +50,7 @@ class Inputs(NamedTuple):
 
 
 class _State(NamedTuple):
-    params: PyTree
+    params: Variables
     optimizer: optax.OptState
     step: Int[Array, ""]
     schedules: list[Int[Array, "steps anchors m"]]
@@ -57,18 +58,20 @@ class _State(NamedTuple):
 
 
 def _below(limit: int | Int[Array, "..."], uniform: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """Whole numbers that are uniform below `limit`, from numbers that are uniform in [0, 1)."""
     return (uniform * limit).astype(int).clip(max=limit - 1)
 
 
 def draw_tuples(
-    uniform: Float[Array, "steps anchors m"], labels: Int[Array, " rows"], n: Count
+    uniform: Float[Array, "steps anchors m"], labels: Int[Array, " rows"], n: _RealRows
 ) -> Int[Array, "steps anchors m"]:
     """An anchor, a sample of its class, then samples of other classes. At m = 2 the two kinds alternate."""
     m = uniform.shape[-1]
     anchors = _below(n, uniform[..., :1])
     if m == 1:
         return anchors
-    labels = jnp.where(jnp.arange(len(labels)) < n, labels, jnp.iinfo(labels.dtype).max)
+    is_real = jnp.arange(len(labels)) < n
+    labels = jnp.where(is_real, labels, jnp.iinfo(labels.dtype).max)  # The padding sorts last.
     order = labels.argsort()
     # In this order, each anchor's class is the stretch from start to end, and the others wrap around it.
     start, end = labels[order].searchsorted(jnp.stack([labels, labels + 1]))[:, anchors]
@@ -78,7 +81,8 @@ def draw_tuples(
     is_even_anchor = np.arange(uniform.shape[1])[:, None] % 2 == 0
     is_second = np.arange(m - 1) == 0
     wants_positive = is_even_anchor if m == 2 else is_second
-    return jnp.concatenate([anchors, order[jnp.where(wants_positive, positive, negative)]], -1)
+    partners = order[jnp.where(wants_positive, positive, negative)]
+    return jnp.concatenate([anchors, partners], -1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,21 +96,24 @@ class AnchorLearner:
     optimizer: Optimizer
     inputs: Inputs | None
 
-    def _apply(self, params: PyTree, encoder: Encoder | None, x: Float[Array, "batch features"]) -> PyTree:
-        return self.model.apply(params, encoder(x) if encoder else x)
+    def _apply(
+        self, params: Variables, encoder: Encoder | None, x: Float[Array, "batch features"]
+    ) -> Outputs:
+        return cast(Outputs, self.model.apply(params, encoder(x) if encoder else x))
 
-    def init(self, sizes: Sizes, key: PRNGKeyArray, *halves: Samples) -> _State:
-        weights, noise, batches = jax.random.split(key, 3)
+    def init(self, sizes: Sizes, key: PRNGKeyArray, *halves: _Labelled) -> _State:
+        weights_key, noise_key, batches_key = jax.random.split(key, 3)
         x = halves[0][0].astype(jnp.float32)
         encoder = self.inputs.fit_encoder(x, sizes.n) if self.inputs else None
-        params = uniform_variables(weights, self.model, encoder(x) if encoder else x)
+        params = uniform_variables(weights_key, self.model, encoder(x) if encoder else x)
         # All batches are drawn here: a random draw inside the loop would cost more than the step itself.
-        uniform = jax.random.uniform(batches, (self.steps, self.anchors, self.m))
+        uniform = jax.random.uniform(batches_key, (self.steps, self.anchors, self.m))
         schedules = [draw_tuples(uniform, labels, sizes.n) for _, labels in halves]
-        return _State(params, self.optimizer.build(noise).init(params), jnp.int32(0), schedules, encoder)
+        optimizer_state = self.optimizer.build(noise_key).init(params)
+        return _State(params, optimizer_state, jnp.int32(0), schedules, encoder)
 
     def _objective(
-        self, params: PyTree, encoder: Encoder | None, batch: Samples, weights: objectives.Weights = None
+        self, params: Variables, encoder: Encoder | None, batch: _Labelled, weights: objectives.Weights = None
     ) -> Float[Array, ""]:
         x, labels = batch
         outputs = self._apply(params, encoder, x.reshape(-1, x.shape[-1]))
@@ -115,32 +122,31 @@ class AnchorLearner:
         # The gradient of a split is one concatenation, where that of each slice is a padded copy.
         anchor, second, rest = jnp.split(outputs["embeddings"].reshape(*labels.shape, -1), [1, 2], 1)
         if self.m == 2:
-            return objectives.contrastive(
-                anchor[:, 0], second[:, 0], labels[:, 0] == labels[:, 1], weights=weights
-            )
+            same_class = labels[:, 0] == labels[:, 1]
+            return objectives.contrastive(anchor[:, 0], second[:, 0], same_class, weights=weights)
         return objectives.npair(anchor[:, 0], second[:, 0], rest, weights=weights)
 
-    def train_epoch(self, sizes: Sizes, key: PRNGKeyArray, state: _State, *halves: Samples) -> _State:
+    def train_epoch(self, sizes: Sizes, key: PRNGKeyArray, state: _State, *halves: _Labelled) -> _State:
         weights = (jnp.arange(self.anchors) < sizes.anchors).astype(jnp.float32)
 
         def step(_: object, state: _State) -> _State:
-            def loss(params: PyTree, batch: Samples, weights: objectives.Weights = None) -> Float[Array, ""]:
+            def loss(
+                params: Variables, batch: _Labelled, weights: objectives.Weights = None
+            ) -> Float[Array, ""]:
                 return self._objective(params, state.encoder, batch, weights)
 
             chosen = [schedule[state.step] for schedule in state.schedules]
             batches = [(x[rows], labels[rows]) for (x, labels), rows in zip(halves, chosen, strict=True)]
             gradient = jax.grad(loss)(state.params, batches[0], weights)
             tracking = gradient_samples(loss, state.params, *batches) if len(batches) > 1 else {}
-            updates, optimizer = self.optimizer.build(key).update(
-                gradient, state.optimizer, state.params, **tracking
-            )
-            return state._replace(
-                params=optax.apply_updates(state.params, updates), optimizer=optimizer, step=state.step + 1
-            )
+            optimizer = self.optimizer.build(key)
+            updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params, **tracking)
+            params = optax.apply_updates(state.params, updates)
+            return state._replace(params=params, optimizer=optimizer_state, step=state.step + 1)
 
         return jax.lax.fori_loop(0, sizes.steps_an_epoch, step, state)
 
-    def predict(self, sizes: Sizes, state: _State, samples: Samples) -> PyTree:
+    def predict(self, sizes: Sizes, state: _State, samples: _Labelled) -> Outputs:
         return self._apply(state.params, state.encoder, samples[0])
 
 
@@ -162,7 +168,6 @@ def anchor_setup(
     # Gradient samples are those of single tuples, so SGLD's batches cannot be padded.
     anchors = (sizes if flags.optimizer == "sgld" else padded).anchors
     model = MLP(classes=classes if m == 1 else 0)
-    learner = AnchorLearner(
-        model, m, anchors, flags.epochs * padded.steps_an_epoch, Optimizer.of(flags), inputs
-    )
+    steps = flags.epochs * padded.steps_an_epoch
+    learner = AnchorLearner(model, m, anchors, steps, Optimizer.of(flags), inputs)
     return Setup(program_of(learner, sizes, flags), data, padded_rows(n))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,17 +19,21 @@ from genbound_jax.losses.builtin import suitable
 from genbound_jax.models import clip_inputs
 from genbound_jax.models.checkpoints import locate
 from genbound_jax.models.clip import CLIP, Tower, load_clip
-from genbound_jax.models.initial import uniform_variables
+from genbound_jax.models.initial import Variables, uniform_variables
+from genbound_jax.models.small import Outputs
 from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.studies.task import Setup, Task, Workspace, fingerprint
-from genbound_jax.tasks.descent import Minibatches, Network, Optimizer, program_of
+from genbound_jax.tasks.descent import LossAndUpdates, Minibatches, Network, Positions
 from genbound_jax.tasks.features import frozen_features
+from genbound_jax.tasks.optimizers import Optimizer
+from genbound_jax.tasks.programs import program_of
 
 _SMALL_TOWER = Tower(
     64, 128, 2, 2, vocab_size=1024, max_position_embeddings=16, eos_token_id=1023, image_size=32, patch_size=8
 )
 SMALL = CLIP(_SMALL_TOWER, _SMALL_TOWER, 32)
 _PROJECTIONS = ("visual_projection", "text_projection", "logit_scale")
+_FIRST_TEMPERATURE, _LEAST_TEMPERATURE = 0.07, 0.01  # As CLIP was trained.
 ADAM = (0.9, 0.98, 1e-6)
 _Batch = tuple[UInt8[np.ndarray, "batch side side 3"], Int[np.ndarray, "batch length"]]
 
@@ -38,33 +42,37 @@ class Constants(NamedTuple):
     """`inputs` is both towers' features or (pixels, tokens). `start` is None for new weights."""
 
     inputs: PyTree
-    start: PyTree
-    pixel_statistics: PyTree
+    start: Variables | None
+    pixel_statistics: Float[np.ndarray, "2 3"]
 
 
 @functools.cache
 def clip_network(model: CLIP, frozen: bool) -> Network:
     """The projections alone if `frozen`, and otherwise the whole model."""
 
-    def start(constants: Constants, key: PRNGKeyArray) -> PyTree:
+    def start(constants: Constants, key: PRNGKeyArray) -> Variables:
         if constants.start is not None:
             return constants.start
         params = uniform_variables(key, model, *model.example())["params"]
-        return {"params": params | {"logit_scale": jnp.log(jnp.float32(1 / 0.07))}}
+        logit_scale = jnp.log(jnp.float32(1 / _FIRST_TEMPERATURE))
+        return {"params": params | {"logit_scale": logit_scale}}
 
-    def outputs(constants: Constants, variables: PyTree, positions: Int[Array, " batch"]) -> PyTree:
+    def outputs(constants: Constants, variables: Variables, positions: Positions) -> Outputs:
         inputs, _, (mean, spread) = constants
         if frozen:
             features = jnp.split(inputs[positions], [model.vision.hidden_size], 1)
-            return {"embeddings": model.apply(variables, *features, method=CLIP.project)}
-        pixels, tokens = inputs
-        return {"embeddings": model.apply(variables, (pixels[positions] - mean) / spread, tokens[positions])}
+            embeddings = model.apply(variables, *features, method=CLIP.project)
+        else:
+            pixels, tokens = inputs
+            images = (pixels[positions] - mean) / spread
+            embeddings = model.apply(variables, images, tokens[positions])
+        return {"embeddings": cast(Array, embeddings)}
 
     def loss(
-        constants: Constants, variables: PyTree, positions: Int[Array, " batch"], key: PRNGKeyArray
-    ) -> PyTree:
+        constants: Constants, variables: Variables, positions: Positions, key: PRNGKeyArray
+    ) -> LossAndUpdates:
         views = outputs(constants, variables, positions)["embeddings"]
-        temperature = jnp.maximum(jnp.exp(-variables["params"]["logit_scale"]), 0.01)
+        temperature = jnp.maximum(jnp.exp(-variables["params"]["logit_scale"]), _LEAST_TEMPERATURE)
         return objectives.info_nce(views[:, 0], views[:, 1], temperature=temperature), {}
 
     return Network(start, loss, outputs)
@@ -77,13 +85,12 @@ class Clip(Task):
 
     def __init__(self, flags: ResolvedFlags) -> None:
         super().__init__(flags)
-        self._data = read_captioned(
-            Path(str(flags.data)), Path(flags.images) if flags.images else None, flags.encoding
-        )
-        self._frozen, self.size = flags.backbone == "frozen", len(self._data.images)
-        self.digest = fingerprint(
-            np.array(self._data.captions), np.array([path.stat().st_size for path in self._data.images])
-        )
+        image_folder = Path(flags.images) if flags.images else None
+        self._data = read_captioned(Path(str(flags.data)), image_folder, flags.encoding)
+        self._frozen = flags.backbone == "frozen"
+        self.size = len(self._data.images)
+        file_sizes = [path.stat().st_size for path in self._data.images]
+        self.digest = fingerprint(np.array(self._data.captions), np.array(file_sizes))
         self.summary = f"{self.size:,} captioned images."
         self._inputs: PyTree = None
         if flags.checkpoint == "random":
@@ -116,11 +123,10 @@ class Clip(Task):
         opened = (pictures.open_picture(self._data.images[index]) for index in positions)
         return pictures.stack(opened, len(positions), self._model.vision.image_size), self._tokens[positions]
 
-    def _extract(self, variables: PyTree, batch: _Batch) -> Float[Array, "batch width"]:
+    def _extract(self, variables: Variables, batch: _Batch) -> Float[Array, "batch width"]:
         mean, spread = self._statistics
-        features: PyTree = self._model.apply(
-            variables, (batch[0] - mean) / spread, batch[1], method=CLIP.towers
-        )
+        pixels, tokens = batch
+        features: PyTree = self._model.apply(variables, (pixels - mean) / spread, tokens, method=CLIP.towers)
         return jnp.concatenate(features, 1)
 
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
@@ -129,9 +135,8 @@ class Clip(Task):
         if self._frozen:
             if self._inputs is None:
                 self._inputs = frozen_features(self._extract, variables, self._batch, self.size, workspace)
-            variables = {
-                "params": {name: jax.tree.map(np.asarray, variables["params"][name]) for name in _PROJECTIONS}
-            }
+            projections = {name: variables["params"][name] for name in _PROJECTIONS}
+            variables = {"params": jax.tree.map(np.asarray, projections)}
         else:
             self._inputs = self._inputs or self._batch(workspace.used)
             places = workspace.used.searchsorted(places).astype(np.int32)

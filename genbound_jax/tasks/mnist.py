@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 import functools
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray
 
 from genbound_jax.data.labelled import read_labelled
-from genbound_jax.models.initial import uniform_variables
-from genbound_jax.models.small import CNN
+from genbound_jax.models.initial import Images, Variables, uniform_variables
+from genbound_jax.models.small import CNN, Outputs
 from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.studies.task import Setup, Workspace
-from genbound_jax.tasks.descent import Minibatches, Network, Optimizer, Pool, labelled_objective, program_of
+from genbound_jax.tasks.descent import (
+    LossAndUpdates,
+    Minibatches,
+    Network,
+    Pool,
+    Positions,
+    labelled_objective,
+)
 from genbound_jax.tasks.labelled import LabelledTask
+from genbound_jax.tasks.optimizers import Optimizer
+from genbound_jax.tasks.programs import program_of
 
 _MEAN, _SPREAD = 33.3, 78.6  # Of MNIST's 8-bit pixels.
 
 
-def _inputs(pool: Pool, positions: Int[Array, " batch"]) -> Float[Array, "batch height width channels"]:
-    return (pool.inputs[positions] - _MEAN) / _SPREAD
+def _inputs(pool: Pool, positions: Positions) -> Images:
+    return (jnp.asarray(pool.inputs)[positions] - _MEAN) / _SPREAD
 
 
 @functools.cache
@@ -28,15 +38,15 @@ def cnn_network(classes: int) -> Network:
     """A network whose constants are a `Pool` of pixels. With no classes it trains an embedding."""
     model = CNN(classes)
 
-    def start(pool: Pool, key: PRNGKeyArray) -> PyTree:
+    def start(pool: Pool, key: PRNGKeyArray) -> Variables:
         return uniform_variables(key, model, _inputs(pool, jnp.arange(2)))
 
-    def loss(pool: Pool, variables: PyTree, positions: Int[Array, " batch"], key: PRNGKeyArray) -> PyTree:
+    def loss(pool: Pool, variables: Variables, positions: Positions, key: PRNGKeyArray) -> LossAndUpdates:
         outputs, updated = model.apply(variables, _inputs(pool, positions), True, mutable=["batch_stats"])
-        return labelled_objective(outputs, pool.labels[positions]), updated
+        return labelled_objective(outputs, jnp.asarray(pool.labels)[positions]), updated
 
-    def outputs(pool: Pool, variables: PyTree, positions: Int[Array, " batch"]) -> PyTree:
-        return model.apply(variables, _inputs(pool, positions))
+    def outputs(pool: Pool, variables: Variables, positions: Positions) -> Outputs:
+        return cast(Outputs, model.apply(variables, _inputs(pool, positions)))
 
     return Network(start, loss, outputs)
 
@@ -58,6 +68,7 @@ class Mnist(LabelledTask):
         return 2 * (32 + 32 + 64 + 256)  # The running means and variances.
 
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
-        learner = Minibatches(cnn_network(self.classes if m == 1 else 0), Optimizer.of(flags), flags.batch)
+        network = cnn_network(self.classes if m == 1 else 0)
+        learner = Minibatches(network, Optimizer.of(flags), flags.batch)
         program = program_of(learner, Pool(self.samples, self.codes), flags)
         return Setup(program, np.arange(self.size, dtype=np.int32))

@@ -36,7 +36,9 @@ class _Outline:
         params = sorted(equation.params.items())
         settings = [self(value) for name, value in params if not any(word in name for word in _INCIDENTAL)]
         if equation.primitive.name in _DRAWS:
-            settings.append(equation.ctx.threefry_partitionable)
+            # Before JAX 0.12 each operation records the setting that it was traced under.
+            in_force = jax.config.jax_threefry_partitionable
+            settings.append(getattr(equation.ctx, "threefry_partitionable", in_force))
         return settings
 
     def _steps(self, program: Jaxpr) -> list[object]:
