@@ -47,12 +47,12 @@ def study(learners, data=(X, Y), **options):
     return gb.study(0, learners, data, **{"loss": "zero_one"} | SIZES | options)
 
 
-def test_a_study_equals_its_sweeps_and_numbers_do_not_compile_again():
+def test_a_study_equals_its_sweeps_and_floats_do_not_compile_again():
     study((fit, predict))  # Compiles the measuring.
     with compilations() as programs:
-        reports = study((fit, predict), params={"noise": [0, 3.0], "steps": np.array([2, 5])})
-    assert len(programs) == 1 and len({report.gap for report in reports}) > 1
-    values = [{"noise": noise, "steps": steps} for noise in (0, 3.0) for steps in (2, 5)]
+        reports = study((fit, predict), params={"noise": [0.0, 3.0], "steps": np.array([2, 5])})
+    assert len(programs) == 2 and len({report.gap for report in reports}) > 1
+    values = [{"noise": noise, "steps": steps} for noise in (0.0, 3.0) for steps in (2, 5)]
     for report, params in zip(reports, values, strict=True):
         logits = gb.sweep(0, lambda *both, params=params: fit(*both, **params), predict, (X, Y), DESIGN)
         losses = gb.tuple_losses("zero_one", logits, Y[DESIGN.indices])

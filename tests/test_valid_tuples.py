@@ -113,8 +113,9 @@ def test_auc_error_is_one_less_that_of_scikit_learn():
     labels = np.array(["no", "yes"])[np.arange(6) // 4].repeat(2).reshape(6, 2)
     # Ties, and probabilities too small to show in their complement.
     second = np.array([[0.5, 1e-20], [0.9, 1e-30], [0.2, 0.6], [0.5, 0.1], [0.5, 1e-25], [0.7, 0.6]])
-    one_run = np.broadcast_to(np.stack([1 - second, second], -1), (2, 4, 6, 2, 2))
-    report = gb.estimate(np.zeros_like(MASKS), gb.tuple_losses("auc_error", one_run, labels))
+    # Each run has the first column of these where its mask says that it trained.
+    by_run = np.where(MASKS[..., None] == 1, second[:, ::-1], second)
+    report = gb.estimate(MASKS, gb.tuple_losses("auc_error", np.stack([1 - by_run, by_run], -1), labels))
     assert report.train_risk == pytest.approx(1 - roc_auc_score(labels[:, 0], second[:, 0]))
     assert report.test_risk == pytest.approx(1 - roc_auc_score(labels[:, 1], second[:, 1]))
 

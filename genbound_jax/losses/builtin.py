@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +15,19 @@ from jaxtyping import Array, Bool, Float, Int
 from genbound_jax.core.numerics import Values, total
 from genbound_jax.counting.source import Cost, TileRows
 from genbound_jax.losses import shortcuts
-from genbound_jax.losses.computed import FastRoute, Kernel, OfOneTuple
+from genbound_jax.losses.computed import FastRoute, OfOneTuple, TileKernel
 from genbound_jax.losses.halves import Halves
 from genbound_jax.losses.labels import ClassSizes, Needs
+from genbound_jax.losses.left_out import Where
 from genbound_jax.losses.options import Options
+from genbound_jax.losses.outputs import Reads
 from genbound_jax.losses.similarity import similarity, with_first_row
 from genbound_jax.losses.thresholds import Scored, Scorer
-from genbound_jax.losses.where import Where
+from genbound_jax.losses.unbounded import OfEachSample, cross_entropy, squared_error
 from genbound_jax.support.arrays import check_choice, check_count
+
+# Whether the first of two similarities or scores, which should be the larger, has failed to be.
+Fails = Callable[[Array, Array | float], Bool[Array, "..."]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,14 +36,18 @@ class Builtin:
 
     Attributes:
         reads: each sample's output. "classes" is logits or a predicted label, and is compared with the
-            label. "scores" is one number, "embeddings" a vector and "views" two vectors, which need no
-            labels. Kernels get labels as ranks, and for the cosine vectors at unit length.
+            label. "chances" is logits or probabilities, and "values" a prediction of the label's numbers.
+            "scores" is one number, "embeddings" a vector and "views" two vectors, which need no labels.
+            Kernels get labels as ranks, and vectors in the form that `similarity.py` takes.
         takes: the `Options` that it can be given. Kernels find them in their half.
         least_m: the least m that it allows, at k = 1.
         most_m: the largest.
         kernel: the loss of a tile of tuples.
-        scorer: in its place, a score and whether each tuple is related. The loss is 1 where a threshold
-            on the score says otherwise. With "views" it is the even mixture of m = 1 and m = 2.
+        lenient: the same with every tie counted as right, to tell which part of the risk ties decide.
+        unbounded: in the kernel's place, the loss of each single sample. The user declares its range.
+        scorer: in the kernel's place, a score and whether each tuple is related. The loss is 1 where a
+            threshold on the score says otherwise. With "views" it is the even mixture of m = 1 and m = 2.
+        score_if_alike: from m, the scorer's score where every similarity is 1.
         where: which tuples are valid, if not all. Its risk is the mean over those.
         gallery: the samples after the first are a set, in no order. By default m is then n.
         ends: its least and largest value, from m and the options.
@@ -49,12 +57,15 @@ class Builtin:
     """
 
     name: str
-    reads: Literal["classes", "scores", "embeddings", "views"]
+    reads: Reads
     takes: tuple[str, ...] = ()
     least_m: int
     most_m: float = math.inf
-    kernel: Kernel | None = None
+    kernel: TileKernel | None = None
+    lenient: TileKernel | None = None
+    unbounded: OfEachSample | None = None
     scorer: Scorer | None = None
+    score_if_alike: Callable[[int], int] = lambda m: 1
     where: Where | None = None
     gallery: bool = False
     ends: Callable[[int, Options], tuple[float, float]] = lambda m, options: (0.0, 1.0)
@@ -103,18 +114,18 @@ def _labels_differ(labels: Int[Array, " 2"]) -> Bool[Array, ""]:
 
 def _to_first(half: Halves, tuples: TileRows, others: TileRows) -> Float[Array, "lines width others"]:
     """s_1k, for the rows k of `others`."""
-    return with_first_row(half.outputs, half.outputs, tuples, others, half.options.distance)
+    return with_first_row(half.outputs, half.outputs, tuples, others, half.options)
 
 
 def _to_first_view(half: Halves, tuples: TileRows, others: TileRows) -> Float[Array, "lines width others"]:
     """The similarities of the first row's first view with the second views of `others`."""
-    return with_first_row(half.outputs[:, 0], half.outputs[:, 1], tuples, others, half.options.distance)
+    return with_first_row(half.outputs[:, 0], half.outputs[:, 1], tuples, others, half.options)
 
 
 def _between(half: Halves, tuples: TileRows, one: int, other: int) -> Float[Array, "lines width"]:
     """The similarity of the samples at two places of each tuple."""
     vectors = half.outputs
-    return similarity(vectors[tuples[..., one]], vectors[tuples[..., other]], half.options.distance)
+    return similarity(vectors[tuples[..., one]], vectors[tuples[..., other]], half.options)
 
 
 def _npair(half: Halves, tuples: TileRows) -> Scored:
@@ -130,24 +141,32 @@ def _quadruplet(half: Halves, tuples: TileRows) -> Scored:
     return near - _between(half, tuples, 2, 3), _quadruplet_related(half.labels[tuples])
 
 
-def _triplet_order(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
+def _triplet_order(
+    half: Halves, tuples: TileRows, fails: Fails = jnp.less_equal
+) -> Bool[Array, "lines width"]:
     """s_12 does not beat s_13 by more than the margin."""
     similarities = _to_first(half, tuples, tuples[..., 1:])
-    return similarities[..., 0] - similarities[..., 1] <= half.options.margin
+    return fails(similarities[..., 0] - similarities[..., 1], half.options.margin)
 
 
-def _quadruplet_order(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
+def _quadruplet_order(
+    half: Halves, tuples: TileRows, fails: Fails = jnp.less_equal
+) -> Bool[Array, "lines width"]:
     """s_12 does not beat s_34 by more than the margin. Both are computed alike, so that a tie is one."""
-    return _between(half, tuples, 0, 1) - _between(half, tuples, 2, 3) <= half.options.margin
+    lead = _between(half, tuples, 0, 1) - _between(half, tuples, 2, 3)
+    return fails(lead, half.options.margin)
 
 
-def _recall_error(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
+def _recall_error(
+    half: Halves, tuples: TileRows, fails: Fails = jnp.less_equal
+) -> Bool[Array, "lines width"]:
     """At least k samples with other labels are as near to the first as the nearest with its own."""
     similarities = _to_first(half, tuples, tuples[..., 1:])
     labels = half.labels[tuples]
     same = labels[..., 1:] == labels[..., :1]
     nearest_match = jnp.where(same, similarities, -jnp.inf).max(-1, keepdims=True)
-    return (~same & (similarities >= nearest_match)).sum(-1) >= half.options.k
+    in_the_way = ~same & fails(nearest_match, similarities)
+    return in_the_way.sum(-1) >= half.options.k
 
 
 def _across_views(half: Halves, tuples: TileRows) -> Scored:
@@ -155,12 +174,13 @@ def _across_views(half: Halves, tuples: TileRows) -> Scored:
     return _to_first_view(half, tuples, tuples[..., -1:])[..., 0], tuples[..., 0] == tuples[..., -1]
 
 
-def _retrieval(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
+def _retrieval(half: Halves, tuples: TileRows, fails: Fails = jnp.less_equal) -> Bool[Array, "lines width"]:
     """At least k other second views are as near to the first sample's first view as its own."""
     similarities = _to_first_view(half, tuples, tuples)
+    own, others = similarities[..., 0], similarities[..., 1:]
     if half.options.k == 1:  # A maximum is faster than a count.
-        return similarities[..., 0] <= similarities[..., 1:].max(-1)
-    return (similarities[..., 1:] >= similarities[..., :1]).sum(-1) >= half.options.k
+        return fails(own, others.max(-1))
+    return fails(own[..., None], others).sum(-1) >= half.options.k
 
 
 def _info_nce_ends(m: int, options: Options) -> tuple[float, float]:
@@ -176,14 +196,16 @@ def _info_nce(half: Halves, tuples: TileRows) -> Float[Array, "lines width"]:
     return losses.clip(*_info_nce_ends(tuples.shape[-1], half.options))  # Only rounding passes the ends.
 
 
-def _misordered(scores: Float[Array, " m"], labels: Int[Array, " m"]) -> Bool[Array, "m m"]:
+def _misordered(scores: Float[Array, " m"], labels: Int[Array, " m"], fails: Fails) -> Bool[Array, "m m"]:
     # A tie is an error: otherwise a constant score would be a perfect ranking.
-    return (labels[:, None] > labels) & (scores[:, None] <= scores)
+    return (labels[:, None] > labels) & fails(scores[:, None], scores)
 
 
-def _auc(scores: Float[Array, " 2"], labels: Int[Array, " 2"]) -> Bool[Array, ""]:
+def _auc(
+    scores: Float[Array, " 2"], labels: Int[Array, " 2"], fails: Fails = jnp.less_equal
+) -> Bool[Array, ""]:
     """The sample with the higher label does not have the higher score."""
-    return _misordered(scores, labels).any()
+    return _misordered(scores, labels, fails).any()
 
 
 def _auc_error(scores: Float[Array, " 2"], labels: Int[Array, " 2"]) -> Float[Array, ""]:
@@ -191,9 +213,11 @@ def _auc_error(scores: Float[Array, " 2"], labels: Int[Array, " 2"]) -> Float[Ar
     return jnp.where(scores[0] == scores[1], 0.5, _auc(scores, labels))
 
 
-def _listwise(scores: Float[Array, " m"], labels: Int[Array, " m"]) -> Float[Array, ""]:
+def _listwise(
+    scores: Float[Array, " m"], labels: Int[Array, " m"], fails: Fails = jnp.less_equal
+) -> Float[Array, ""]:
     """The share of the tuple's pairs that are misordered."""
-    return jnp.minimum(_misordered(scores, labels).sum() / math.comb(len(scores), 2), 1)
+    return jnp.minimum(_misordered(scores, labels, fails).sum() / math.comb(len(scores), 2), 1)
 
 
 def _classes(sizes: ClassSizes) -> Values:
@@ -227,13 +251,22 @@ def _cost_of_ranking(n: int, m: int, d: int) -> Cost:
     return Cost(m * m, 8.0 * m + m * m)
 
 
+def _lenient(kernel: Callable[..., Array]) -> Callable[..., Array]:
+    """The kernel with a tie counted as right."""
+    return functools.partial(kernel, fails=jnp.less)
+
+
 _embeddings = functools.partial(Builtin, reads="embeddings", takes=("distance",))
-_npair_family = functools.partial(_embeddings, scorer=_npair, needs=_RELATED, cost=_cost_of_similarities)
+_npair_family = functools.partial(
+    _embeddings, scorer=_npair, score_if_alike=lambda m: 3 - m, needs=_RELATED, cost=_cost_of_similarities
+)
 _ranking = functools.partial(Builtin, reads="scores", needs=_RANKABLE, cost=_cost_of_ranking)
 _views = functools.partial(Builtin, reads="views", least_m=2, cost=_cost_of_similarities)
 
 BUILTINS = [
     Builtin(name="zero_one", reads="classes", least_m=1, most_m=1),
+    Builtin(name="cross_entropy", reads="chances", least_m=1, most_m=1, unbounded=cross_entropy),
+    Builtin(name="squared_error", reads="values", least_m=1, most_m=1, unbounded=squared_error),
     _npair_family(name="pair", least_m=2, most_m=2, fast_route=shortcuts.all_pairs),
     _npair_family(name="triplet", least_m=3, most_m=3, fast_route=shortcuts.all_tails),
     _npair_family(name="npair", least_m=3, fast_route=shortcuts.all_tails),
@@ -242,6 +275,7 @@ BUILTINS = [
         least_m=4,
         most_m=4,
         scorer=_quadruplet,
+        score_if_alike=lambda m: 0,
         needs=_THREE_CLASSES,
         fast_route=functools.partial(shortcuts.all_tails, quadruplet=True),
     ),
@@ -251,6 +285,7 @@ BUILTINS = [
         least_m=3,
         most_m=3,
         kernel=_triplet_order,
+        lenient=_lenient(_triplet_order),
         where=npair_related,
         needs=_RELATED,
         cost=_cost_of_similarities,
@@ -261,6 +296,7 @@ BUILTINS = [
         least_m=4,
         most_m=4,
         kernel=_quadruplet_order,
+        lenient=_lenient(_quadruplet_order),
         where=_quadruplet_related,
         needs=_THREE_CLASSES,
     ),
@@ -269,16 +305,25 @@ BUILTINS = [
         takes=("distance", "k"),
         least_m=3,
         kernel=_recall_error,
+        lenient=_lenient(_recall_error),
         where=_has_match,
         gallery=True,
         needs=_MATCH,
         cost=_cost_of_similarities,
     ),
-    _ranking(name="auc", least_m=2, most_m=2, kernel=OfOneTuple(_auc)),
-    _ranking(name="listwise", least_m=2, kernel=OfOneTuple(_listwise)),
+    _ranking(name="auc", least_m=2, most_m=2, kernel=OfOneTuple(_auc), lenient=OfOneTuple(_lenient(_auc))),
+    _ranking(
+        name="listwise", least_m=2, kernel=OfOneTuple(_listwise), lenient=OfOneTuple(_lenient(_listwise))
+    ),
     _ranking(name="auc_error", least_m=2, most_m=2, kernel=OfOneTuple(_auc_error), where=_labels_differ),
     _views(name="clip", takes=("distance",), most_m=2, scorer=_across_views),
-    _views(name="retrieval", takes=("distance", "k"), kernel=_retrieval, gallery=True),
+    _views(
+        name="retrieval",
+        takes=("distance", "k"),
+        kernel=_retrieval,
+        lenient=_lenient(_retrieval),
+        gallery=True,
+    ),
     _views(name="info_nce", takes=("temperature",), kernel=_info_nce, ends=_info_nce_ends, gallery=True),
 ]
 

@@ -19,13 +19,12 @@ from jaxtyping import Array, Int, PyTree, Shaped
 from genbound_jax import devices
 from genbound_jax.counting.source import Cost, LossRange, Shortcut, Source, TileRows
 from genbound_jax.losses.halves import Halves, arrange
-from genbound_jax.losses.labels import for_a_function
 from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.support.arrays import as_numbers
+from genbound_jax.support.arrays import ArrayInput, as_numbers
 from genbound_jax.support.precision import check_survives
 
 # From one half of one run, and a tile of tuples, to their losses.
-Kernel = Callable[[Halves, TileRows], Shaped[Array, "lines width"]]
+TileKernel = Callable[[Halves, TileRows], Shaped[Array, "lines width"]]
 FastRoute = Callable[[Source, Halves], Shortcut]
 
 
@@ -54,7 +53,7 @@ class OfOneTuple:
 class _EveryRun:
     """A kernel on both halves of every run, or on all mixtures of the halves."""
 
-    kernel: Kernel
+    kernel: TileKernel
     loss_range: LossRange
     mixed: bool = False
 
@@ -76,6 +75,7 @@ class _EveryRun:
 
         both = jax.tree.map(end_to_end, run)
         rows = jax.tree.leaves(run.outputs)[0].shape[1]
+        # The held-out half follows the training half, so adding `rows` to a place takes its held-out sample.
         mixtures = np.array(list(itertools.product((0, rows), repeat=tuples.shape[-1])))
         return jax.lax.map(lambda offsets: self._half(both, tuples + offsets), mixtures)
 
@@ -85,7 +85,7 @@ class _EveryRun:
 
 
 class Computed(Source):
-    """A kernel over outputs. A tuple with an output that is not finite takes the worst loss.
+    """A kernel over outputs. A tuple with a broken output takes the worst loss.
 
     By default its cost is that of fetching each tuple's outputs.
     """
@@ -94,7 +94,7 @@ class Computed(Source):
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: TileKernel,
         halves: Halves,
         masked: MaskedRuns,
         m: int,
@@ -129,15 +129,15 @@ class Computed(Source):
 
 def function_source(
     function: Callable[..., ArrayLike],
-    outputs: PyTree,
-    labels: object,
+    outputs: PyTree[ArrayInput],
+    labels: Shaped[np.ndarray, "k1 n 2 *tags"] | None,
     m: int,
     loss_range: LossRange,
     masked: MaskedRuns,
 ) -> Source:
     """A user's JAX function of one tuple."""
 
-    def columns(leaf: object) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
+    def columns(leaf: ArrayInput) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
         array = as_numbers(leaf, "outputs")
         if array.dtype.kind == "f":
             check_survives(array, "outputs")
@@ -145,6 +145,5 @@ def function_source(
 
     # A list holds the runs of one array, and is no branch of the tree.
     outputs = jax.tree.map(columns, outputs, is_leaf=lambda node: isinstance(node, list))
-    given = None if labels is None else for_a_function(masked.labels(labels), masked)
-    halves = arrange(outputs, given, masked)
+    halves = arrange(outputs, labels, masked)
     return Computed(OfOneTuple(devices.fresh(function)), halves, masked, m, loss_range)

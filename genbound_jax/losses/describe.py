@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import PyTree
+from jaxtyping import PyTree, Shaped
 
 from genbound_jax.counting.source import LossRange, Source
-from genbound_jax.losses.builtin import builtin
+from genbound_jax.losses.builtin import Builtin, builtin
 from genbound_jax.losses.computed import function_source
+from genbound_jax.losses.labels import Labelling, checked_classes
+from genbound_jax.losses.left_out import Where
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.options import Distance, Options
-from genbound_jax.losses.sources import Sources, builtin_sources
+from genbound_jax.losses.outputs import choose_output
+from genbound_jax.losses.sources import BuiltinCall, Sources, builtin_sources
 from genbound_jax.losses.stored import column_source, role_source
-from genbound_jax.losses.where import Restricted, Where, users_condition
+from genbound_jax.losses.ties import note_ties
+from genbound_jax.losses.where import Restricted, users_condition
 from genbound_jax.support.arrays import ArrayInput, check_count
+
+# A user's loss: from the outputs of one tuple, and perhaps its labels, to one number.
+TupleFunction = Callable[..., ArrayLike]
 
 
 class Weighted(NamedTuple):
@@ -30,65 +38,177 @@ class Weighted(NamedTuple):
     source: Source
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class TupleLosses:
     """The losses of every tuple in every run, as a recipe: no array of them is ever formed.
 
-    `thresholds` is how many thresholds of each run they depend on.
+    Attributes:
+        name: the name that a report gives the loss.
+        bind: from the runs to the sources of the loss, with their weights.
+        thresholds: how many thresholds of each run the losses depend on.
+        samples: the length of the first axis of the outputs, which for one model is its number of samples.
+        labels: as the user gave them, if any.
+        builtin: the record of a built-in loss. It is None for a function, stored losses and a mixture.
+        where: the user's own condition, if any.
     """
 
     name: str
     bind: Callable[[MaskedRuns], list[Weighted]] = dataclasses.field(repr=False)
     thresholds: int = 0
+    samples: int = dataclasses.field(default=0, repr=False)
+    labels: ArrayInput | None = dataclasses.field(default=None, repr=False)
+    builtin: Builtin | None = dataclasses.field(default=None, repr=False)
+    where: Where | None = dataclasses.field(default=None, repr=False)
 
 
-def _described(
-    name: str,
-    sources_of: Callable[[MaskedRuns], Sources],
-    where: Where | None,
-    labels: ArrayInput | None,
-    thresholds: int = 0,
-) -> TupleLosses:
-    """The even mixture of some sources. Conditions apply to the last, which has the largest m."""
+def loss_name(loss: str | TupleFunction) -> str:
+    """The name of a loss for a reader. A function without a name of its own is "custom".
+
+    >>> loss_name(functools.partial(math.hypot, 1)), loss_name(lambda outputs: 0)
+    ('hypot', 'custom')
+    """
+    if isinstance(loss, str):
+        return loss
+    if isinstance(loss, functools.partial):
+        return loss_name(loss.func)
+    name = getattr(loss, "__name__", "")
+    return name if name.isidentifier() else "custom"
+
+
+def _accepts(function: TupleFunction, count: int) -> bool:
+    """Whether a function can be called with so many arguments, as far as its signature tells."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # Some compiled functions have no signature.
+        return True
+    return True
+
+
+def takes_labels(function: TupleFunction) -> bool:
+    """Whether a loss has a second argument for labels. One with a default such as 0.1 is a setting.
+
+    >>> takes_labels(lambda outputs, labels=None: 0), takes_labels(lambda outputs, margin=0.1: 0)
+    (True, False)
+    """
+    try:
+        second = list(inspect.signature(function).parameters.values())[1:2]
+    except ValueError:
+        return True
+    is_setting = any(each.default is not None and each.default is not each.empty for each in second)
+    return _accepts(function, 2) and not is_setting
+
+
+def _first_axis(outputs: PyTree[ArrayInput]) -> int:
+    """The length of the first array. Dicts and tuples hold arrays, and a list is one."""
+    if isinstance(outputs, Mapping | tuple):
+        parts = list(outputs.values() if isinstance(outputs, Mapping) else outputs)
+        return _first_axis(parts[0]) if parts and not np.isscalar(parts[0]) else len(parts)
+    if isinstance(outputs, list):
+        return len(outputs)
+    shape = getattr(outputs, "shape", ())
+    return shape[0] if len(shape) else 0
+
+
+def _check_where(where: Where | None, labels: ArrayInput | None) -> None:
     if where is not None and not callable(where):
         raise ValueError(f"`where` must be a function of a tuple's labels, but is {where!r:.60}.")
     if where is not None and labels is None:
         raise ValueError("`where` is a function of a tuple's labels. Give `labels` too.")
 
-    def bind(masked: MaskedRuns) -> list[Weighted]:
-        sources, conditions = sources_of(masked)
-        if where is not None:
-            conditions.append(users_condition(where, labels, sources[-1].m, masked))
-        if conditions:
-            sources[-1] = Restricted(sources[-1], conditions, masked)
-        return [Weighted(1 / len(sources), source) for source in sources]
 
-    return TupleLosses(name, bind, thresholds)
-
-
-def _takes_labels(loss: Callable[..., ArrayLike]) -> bool:
-    try:
-        inspect.signature(loss).bind(None, None)
-    except TypeError:
-        return False
-    return True
+def _weighted(
+    found: Sources, where: Where | None, labelling: Labelling | None, masked: MaskedRuns
+) -> list[Weighted]:
+    """The even mixture of some sources. Conditions apply to the last, which has the largest m."""
+    *others, last = found.sources
+    conditions, ties = found.conditions, found.ties
+    if where is not None and labelling is not None:
+        conditions = (*conditions, users_condition(where, labelling, last.m, masked))
+    if conditions:
+        last = Restricted(last, conditions, masked)
+    if ties:
+        lenient = Restricted(ties.lenient, conditions, masked) if conditions else ties.lenient
+        note_ties(last, ties._replace(lenient=lenient), masked)
+    return [Weighted(1 / len(found.sources), source) for source in (*others, last)]
 
 
-def _range(loss_range: tuple[float, float], clip: bool) -> LossRange:
+def _declared_range(loss_range: tuple[float, float] | None, clip: bool) -> LossRange:
+    if loss_range is None:
+        return LossRange(clip=clip)
     if np.shape(loss_range) != (2,):
         raise ValueError(f"loss_range must be a pair (low, high), but is {loss_range!r}.")
     return LossRange(float(loss_range[0]), float(loss_range[1]), clip)
 
 
+class _Labelled(NamedTuple):
+    """The labels of a loss, with what the user said about them."""
+
+    labels: ArrayInput | None
+    classes: Shaped[np.ndarray, " classes"] | None
+    where: Where | None
+
+    def bind(self, masked: MaskedRuns, m: int) -> Labelling | None:
+        return None if self.labels is None else Labelling(self.labels, masked, m, self.classes, self.where)
+
+
+def _function_losses(
+    function: TupleFunction, outputs: PyTree[ArrayInput], labelled: _Labelled, m: int, declared: LossRange
+) -> TupleLosses:
+    name = loss_name(function)
+    gets_labels = labelled.labels is not None and takes_labels(function)
+    if not gets_labels and not _accepts(function, 1):
+        raise ValueError(
+            f"A loss of your own is called with a tuple's outputs, and with its labels if there are any. "
+            f"The {name} loss takes {inspect.signature(function)}. Give `labels`, or bind the others."
+        )
+
+    def bind(masked: MaskedRuns) -> list[Weighted]:
+        masked.check_m(m)
+        labelling = labelled.bind(masked, m) if gets_labels or labelled.where else None
+        labels = labelling.for_a_loss() if labelling and gets_labels else None
+        source = function_source(function, outputs, labels, m, declared, masked)
+        return _weighted(Sources([source]), labelled.where, labelling, masked)
+
+    return TupleLosses(name, bind, samples=_first_axis(outputs), labels=labelled.labels, where=labelled.where)
+
+
+def _builtin_losses(call: BuiltinCall, labelled: _Labelled, m: int | None) -> TupleLosses:
+    """An m of None stands for n."""
+    record = call.loss
+    if labelled.labels is None and record.reads != "views":
+        raise ValueError(f"The {record.name} loss needs labels, one for each sample. Give `labels`.")
+
+    def bind(masked: MaskedRuns) -> list[Weighted]:
+        size = m or masked.n
+        masked.check_m(size)
+        record.checked_m(size, call.options)
+        uses_labels = record.reads != "views" or labelled.where is not None
+        labelling = labelled.bind(masked, size) if uses_labels else None
+        return _weighted(builtin_sources(call, labelling, size, masked), labelled.where, labelling, masked)
+
+    return TupleLosses(
+        call.options.named(record.name),
+        bind,
+        thresholds=1 if record.scorer else 0,
+        samples=_first_axis(call.output.values),
+        labels=labelled.labels,
+        builtin=record,
+        where=labelled.where,
+    )
+
+
 def tuple_losses(
-    loss: str | Callable[..., ArrayLike],
+    loss: str | TupleFunction,
     outputs: PyTree[ArrayInput],
     labels: ArrayInput | None = None,
     *,
+    classes: ArrayInput | None = None,
     m: int | None = None,
     where: Where | None = None,
     thresholds: ArrayInput | None = None,
-    loss_range: tuple[float, float] = (0.0, 1.0),
+    loss_range: tuple[float, float] | None = None,
     clip: bool = False,
     distance: Distance | None = None,
     margin: float | None = None,
@@ -99,20 +219,32 @@ def tuple_losses(
 
     Args:
         loss: a built-in name, or a JAX function of one tuple. The function gets the m samples' outputs,
-            stacked on a first axis, and their labels as a second argument if `labels` is given. With
-            `where`, it need not take them.
-        outputs: shape (k2, n, 2, ...) or (k1, k2, n, 2, ...), like the masks. For a function, a dict or
-            tuple of such arrays will do.
-        labels: shape (n, 2) or (k1, n, 2).
+            stacked on a first axis, and their labels too if `labels` is given and it takes two arguments.
+        outputs: shape (k2, n, 2, ...) or (k1, k2, n, 2, ...), like the masks, or (n, ...) for `certify`.
+            A function also takes a dict or tuple of such arrays. A built-in loss takes a dict, and reads the
+            entry that it needs: "logits", "probabilities", "predictions", "scores" or "embeddings".
+            For "cross_entropy", an array without a name holds probabilities if every sample's numbers are at
+            least 0 and sum to 1, and else logits.
+        labels: shape (n, 2) or (k1, n, 2), or (n,) for `certify`. For a function, `where` and
+            "squared_error", a further axis gives each sample a vector. A ranking loss follows the order of
+            an ordered Categorical.
+        classes: the label of each column of the outputs, such as an estimator's `classes_`. By default the
+            labels are the column numbers. With one score for two classes, the score is for the second.
+            A function gets text labels as their column numbers.
         m: the size of a tuple, where the loss does not fix it. For a loss with a gallery it is n by default.
-        where: a JAX function from a tuple's m labels to whether it is valid. Risks are over valid ones.
+        where: a JAX function from a tuple's m labels to whether it is valid. Risks are over valid ones,
+            and samples that it leaves out, such as those with the label -100, are not checked.
         thresholds: one for each run. By default each is fitted on its run's training half.
-        loss_range: the range of a function's values.
+        loss_range: the range of a function's values; (0, 1) by default. "cross_entropy" and "squared_error"
+            need one. Choose it before seeing the losses.
         clip: move values outside `loss_range` to its ends. By default they are an error.
         distance: how a built-in loss compares embeddings: "cosine" (the default), "euclidean" or "dot".
         margin: for "triplet_order" and "quadruplet_order", in units of the distance; 0 by default.
         k: for "recall_error" and "retrieval", how many of the nearest count as found; 1 by default.
         temperature: for "info_nce"; 0.07 by default.
+
+    Returns:
+        A description of the losses, for `estimate` or `certify`. Nothing is computed yet.
 
     >>> import genbound_jax as gb
     >>> masks = gb.draw_design(0, pool_size=20, n=10, k1=1, k2=4).masks
@@ -121,37 +253,26 @@ def tuple_losses(
     >>> gb.estimate(masks, tuple_losses("auc", perfect, labels)).test_risk
     0.0
     """
-    declared = _range(loss_range, clip)
+    declared = _declared_range(loss_range, clip)
+    _check_where(where, labels)
+    labelled = _Labelled(labels, checked_classes(classes), where)
     if thresholds is not None and (callable(loss) or not builtin(loss).scorer):
         raise ValueError("This loss has no threshold. Leave thresholds out.")
     given = {"distance": distance, "margin": margin, "k": k, "temperature": temperature}
     if callable(loss):
         check_count("For a loss of your own, m", m, 1)
-        name, own_m = getattr(loss, "__name__", "custom"), int(m or 0)
-        Options.checked(name, (), **given)
-        its_labels = labels if where is None or _takes_labels(loss) else None
-
-        def own(masked: MaskedRuns) -> Sources:
-            masked.check_m(own_m)
-            return Sources([function_source(loss, outputs, its_labels, own_m, declared, masked)], [])
-
-        return _described(name, own, where, labels)
+        Options.checked(loss_name(loss), (), **given)
+        return _function_losses(loss, outputs, labelled, int(m or 0), declared)
 
     record = builtin(loss)
     options = Options.checked(loss, record.takes, **given)
-    size = record.checked_m(m, options)
-    if (declared.low, declared.high) != (0, 1):
+    if not record.unbounded and (declared.low, declared.high) != (0, 1):
         raise ValueError(f"The {loss} loss has a range of its own. Leave the loss range out.")
-    if labels is None and record.reads != "views":
-        raise ValueError(f"The {loss} loss needs labels, of shape (n, 2) or (k1, n, 2).")
-
-    def sources(masked: MaskedRuns) -> Sources:
-        bound_m = size or masked.n
-        masked.check_m(bound_m)
-        record.checked_m(bound_m, options)
-        return builtin_sources(record, options, outputs, labels, bound_m, thresholds, masked)
-
-    return _described(options.named(loss), sources, where, labels, thresholds=1 if record.scorer else 0)
+    size = record.checked_m(m, options)
+    class_count = None if labelled.classes is None else len(labelled.classes)
+    output = choose_output(outputs, loss, record.reads, class_count)
+    call = BuiltinCall(record, options, output, thresholds, None if loss_range is None else declared)
+    return _builtin_losses(call, labelled, size)
 
 
 def stored_losses(
@@ -175,29 +296,43 @@ def stored_losses(
         loss_range: the range of the losses.
         clip: move values outside `loss_range` to its ends. By default they are an error.
 
+    Returns:
+        A description of the losses, for `estimate` or `certify`.
+
     >>> import genbound_jax as gb
     >>> masks = np.array([[0, 1], [1, 0]])
     >>> gb.estimate(masks, stored_losses(train=np.zeros((2, 2)), test=np.full((2, 2), 0.25))).gap
     0.25
     """
-    declared = _range(loss_range, clip)
+    declared = _declared_range(loss_range, clip)
     if (train is None) != (test is None) or (losses is None) == (train is None):
         raise ValueError("Give either losses by column, or both train and test losses by role.")
+    _check_where(where, labels)
 
-    def sources(masked: MaskedRuns) -> Sources:
+    def bind(masked: MaskedRuns) -> list[Weighted]:
         if losses is not None:
             source = column_source(losses, declared, masked)
         else:
             source = role_source(train, test, declared, masked)
-        if where is None:  # Otherwise the pass over the tuples checks those that are valid.
+        if where is None:
             source.check()
-        return Sources([source], [])
+            return [Weighted(1.0, source)]
+        # The pass over the tuples checks the losses of those that are valid.
+        return _weighted(Sources([source]), where, Labelling(labels, masked, source.m, where=where), masked)
 
-    return _described("stored", sources, where, labels)
+    samples = _first_axis(train if losses is None else losses)
+    return TupleLosses("stored", bind, samples=samples, labels=labels, where=where)
 
 
 def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
-    """A weighted mean of losses, of any m each. The weights must be fixed in advance, and sum to 1.
+    """A weighted mean of losses, of any m each.
+
+    Args:
+        *parts: pairs (weight, losses). The weights must be fixed in advance, be positive and sum to 1, and
+            the losses must share one range.
+
+    Returns:
+        A description of the mean, whose risks and informations are the same means of those of the parts.
 
     >>> import genbound_jax as gb
     >>> right, wrong = stored_losses(np.zeros((2, 1, 2))), stored_losses(np.ones((2, 1, 2)))
@@ -217,4 +352,6 @@ def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
         return weighted
 
     name = " + ".join(f"{weight:g} {losses.name}" for weight, losses in parts)
-    return TupleLosses(name, bind, sum(losses.thresholds for _, losses in parts))
+    thresholds = sum(losses.thresholds for _, losses in parts)
+    _, first = parts[0]
+    return TupleLosses(name, bind, thresholds, samples=first.samples)

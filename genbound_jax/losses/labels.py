@@ -1,7 +1,9 @@
-"""What labels mean to a loss: their order, and whether they leave it anything to measure."""
+"""What labels mean to a loss: their order, their columns, and whether they leave it anything to measure."""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,30 +12,46 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from genbound_jax.core.information import places_in_group
 from genbound_jax.losses.halves import by_role, for_every_run
-from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.support.arrays import is_text, namespace, ranks
+from genbound_jax.losses.left_out import Where, in_some_valid_tuple
+from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
+from genbound_jax.support.arrays import ArrayInput, as_array, is_text, is_traced, namespace, ranks
 from genbound_jax.support.precision import check_survives, integers_fit
 
-Labels = Shaped[np.ndarray, "k1 n 2"]
 # The size of each class of a half, at one of its n places, and 0 at the others.
 ClassSizes = Int[np.ndarray, "*halves n"]
 
 
-class Needs(NamedTuple):
-    """What a half's labels must offer a loss at m: in words, and as a test of the sizes of its classes."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class OrderedLabels:
+    """Labels of any shape with their categories, lowest first. pandas offers that for one axis only."""
 
-    words: str
-    test: Callable[[ClassSizes, int], Bool[np.ndarray, "*halves"]]
+    values: Shaped[np.ndarray, "..."]
+    order: Shaped[np.ndarray, " categories"]
+
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> Shaped[np.ndarray, "..."]:
+        return np.asarray(self.values, dtype, copy=copy)
+
+
+def declared_order(labels: ArrayInput) -> Shaped[np.ndarray, " categories"] | None:
+    """The categories of ordered labels, lowest first, or None if the labels declare no order."""
+    if isinstance(labels, OrderedLabels):
+        return labels.order
+    kind = getattr(labels, "dtype", None)
+    if kind is None or not getattr(kind, "ordered", False):
+        return None
+    return as_array(kind.categories, "The categories of labels")
 
 
 def listed(values: Shaped[np.ndarray, "..."]) -> str:
     """The first few distinct values, for a message."""
+    if is_traced(values):
+        return "traced"
     distinct = np.unique(values).tolist()
     shown = ", ".join(map(repr, distinct[:6]))
     return shown if len(distinct) <= 6 else f"{shown}, ..."
 
 
-def as_written_numbers(labels: Labels) -> Float[np.ndarray, "k1 n 2"] | None:
+def as_written_numbers(labels: Shaped[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"] | None:
     """The numbers that text labels spell, if all of them do."""
     try:
         numbers = labels.astype(float)
@@ -42,37 +60,215 @@ def as_written_numbers(labels: Labels) -> Float[np.ndarray, "k1 n 2"] | None:
     return numbers if np.isfinite(numbers).all() else None
 
 
-def in_order(labels: Labels, masked: MaskedRuns) -> Int[np.ndarray, "k1 n 2"]:
-    """Ranks for a loss that compares labels. Text that spells numbers is ordered as those numbers."""
-    if not is_text(labels):
-        return ranks(labels)
-    numbers = as_written_numbers(labels)
-    if numbers is not None:
-        return ranks(numbers)
-    masked.note(
-        "label_order",
-        f"The labels are text, so they are ranked by the alphabet, lowest first: {listed(labels)}. "
-        "If that is not their order, give numbers.",
-    )
-    return ranks(labels)
+def places_among(
+    values: Shaped[np.ndarray, "*shape"], known: Shaped[np.ndarray, " count"]
+) -> Int[np.ndarray, "*shape"]:
+    """The place of each value among the `known` ones, or -1.
+
+    >>> places_among(np.array(["b", "z", "c"]), np.array(["c", "b"])).tolist()
+    [1, -1, 0]
+    """
+    if is_text(values) != is_text(known):
+        return np.full(values.shape, -1, np.int32)
+    if is_text(values):
+        values, known = values.astype(str), known.astype(str)
+    xp = namespace(values)
+    order = np.argsort(known)
+    nearest = xp.searchsorted(known[order], values).clip(max=len(known) - 1)
+    places = xp.asarray(order)[nearest]
+    return xp.where(xp.asarray(known)[places] == values, places, -1).astype(np.int32)
 
 
-def for_a_function(labels: Labels, masked: MaskedRuns) -> Labels:
-    """The labels themselves where JAX can hold them, and otherwise ranks that keep which are equal."""
-    if is_text(labels):
-        numbers, spellings = as_written_numbers(labels), ranks(labels)
+def checked_classes(classes: ArrayInput | None) -> Shaped[np.ndarray, " classes"] | None:
+    """The label of each column of an output, if the user named them."""
+    if classes is None:
+        return None
+    array = as_array(classes, "classes")
+    if is_traced(array) or array.ndim != 1 or not 0 < len(array) == len(np.unique(array)):
+        raise ValueError(f"`classes` must list the label of each column once, but is {classes!r:.60}.")
+    return array
+
+
+class Labelling:
+    """The labels of every supersample, with all that the user has said about them.
+
+    Args:
+        labels: as the user gave them.
+        masked: the runs that they must fit.
+        m: the size of a tuple.
+        classes: the label of each column of the outputs, if known.
+        where: the user's condition, if any. Checks pass over the samples that it leaves out.
+
+    Attributes:
+        values: shape (k1, n, 2), or (k1, n, 2, tags) for a vector of labels a sample.
+    """
+
+    def __init__(
+        self,
+        labels: ArrayInput,
+        masked: MaskedRuns,
+        m: int,
+        classes: Shaped[np.ndarray, " classes"] | None = None,
+        where: Where | None = None,
+    ) -> None:
+        self.values, self.classes = masked.labels(labels), classes
+        self._order = declared_order(labels)
+        self._masked, self._m, self._where = masked, m, where
+        if self.values.dtype.kind == "f":
+            is_finite = namespace(self.values).isfinite(self.values)
+            missing = ~is_finite.reshape(*self.values.shape[:3], -1).all(-1)
+            masked.require(
+                ~self.among_counted(missing).any(),
+                lambda: (
+                    "labels holds NaN or infinity. Give every sample a label, or leave those out by `where`."
+                ),
+            )
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the labels came with an order of their own."""
+        return self._order is not None
+
+    @functools.cached_property
+    def _is_counted(self) -> Bool[np.ndarray, "k1 n 2"]:
+        assert self._where, "Without a condition every sample counts."
+        return in_some_valid_tuple(self._where, self.for_a_function, self._m)
+
+    def among_counted(self, flags: Bool[np.ndarray, "k1 *k2 n 2"]) -> Bool[np.ndarray, "k1 *k2 n 2"]:
+        """The flags, cleared for the samples that `where` leaves out of every tuple."""
+        if self._where is None or (not is_traced(flags) and not flags.any()):
+            return flags
+        return flags & (self._is_counted if flags.ndim == 3 else self._is_counted[:, None])
+
+    def single(self, loss: str) -> Shaped[np.ndarray, "k1 n 2"]:
+        """One label for each sample, as a built-in loss needs."""
+        if self.values.shape[3:] not in ((), (1,)):
+            raise ValueError(
+                f"The {loss} loss needs one label for each sample, but each has {self.values.shape[3]}. "
+                "Give the class itself, not a one-hot vector, or write a loss of your own."
+            )
+        return self.values.reshape(self.values.shape[:3])
+
+    def columns(self, loss: str, count: int) -> Int[np.ndarray, "k1 n 2"]:
+        """The column of each label among `count`: its place in `classes`, or else the label itself.
+
+        A sample that `where` leaves out may have -1.
+        """
+        labels = self.single(loss)
+        if self.classes is not None and len(self.classes) != count:
+            raise ValueError(
+                f"The outputs have {count} columns, but `classes` names {len(self.classes)}. "
+                "Give one column for each class."
+            )
+
+        def complaint() -> str:
+            if self.classes is not None:
+                return (
+                    f"The columns are for the classes {listed(self.classes)}, but the labels are "
+                    f"{listed(labels)}. Name the classes alike in both."
+                )
+            return (
+                f"With logits for {count} classes (at least 2), labels must be class numbers from 0 to "
+                f"{count - 1}, but they are {listed(labels)}. Name each column's label with `classes`, "
+                "or leave samples without a class out by `where`."
+            )
+
+        if count < 2:
+            raise ValueError(complaint())
+        columns = places_among(labels, np.arange(count) if self.classes is None else self.classes)
+        self._masked.require(~self.among_counted(columns < 0).any(), complaint)
+        return columns
+
+    def two_columns(self, loss: str) -> Int[np.ndarray, "k1 n 2"]:
+        """Codes that are higher for the second of two classes: by `classes`, or in sorted order."""
+        if self.classes is not None:
+            return self.columns(loss, 2)
+        labels = self.single(loss)
+        codes, xp = ranks(labels), namespace(labels)
+        counted = self.among_counted(np.ones(codes.shape, bool))
+        lowest = xp.where(counted, codes, codes.max()).min()
+        highest = xp.where(counted, codes, 0).max()
+        self._masked.require(
+            ((codes == lowest) | (codes == highest) | ~counted).all(),
+            lambda: (
+                f"scores has two columns, one for each class, but the labels are {listed(labels)}. "
+                "Give one score a sample, or labels of two classes."
+            ),
+        )
+        return codes
+
+    def rank(self, values: Shaped[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape"]:
+        """The ranks of true or predicted labels: by their declared order, as numbers, or by the alphabet."""
+        if (order := self._order) is not None:
+            places = places_among(values, order)
+            self._masked.require(
+                (places >= 0).all(),
+                lambda: f"Some of {listed(values)} are not among the ordered categories {listed(order)}.",
+            )
+            return places
+        if not is_text(values):
+            return ranks(values)
+        numbers = as_written_numbers(values)
+        if numbers is None:
+            self._masked.note(
+                "label_order",
+                "The labels are text, so they are ranked by the alphabet, lowest first: "
+                f"{listed(self.values)}. If that is not their order, give numbers or an ordered Categorical.",
+            )
+        return ranks(values if numbers is None else numbers)
+
+    def note_other_sorting(self) -> None:
+        """One score for two classes is often scikit-learn's, which is for the class that it sorts last."""
+        if is_traced(self.values) or not (is_text(self.values) or self.is_ordered):
+            return
+        distinct = np.unique(self.values)
+        if len(distinct) == 2 and np.diff(self.rank(distinct)) < 0:
+            higher, lower = distinct.tolist()
+            self._masked.note(
+                "label_order",
+                f"A higher score was taken to mean {higher!r}, which is above {lower!r}. scikit-learn sorts "
+                f"these labels the other way round. If the scores are an estimator's, give its `classes`.",
+            )
+
+    @functools.cached_property
+    def for_a_function(self) -> Shaped[np.ndarray, "k1 n 2 ..."]:
+        """The labels as `where` gets them: as they are if JAX can hold them, and else as their ranks."""
+        labels = self.values
+        if is_text(labels):
+            return self._ranks_of_text()
+        if labels.dtype.kind not in "biuf" or not integers_fit(labels):
+            self._masked.note(
+                "label_ranks",
+                f"JAX cannot hold these {labels.dtype} labels, so the loss got their ranks. If it does "
+                "arithmetic with them, give small numbers.",
+            )
+            return ranks(labels)
+        check_survives(labels, "labels")
+        return labels
+
+    def for_a_loss(self) -> Shaped[np.ndarray, "k1 n 2 ..."]:
+        """The same for a user's loss. Text that names a column becomes its number, so that it can index."""
+        if self.classes is not None and is_text(self.values):
+            columns = places_among(self.values, self.classes)
+            if not self.among_counted((columns < 0).reshape(*columns.shape[:3], -1).any(-1)).any():
+                return columns
+        return self.for_a_function
+
+    def _ranks_of_text(self) -> Int[np.ndarray, "k1 n 2 ..."]:
+        if self.is_ordered:
+            return self.rank(self.values)
+        numbers, spellings = as_written_numbers(self.values), ranks(self.values)
         if numbers is None:
             return spellings
-        return ranks(ranks(numbers).astype(np.int64) * labels.size + spellings)
-    if labels.dtype.kind not in "biuf" or not integers_fit(labels):
-        masked.note(
-            "label_ranks",
-            f"JAX cannot hold these {labels.dtype} labels, so the loss got their ranks. If it does "
-            "arithmetic with them, give small numbers.",
-        )
-        return ranks(labels)
-    check_survives(labels, "labels")
-    return labels
+        # "1" and "1.0" stay different labels.
+        return ranks(ranks(numbers).astype(np.int64) * self.values.size + spellings)
+
+
+class Needs(NamedTuple):
+    """What a half's labels must offer a loss at m: in words, and as a test of the sizes of its classes."""
+
+    words: str
+    test: Callable[[ClassSizes, int], Bool[np.ndarray, "*halves"]]
 
 
 def _class_sizes(labels: Int[np.ndarray, "*halves n"]) -> ClassSizes:
@@ -97,18 +293,24 @@ def check_needs(
     halves = by_role(by_run, masked.masks.reshape(runs, -1))
     offered = needs.test(_class_sizes(halves), m)
     cause = f"The {loss} loss at m = {m} needs {needs.words}"
+    is_one_model = isinstance(masked, OneModel)
 
     def complaint() -> str:
+        lack = "that is not among the" if is_one_model else "no run has that among its"
         return (
-            f"{cause}, but no run has that among its n = {masked.n} samples, so it would measure nothing. "
+            f"{cause}, but {lack} n = {masked.n} samples, so it would measure nothing. "
             "Check the labels, raise n, or choose another loss."
         )
 
     if refuse:
         masked.require(offered.any(), complaint)
     if not masked.traced and not offered.all():
+        lack = (
+            "The samples lack"
+            if is_one_model
+            else f"In {(~offered.all(1)).sum()} of {runs} runs a half lacks"
+        )
         masked.note(
             "needs",
-            f"{cause}. In {(~offered.all(1)).sum()} of {runs} runs a half lacks that, so its loss says "
-            "little about the model. Check the labels, or raise n.",
+            f"{cause}. {lack} that, so the loss says little about the model. Check the labels, or raise n.",
         )

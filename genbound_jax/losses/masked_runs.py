@@ -9,11 +9,13 @@ from jaxtyping import Bool, Int, Shaped
 
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import (
+    MAX_ROWS,
     AnyArray,
     ArrayInput,
     as_array,
     as_masks,
     as_numbers,
+    check_count,
     check_m,
     is_traced,
     namespace,
@@ -39,8 +41,17 @@ class MaskedRuns:
 
     def __init__(self, masks: ArrayInput, *, traced: bool) -> None:
         given = as_masks(masks)
-        self.masks: Bool[np.ndarray, "k1 k2 n"] = given.reshape(-1, *given.shape[-2:])
-        self.run_shape = given.shape[:-1]
+        self._start(given.reshape(-1, *given.shape[-2:]), given.shape[:-1], traced=traced)
+        self.require(
+            (self.masks != self.masks[:, :1]).any(),
+            lambda: (
+                "All runs of a supersample share one mask, so nothing can show what a mask changes. "
+                "Train each run on a mask of its own." + AS_MEMBERS
+            ),
+        )
+
+    def _start(self, masks: Bool[np.ndarray, "k1 k2 n"], run_shape: tuple[int, ...], *, traced: bool) -> None:
+        self.masks, self.run_shape = masks, run_shape
         self.k1, self.k2, self.n = self.masks.shape
         self.traced = traced
         self.sound: bool | np.bool_ | Bool[AnyArray, ""] = True
@@ -62,6 +73,9 @@ class MaskedRuns:
         """Refuses a size of tuples that these runs cannot measure."""
         check_m(m, self.n)
 
+    def check_may_fit(self) -> None:
+        """Refuses to fit a threshold where there is no training half. Runs have one."""
+
     def by_column(self, array: Shaped[np.ndarray, "..."], name: str) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
         """Outputs with both run axes and a column axis. If flat, sample 2i + c is row i, column c."""
         paired, flat = (*self.run_shape, self.n, 2), (*self.run_shape, 2 * self.n)
@@ -75,22 +89,67 @@ class MaskedRuns:
             + (AS_MEMBERS if looks_unpaired else "")
         )
 
-    def labels(self, value: ArrayInput) -> Shaped[np.ndarray, "k1 n 2"]:
-        """Checked labels of each supersample, with the values and type given."""
+    def labels(self, value: ArrayInput) -> Shaped[np.ndarray, "k1 n 2 *tags"]:
+        """The labels of each supersample, with the values and type given. A sample may have a vector."""
         labels, k1, n = as_array(value, "labels"), self.k1, self.n
-        if labels.shape not in ((n, 2), (2 * n,), (k1, n, 2), (k1, 2 * n)):
+        layouts = ((n, 2), (2 * n,), (k1, n, 2), (k1, 2 * n))
+        if labels.shape in layouts:
+            tags: tuple[int, ...] = ()
+        elif labels.shape[:-1] in layouts and labels.size:
+            tags = labels.shape[-1:]
+        else:
             raise ValueError(
                 f"labels has shape {labels.shape}, but the masks need {(n, 2)} or {(k1, n, 2)}, "
-                f"or {2 * n} labels a supersample in the flat layout."
+                f"or {2 * n} labels a supersample in the flat layout. A vector of labels is a further axis."
                 + (AS_MEMBERS if labels.shape == (n,) else "")
             )
-        return self._finite(namespace(labels).broadcast_to(labels.reshape(-1, n, 2), (k1, n, 2)))
+        return namespace(labels).broadcast_to(labels.reshape(-1, n, 2, *tags), (k1, n, 2, *tags))
 
-    def _finite(self, labels: Shaped[np.ndarray, "k1 n 2"]) -> Shaped[np.ndarray, "k1 n 2"]:
-        if labels.dtype.kind == "f":
-            finite = namespace(labels).isfinite(labels).all()
-            self.require(finite, lambda: "labels holds NaN or infinity. Give every sample a label.")
-        return labels
+
+def _in_both_columns(array: Shaped[np.ndarray, "runs n *rest"]) -> Shaped[np.ndarray, "runs n 2 *rest"]:
+    """Rows that hold each sample twice, without a copy."""
+    return np.broadcast_to(array[:, :, None], (*array.shape[:2], 2, *array.shape[2:]))
+
+
+def _one_a_sample(value: ArrayInput, samples: int) -> Shaped[np.ndarray, "samples *tags"]:
+    labels = as_array(value, "labels")
+    if labels.shape[:1] != (samples,) or labels.ndim > 2:
+        raise ValueError(
+            f"labels has shape {labels.shape}, but needs {(samples,)}: one label, or one vector of labels, "
+            "for each sample."
+        )
+    return labels
+
+
+class OneModel(MaskedRuns):
+    """One trained model on n held-out samples, as one run whose rows hold each sample twice.
+
+    Outputs have shape (n, ...), and labels (n,). Both halves are the same samples.
+    """
+
+    def __init__(self, n: int) -> None:
+        check_count("The number of samples", n, 1, MAX_ROWS)
+        self._start(np.zeros((1, 1, n), bool), (), traced=False)
+
+    def check_m(self, m: int) -> None:
+        if m > self.n:
+            raise ValueError(f"A tuple needs m = {m} different samples, but there are {self.n}. Lower m.")
+
+    def check_may_fit(self) -> None:
+        raise ValueError(
+            "A threshold fitted on these samples would void the certificate. Fit it on other data, and give "
+            "it as `thresholds`."
+        )
+
+    def by_column(self, array: Shaped[np.ndarray, "..."], name: str) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
+        if array.shape[:1] != (self.n,):
+            raise ValueError(
+                f"{name} has shape {array.shape}, but needs the {self.n} samples on its first axis."
+            )
+        return _in_both_columns(array[None])[None]
+
+    def labels(self, value: ArrayInput) -> Shaped[np.ndarray, "k1 n 2 *tags"]:
+        return _in_both_columns(_one_a_sample(value, self.n)[None])
 
 
 class Memberships(MaskedRuns):
@@ -136,7 +195,7 @@ class Memberships(MaskedRuns):
 
     def _twice(self, array: Shaped[np.ndarray, "runs samples ..."]) -> Shaped[np.ndarray, "runs n 2 ..."]:
         kept = array if self.n == self._shape[1] else array[:, self.positions]
-        return np.broadcast_to(kept[:, :, None], (*kept.shape[:2], 2, *kept.shape[2:]))
+        return _in_both_columns(kept)
 
     def by_column(self, array: Shaped[np.ndarray, "..."], name: str) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
         if array.shape[:2] != self._shape:
@@ -146,10 +205,5 @@ class Memberships(MaskedRuns):
             )
         return self._twice(array)[None]
 
-    def labels(self, value: ArrayInput) -> Shaped[np.ndarray, "k1 n 2"]:
-        labels = as_array(value, "labels")
-        if labels.shape != self._shape[1:]:
-            raise ValueError(
-                f"labels has shape {labels.shape}, but members needs {self._shape[1:]}: one for each sample."
-            )
-        return self._finite(self._twice(labels[None]))
+    def labels(self, value: ArrayInput) -> Shaped[np.ndarray, "k1 n 2 *tags"]:
+        return self._twice(_one_a_sample(value, self._shape[1])[None])

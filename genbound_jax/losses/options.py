@@ -14,6 +14,8 @@ import numpy as np
 from genbound_jax.support.arrays import check_choice, check_count, is_traced
 
 Distance = Literal["cosine", "euclidean", "dot"]
+# What a user can tell a built-in loss, if it takes them.
+OPTION_NAMES = ("distance", "margin", "k", "temperature")
 
 
 def _number(name: str, value: object, least: float) -> float:
@@ -27,12 +29,16 @@ def _number(name: str, value: object, least: float) -> float:
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """What a built-in loss can be told. To JAX it is a constant, so kernels may branch on it."""
+    """What a built-in loss can be told. To JAX it is a constant, so kernels may branch on it.
+
+    `precise` is not for users. It is set for embeddings whose order products in float32 would lose.
+    """
 
     distance: Distance = "cosine"
     margin: float = 0.0
     k: int = 1
     temperature: float = 0.07
+    precise: bool = False
 
     @classmethod
     def checked(cls, loss: str, takes: Collection[str], **given: object) -> Options:

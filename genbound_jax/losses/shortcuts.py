@@ -50,7 +50,7 @@ class _PairBlock:
     def __call__(self, halves: Halves, starts: Int[Array, " 2"]) -> UInt32[Array, "words 2 2*size size"]:
         def losses(role: int, run: Int[Array, ""]) -> Bool[Array, "size size"]:
             a, b = (self._rows(halves, run, role, start) for start in starts)
-            scores = all_similarities(a.outputs, b.outputs, halves.options.distance)
+            scores = all_similarities(a.outputs, b.outputs, halves.options)
             wrong = (scores >= halves.threshold[run, role]) ^ (a.labels[:, None] == b.labels)
             return wrong if a.broken is None else wrong | a.broken[:, None] | b.broken
 
@@ -98,12 +98,12 @@ class _TailBlock:
 
         def losses(role: int, run: Int[Array, ""]) -> Bool[Array, "seconds tails"]:
             vectors, labels, broken, threshold, options = halves.take(run, role)
-            near = all_similarities(vectors, vectors[first], options.distance)
+            near = all_similarities(vectors, vectors[first], options)
             same = labels == labels[first]
             far = near[tails].sum(0)
             apart = ~same[tails].any(0)
             if self.quadruplet:
-                far = similarity(vectors[tails[0]], vectors[tails[1]], options.distance)
+                far = similarity(vectors[tails[0]], vectors[tails[1]], options)
                 apart &= labels[tails[0]] != labels[tails[1]]
             passes = near[seconds, None] - far >= threshold
             wrong = passes ^ (same[seconds, None] & apart)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,147 +13,151 @@ from genbound_jax import devices
 from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.builtin import Builtin
 from genbound_jax.losses.classifier import classifier_source
-from genbound_jax.losses.computed import Computed, Kernel
-from genbound_jax.losses.halves import arrange
-from genbound_jax.losses.labels import Labels, check_needs, in_order, listed
+from genbound_jax.losses.computed import Computed, TileKernel
+from genbound_jax.losses.halves import Halves, arrange
+from genbound_jax.losses.labels import Labelling, check_needs
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.options import Distance, Options
+from genbound_jax.losses.outputs import Output
+from genbound_jax.losses.ranking import scores_and_ranks
+from genbound_jax.losses.survey import Survey, survey_scores, survey_vectors
 from genbound_jax.losses.thresholds import Thresholded, fit_thresholds, given_thresholds, with_thresholds
+from genbound_jax.losses.ties import SuspectedTies
+from genbound_jax.losses.unbounded import unbounded_source
+from genbound_jax.losses.vectors import cleaned_vectors
 from genbound_jax.losses.where import Condition
-from genbound_jax.support.arrays import (
-    ArrayInput,
-    as_numbers,
-    diverged_mark,
-    is_broken,
-    is_traced,
-    namespace,
-    ranks,
-)
+from genbound_jax.support.arrays import ArrayInput, as_numbers, is_traced, ranks
 from genbound_jax.support.precision import check_survives
 
 _LEAST_LENGTH = 1e-15
 
 
 class Sources(NamedTuple):
-    """The sources of a loss, which is their even mixture, and what makes a tuple valid for it."""
+    """The sources of a loss, which is their even mixture, and what makes a tuple of the last one valid."""
 
     sources: list[Source]
-    conditions: list[Condition]
+    conditions: tuple[Condition, ...] = ()
+    ties: SuspectedTies | None = None
 
 
-def _of_second_class(both: Shaped[np.ndarray, "k1 k2 n 2 2"]) -> Shaped[np.ndarray, "k1 k2 n 2"]:
-    """The second of two probabilities, or the difference of two logits."""
-    xp = namespace(both)
-    both = both.astype(float)
-    with np.errstate(invalid="ignore"):
-        is_distribution = (both >= 0).all(-1) & (abs(both.sum(-1) - 1) < 1e-2)
-        # The difference of two probabilities would round very small ones into ties.
-        are_probabilities = (is_distribution | xp.isnan(both).any(-1)).all()
-        return xp.where(are_probabilities, both[..., 1], both[..., 1] - both[..., 0])
+class BuiltinCall(NamedTuple):
+    """A built-in loss with all that the user gave it, but for labels and m."""
+
+    loss: Builtin
+    options: Options
+    output: Output
+    thresholds: ArrayInput | None
+    loss_range: LossRange | None
 
 
-def _two_classes(labels: Labels, masked: MaskedRuns) -> Int[np.ndarray, "k1 n 2"]:
-    """The column of each label, in the sorted order that scikit-learn gives its classes."""
-    codes = ranks(labels)
-    masked.require(
-        ((codes == 0) | (codes == codes.max())).all(),
-        lambda: (
-            f"scores has two columns, one for each class, but the labels are {listed(labels)}. "
-            "Give one score a sample, or labels of two classes."
-        ),
-    )
-    return codes
+class _Arranged(NamedTuple):
+    """The halves that a kernel reads, with the codes of the labels and the length of one output."""
+
+    halves: Halves
+    codes: Int[np.ndarray, "k1 n 2"] | None
+    width: int
+    survey: Survey
 
 
-def _ranked(
-    outputs: ArrayInput, labels: Labels, masked: MaskedRuns
-) -> tuple[Shaped[np.ndarray, "k1 k2 n 2"], Int[np.ndarray, "k1 n 2"]]:
-    """One score a sample, and the ranks of the labels."""
-    array = as_numbers(outputs, "scores")
-    columns = masked.by_column(array, "scores")
-    if columns.shape[4:] == (2,):
-        columns, codes = _of_second_class(columns), _two_classes(labels, masked)
-    elif columns.ndim == 4:
-        codes = in_order(labels, masked)
-    else:
+def _checked_vectors(call: BuiltinCall, masked: MaskedRuns) -> Shaped[np.ndarray, "k1 k2 n 2 *views d"]:
+    array = as_numbers(call.output.values, "embeddings")
+    vectors = masked.by_column(array, "embeddings")
+    views, needed = ((2,), "two views, (2, d),") if call.loss.reads == "views" else ((), "one vector")
+    if vectors.ndim < 5 or vectors.shape[4:-1] != views or not vectors.size:
         raise ValueError(
-            f"scores has shape {array.shape}, but a ranking loss needs one number a sample, or one for each "
-            "of two classes."
+            f"embeddings has shape {array.shape}, but the {call.loss.name} loss needs {needed} "
+            "for each sample."
         )
-    if is_traced(columns) or (columns.dtype.itemsize <= 4 and columns.dtype != np.uint32):
-        return columns, codes
-    # Only their order matters, and rounding to 32 bits could turn two scores into a tie.
-    return np.where(is_broken(columns), diverged_mark(np.dtype(np.int32)), ranks(columns)), codes
-
-
-def _vectors(loss: Builtin, outputs: ArrayInput, masked: MaskedRuns) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
-    array = as_numbers(outputs, "embeddings")
-    columns = masked.by_column(array, "embeddings")
-    views, needed = ((2,), "two views, (2, d),") if loss.reads == "views" else ((), "one vector")
-    if columns.ndim < 5 or columns.shape[4:-1] != views:
-        raise ValueError(
-            f"embeddings has shape {array.shape}, but the {loss.name} loss needs {needed} for each sample."
-        )
-    return columns
+    return vectors
 
 
 def _check_scale(vectors: Shaped[np.ndarray, "k1 k2 n 2 ..."], distance: Distance) -> None:
-    """Refuses vectors that float32 could not tell apart. Distances are taken about a point among them."""
-    if distance == "dot":
+    """Refuses vectors whose products would underflow. The cosine has no such limit."""
+    if distance == "cosine" or is_traced(vectors) or vectors.dtype.kind != "f":
+        return
+    largest = float(abs(vectors[:, :, 0]).max(initial=0))
+    if 0 < largest < _LEAST_LENGTH:
+        raise ValueError(
+            f"embeddings holds numbers of about {largest:.1g}, whose products are too small for 32 bits. "
+            "Rescale them."
+        )
+
+
+def _arranged_vectors(call: BuiltinCall, labelling: Labelling | None, masked: MaskedRuns) -> _Arranged:
+    vectors, distance = _checked_vectors(call, masked), call.options.distance
+    _check_scale(vectors, distance)
+    codes = ranks(labelling.single(call.loss.name)) if labelling and call.loss.reads != "views" else None
+    survey = survey_vectors(vectors, codes, distance, masked)
+    # Precise products are less a constant of each run, by which a user's threshold was not shifted.
+    precise = survey.is_crowded and (distance != "dot" or call.thresholds is None)
+    if distance == "dot" and not precise:
         check_survives(vectors, "embeddings")
-    if not is_traced(vectors) and vectors.dtype.kind == "f":
-        largest = float(abs(vectors[:, :, 0]).max(initial=0))
-        if 0 < largest < _LEAST_LENGTH:
-            raise ValueError(
-                f"embeddings holds numbers of about {largest:.1g}, whose products are too small for 32 bits. "
-                "Rescale them."
-            )
+    options = dataclasses.replace(call.options, precise=precise)
+    halves = arrange(vectors, codes, masked, functools.partial(cleaned_vectors, options=options))
+    return _Arranged(halves._replace(options=options), codes, halves.outputs.shape[-1], survey)
 
 
-def builtin_sources(
-    loss: Builtin,
-    options: Options,
-    outputs: ArrayInput,
-    labels: ArrayInput,
-    m: int,
-    thresholds: ArrayInput,
-    masked: MaskedRuns,
-) -> Sources:
-    """A built-in loss on these outputs."""
-    if loss.reads == "classes":
-        return Sources([classifier_source(outputs, labels, masked)], [])
-    codes, distance = None, None
-    if loss.reads == "scores":
-        columns, codes = _ranked(outputs, masked.labels(labels), masked)
-    else:
-        columns, distance = _vectors(loss, outputs, masked), options.distance
-        codes = ranks(masked.labels(labels)) if loss.reads == "embeddings" else None
-    if distance in ("dot", "euclidean"):
-        _check_scale(columns, distance)
+def _arranged_scores(call: BuiltinCall, labelling: Labelling, masked: MaskedRuns) -> _Arranged:
+    scores, codes = scores_and_ranks(call.loss.name, call.output, labelling, masked)
+    halves = arrange(scores, codes, masked)._replace(options=call.options)
+    return _Arranged(halves, codes, 1, survey_scores(scores, masked))
+
+
+def _thresholded(call: BuiltinCall, halves: Halves, m: int, masked: MaskedRuns) -> Halves:
+    """The halves with the user's thresholds, or with ones that are fitted on each training half."""
+    assert call.loss.scorer, "Only a loss with a scorer has thresholds."
+    if call.thresholds is not None:
+        thresholds = given_thresholds(call.thresholds, masked)
+        if halves.options.precise and halves.options.distance == "cosine":
+            thresholds = thresholds - call.loss.score_if_alike(m)  # Each precise cosine is less 1.
+        return with_thresholds(halves, thresholds)
+    masked.check_may_fit()
+    if not masked.traced:
+        halves = devices.replicate(halves)  # Once, for both the fit and the count.
+    return with_thresholds(halves, fit_thresholds(call.loss.scorer, halves, m, masked))
+
+
+def _kernel_sources(call: BuiltinCall, arranged: _Arranged, m: int, masked: MaskedRuns) -> Sources:
+    loss, halves, codes = call.loss, arranged.halves, arranged.codes
     if loss.needs and codes is not None:
         # With thresholds of the user's own, the rate of one kind of error still means something.
-        check_needs(loss.name, loss.needs, m, codes, masked, refuse=thresholds is None)
-    halves = arrange(columns, codes, masked, distance=distance)._replace(options=options)
-
-    kernel: Kernel | None = loss.kernel
-    sizes = [m]
+        check_needs(loss.name, loss.needs, m, codes, masked, refuse=call.thresholds is None)
+    kernel = loss.kernel
     if loss.scorer:
-        kernel = Thresholded(loss.scorer)
-        sizes = [1, 2] if loss.reads == "views" else sizes
-        if thresholds is not None:
-            halves = with_thresholds(halves, given_thresholds(thresholds, masked))
-        else:
-            if not masked.traced:
-                halves = devices.replicate(halves)  # Once, for both the fit and the count.
-            halves = with_thresholds(halves, fit_thresholds(loss.scorer, halves, m, masked))
-    assert kernel, "A built-in loss has a kernel or a scorer."
+        kernel, halves = Thresholded(loss.scorer), _thresholded(call, halves, m, masked)
+    assert kernel, "A built-in loss on tuples has a kernel or a scorer."
 
-    def source(size: int) -> Source:
-        cost = loss.cost(masked.n, size, columns.shape[-1] if distance else 1)
-        loss_range = LossRange(*loss.ends(size, options))
-        made = Computed(kernel, halves, masked, size, loss_range, cost=cost, fast_route=loss.fast_route)
+    def source(kernel: TileKernel, size: int) -> Source:
+        by_products = not halves.options.precise  # The quicker costs and routes rest on matrix products.
+        made = Computed(
+            kernel,
+            halves,
+            masked,
+            size,
+            LossRange(*loss.ends(size, call.options)),
+            cost=loss.cost(masked.n, size, arranged.width) if by_products else None,
+            fast_route=loss.fast_route if by_products else None,
+        )
         made.by_first_row = loss.gallery and size == masked.n
         return made
 
-    conditions = [Condition(loss.where, codes)] if loss.where and codes is not None else []
-    return Sources([source(size) for size in sizes], conditions)
+    sizes = [1, 2] if loss.scorer and loss.reads == "views" else [m]
+    conditions = (Condition(loss.where, codes),) if loss.where and codes is not None else ()
+    ties = None
+    if loss.lenient and arranged.survey.tie_cause and not masked.traced:
+        ties = SuspectedTies(source(loss.lenient, m), arranged.survey.tie_cause)
+    return Sources([source(kernel, size) for size in sizes], conditions, ties)
+
+
+def builtin_sources(call: BuiltinCall, labelling: Labelling | None, m: int, masked: MaskedRuns) -> Sources:
+    """A built-in loss on the user's outputs."""
+    loss = call.loss
+    if loss.reads in ("embeddings", "views"):
+        return _kernel_sources(call, _arranged_vectors(call, labelling, masked), m, masked)
+    assert labelling, "Only losses on views need no labels."
+    if loss.reads == "scores":
+        return _kernel_sources(call, _arranged_scores(call, labelling, masked), m, masked)
+    if loss.unbounded:
+        losses = loss.unbounded(call.output, labelling, masked)
+        return Sources([unbounded_source(loss.name, losses, call.loss_range, labelling, masked)])
+    return Sources([classifier_source(call.output, labelling, masked)])

@@ -11,11 +11,12 @@ from jaxtyping import Bool, Int, Shaped
 
 from genbound_jax.core.numerics import Values
 from genbound_jax.counting.source import LossRange, Source
-from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
 from genbound_jax.support.arrays import AnyArray, ArrayInput, as_numbers, is_traced, namespace
 from genbound_jax.support.precision import check_survives
 
-ByRole = Shaped[np.ndarray, "k1 k2 *rows"]
+# The loss of every tuple of one half, with an axis of n rows for each of its m places.
+HalfLosses = Shaped[np.ndarray, "k1 k2 *rows"]
 
 
 def _distinct_rows(n: int, m: int) -> Bool[np.ndarray, "*rows"]:
@@ -34,7 +35,7 @@ def _at(losses: Values, tuples: Int[AnyArray, "*tile m"]) -> Values:
 class Stored(Source):
     """Losses by role. They stay where they are, in memory or on disk, and are read a tile at a time."""
 
-    def __init__(self, train: ByRole, test: ByRole, loss_range: LossRange) -> None:
+    def __init__(self, train: HalfLosses, test: HalfLosses, loss_range: LossRange) -> None:
         super().__init__(train.shape[:3], train.ndim - 2, loss_range)
         self._train, self._test = train, test
         self._only_ends = False
@@ -44,7 +45,7 @@ class Stored(Source):
         if not is_traced(self._train, self._test):
             self._only_ends = self._check(self._train) & self._check(self._test)
 
-    def _check(self, losses: ByRole) -> bool:
+    def _check(self, losses: HalfLosses) -> bool:
         """Refuses losses outside the range, and says whether all of them are at its ends."""
         declared, distinct = self.loss_range, _distinct_rows(self.n, self.m)
         step = max(2**22 // distinct.size, 1)
@@ -99,8 +100,10 @@ def column_source(losses: ArrayInput, loss_range: LossRange, masked: MaskedRuns)
 
 def role_source(train: ArrayInput, test: ArrayInput, loss_range: LossRange, masked: MaskedRuns) -> Stored:
     """A user's losses of every tuple on the training half and on the held-out half."""
-    if masked.unpaired:
-        raise ValueError("With `members` a run has one loss a sample. Give those as losses, not by role.")
+    if masked.unpaired or isinstance(masked, OneModel):
+        raise ValueError(
+            "Without pairs of samples there is one loss a sample. Give those as losses, not by role."
+        )
     train, test = as_numbers(train, "train_losses"), as_numbers(test, "test_losses")
     runs, n = masked.run_shape, masked.n
     rows = (n,) * max(train.ndim - len(runs), 1)

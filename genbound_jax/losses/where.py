@@ -6,29 +6,27 @@ import copy
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int, Shaped
 
 from genbound_jax import devices
 from genbound_jax.counting.source import LossRange, Source, Validity
 from genbound_jax.counting.tuples import Tuples
 from genbound_jax.losses.computed import Computed, OfOneTuple
-from genbound_jax.losses.halves import arrange, for_every_run
-from genbound_jax.losses.labels import Labels, as_written_numbers, for_a_function, listed
+from genbound_jax.losses.halves import Halves, labels_by_role
+from genbound_jax.losses.labels import Labelling, as_written_numbers, listed
+from genbound_jax.losses.left_out import Where, holds
 from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.support.arrays import ArrayInput, is_text, is_traced, power_of_two, round_up
+from genbound_jax.support.arrays import is_text, is_traced, power_of_two, round_up
 
-# From the m labels of one tuple to whether it is valid.
-Where = Callable[[Shaped[Array, " m"]], ArrayLike]
 _SCREENED_LABELS = 2**21
-_TRIALS = 16
+_TRIALS, _TRIED_LABELS = 16, 256
 
 
 class Condition(NamedTuple):
@@ -38,7 +36,7 @@ class Condition(NamedTuple):
     """
 
     where: Where
-    labels: Labels
+    labels: Shaped[np.ndarray, "k1 n 2 *tags"]
     is_custom: bool = False
 
 
@@ -48,22 +46,8 @@ class _AllHold:
 
     functions: tuple[Where, ...]
 
-    def __call__(self, labels: Sequence[Shaped[Array, " m"]]) -> Bool[Array, ""]:
-        answers = []
-        for where, own in zip(self.functions, labels, strict=True):
-            try:
-                answer = jnp.asarray(where(own))
-            except TypeError as error:  # Such as asking for the value of a tracer.
-                raise ValueError(
-                    "`where` gets a tuple's labels as one JAX array with no value yet. Write it with &, | "
-                    f"and jax.numpy, in place of and, or, if and NumPy. It said: {str(error).splitlines()[0]}"
-                ) from error
-            if answer.shape or answer.dtype != bool:
-                raise ValueError(
-                    f"`where` must return one boolean for a tuple, but gave {answer.dtype} of shape "
-                    f"{answer.shape}. Compare single labels, as in labels[0] == labels[1]."
-                )
-            answers.append(answer)
+    def __call__(self, labels: Sequence[Shaped[Array, "m *tags"]]) -> Bool[Array, ""]:
+        answers = [holds(where, own) for where, own in zip(self.functions, labels, strict=True)]
         return functools.reduce(operator.and_, answers)
 
 
@@ -71,13 +55,13 @@ class _AllHold:
 class _ValidShare:
     """The share of all halves in which each tuple is valid. A row's labels in all halves lie side by side."""
 
-    holds: _AllHold
+    all_hold: _AllHold
 
     def __call__(
-        self, labels: Sequence[Shaped[Array, "rows halves"]], tuples: Int[Array, "count m"]
+        self, labels: Sequence[Shaped[Array, "rows halves *tags"]], tuples: Int[Array, "count m"]
     ) -> Shaped[Array, " count"]:
         def share(rows: Int[Array, " m"]) -> Shaped[Array, ""]:
-            return jax.vmap(self.holds, 1)([each[rows] for each in labels]).mean()
+            return jax.vmap(self.all_hold, 1)([each[rows] for each in labels]).mean()
 
         return jax.vmap(share)(tuples)
 
@@ -98,18 +82,19 @@ class Restricted(Source):
         self.cost, self.diverged, self.predictions = loss.cost, loss.diverged, loss.predictions
         is_custom = any(condition.is_custom for condition in conditions)
         self.by_first_row = loss.by_first_row and not is_custom
-        holds = _AllHold(tuple(condition.where for condition in conditions))
-        by_run = [for_every_run(condition.labels, masked.k2) for condition in conditions]
-        self._labels = arrange(by_run, None, masked)._replace(broken=None)
+        all_hold = _AllHold(tuple(condition.where for condition in conditions))
+        self._labels = [labels_by_role(condition.labels, masked) for condition in conditions]
         self._loss = loss
-        self._valid: Source = Computed(OfOneTuple(holds), self._labels, masked, loss.m, LossRange())
-        self._screen = _ValidShare(holds)
+        self._valid: Source = Computed(
+            OfOneTuple(all_hold), Halves(self._labels, None, None), masked, loss.m, LossRange()
+        )
+        self._screen = _ValidShare(all_hold)
         self.validity = Validity(self._valid, self._valid_shares)
 
     @functools.cached_property
-    def _labels_by_row(self) -> list[Shaped[Array, "rows halves"]]:
-        by_half = [labels.reshape(-1, labels.shape[-1]) for labels in self._labels.outputs]
-        return devices.replicate([np.ascontiguousarray(labels.T) for labels in by_half])
+    def _labels_by_row(self) -> list[Shaped[Array, "rows halves *tags"]]:
+        by_half = [labels.reshape(-1, *labels.shape[2:]) for labels in self._labels]
+        return devices.replicate([np.ascontiguousarray(labels.swapaxes(0, 1)) for labels in by_half])
 
     def _valid_shares(self, tuples: Tuples) -> Shaped[np.ndarray, " count"]:
         size = power_of_two(_SCREENED_LABELS / (2 * self.k1 * self.k2 * self.m))
@@ -135,34 +120,75 @@ class Restricted(Source):
         return mixed
 
 
-def _try_on_host(where: Where, given: Labels, passed: Labels, m: int) -> None:
-    """Finds two slips that JAX lets pass: a place past the end, and naming a label that became a rank."""
-    numbers = as_written_numbers(given) if is_text(given) else None
-    _, first_places = np.unique(given, return_index=True)
+def _trial_tuples(given: Shaped[np.ndarray, "samples ..."], m: int, *, every_label: bool) -> Tuples:
+    """Random tuples of the distinct labels. `every_label` adds each one alone, and twice at the start."""
+    _, distinct = np.unique(given, return_index=True, axis=0 if given.ndim > 1 else None)
     rng = np.random.default_rng(0)
-    trials = [rng.choice(first_places, m) for _ in range(_TRIALS)]
-    if passed is not given:
-        for place in first_places[:256]:  # Each label in the usual patterns: alone, and twice at the start.
-            trials += [np.full(m, place), np.where(np.arange(m) < 2, place, rng.choice(first_places, m))]
-    for places in trials:
+    trials = rng.choice(distinct, (_TRIALS, m))
+    if not every_label:
+        return trials
+    alone = distinct[:_TRIED_LABELS, None].repeat(m, 1)
+    twice = np.where(np.arange(m) < 2, alone, rng.choice(distinct, alone.shape))
+    return np.concatenate([trials, alone, twice])
+
+
+class _OrderedText(str):
+    """A label that equals its text, and is larger or smaller by its declared rank."""
+
+    rank: int
+
+    def __lt__(self, other: str) -> bool:
+        return isinstance(other, _OrderedText) and self.rank < other.rank
+
+    def __le__(self, other: str) -> bool:
+        return self == other or self < other
+
+    def __gt__(self, other: str) -> bool:
+        return not self <= other
+
+    def __ge__(self, other: str) -> bool:
+        return not self < other
+
+
+def _as_meant(given: Shaped[np.ndarray, "*shape"], labelling: Labelling) -> Shaped[np.ndarray, "*shape"]:
+    """The labels such that Python compares them as the user means: by their order, or as numbers."""
+    if not is_text(given):
+        return given
+    if labelling.is_ordered:
+        texts = [_OrderedText(text) for text in given.astype(str).ravel()]
+        for text, rank in zip(texts, labelling.rank(given).ravel().tolist(), strict=True):
+            text.rank = rank
+        return np.array(texts, object).reshape(given.shape)
+    numbers = as_written_numbers(given)
+    return given if numbers is None else numbers
+
+
+def _try_on_host(where: Where, labelling: Labelling, m: int) -> None:
+    """Finds two slips that JAX lets pass: a place past the end, and naming a label that became a rank."""
+    were_coded = labelling.for_a_function is not labelling.values
+    given = labelling.values.reshape(-1, *labelling.values.shape[3:])
+    passed = labelling.for_a_function.reshape(given.shape)
+    meant = _as_meant(given, labelling)
+    for samples in _trial_tuples(given, m, every_label=were_coded):
         try:
-            answer = bool(where(passed.ravel()[places]))
-            on_labels = bool(where((given if numbers is None else numbers).ravel()[places]))
+            answer = bool(where(passed[samples]))
+            meant_answer = bool(where(meant[samples]))
         except IndexError as error:
-            raise ValueError(f"`where` gets m = {m} labels, but asks for more ({error}). Raise m.") from error
+            raise ValueError(
+                f"`where` gets labels of shape {passed[samples].shape} for a tuple of m = {m}, but asks for "
+                f"more ({error}). Raise m."
+            ) from error
         except (TypeError, ValueError, AttributeError, OverflowError):
             return  # It needs a JAX array. Whatever else is wrong with it shows when it is traced.
-        if answer != on_labels:
+        if answer != meant_answer:
             raise ValueError(
                 f"JAX cannot hold the labels {listed(given)}, so `where` gets their ranks, but it names "
                 "their values. Give the labels as small numbers, and name those."
             )
 
 
-def users_condition(where: Where, labels: ArrayInput, m: int, masked: MaskedRuns) -> Condition:
+def users_condition(where: Where, labelling: Labelling, m: int, masked: MaskedRuns) -> Condition:
     """A user's `where`, on the labels as a user's loss gets them."""
-    given = masked.labels(labels)
-    passed = for_a_function(given, masked)
-    if not masked.traced and not is_traced(given):
-        _try_on_host(where, given, passed, m)
-    return Condition(devices.fresh(where), passed, is_custom=True)
+    if not masked.traced and not is_traced(labelling.values):
+        _try_on_host(where, labelling, m)
+    return Condition(devices.fresh(where), labelling.for_a_function, is_custom=True)

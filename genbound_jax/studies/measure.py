@@ -3,122 +3,103 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import warnings
 from pathlib import Path
 
+from genbound_jax.design import design_arrays
 from genbound_jax.estimation.estimate import estimate
-from genbound_jax.langevin.bounds import with_sgld_bounds
-from genbound_jax.langevin.information import SGLDInformation
 from genbound_jax.losses.builtin import builtin
+from genbound_jax.losses.outputs import ESTIMATOR_METHODS
 from genbound_jax.report import Note, Report, as_params
 from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz
+from genbound_jax.storage.folders import run_parts, sweep_parts
 from genbound_jax.storage.run_folder import Cell, read_settings, stored_cells
 from genbound_jax.storage.store import FolderStore
-from genbound_jax.storage.study_folder import run_parts, sweep_parts
 from genbound_jax.studies.audits import read_audit
 from genbound_jax.studies.inputs import STORED, requested_design, requested_losses
-from genbound_jax.studies.settings import TUNED, Request
+from genbound_jax.studies.measure_settings import Measure, requested_measures, stored_measures
+from genbound_jax.studies.settings import TUNED, Request, given_values
+from genbound_jax.studies.stored_outputs import (
+    StoredOutputs,
+    as_in_its_study,
+    by_epoch,
+    measure_cell,
+    outputs_in,
+    place_in_study,
+)
+from genbound_jax.studies.tracking import with_tracked_bounds
 
 
 def measure_arrays(arrays: Arrays, request: Request) -> Report:
     """The report of the arrays of an input file."""
     design, members = requested_design(arrays)
-    return estimate(
-        design,
-        requested_losses(arrays, request),
-        members=members,
-        tuples=request.parsed_tuples(),
-        pool=request.pool,
-        estimator=request.estimator,
-        bounds=request.bounds,
-        grid=request.grid,
-        seed=request.seed,
-    )
+    losses = requested_losses(arrays, request)
+    options = Measure(None, losses.name, given_values(request)).of_estimate
+    return estimate(design, losses, members=members, **options)
+
+
+def _as_input_file(stored: StoredOutputs, folder: Path, request: Request) -> Arrays:
+    """Outputs that have no built-in loss named for them, under the keys of an input file."""
+    if request.loss == STORED and not isinstance(stored.outputs, dict):
+        outputs = {"losses": stored.outputs}
+    elif isinstance(stored.outputs, dict) and not stored.outputs.keys() & ESTIMATOR_METHODS.keys():
+        outputs = stored.outputs
+    else:
+        raise ValueError(
+            f"The outputs in {folder} do not say what they are for. Say which `loss` to measure."
+        )
+    labels = {} if stored.labels is None else {"labels": stored.labels}
+    return outputs | labels | design_arrays(stored.design)
+
+
+def _measure_sweep(store: FolderStore, request: Request) -> list[Report]:
+    """A study's cell knows its measures. A plain sweep needs a loss, unless its outputs have names."""
+    if request.loss != STORED:
+        of_the_study = stored_measures(store.shared, warn=request.loss is None)
+        if measures := requested_measures(of_the_study, request):
+            return measure_cell(store, measures)
+    reports = []
+    for stored in outputs_in(store):
+        report = measure_arrays(_as_input_file(stored, store.folder, request), request)
+        reports.append(as_in_its_study(report, stored, store))
+    return reports
 
 
 def _with_cell_defaults(request: Request, loss: str, m: int) -> Request:
     """Unless told otherwise, a run's cell is measured with the loss and m that it was trained for."""
     if request.loss is None and request.m in (None, m):
-        return dataclasses.replace(request, loss=loss, m=m or None)
+        return dataclasses.replace(request, loss=loss, m=m)
     if request.loss not in (None, STORED) and request.m is None and builtin(str(request.loss)).allows(m):
         return dataclasses.replace(request, m=m)
     return request
 
 
-def _input_arrays(store: FolderStore, runs: Arrays, request: Request) -> Arrays:
-    """A sweep's outputs under the keys of an input file. A lone array is what the loss reads."""
-    arrays = {name.removeprefix("outputs."): runs[name] for name in runs if name.startswith("outputs.")}
-    if "outputs" in runs:
-        if request.loss is None:
-            raise ValueError(
-                f"{store.folder} has one array of outputs, with shape {runs['outputs'].shape[4:]} for each "
-                "sample. Say which `loss` to measure on it."
-            )
-        is_label = runs["outputs"].ndim == 4
-        keys = {"classes": "predictions" if is_label else "logits", "scores": "scores"}
-        key = "losses" if request.loss == STORED else keys.get(builtin(request.loss).reads, "embeddings")
-        arrays = {key: runs["outputs"]}
-    if "labels" in arrays:
-        arrays["labels"] = store.common_labels(arrays["labels"])
-    elif "labels" in store.shared:
-        arrays["labels"] = store.shared["labels"]
-    elif request.loss and request.loss != STORED and builtin(request.loss).reads != "views":
-        raise ValueError(
-            f"{store.folder} has no labels, which the {request.loss} loss needs. Sweep with data (x, y), or "
-            "let predict return a dict that also has labels."
-        )
-    return arrays | store.design._asdict()
-
-
-def by_epoch(store: FolderStore, runs: Arrays) -> dict[int | None, Arrays]:
-    """The arrays of each stored epoch; under None if the learner has no epochs."""
-    if "epochs" not in store.shared:
-        return {None: runs}
-    stages = enumerate(store.shared["epochs"].tolist())
-    return {epoch: {name: array[:, :, stage] for name, array in runs.items()} for stage, epoch in stages}
-
-
-def _measure_sweep(store: FolderStore, runs: Arrays, request: Request) -> list[Report]:
-    """A study's cell has a name, hyper-parameters and a default loss. A plain sweep has none."""
-    shared = store.shared
-    if "loss" in shared:
-        asked, request = request, _with_cell_defaults(request, str(shared["loss"]), int(shared["m"]))
-        options = json.loads(str(shared["loss_options"])) if asked.loss is None and request.loss else {}
-        unset = {name: value for name, value in options.items() if getattr(asked, name, False) is None}
-        request = dataclasses.replace(request, **unset)
-    name, params = (
-        (str(shared["name"]), json.loads(str(shared["params"]))) if "name" in shared else (None, {})
-    )
-    reports = []
-    for epoch, arrays in by_epoch(store, runs).items():
-        report = measure_arrays(_input_arrays(store, arrays, request), request)
-        reports.append(dataclasses.replace(report, name=name, params=params, epoch=epoch))
-    return reports
-
-
-def measure_store(store: FolderStore, request: Request) -> list[Report]:
-    """The reports of a design's runs: one, or for a run's cell one for each stored epoch."""
-    runs, shared = store.read(), store.shared | store.design._asdict()
-    if store.is_for_jobs:
-        return [measure_arrays(shared | runs, request)]
-    if "learner_digest" in shared:
-        return _measure_sweep(store, runs, request)
+def _measure_task_cell(store: FolderStore, request: Request) -> list[Report]:
+    """The reports of one cell of `genbound run`, for each stored epoch."""
+    shared = store.shared | design_arrays(store.design)
     if lacking := {"loss", "m", "fitted_numbers"} - shared.keys():
         raise ValueError(f"{store.folder / DESIGN_FILE} lacks {', '.join(lacking)}. Run its command again.")
     request = _with_cell_defaults(request, str(shared["loss"]), int(shared["m"]))
     reports = []
-    for epoch, outputs in by_epoch(store, runs).items():
-        arrays = shared | outputs
-        report = measure_arrays(arrays, request)
-        if "sgld_valid" in arrays:
-            information = SGLDInformation._make(arrays[f"sgld_{name}"] for name in SGLDInformation._fields)
-            report = with_sgld_bounds(report, information, fitted_numbers=int(shared["fitted_numbers"]))
+    for epoch, outputs in by_epoch(store, store.read()).items():
+        report = measure_arrays(shared | outputs, request)
+        if "sgld_valid" in outputs:
+            tracked = {name.removeprefix("sgld_"): array for name, array in outputs.items()}
+            report = with_tracked_bounds(report, tracked, int(shared["fitted_numbers"]))
         if report.samples and "positions" in shared:
             in_the_data = dataclasses.replace(report.samples, index=shared["positions"][report.samples.index])
             report = dataclasses.replace(report, samples=in_the_data)
         reports.append(dataclasses.replace(report, epoch=epoch))
     return reports
+
+
+def measure_store(store: FolderStore, request: Request) -> list[Report]:
+    """The reports of a design's runs, for each measure and stored epoch."""
+    if store.is_for_jobs:
+        return [measure_arrays(store.shared | design_arrays(store.design) | store.read(), request)]
+    if "learner_digest" in store.shared:
+        return _measure_sweep(store, request)
+    return _measure_task_cell(store, request)
 
 
 def _noted(report: Report, note: Note) -> Report:
@@ -184,16 +165,6 @@ def _started(folder: Path, parts: list[Path]) -> list[Path]:
     return ready
 
 
-def _in_order(reports: list[Report]) -> list[Report]:
-    """By name, hyper-parameters, m and n, with numbers in their own order."""
-
-    def place(report: Report) -> tuple[object, ...]:
-        params = [(name, isinstance(value, str), value) for name, value in report.params.items()]
-        return report.name or "", params, report.m, report.n
-
-    return sorted(reports, key=place)
-
-
 def _measure_tuned_runs(folder: Path, request: Request) -> list[Report]:
     """The run folders of several values of hyper-parameters. `folder` may be one of them."""
     parts = _started(folder, [*([folder] if stored_cells(folder) else []), *run_parts(folder)])
@@ -208,7 +179,7 @@ def _measure_tuned_runs(folder: Path, request: Request) -> list[Report]:
         params = as_params({name: each.get(name) for name in varied})
         for report in _measure_run(part, request):
             reports.append(dataclasses.replace(report, name=str(each.get("task")), params=params))
-    return _in_order(reports)
+    return sorted(reports, key=lambda each: (*place_in_study(each.name, each.params), each.m, each.n))
 
 
 def measure_path(path: Path, request: Request) -> list[Report]:
@@ -217,7 +188,8 @@ def measure_path(path: Path, request: Request) -> list[Report]:
         return _measure_folder(FolderStore(path), request)
     if parts := sweep_parts(path):
         stores = map(FolderStore, _started(path, parts))
-        return _in_order([report for store in stores for report in _measure_folder(store, request)])
+        reports = [report for store in stores for report in _measure_folder(store, request)]
+        return sorted(reports, key=lambda each: (*place_in_study(each.name, each.params), each.n))
     if run_parts(path):
         return _measure_tuned_runs(path, request)
     audit = read_audit(path) if path.is_dir() else None

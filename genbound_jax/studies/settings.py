@@ -31,8 +31,8 @@ class Measuring:
     """reference stays above the gap even with unbalanced masks, for a little more bias."""
     bounds: Literal["core", "all"] = "core"
     """Four bounds, or every one that runs can estimate."""
-    grid: int = 5
-    """Levels for losses that are not 0/1."""
+    grid: int | None = None
+    """Levels for losses that are not 0/1. By default each bound takes the tighter of 2 and 5 levels."""
 
     def parsed_tuples(self) -> str | int:
         """`tuples` as `estimate` takes it."""
@@ -186,16 +186,27 @@ class ResolvedFlags(Storing, Machine, Measuring, Training):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Request(Measuring):
-    """What to measure on runs that are already trained."""
+    """What to measure on runs that are already trained.
 
+    A flag that is left out has its value in the study that made the folder, or else its usual default.
+    """
+
+    tuples: str | None = None  # type: ignore[assignment]
+    """auto (the default), all, or how many tuples to sample."""
+    pool: Literal["none", "supersamples", "all"] | None = None  # type: ignore[assignment]
+    """What to add count tables over. Default: none."""
+    estimator: Literal["plugin", "reference"] | None = None  # type: ignore[assignment]
+    """Default: plugin. reference stays above the gap even with unbalanced masks, for a little more bias."""
+    bounds: Literal["core", "all"] | None = None  # type: ignore[assignment]
+    """Four core bounds (the default), or every one that runs can estimate."""
     m: int | None = None
     """Samples in a loss, where the loss does not fix it."""
-    seed: int = 0
-    """For sampled tuples and shuffled masks."""
-    loss_range: tuple[float, float] = (0.0, 1.0)
-    """The range of stored losses."""
+    seed: int | None = None
+    """For sampled tuples and shuffled masks. Default: 0."""
+    loss_range: tuple[float, float] | None = None
+    """The range of stored losses, by default 0 to 1. cross_entropy and squared_error need one."""
     clip: bool = False
-    """Move stored losses outside their range to its ends."""
+    """Move losses outside their range to its ends."""
     k1: int | None = None
     """Measure only a folder's first so many supersamples."""
     k2: int | None = None
@@ -205,3 +216,12 @@ class Request(Measuring):
 def values(flags: object, group: type) -> dict[str, Any]:
     """The flags of one group, by name."""
     return {field.name: getattr(flags, field.name) for field in dataclasses.fields(group)}
+
+
+def given_values(request: Request) -> dict[str, Any]:
+    """The options of `tuple_losses` and `estimate` that a request sets."""
+    given = {name: value for name, value in values(request, Request).items() if value is not None}
+    if request.tuples is not None:
+        given["tuples"] = request.parsed_tuples()
+    unset = ("loss", "k1", "k2") if request.clip else ("loss", "k1", "k2", "clip")
+    return {name: value for name, value in given.items() if name not in unset}

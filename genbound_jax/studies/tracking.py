@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from jaxtyping import PyTree
+import numpy as np
+from jaxtyping import PyTree, Shaped
 
+from genbound_jax.report import Report
 from genbound_jax.training.python_run import Learner
 
 _HELD_OUT = "held_out"
@@ -46,3 +48,14 @@ def with_tracking(learner: Learner, parts: Sequence[object], hyper_parameters: C
                 f"One of the functions takes ({', '.join(names)})."
             )
     return learner._replace(held_out=True, summarize=_information)
+
+
+def with_tracked_bounds(
+    report: Report, tracked: Mapping[str, Shaped[np.ndarray, "k1 k2"]], fitted_numbers: int
+) -> Report:
+    """The report with SGLD's bounds, from each form of the information as the runs stored it."""
+    from genbound_jax.langevin.bounds import with_sgld_bounds
+    from genbound_jax.langevin.information import SGLDInformation
+
+    information = SGLDInformation._make(tracked[name] for name in SGLDInformation._fields)
+    return with_sgld_bounds(report, information, fitted_numbers=fitted_numbers)

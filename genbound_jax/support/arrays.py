@@ -27,6 +27,8 @@ ArrayInput: TypeAlias = Any
 MAX_ROWS = 10_000_000
 MAX_RUNS = 1_000_000
 MAX_MASK_BITS = 2**30
+# What a sweep puts in place of the text predictions of a run that diverged.
+DIVERGED_TEXT = ""
 
 
 def namespace(*values: object) -> ModuleType:
@@ -162,12 +164,15 @@ def diverged_mark(dtype: np.dtype) -> np.integer:
 
 
 def is_broken(outputs: Shaped[AnyArray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
-    """Which outputs are not finite, or bear the mark of a run that diverged."""
+    """Which outputs are NaN or infinity, or bear the mark of a run that diverged.
+
+    Minus infinity is not broken: it is the logarithm of a probability of zero.
+    """
     xp = namespace(outputs)
     if outputs.dtype.kind in "iu" and outputs.dtype.itemsize >= 4:
         return xp.equal(outputs, diverged_mark(outputs.dtype))
     if outputs.dtype.kind == "f":
-        return ~xp.isfinite(outputs)
+        return xp.isnan(outputs) | xp.isposinf(outputs)
     return xp.zeros(outputs.shape, bool)
 
 

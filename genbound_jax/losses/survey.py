@@ -1,0 +1,158 @@
+"""A quick look at a few runs' outputs, in 64 bits: can float32 order them, and do they tie?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.losses.options import Distance
+from genbound_jax.losses.vectors import point_among, unit_length
+from genbound_jax.support.arrays import is_traced
+
+_RUNS, _ANCHORS, _TARGETS = 8, 32, 1024
+# As shares of the size of the products: about 200 times float32's rounding, and 500 times float64's.
+_NARROW, _EQUAL = 2e-5, 1e-13
+# So many of a run's anchors with a narrow lead mean that rounding would decide about one in a thousand.
+_NARROW_SHARE = 0.15
+# Fewer ties than this cannot be a large part of any risk that is worth reporting.
+_TIED_SHARE = 0.01
+
+
+class Survey(NamedTuple):
+    """What was seen.
+
+    Attributes:
+        is_crowded: products in float32 would lose the order of the similarities.
+        tie_cause: if many outputs tie, the likely cause and its remedy.
+    """
+
+    is_crowded: bool = False
+    tie_cause: str | None = None
+
+
+def _some_halves(
+    outputs: Shaped[np.ndarray, "k1 k2 n 2 ..."], codes: Int[np.ndarray, "k1 n 2"] | None, masked: MaskedRuns
+) -> Iterator[tuple[Float[np.ndarray, "rows ..."], Int[np.ndarray, " rows"]]]:
+    """The finite outputs and the labels of a few halves. Without labels, each row is its own class."""
+    rows, runs = np.arange(masked.n), masked.k1 * masked.k2
+    for turn, run in enumerate(np.linspace(0, runs - 1, min(runs, _RUNS)).astype(int)):
+        supersample, mask = divmod(run, masked.k2)
+        columns = masked.masks[supersample, mask] ^ (turn % 2)
+        half = outputs[supersample, mask][rows, columns].astype(float)
+        labels = rows if codes is None else codes[supersample][rows, columns]
+        finite = np.isfinite(half).reshape(masked.n, -1).all(1)
+        if finite.sum() > 2:
+            yield half[finite], labels[finite]
+
+
+def _repeated_share(vectors: Float[np.ndarray, "rows d"]) -> float:
+    """The share of vectors that equal an earlier one. A random projection tells all others apart."""
+    direction = np.random.default_rng(0).normal(size=vectors.shape[1])
+    projections = np.einsum("rd,d->r", vectors, direction)
+    return 1 - len(np.unique(projections)) / len(vectors)
+
+
+class _Compared(NamedTuple):
+    """Anchors with targets. Rounding is in proportion to the size of the products behind a similarity."""
+
+    similarities: Float[np.ndarray, "anchors targets"]
+    size_in_32_bits: Float[np.ndarray, " anchors"]
+    size_here: Float[np.ndarray, " anchors"]
+
+
+def _compare(
+    anchors: Float[np.ndarray, "anchors d"], targets: Float[np.ndarray, "targets d"], distance: Distance
+) -> _Compared:
+    """Products, or else minus half the squared distances, which for unit vectors is the cosine less 1."""
+    if distance != "dot":
+        point = point_among(targets[None])[0]
+        anchors, targets = anchors - point, targets - point
+    anchor_squares, target_squares = (anchors**2).sum(1), (targets**2).sum(1)
+    products = anchors @ targets.T
+    size_here = anchor_squares + np.median(target_squares)
+    if distance == "dot":
+        return _Compared(products, np.sqrt(anchor_squares * np.median(target_squares)), size_here)
+    similarities = products - (anchor_squares[:, None] + target_squares) / 2
+    return _Compared(
+        similarities, np.ones(len(anchors)) if distance == "cosine" else anchor_squares, size_here
+    )
+
+
+def _narrow_share(
+    compared: _Compared,
+    matches: Bool[np.ndarray, "anchors targets"],
+    others: Bool[np.ndarray, "anchors targets"],
+) -> float:
+    """The share of anchors whose nearest match and nearest other sample differ, but only narrowly."""
+    nearest_match = compared.similarities.max(1, where=matches, initial=-np.inf)
+    nearest_other = compared.similarities.max(1, where=others, initial=-np.inf)
+    lead = abs(nearest_match - nearest_other)
+    is_narrow = (lead > _EQUAL * compared.size_here) & (lead < _NARROW * compared.size_in_32_bits)
+    return is_narrow.sum() / max(np.isfinite(lead).sum(), 1)
+
+
+def _tied_share(compared: _Compared) -> float:
+    """The share of an anchor's similarities that equal the next larger one."""
+    steps = np.diff(np.sort(compared.similarities), axis=1)
+    return float((steps <= _EQUAL * compared.size_here[:, None]).mean())
+
+
+def _tie_cause(repeated: float, tied: float, *, is_one_number: bool) -> str | None:
+    if is_one_number:
+        return "Each embedding is one number, so every cosine is 1 or -1. Use `distance='euclidean'`."
+    if repeated > _TIED_SHARE:
+        return (
+            f"About {repeated:.0%} of the samples have the same output as an earlier one. Either the data "
+            "holds duplicates, which you can remove, or the model maps different samples to one point."
+        )
+    if tied > _TIED_SHARE:
+        return "The similarities take few different values, as those of sparse or rounded embeddings do."
+    return None
+
+
+def survey_vectors(
+    vectors: Shaped[np.ndarray, "k1 k2 n 2 *views d"],
+    codes: Int[np.ndarray, "k1 n 2"] | None,
+    distance: Distance,
+    masked: MaskedRuns,
+) -> Survey:
+    """The survey of embeddings, or without labels of two views. Traced values cannot be looked at."""
+    if is_traced(vectors, codes, masked.masks):
+        return Survey()
+    narrow, repeated, tied = [], [], []
+    for half, labels in _some_halves(vectors, codes, masked):
+        chosen = np.linspace(0, len(half) - 1, min(len(half), _TARGETS)).astype(int)
+        asking = chosen[:: max(len(chosen) // _ANCHORS, 1)]
+        matches = labels[asking, None] == labels[chosen]
+        others = ~matches
+        if codes is not None:
+            matches &= asking[:, None] != chosen
+        with np.errstate(all="ignore"):
+            half = unit_length(half).values if distance == "cosine" else half
+            anchors, targets = (half[:, 0], half[:, 1]) if codes is None else (half, half)
+            compared = _compare(anchors[asking], targets[chosen], distance)
+            narrow.append(_narrow_share(compared, matches, others))
+            repeated.append(_repeated_share(targets))
+            tied.append(_tied_share(compared))
+    if not narrow:
+        return Survey()
+    is_one_number = distance == "cosine" and vectors.shape[-1] == 1
+    cause = _tie_cause(float(np.mean(repeated)), float(np.mean(tied)), is_one_number=is_one_number)
+    return Survey(bool(max(narrow) > _NARROW_SHARE), cause)
+
+
+def survey_scores(scores: Shaped[np.ndarray, "k1 k2 n 2"], masked: MaskedRuns) -> Survey:
+    """The survey of one score a sample."""
+    if is_traced(scores, masked.masks):
+        return Survey()
+    repeated = [_repeated_share(half[:, None]) for half, _ in _some_halves(scores, None, masked)]
+    if not repeated or np.mean(repeated) <= _TIED_SHARE:
+        return Survey()
+    return Survey(
+        tie_cause=f"About {np.mean(repeated):.0%} of the samples have the same score as an earlier one. "
+        "Give finer scores, or use the auc_error loss, which counts a tie as half an error."
+    )
