@@ -25,6 +25,8 @@ CASES = {
     "limit": "limit_cost",
     "lira": "audits",
     "memorisation": "memorisation",
+    "certificate_coverage": "certificates",
+    "certificate_pairs": "certificates",
     "scaling": "scaling",
     "tables": "reading",
     "agreement": "agreement",

@@ -2,6 +2,8 @@ from . import bounds as bounds
 from . import functional as functional
 from . import objectives as objectives
 from . import plots as plots
+from .certificates.certificate import Certificate as Certificate
+from .certificates.certify import certify as certify
 from .data.tables import read_table as read_table
 from .design import Design as Design
 from .design import draw_design as draw_design

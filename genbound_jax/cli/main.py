@@ -51,6 +51,48 @@ class Estimate(Machine, Request):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Certify:
+    """Bound the risk of one trained model, from its outputs on held-out samples."""
+
+    file: tyro.conf.Positional[Path]
+    """An .npz file with the outputs, the labels and any groups, each with one entry a sample."""
+    against: Path | None = None
+    """The same for a second model. The result is then for the first model's risk less the second's."""
+    confidence: float = 0.95
+    """The probability with which the bound holds."""
+    loss: str | None = None
+    """A built-in loss, such as zero_one, triplet_order or auc_error. Default: by the keys of the file."""
+    m: int | None = None
+    """Samples in a loss, where the loss does not fix it."""
+    threshold: float | None = None
+    """For a loss such as pair, if a file has no thresholds. It must have been chosen on other samples."""
+    distance: Literal["cosine", "euclidean", "dot"] | None = None
+    """How a loss compares embeddings. Default: cosine."""
+    margin: float | None = None
+    """By how much triplet_order and quadruplet_order want the negative to be farther. Default: 0."""
+    k: int | None = None
+    """How many of the nearest count as found, for recall_error and retrieval. Default: 1."""
+    temperature: float | None = None
+    """For info_nce."""
+    loss_range: tuple[float, float] | None = None
+    """The range of stored losses, by default 0 to 1. cross_entropy and squared_error need one."""
+    clip: Switch = False
+    """Move losses outside their range to its ends."""
+    seed: int = 0
+    """For the tuples, where they are too many to count."""
+    json: Switch = False
+    """Print JSON."""
+
+    def __call__(self) -> None:
+        from genbound_jax.cli.certifying import certify_files
+
+        of_request = vars(self).keys() & {field.name for field in dataclasses.fields(Request)}
+        request = Request(**{name: getattr(self, name) for name in of_request})
+        paths = [self.file, self.against] if self.against else [self.file]
+        certify_files(paths, request, threshold=self.threshold, confidence=self.confidence, as_json=self.json)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Design:
     """Write supersamples and masks, to train the runs anywhere."""
 
@@ -130,7 +172,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         return
     description = "Information-theoretic generalization bounds for losses over any number of samples."
     command = tyro.cli(
-        Run | Estimate | Design | Exact | Report,
+        Run | Estimate | Certify | Design | Exact | Report,
         prog="genbound",
         description=description,
         args=with_task_first(arguments) or ["--help"],

@@ -1,0 +1,1 @@
+"""Certificates for one trained model: confidence bounds on its risk, from held-out samples."""
