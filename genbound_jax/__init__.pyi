@@ -24,6 +24,7 @@ from .losses.describe import stored_losses as stored_losses
 from .losses.describe import tuple_losses as tuple_losses
 from .report import Report as Report
 from .storage.jobs import load_jobs as load_jobs
+from .studies.stored_outputs import load_outputs as load_outputs
 from .studies.study import study as study
 from .training.sweep import sweep as sweep
 from .training.sweep import sweep_epochs as sweep_epochs

@@ -39,8 +39,8 @@ def _losses(arrays: Arrays, request: Request, threshold: float | None) -> TupleL
     losses = requested_losses(with_threshold, request)
     if losses.thresholds and "thresholds" not in with_threshold:
         raise ValueError(
-            f"The {losses.name} loss needs a threshold that was chosen on other samples. Give --threshold, or "
-            "a --loss that has none, such as triplet_order."
+            f"The {losses.name} loss needs a threshold that was chosen on other samples. Give --threshold, "
+            "or a --loss that has none, such as triplet_order."
         )
     if threshold is not None and not losses.thresholds:
         raise ValueError(f"The {losses.name} loss has no threshold. Leave --threshold out.")
