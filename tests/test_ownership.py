@@ -154,6 +154,12 @@ def test_released_results_stay_whole_and_their_exports_stay_put(tmp_path):
     assert (tmp_path / "report.html").read_text() == "<title>Generalization bounds</title>"
 
 
+def test_the_stored_sample_of_checksums_is_still_ours(tmp_path):
+    folder = shutil.copytree(SAMPLES / "exports", tmp_path / "copy")
+    assert export(folder, bounds=["variance"]) == NAMES
+    other_results(folder)
+
+
 def test_more_reports_replace_the_file_and_move_nothing(folder):
     with warnings.catch_warnings(action="error"):
         gb.save_reports(folder, [leaky(20, 0.9), dataclasses.replace(leaky(40, 0.9), name="more")])

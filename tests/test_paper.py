@@ -77,6 +77,16 @@ def test_two_ranges_of_a_lambda_are_two_labelled_blocks(tmp_path):
     assert facts.to_numpy().tolist() == [[2, 0.031], [8, 0]]
 
 
+def test_the_caption_gives_the_grid_of_the_bounds_that_are_shown(tmp_path):
+    report = leaky(20, 0.9)
+    grids = {"square_root": 5, "fast_rate": 2}
+    bounds = {name: dataclasses.replace(report.bounds[name], grid=grid) for name, grid in grids.items()}
+    for name, grid in grids.items():
+        files = exported(tmp_path, [dataclasses.replace(report, bounds=bounds, grid=2)], bounds=[name])
+        assert f"on {grid} levels" in caption_of(files["bounds.tex"])
+    assert read_csv(files["bounds.csv"]).grid.tolist() == [5, 2]
+
+
 def test_a_gallery_of_the_whole_half_is_one_measure(tmp_path):
     reports = [dataclasses.replace(leaky(n, 0.9), loss="retrieval", measure="R@1", m=n) for n in (20, 40)]
     table = exported(tmp_path, reports)["bounds.tex"]

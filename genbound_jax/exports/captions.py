@@ -46,7 +46,16 @@ def _clipping(reports: Sequence[Report]) -> str:
     return f"{share} of the losses were clipped to it"
 
 
-def _loss_sentence(block: series.MeasureBlock) -> str:
+def _grids(reports: Sequence[Report], bounds: Sequence[str]) -> list[int]:
+    """The numbers of levels behind the bounds that are shown. Before format 3, a report had one for all."""
+    counted = [name for name in bounds if not quoting.is_sgld(name)]
+    grids = [
+        each.bounds[name].grid or each.grid for each in reports for name in counted if name in each.bounds
+    ]
+    return list(filter(None, grids))
+
+
+def _loss_sentence(block: series.MeasureBlock, bounds: Sequence[str]) -> str:
     """What a measure is: its loss, range, clipping, tuples and grid."""
     first, reports = block.reports[0], block.reports
     loss = loss_title(first.loss)
@@ -59,7 +68,7 @@ def _loss_sentence(block: series.MeasureBlock) -> str:
         valid = "" if first.valid_share is None else "valid "
         which = "a random sample of" if any(report.sampled for report in reports) else "all"
         facts.append(f"it is averaged over {which} {valid}tuples of m samples")
-    if grids := [report.grid for report in reports if report.grid]:
+    if grids := _grids(reports, bounds):
         facts.append(f"bounds count it on {_alternatives(grids)} levels")
     return "; ".join(filter(None, facts)) + "."
 
@@ -176,7 +185,7 @@ def caption(table: ShortTable) -> str:
         [
             f"Training and held-out (test) risk{whose}, and their gap{interval}.",
             f"Each line averages {runs}{_epochs(reports)}; {_meaning_of_n(reports)}.",
-            *map(_loss_sentence, table.blocks),
+            *(_loss_sentence(block, table.bounds) for block in table.blocks),
             *_bound_sentences(table),
             *_sgld_sentences(reports),
             _baseline_sentence(table),
@@ -219,7 +228,7 @@ def methods_paragraph(table: ShortTable, versions: Mapping[str, str], *, has_tes
             "We measured the generalization gap, the held-out risk less the training risk, and the "
             f"information-theoretic bounds on it of Dong et al. (2024), with {program}.",
             *_design_sentences(reports),
-            *map(_loss_sentence, table.blocks),
+            *(_loss_sentence(block, table.bounds) for block in table.blocks),
             *_bound_sentences(table),
             *_sgld_sentences(reports),
             _interval_sentence(reports),

@@ -10,6 +10,7 @@ from genbound_jax.exports.collection import identifying_columns, sgld_figures
 from genbound_jax.exports.differences import COMPARED, Baseline
 from genbound_jax.report import Bound, Report
 from genbound_jax.report.per_sample import FALSE_DISCOVERY_RATE
+from genbound_jax.report.quoting import is_sgld
 from genbound_jax.report.titles import shown
 
 Fields = dict[str, object]
@@ -88,7 +89,8 @@ def _bound_lines(report: Report, baseline: Baseline | None) -> list[Fields]:
         end |= _baseline_fields(report, baseline)
     lines = []
     for name, bound in report.bounds.items():
-        counting = {"grid": bound.grid or report.grid, "withheld": bound.withheld}
+        grid = None if is_sgld(name) else bound.grid or report.grid
+        counting = {"grid": grid, "withheld": bound.withheld}
         lines.append(start | _bound_fields(name, bound) | end | counting)
     return lines
 
