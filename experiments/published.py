@@ -118,7 +118,7 @@ def measure(store: FolderStore, request: Request) -> list[Report]:
     masks, m, labels = design.masks[0], int(shared["m"]), shared["labels"][0, :, 0]
     k2, n = masks.shape
     outputs = store.read()["logits" if m == 1 else "embeddings"][0, :, -1]
-    tuples, kept = _kept_tuples(n, m, request.seed)
+    tuples, kept = _kept_tuples(n, m, request.seed or 0)
     train, test = (
         _losses(outputs[np.arange(k2)[:, None], np.arange(n), masks ^ role], labels, tuples)
         for role in (0, 1)
