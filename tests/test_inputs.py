@@ -16,6 +16,8 @@ import genbound_jax as gb
 from genbound_jax.storage.files import read_npz
 from genbound_jax.support import scratch
 
+pytestmark = pytest.mark.usefixtures("plug_in_only", "quick_compilation")
+
 MASKS = draw_masks(6, 1, 8)[0]
 LOGITS = np.random.default_rng(0).normal(size=(8, 6, 2, 3))
 LABELS = np.random.default_rng(1).integers(3, size=(6, 2))
@@ -126,6 +128,8 @@ def test_entries_with_a_repeated_row_are_ignored(estimate_file):
     assert estimate_file({"train_losses": 0 * losses, "test_losses": losses}).gap == 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("plug_in_only", [None], ids=["with limits"])
 def test_a_declared_range_rescales_and_clipping_is_on_request(estimate_file):
     unit, wide = (
         estimate_file({"losses": ERRORS}),
@@ -223,6 +227,7 @@ def test_bad_tuples(tuples):
         gb.estimate(MASKS, gb.tuple_losses("pair", EMBEDDINGS, LABELS), tuples=tuples)
 
 
+@pytest.mark.slow
 def test_impossible_work_is_refused_and_can_be_sampled(estimate_file):
     masks = draw_masks(400, 1, 2)
     arrays = dict(

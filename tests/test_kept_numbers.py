@@ -8,6 +8,8 @@ from helpers import draw_masks, leaky_embeddings
 
 import genbound_jax as gb
 
+pytestmark = pytest.mark.usefixtures("plug_in_only", "quick_compilation")
+
 MASKS = draw_masks(12, 1, 8)
 TRAINED = MASKS[..., None] == np.arange(2)
 DESIGN = gb.draw_design(0, pool_size=20, n=5, k1=1, k2=4)

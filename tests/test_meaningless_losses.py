@@ -7,6 +7,8 @@ from helpers import draw_masks
 
 import genbound_jax as gb
 
+pytestmark = pytest.mark.usefixtures("plug_in_only", "quick_compilation")
+
 N = 12
 MASKS = draw_masks(N, 1, 8)
 TRAINED = MASKS[..., None] == np.arange(2)

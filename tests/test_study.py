@@ -16,6 +16,8 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import genbound_jax as gb
 
+pytestmark = pytest.mark.usefixtures("plug_in_only", "quick_compilation")
+
 Y = np.arange(40) % 2
 X = (np.random.default_rng(0).normal(size=(40, 3)) + Y[:, None]).astype(np.float32)
 SIZES = {"n": 8, "k1": 2, "k2": 4}
@@ -148,6 +150,7 @@ def test_bad_studies_end_before_anything_is_written(learners, options, cause, tm
     assert not (tmp_path / "study").exists()
 
 
+@pytest.mark.slow
 def test_several_learning_rates_join_a_run_and_compile_once(genbound, tmp_path):
     def run(*rates, folder="run", more=(), status=0):
         sizes = ("--n", 20, "--m", 2, "--k1", 2, "--k2", 6, "--epochs", 20, "--chunk-size", 2)

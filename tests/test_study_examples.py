@@ -1,4 +1,4 @@
-"""The two example studies, and the stored sample of each kind of folder."""
+"""The example studies, and the stored sample of each kind of folder."""
 
 import json
 import runpy
@@ -16,32 +16,41 @@ X, Y = np.sin(np.arange(40.0))[:, None].round(2), np.arange(20).repeat(2) % 2
 SIZES = {"n": 6, "k1": 1, "k2": 4}
 
 
-def example(name, folder, monkeypatch, tmp_path):
+def example(name, folder, monkeypatch, tmp_path, lines=30):
     path = ROOT / "examples" / name
-    assert len(path.read_text().splitlines()) < 30
+    assert len(path.read_text().splitlines()) < lines
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(path), run_name="__main__")
     reports = gb.load_reports(folder)
     page, table = ((tmp_path / folder / export).read_text() for export in ("report.html", "bounds.tex"))
     assert all(f"{report.gap:.4f}" in page and report.name in table for report in reports)
-    assert all(0 < report.gap <= report.bounds["fast_rate"].gap < 0.5 for report in reports)
+    assert all(0 < report.gap <= report.bounds["fast_rate"].gap for report in reports)
+    assert all(report.bounds["fast_rate"].gap < 0.5 for report in reports if report.loss_range == (0, 1))
     return reports
 
 
 @pytest.mark.slow
 def test_three_scikit_learn_models(monkeypatch, tmp_path):
     reports = example("sklearn_models.py", "cancer", monkeypatch, tmp_path)
-    assert [report.name for report in reports[::2]] == ["logistic", "neighbours", "forest"]
+    assert list(dict.fromkeys(report.name for report in reports)) == ["logistic", "neighbours", "forest"]
 
 
 @pytest.mark.slow
 def test_an_nnx_encoder_over_temperature_and_n(monkeypatch, tmp_path):
-    pytest.importorskip("flax.nnx", exc_type=ImportError)  # It can lag behind the newest JAX.
     reports = example("flax_temperature.py", "temperature", monkeypatch, tmp_path)
     assert len({(report.params["temperature"], report.n) for report in reports}) == 6
     assert (
         len({report.gap for report in reports}) == 6 and (tmp_path / "temperature/temperature.pdf").exists()
     )
+
+
+@pytest.mark.slow
+def test_sgld_over_noise_and_n(monkeypatch, tmp_path):
+    reports = example("sgld_noise.py", "sgld", monkeypatch, tmp_path, lines=40)
+    information = {(report.params["noise"], report.n): report.sgld["valid"]["mean"] for report in reports}
+    assert information[0.03, 50] > information[0.03, 100] > information[0.1, 100] > 0
+    assert all(report.gap < report.bounds["sgld_kl"].gap for report in reports)
+    assert all("sgld" in (tmp_path / "sgld" / export).read_text().lower() for export in ("bounds.tex", "bounds.csv"))
 
 
 def sample_sweep(out, **options):

@@ -16,6 +16,8 @@ from scipy.special import logsumexp
 
 import genbound_jax as gb
 
+pytestmark = pytest.mark.usefixtures("plug_in_only", "quick_compilation")
+
 MASKS = draw_masks(6, 2, 4)
 RNG = np.random.default_rng(0)
 LABELS = RNG.integers(3, size=(2, 6, 2))
@@ -137,6 +139,7 @@ def test_a_loss_of_ones_own_over_valid_pairs(pool):
     assert report.rows.gap.sum() == pytest.approx(report.gap)
 
 
+@pytest.mark.slow
 def test_traced_mixtures_divide_each_part_by_its_own_share():
     def mixed(embeddings, labels):
         whole = gb.tuple_losses(lambda e: e[0, 0] > 0, embeddings, m=1)
@@ -152,6 +155,7 @@ def test_traced_mixtures_divide_each_part_by_its_own_share():
     assert np.isnan(traced(0 * LABELS).gap)
 
 
+@pytest.mark.slow
 @settings(max_examples=3)
 @given(st.integers(0, 10**6))
 def test_no_bound_is_below_the_true_gap_of_an_enumerated_problem(seed):
@@ -176,6 +180,8 @@ def test_no_bound_is_below_the_true_gap_of_an_enumerated_problem(seed):
     assert min(bound.gap for bound in report.bounds.values()) >= test_risk - train_risk - 1e-9
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("plug_in_only", [None], ids=["with limits"])
 def test_a_sample_of_rare_valid_tuples_is_within_its_error():
     masks, rng = draw_masks(120, 1, 16), np.random.default_rng(1)
     labels = rng.integers(40, size=(120, 2))

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,16 @@ _MOST_SETS = 2**18
 
 
 def _words(source: Source) -> int:
+    """How many words of 32 bits hold one tuple's losses in all runs."""
     return source.k1 * word_shape(source.k2)[0]
+
+
+def _packed_by_role(
+    losses: Callable[[int, Int[Array, ""]], Bool[Array, "lines width"]], k1: int, k2: int
+) -> UInt32[Array, "words 2 lines width"]:
+    """`losses(role, run)` for both halves of every run, with one bit for each run."""
+    by_role = [pack_runs(functools.partial(losses, role), k1, k2) for role in (0, 1)]
+    return jnp.stack(by_role, 1)
 
 
 @jax.tree_util.register_static
@@ -41,6 +50,8 @@ class _PairBlock:
     size: int
 
     def _rows(self, halves: Halves, run: Int[Array, ""], role: int, start: Int[Array, ""]) -> Halves:
+        """`size` rows of one half of one run."""
+
         def cut(leaf: Array) -> Array:
             corner = jnp.array([run, role, start, *[0] * (leaf.ndim - 3)], jnp.int32)
             return jax.lax.dynamic_slice(leaf, corner, (1, 1, self.size, *leaf.shape[3:]))[0, 0]
@@ -51,19 +62,21 @@ class _PairBlock:
         def losses(role: int, run: Int[Array, ""]) -> Bool[Array, "size size"]:
             a, b = (self._rows(halves, run, role, start) for start in starts)
             scores = all_similarities(a.outputs, b.outputs, halves.options)
-            wrong = (scores >= halves.threshold[run, role]) ^ (a.labels[:, None] == b.labels)
+            passes = scores >= halves.threshold[run, role]
+            related = a.labels[:, None] == b.labels
+            wrong = passes ^ related
             return wrong if a.broken is None else wrong | a.broken[:, None] | b.broken
 
-        words = jnp.stack(
-            [pack_runs(functools.partial(losses, role), self.k1, self.k2) for role in (0, 1)], 1
-        )
+        words = _packed_by_role(losses, self.k1, self.k2)
         return jnp.concatenate([words, words.swapaxes(2, 3)], 2)
 
     def tile(self, n: Int[Array, ""], corners: Int[Array, "blocks 2"], number: Int[Array, ""]) -> Tile:
+        """The pairs (a, b) of one block with a < b, followed by the pairs (b, a)."""
         a, b = corners[number, :, None] + np.arange(self.size)
         upper = (a[:, None] < b) & (b < n)
         lower = (a < b[:, None]) & (b[:, None] < n)
-        return Tile(jnp.concatenate([a, b]).clip(max=n - 1), jnp.vstack([upper, lower]), corners[number])
+        first_rows = jnp.concatenate([a, b]).clip(max=n - 1)
+        return Tile(first_rows, jnp.vstack([upper, lower]), corners[number])
 
 
 def _tile_of(block: _PairBlock | _TailBlock, *arguments: Array) -> Tile:
@@ -74,11 +87,13 @@ def all_pairs(source: Source, halves: Halves) -> Shortcut:
     """Blocks on and above the diagonal only: (i, j) and (j, i) have one loss, though different mask bits."""
     n = source.n
     rows, d = halves.outputs.shape[2:]
-    size = 512 if rows % 512 == 0 and _words(source) <= (8 if devices.on_cpu() else 64) else 128
+    has_few_runs = _words(source) <= (8 if devices.on_cpu() else 64)
+    size = 512 if rows % 512 == 0 and has_few_runs else 128
     block = _PairBlock(source.k1, source.k2, size)
     corners = size * np.transpose(np.triu_indices(math.ceil(n / size))).astype(np.int32)
     tiling = Tiling(len(corners), Partial(_tile_of, block, np.int32(n), corners))
-    return Shortcut(ResidentRoute(lambda: [tiling], Partial(block, halves), 2 * size**2), 0.5 + d / 60)
+    route = ResidentRoute(lambda: [tiling], Partial(block, halves), 2 * size**2)
+    return Shortcut(route, nanoseconds=0.5 + d / 60)
 
 
 @jax.tree_util.register_static
@@ -111,7 +126,7 @@ class _TailBlock:
                 return wrong
             return wrong | broken[first] | broken[seconds, None] | broken[tails].any(0)
 
-        return jnp.stack([pack_runs(functools.partial(losses, role), self.k1, self.k2) for role in (0, 1)], 1)
+        return _packed_by_role(losses, self.k1, self.k2)
 
     def tile(
         self, n: Int[Array, ""], count: Int[Array, ""], sets: Int[Array, "blocks width length"], number: Array
@@ -123,12 +138,15 @@ class _TailBlock:
         seconds, tails = part * self.lines + jnp.arange(self.lines), sets[block].T
         good_tails = (block * width + np.arange(width) < count) & (tails != first).all(0)
         good_seconds = (seconds < n) & (seconds != first)
-        valid = good_seconds[:, None] & good_tails & (tails[:, None] != seconds[:, None]).all(0)
+        apart = (tails[:, None] != seconds[:, None]).all(0)
+        valid = good_seconds[:, None] & good_tails & apart
         return Tile(jnp.full(self.lines, first), valid, (first, seconds.clip(max=n - 1), tails))
 
 
 def _even_part(total: int, most: int, multiple: int) -> int:
-    return round_up(math.ceil(total / math.ceil(total / most)), multiple)
+    """The size of the fewest equal parts of about `most` or less, rounded up to a multiple."""
+    parts = math.ceil(total / most)
+    return round_up(math.ceil(total / parts), multiple)
 
 
 def all_tails(source: Source, halves: Halves, *, quadruplet: bool = False) -> Shortcut:

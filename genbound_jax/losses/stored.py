@@ -20,6 +20,7 @@ HalfLosses = Shaped[np.ndarray, "k1 k2 *rows"]
 
 
 def _distinct_rows(n: int, m: int) -> Bool[np.ndarray, "*rows"]:
+    """Which entries of an array with m axes of n rows are tuples, with no row twice."""
     distinct = np.ones((n,) * m, bool)
     for one, other in itertools.combinations(np.ix_(*[np.arange(n)] * m), 2):
         distinct &= one != other
@@ -33,17 +34,22 @@ def _at(losses: Values, tuples: Int[AnyArray, "*tile m"]) -> Values:
 
 
 class Stored(Source):
-    """Losses by role. They stay where they are, in memory or on disk, and are read a tile at a time."""
+    """Losses by role. They stay where they are, in memory or on disk, and are read a tile at a time.
 
-    def __init__(self, train: HalfLosses, test: HalfLosses, loss_range: LossRange) -> None:
+    Numbers that are all at the ends of the range are counted as booleans, which is faster. `keeps_type`
+    forbids that, for a certificate, whose formula follows the type and must not depend on the values.
+    """
+
+    def __init__(self, train: HalfLosses, test: HalfLosses, loss_range: LossRange, *, keeps_type: bool = False) -> None:
         super().__init__(train.shape[:3], train.ndim - 2, loss_range)
         self._train, self._test = train, test
-        self._only_ends = False
+        self._keeps_type, self._only_ends = keeps_type, False
 
     def check(self) -> None:
         """Refuses losses outside the range. Traced ones are left to the pass over the tuples."""
         if not is_traced(self._train, self._test):
-            self._only_ends = self._check(self._train) & self._check(self._test)
+            only_ends = self._check(self._train) & self._check(self._test)
+            self._only_ends = only_ends and not self._keeps_type
 
     def _check(self, losses: HalfLosses) -> bool:
         """Refuses losses outside the range, and says whether all of them are at its ends."""
@@ -52,14 +58,16 @@ class Stored(Source):
         only_ends = True
         for supersample, start in itertools.product(range(self.k1), range(0, self.k2, step)):
             runs = losses[supersample, start : start + step]
-            plain = declared.is_end(runs, declared.low) | declared.is_end(runs, declared.high) | ~distinct
-            for run in np.flatnonzero(~plain.reshape(len(runs), -1).all(1)):
+            at_an_end = declared.is_end(runs, declared.low) | declared.is_end(runs, declared.high)
+            has_others = (~at_an_end & distinct).reshape(len(runs), -1).any(1)
+            for run in np.flatnonzero(has_others):
                 unit = declared.to_unit(runs[run][distinct])
                 declared.check(unit.min(), unit.max(), f" in run {start + run} of supersample {supersample}")
                 only_ends = False
         return only_ends
 
     def _rescaled(self, losses: Values) -> Values:
+        """The losses on the scale of [0, 1], as booleans or in 32 bits."""
         if self._only_ends:
             return self.loss_range.is_end(losses, self.loss_range.high)
         unit = self.loss_range.to_unit(losses)
@@ -83,7 +91,9 @@ def from_columns(losses: Shaped[AnyArray, "k1 k2 n 2"], masked: MaskedRuns, loss
     if is_traced(masked.masks) and not is_traced(losses):
         check_survives(np.asarray(losses), "losses")
     first, second = losses[..., 0], losses[..., 1]
-    return Stored(xp.where(masked.masks, second, first), xp.where(masked.masks, first, second), loss_range)
+    train = xp.where(masked.masks, second, first)
+    test = xp.where(masked.masks, first, second)
+    return Stored(train, test, loss_range, keeps_type=isinstance(masked, OneModel))
 
 
 def column_source(losses: ArrayInput, loss_range: LossRange, masked: MaskedRuns) -> Stored:

@@ -27,7 +27,9 @@ MAX_SCORES = 2**16  # Keeps the integer weights below within 32 bits.
 
 
 def _ordered_bits(scores: Float[Array, " count"]) -> UInt32[Array, " count"]:
-    bits = jax.lax.bitcast_convert_type(jnp.where(scores == 0, 0, scores).astype(jnp.float32), jnp.uint32)
+    """Integers in the order of the scores: a float's bits, inverted if it is negative, else with the top one set."""
+    unsigned_zeros = jnp.where(scores == 0, 0, scores).astype(jnp.float32)
+    bits = jax.lax.bitcast_convert_type(unsigned_zeros, jnp.uint32)
     return jnp.where(scores < 0, ~bits, bits | np.uint32(2**31))
 
 
@@ -42,8 +44,10 @@ def balanced_threshold(
     """
     positives = (related & valid).sum(dtype=jnp.uint32)
     negatives = (~related & valid).sum(dtype=jnp.uint32)
+    # Scaled by positives x negatives, the weights are whole numbers, and each class weighs `balance`.
     weights = jnp.where(valid, jnp.where(related, negatives, positives), 0)
-    keys, balance = _ordered_bits(scores), positives * negatives
+    balance = positives * negatives
+    keys = _ordered_bits(scores)
 
     def weight_of(chosen: Bool[Array, " count"]) -> UInt32[Array, ""]:
         return jnp.where(chosen, weights, 0).sum(dtype=jnp.uint32)
@@ -54,8 +58,11 @@ def balanced_threshold(
 
     no_bits = jnp.zeros_like(keys[0] + balance)  # Under `shard_map` it varies over devices, as they do.
     median = jax.lax.fori_loop(0, 32, set_bit, no_bits)
-    go_below = balance - weight_of(keys < median) < weight_of(keys <= median) - balance
-    above = jnp.where(go_below, keys >= median, keys > median)
+
+    # The threshold lies just below or just above the median, whichever leaves the rates closer.
+    shortfall = balance - weight_of(keys < median)
+    excess = weight_of(keys <= median) - balance
+    above = jnp.where(shortfall < excess, keys >= median, keys > median)
     low = jnp.where(valid & ~above, scores, -jnp.inf).max()
     high = jnp.where(valid & above, scores, jnp.inf).min()
     middle = (low + high) / 2
@@ -74,7 +81,9 @@ class Thresholded:
         return (scores >= half.threshold) ^ related
 
 
-class _Shared(NamedTuple):
+class _FitInputs(NamedTuple):
+    """The halves of all runs, and the tuples to fit on. Those that only fill the last block are not valid."""
+
     halves: Halves
     tuples: Int[np.ndarray, "blocks lines 1 m"]
     valid: Bool[np.ndarray, " count"]
@@ -87,7 +96,7 @@ class _Fit:
     scorer: Scorer
 
     def __call__(
-        self, shared: _Shared, runs: Int[AnyArray, " runs"]
+        self, shared: _FitInputs, runs: Int[AnyArray, " runs"]
     ) -> tuple[Float[Array, " runs"], Bool[Array, " runs"]]:
         def fit(run: Int[Array, ""]) -> tuple[Float[Array, ""], Bool[Array, ""]]:
             half = jax.lax.stop_gradient(shared.halves).take(run, 0)
@@ -119,7 +128,7 @@ def fit_thresholds(scorer: Scorer, halves: Halves, m: int, masked: MaskedRuns) -
     else:  # Two sizes serve every problem, so that programs are shared.
         size = MAX_SCORES // 4 if len(tuples) <= MAX_SCORES // 4 else MAX_SCORES
     blocks = np.resize(tuples, (size // _BLOCK, _BLOCK, 1, tuples.shape[1]))
-    shared = _Shared(halves, blocks, np.arange(size) < len(tuples))
+    shared = _FitInputs(halves, blocks, np.arange(size) < len(tuples))
     if masked.traced:
         thresholds, saw_related = _Fit(scorer)(shared, np.arange(runs))
     else:
@@ -155,4 +164,5 @@ def given_thresholds(value: ArrayInput, masked: MaskedRuns) -> Float[AnyArray, "
 
 def with_thresholds(halves: Halves, thresholds: Float[AnyArray, " runs"]) -> Halves:
     """The halves, with each run's one threshold for both of its own."""
-    return halves._replace(threshold=thresholds.astype(np.float32).reshape(-1, 1).repeat(2, 1))
+    for_both_roles = thresholds.astype(np.float32).reshape(-1, 1).repeat(2, 1)
+    return halves._replace(threshold=for_both_roles)

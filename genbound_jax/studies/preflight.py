@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from genbound_jax.counting.planning import check_exhaustive
 from genbound_jax.design import Design, prefix
 from genbound_jax.estimation.estimate import estimate
+from genbound_jax.losses.builtin import builtin
 from genbound_jax.losses.describe import takes_labels, tuple_losses
 from genbound_jax.losses.labels import Labelling, OrderedLabels, check_needs
 from genbound_jax.losses.masked_runs import MaskedRuns
@@ -30,7 +31,9 @@ _TRIAL_RUNS = 2
 def _uses_labels(measure: Measure) -> bool:
     if "where" in measure.options:
         return True
-    return takes_labels(measure.loss) if callable(measure.loss) else measure.record.reads != "views"  # type: ignore[union-attr]
+    if callable(measure.loss):
+        return takes_labels(measure.loss)
+    return builtin(measure.loss).reads != "views"
 
 
 def _check_options(measure: Measure, data: StudyData) -> None:
