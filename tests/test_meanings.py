@@ -1,4 +1,4 @@
-"""Outputs and labels are matched by what they mean: classes, orders, vectors, and samples that are left out."""
+"""Outputs and labels are matched by what they mean: classes, orders, vectors and left-out samples."""
 
 import functools
 
@@ -102,7 +102,9 @@ def test_squared_error_of_numbers_and_of_vectors():
 @pytest.mark.slow
 def test_cross_entropy_has_a_gradient_under_jit():
     def traced(logits, labels):
-        losses = gb.tuple_losses("cross_entropy", logits, labels, loss_range=(0, 9), where=lambda y: y[0] >= 0)
+        losses = gb.tuple_losses(
+            "cross_entropy", logits, labels, loss_range=(0, 9), where=lambda y: y[0] >= 0
+        )
         return gb.functional.estimate(MASKS, losses).test_risk
 
     labels = np.where(LABELS == 2, -100, LABELS)
@@ -120,7 +122,13 @@ def test_cross_entropy_has_a_gradient_under_jit():
         ("cross_entropy", LOGITS, LABELS, {"loss_range": (0, 1)}, "must lie in the range"),
         ("cross_entropy", LOGITS[..., 0], BITS, {}, "say what it is"),
         ("cross_entropy", {"probabilities": LOGITS}, LABELS, {}, "sum to 1"),
-        ("cross_entropy", {"predictions": LOGITS.argmax(-1)}, LABELS, {}, "logits or probabilities is missing"),
+        (
+            "cross_entropy",
+            {"predictions": LOGITS.argmax(-1)},
+            LABELS,
+            {},
+            "logits or probabilities is missing",
+        ),
         ("cross_entropy", LOGITS, np.eye(3)[LABELS], {}, "not a one-hot"),
         ("zero_one", LOGITS, LABELS, {"classes": [0, 1]}, "3 columns"),
         ("zero_one", LOGITS, LABELS, {"classes": [0, 1, 1]}, "each column once"),
@@ -178,7 +186,9 @@ def test_checks_skip_the_samples_that_where_leaves_out(missing):
     assert not found.diverged_runs
     perfect = in_every_run(np.eye(3)[LABELS][..., :2])
     assert risk("auc", perfect, labels, where=has_label) == 0
-    assert risk("squared_error", in_every_run(LABELS + 2.0), labels, where=has_label, loss_range=(0, 5)) == pytest.approx(4)
+    assert risk(
+        "squared_error", in_every_run(LABELS + 2.0), labels, where=has_label, loss_range=(0, 5)
+    ) == pytest.approx(4)
     with pytest.raises(ValueError, match=r"class numbers|holds NaN"):
         report("zero_one", logits, labels, where=lambda y: y[0] != 1)
 
@@ -203,7 +213,9 @@ def test_a_setting_is_not_given_the_labels_and_a_lambda_is_not_a_name():
         return outputs[0] > margin
 
     assert risk(above, LOGITS[..., 0], LABELS, m=1) == pytest.approx((LOGITS[..., 0] > 0.5)[HELD_OUT].mean())
-    names = [gb.tuple_losses(loss, LOGITS, m=1).name for loss in (lambda x: x, functools.partial(above, margin=1))]
+    names = [
+        gb.tuple_losses(loss, LOGITS, m=1).name for loss in (lambda x: x, functools.partial(above, margin=1))
+    ]
     assert names == ["custom", "above"]
 
 

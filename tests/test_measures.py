@@ -1,4 +1,4 @@
-"""What a study measures: several losses, any labels and SGLD's bounds, and the same when it is measured again."""
+"""What a study measures: several losses, any labels and SGLD's bounds, also when it is measured again."""
 
 import dataclasses
 import json
@@ -95,7 +95,10 @@ def test_a_loss_of_ones_own_names_its_method_and_is_not_stored(genbound, measure
     own, entropy = study(LogisticRegression(), data, measures=measures, out=tmp_path)
     (by_pair,) = study((LogisticRegression(), "predict_proba"), loss=brier, m=1)
     halves = zip(DESIGN.train_indices[0], DESIGN.test_indices[0], strict=True)
-    runs = [(Y[test], LogisticRegression().fit(X[train], Y[train]).predict_proba(X[test])) for train, test in halves]
+    runs = [
+        (Y[test], LogisticRegression().fit(X[train], Y[train]).predict_proba(X[test]))
+        for train, test in halves
+    ]
     expected = np.mean([(y - chances[:, 1]) ** 2 for y, chances in runs])
     assert own.test_risk == by_pair.test_risk == pytest.approx(expected, abs=1e-5)
     assert entropy.test_risk == pytest.approx(np.mean([log_loss(*run) for run in runs]), abs=1e-5)
@@ -104,7 +107,9 @@ def test_a_loss_of_ones_own_names_its_method_and_is_not_stored(genbound, measure
 
 
 def test_a_missing_range_is_asked_for_with_the_span_of_a_trial(tmp_path):
-    with pytest.raises(ValueError, match=r"needs a `loss_range`\. These losses span [\d.e-]+ to [\d.]+.*2 trial runs"):
+    with pytest.raises(
+        ValueError, match=r"needs a `loss_range`\. These losses span [\d.e-]+ to [\d.]+.*2 trial runs"
+    ):
         study(Ridge(), loss="squared_error", out=tmp_path / "study")
     assert not (tmp_path / "study").exists()
 
@@ -122,7 +127,9 @@ def test_labels_are_aligned_by_their_index_and_may_be_vectors():
     aligned = study(GaussianNB(), (frame, y), loss="zero_one", labels=y.sort_index())
     assert aligned == study(GaussianNB(), (frame, y), loss="zero_one")
     echo = (lambda seed, train: None, lambda _, samples: samples[1] + 0.5)
-    (report,) = study(echo, (X, X.round()), loss=lambda outputs, tags: (outputs - tags).mean(), m=1, jit=False)
+    (report,) = study(
+        echo, (X, X.round()), loss=lambda outputs, tags: (outputs - tags).mean(), m=1, jit=False
+    )
     assert (report.test_risk, report.loss) == (0.5, "custom")
 
 
@@ -174,7 +181,11 @@ def never(*_):
         ((never, never), {"loss": "zero_one", "data": (X, np.eye(2)[Y])}, "not a one-hot"),
         ((never, never), {"loss": "auc", "labels": 0 * Y}, "measure nothing"),
         ((never, never), {"loss": "zero_one", "labels": np.where(Y, np.nan, 1)}, "holds NaN"),
-        ((lambda key, train, rate=1, held_out=None: 0, never), {"loss": "zero_one"}, r"fit\(key, train, held_out"),
+        (
+            (lambda key, train, rate=1, held_out=None: 0, never),
+            {"loss": "zero_one"},
+            r"fit\(key, train, held_out",
+        ),
     ],
 )
 def test_bad_measures_end_before_any_training(learner, options, cause, tmp_path):

@@ -81,7 +81,11 @@ def twice(vectors):
     ("loss", "outputs", "cause"),
     [
         ("recall_error", NEAR[..., :1], "every cosine is 1 or -1"),
-        ("retrieval", np.stack([twice(NEAR)] * 2, 2), "About 100% of the risk .* 25% of the samples .* duplicates"),
+        (
+            "retrieval",
+            np.stack([twice(NEAR)] * 2, 2),
+            "About 100% of the risk .* 25% of the samples .* duplicates",
+        ),
         ("auc", np.minimum(LABELS, 1.0), "About 100% of the risk .* auc_error"),
         ("recall_error", np.eye(N)[:, None].repeat(2, 1), "few different values"),
     ],

@@ -50,7 +50,9 @@ def test_sgld_over_noise_and_n(monkeypatch, tmp_path):
     information = {(report.params["noise"], report.n): report.sgld["valid"]["mean"] for report in reports}
     assert information[0.03, 50] > information[0.03, 100] > information[0.1, 100] > 0
     assert all(report.gap < report.bounds["sgld_kl"].gap for report in reports)
-    assert all("sgld" in (tmp_path / "sgld" / export).read_text().lower() for export in ("bounds.tex", "bounds.csv"))
+    assert all(
+        "sgld" in (tmp_path / "sgld" / export).read_text().lower() for export in ("bounds.tex", "bounds.csv")
+    )
 
 
 def sample_sweep(out, **options):

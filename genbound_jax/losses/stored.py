@@ -40,7 +40,9 @@ class Stored(Source):
     forbids that, for a certificate, whose formula follows the type and must not depend on the values.
     """
 
-    def __init__(self, train: HalfLosses, test: HalfLosses, loss_range: LossRange, *, keeps_type: bool = False) -> None:
+    def __init__(
+        self, train: HalfLosses, test: HalfLosses, loss_range: LossRange, *, keeps_type: bool = False
+    ) -> None:
         super().__init__(train.shape[:3], train.ndim - 2, loss_range)
         self._train, self._test = train, test
         self._keeps_type, self._only_ends = keeps_type, False

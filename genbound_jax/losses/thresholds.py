@@ -27,7 +27,7 @@ MAX_SCORES = 2**16  # Keeps the integer weights below within 32 bits.
 
 
 def _ordered_bits(scores: Float[Array, " count"]) -> UInt32[Array, " count"]:
-    """Integers in the order of the scores: a float's bits, inverted if it is negative, else with the top one set."""
+    """Integers in the order of the scores: their bits, inverted if negative and else with the top one set."""
     unsigned_zeros = jnp.where(scores == 0, 0, scores).astype(jnp.float32)
     bits = jax.lax.bitcast_convert_type(unsigned_zeros, jnp.uint32)
     return jnp.where(scores < 0, ~bits, bits | np.uint32(2**31))
