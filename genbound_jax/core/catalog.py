@@ -9,10 +9,10 @@ import numpy as np
 
 from genbound_jax.core import formulas
 from genbound_jax.core.numerics import Values, sqrt
-from genbound_jax.core.tables import Batch, Tables
+from genbound_jax.core.tables import PerTable, Tables
 from genbound_jax.support.arrays import namespace
 
-Term = Callable[[Tables], Batch]
+Term = Callable[[Tables], PerTable]
 CORE = ("square_root", "binary_kl", "fast_rate", "variance")
 
 
@@ -64,20 +64,22 @@ class CoreTerms(NamedTuple):
         return {"difference": self.difference, "pair": self.pair, "minus": self.minus, "plus": self.plus}
 
 
-def _moment(tables: Tables) -> Batch:
+def _moment(tables: Tables) -> PerTable:
     return tables.difference.second_moment
 
 
-def _information(tables: Tables) -> Batch:
+def _information(tables: Tables) -> PerTable:
     return tables.difference.information
 
 
-def _solved(tables: Tables) -> Batch:
+def _solved(tables: Tables) -> PerTable:
+    """The largest g with g <= sqrt(2 (v + g) I), which is I + sqrt(I^2 + 2 v I)."""
     information = _information(tables)
     return information + sqrt(information**2 + 2 * _moment(tables) * information)
 
 
-# The mean over tuples of each of these is itself a bound on the gap.
+# The mean over tuples of each of these is itself a bound on the gap. With v the second moment of the
+# difference, those named f_ are Wang and Mao's (2024), and those named cs_ follow from Cauchy and Schwarz.
 FURTHER_TERMS: dict[str, Term] = {
     "single_loss": lambda t: formulas.single_loss(t.minus.information, t.plus.information),
     "wasserstein_difference": lambda t: t.difference.wasserstein,
@@ -122,10 +124,14 @@ def interpolating_bound(risks: Risks, mean: CoreTerms, *, binary: bool) -> dict[
     return {}
 
 
-def table_bounds(tables: Tables) -> dict[str, Batch]:
+def table_bounds(tables: Tables) -> dict[str, PerTable]:
     """For each tuple, every bound on its gap that its own table gives. Average them over tuples.
 
-    Each value has the shape of the tables' batch.
+    Args:
+        tables: from `count_tables`.
+
+    Returns:
+        The bounds by name, each with the shape of the tables' batch.
 
     >>> from genbound_jax.bounds import count_tables
     >>> tables = count_tables(np.array([0, 1]), train=np.zeros(2), test=np.ones(2))

@@ -3,6 +3,10 @@
 Every function is elementwise: its arguments are numbers or arrays of shapes that broadcast, and so is its
 result. Gradients are the true ones, but finite at zero risk or information, where the slope can be infinite.
 Theorem numbers are those of Dong et al., ICML 2024.
+
+L_n is the training risk and L the test risk. A tuple has two losses, `minus` with column 0 of its first row
+and `plus` with column 1. I_minus, I_plus, I_pair and I_difference are the mutual informations between that
+row's mask bit and each loss, both, and their difference.
 """
 
 from __future__ import annotations
@@ -16,6 +20,9 @@ from genbound_jax.support.arrays import namespace
 def square_root(information: Values) -> Values:
     """sqrt(2 I). Its mean over tuples is Theorem 4.2 or 4.4 at I_difference, and 4.1 at all 2^m losses.
 
+    Args:
+        information: I, of one tuple.
+
     >>> float(square_root(0.02))
     0.2
     """
@@ -23,7 +30,13 @@ def square_root(information: Values) -> Values:
 
 
 def binary_kl(train_risk: Values, information: Values) -> Values:
-    """Theorem 4.8: the largest L <= 1 with d(L_n || (L_n + L) / 2) <= mean I_pair, less L_n.
+    """Theorem 4.8: the largest L <= 1 with d(L_n || (L_n + L) / 2) <= I, less L_n.
+
+    d(p || q) = p log(p / q) + (1 - p) log((1 - p) / (1 - q)) is the binary KL divergence.
+
+    Args:
+        train_risk: the mean training loss, L_n.
+        information: I, the mean over tuples of I_pair.
 
     >>> round(float(binary_kl(0.1, 0.05)), 4)
     0.2402
@@ -38,9 +51,15 @@ def fast_rate_slope(constant: Values) -> Values:
 
 
 def fast_rate(train_risk: Values, information: Values, *, constant: Values | None = None) -> Values:
-    """Theorem 4.6 at J = mean min(I_pair, I_minus + I_plus); Theorem 4.5 at mean (I_minus + I_plus).
+    """Theorem 4.6: the least c(C) L_n + J / C over C, with c(C) = -log(2 - e^C) / C - 1.
 
-    The best constant is taken unless one is given. The result can pass 1 - L_n.
+    That is the largest L with phi(L_n, L) <= J, less L_n, where phi(a, b) = a log(a / M) + b log(b / M) and
+    M = (a + b) / 2. The result can pass 1 - L_n. At J = mean (I_minus + I_plus) it is Theorem 4.5.
+
+    Args:
+        train_risk: the mean training loss, L_n.
+        information: J, the mean over tuples of min(I_pair, I_minus + I_plus).
+        constant: C in (0, log 2). By default the best is taken.
 
     >>> round(float(fast_rate(0.0, 0.0693147)), 5)
     0.1
@@ -59,9 +78,16 @@ def variance(
     gamma: float = 0.9,
     constant: Values | None = None,
 ) -> Values:
-    """Theorem 4.7, for 0/1 losses. `mean_square_risk` is the mean over runs of the squared training risk.
+    """Theorem 4.7, for 0/1 losses: `fast_rate` with V / gamma^2 in place of L_n.
 
-    It is never below `fast_rate`, because V / gamma^2 >= L_n.
+    V = L_n - (1 - gamma^2) x (mean square risk). Since V / gamma^2 >= L_n, it is never below `fast_rate`.
+
+    Args:
+        train_risk: the mean training loss, L_n.
+        mean_square_risk: the mean over runs of the squared training risk.
+        information: J, the mean over tuples of min(I_pair, I_minus + I_plus).
+        gamma: a number in (0, 1).
+        constant: C in (0, log 2). By default the best is taken.
 
     >>> round(float(variance(0.1, 0.02, 0.05)), 4)
     0.2067
@@ -73,9 +99,12 @@ def variance(
 
 
 def interpolating(information: Values) -> Values:
-    """Theorem 4.3: mean I_difference / log 2, for 0/1 losses with L_n = 0.
+    """Theorem 4.3: I / log 2, for 0/1 losses with L_n = 0.
 
     Over a random supersample this equals the risk; at a fixed one it bounds it.
+
+    Args:
+        information: I, the mean over tuples of I_difference.
 
     >>> round(float(interpolating(0.05)), 4)
     0.0721
@@ -84,7 +113,13 @@ def interpolating(information: Values) -> Values:
 
 
 def single_loss(minus_information: Values, plus_information: Values) -> Values:
-    """Theorems D.1 and D.2 with both losses and Pinsker's constant: half of what is printed.
+    """Theorems D.1 and D.2: (sqrt(2 I_minus) + sqrt(2 I_plus)) / 2, to average over tuples.
+
+    With Pinsker's constant, this is half of what the paper prints.
+
+    Args:
+        minus_information: I_minus, of one tuple.
+        plus_information: its I_plus.
 
     >>> round(float(single_loss(0.02, 0.08)), 4)
     0.3
@@ -93,7 +128,13 @@ def single_loss(minus_information: Values, plus_information: Values) -> Values:
 
 
 def binary_js(train_risk: Values, information: Values) -> Values:
-    """The binary Jensen-Shannon bound of Dong et al. (ICML 2025), at mean (I_minus + I_plus).
+    """The binary Jensen-Shannon bound of Dong et al. (ICML 2025).
+
+    It is the largest L with phi(L_n, L) + phi(1 - L_n, 1 - L) <= I, less L_n, with phi as in `fast_rate`.
+
+    Args:
+        train_risk: the mean training loss, L_n.
+        information: I, the mean over tuples of I_minus + I_plus.
 
     >>> round(float(binary_js(0.1, 0.05)), 4)
     0.1711
@@ -107,7 +148,13 @@ def binary_js(train_risk: Values, information: Values) -> Values:
 
 
 def two_sided_fast_rate(train_risk: Values, information: Values) -> Values:
-    """The fast rate for the loss and for one less the loss at once, at mean I_difference.
+    """The fast rate for the loss and for one less the loss at once.
+
+    It is the largest L with max(phi(L_n, L), phi(1 - L_n, 1 - L)) <= I, less L_n, with phi as in `fast_rate`.
+
+    Args:
+        train_risk: the mean training loss, L_n.
+        information: I, the mean over tuples of I_difference.
 
     >>> round(float(two_sided_fast_rate(0.1, 0.05)), 4)
     0.1942
@@ -119,7 +166,11 @@ def two_sided_fast_rate(train_risk: Values, information: Values) -> Values:
 
 
 def input_output_square_root(information: Values, k: int = 1) -> Values:
-    """Theorems 3.1 and 3.2: sqrt(I(W; Z_u) / 2k), to average over the subsets u of km samples.
+    """Theorems 3.1 and 3.2: sqrt(I / 2k), to average over the subsets u of the training set.
+
+    Args:
+        information: I(W; Z_u), between the hypothesis and the samples of one subset.
+        k: the number of disjoint tuples in a subset u, which has km samples.
 
     >>> round(float(input_output_square_root(2.0, k=100)), 4)
     0.1
@@ -128,7 +179,12 @@ def input_output_square_root(information: Values, k: int = 1) -> Values:
 
 
 def input_output_kl(train_risk: Values, information: Values, k: int = 1) -> Values:
-    """Theorem 3.3: the largest L with d(L_n || L) <= mean I(W; Z_u) / k, less L_n.
+    """Theorem 3.3: the largest L with d(L_n || L) <= I / k, less L_n.
+
+    Args:
+        train_risk: the mean training loss, L_n.
+        information: the mean over subsets u of I(W; Z_u), between the hypothesis and their samples.
+        k: the number of disjoint tuples in a subset u, which has km samples.
 
     >>> round(float(input_output_kl(0.1, 2.0, k=100)), 4)
     0.0704
@@ -137,7 +193,11 @@ def input_output_kl(train_risk: Values, information: Values, k: int = 1) -> Valu
 
 
 def cmi_square_root(information: Values, k: int = 1) -> Values:
-    """Theorems 3.5 and 3.6: sqrt(2 I(W; S_u) / k) at one supersample, to average over u and supersamples.
+    """Theorems 3.5 and 3.6: sqrt(2 I / k), to average over subsets u and supersamples.
+
+    Args:
+        information: I(W; S_u) at one supersample, between the hypothesis and one subset's mask bits.
+        k: the number of disjoint tuples in a subset u, which has km samples.
 
     >>> round(float(cmi_square_root(2.0, k=100)), 4)
     0.2
@@ -146,7 +206,12 @@ def cmi_square_root(information: Values, k: int = 1) -> Values:
 
 
 def cmi_binary_kl(train_risk: Values, information: Values, k: int = 1) -> Values:
-    """Theorem 3.7, at the mean over subsets of I(W; S_u | supersample).
+    """Theorem 3.7: the largest L <= 1 with d(L_n || (L_n + L) / 2) <= I / k, less L_n.
+
+    Args:
+        train_risk: the mean training loss, L_n.
+        information: the mean over subsets u of I(W; S_u | supersample), for the hypothesis W and the mask S.
+        k: the number of disjoint tuples in a subset u, which has km samples.
 
     >>> round(float(cmi_binary_kl(0.1, 2.0, k=100)), 4)
     0.1408
@@ -157,7 +222,13 @@ def cmi_binary_kl(train_risk: Values, information: Values, k: int = 1) -> Values
 def cmi_fast_rate(
     train_risk: Values, information: Values, k: int = 1, *, constant: Values | None = None
 ) -> Values:
-    """Theorem 3.10, at the mean over subsets of I(W; S_u | supersample).
+    """Theorem 3.10: `fast_rate` at J = I / k.
+
+    Args:
+        train_risk: the mean training loss, L_n.
+        information: the mean over subsets u of I(W; S_u | supersample), for the hypothesis W and the mask S.
+        k: the number of disjoint tuples in a subset u, which has km samples.
+        constant: C in (0, log 2). By default the best is taken.
 
     >>> round(float(cmi_fast_rate(0.1, 2.0, k=100)), 4)
     0.1102
@@ -166,7 +237,10 @@ def cmi_fast_rate(
 
 
 def linear_slope(constant: Values) -> Values:
-    """The least C1 that Theorem 3.9 allows at C2 = `constant`; infinite where none does."""
+    """The least C1 that Theorem 3.9 allows at C2 = `constant`; infinite where none does.
+
+    It is the smaller root of (C1^2 + 2 C1 + 2)(e^C2 - 1 - C2) = C1 C2.
+    """
     xp = namespace(constant)
     excess = xp.expm1(constant) - constant
     middle = constant - 2 * excess
@@ -176,7 +250,11 @@ def linear_slope(constant: Values) -> Values:
 
 
 def cmi_linear(train_risk: Values, information: Values) -> Values:
-    """Theorem 3.9, for m = 1, at the best of 4,096 admissible constants.
+    """Theorem 3.9, for m = 1: C1 L_n + I / C2, at the best of 4,096 admissible pairs of constants.
+
+    Args:
+        train_risk: the mean training loss, L_n.
+        information: the mean over rows i of I(W; S_i | supersample).
 
     >>> round(float(cmi_linear(0.1, 0.02)), 4)
     0.1203
@@ -190,7 +268,11 @@ def cmi_linear(train_risk: Values, information: Values) -> Values:
 
 
 def input_output_wasserstein(distance: Values, lipschitz: Values = 1.0) -> Values:
-    """Theorem D.3, at the mean Wasserstein distance between the laws of W given Z_u and of W.
+    """Theorem D.3: the Lipschitz constant times the distance.
+
+    Args:
+        distance: the mean Wasserstein distance between the laws of W given Z_u and of W.
+        lipschitz: the Lipschitz constant of the loss in the hypothesis.
 
     >>> round(float(input_output_wasserstein(0.1, lipschitz=2.0)), 4)
     0.2
@@ -199,7 +281,12 @@ def input_output_wasserstein(distance: Values, lipschitz: Values = 1.0) -> Value
 
 
 def cmi_wasserstein(distance: Values, lipschitz: Values = 1.0) -> Values:
-    """Theorem D.4, at the mean distance between the laws of W with and without S_u, given the supersample.
+    """Theorem D.4: twice the Lipschitz constant times the distance.
+
+    Args:
+        distance: the mean Wasserstein distance between the laws of W with and without S_u, given the
+            supersample.
+        lipschitz: the Lipschitz constant of the loss in the hypothesis.
 
     >>> round(float(cmi_wasserstein(0.1, lipschitz=2.0)), 4)
     0.4

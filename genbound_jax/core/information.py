@@ -62,12 +62,16 @@ def repeats(codes: Int[Array, "runs *batch"]) -> Int[Array, "runs *batch"]:
 def mutual_information(x: ArrayInput, y: ArrayInput, *, axis: int = 0) -> Values:
     """The plug-in mutual information of two discrete variables, in nats, from paired observations.
 
-    Values are only compared for equality, so any integers, booleans or floats will do.
+    It is H(x) + H(y) - H(x, y), at the observed frequencies. Values are only compared for equality, so any
+    integers, booleans or floats will do.
 
     Args:
         x: shape (observations, *batch).
         y: a shape that broadcasts with it.
         axis: the axis of the observations.
+
+    Returns:
+        The information, with the shape of the batch.
 
     >>> round(float(mutual_information(np.array([0, 0, 1, 1]), np.array([7, 7, 3, 3]))), 4)
     0.6931

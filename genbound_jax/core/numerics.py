@@ -16,7 +16,7 @@ from genbound_jax.support.arrays import namespace
 # A number, or a NumPy or JAX array of any shape. Each function returns the kind that it was given,
 # which a type checker cannot follow through arithmetic.
 Values: TypeAlias = Any
-Function = Callable[[Values], Values]
+_Elementwise = Callable[[Values], Values]
 _HALVINGS = 50
 
 
@@ -97,7 +97,7 @@ def kl(p: Values, q: Values) -> Values:
     return namespace(p, q).where((q >= 1) & (p < 1), np.inf, of_ones + of_zeros)
 
 
-def _bisect(rising: Function, level: Values, high: Values) -> Values:
+def _bisect(rising: _Elementwise, level: Values, high: Values) -> Values:
     """The upper end of a bracket, so that a bound stays a bound."""
     xp = namespace(level, high)
 
@@ -116,7 +116,7 @@ def _bisect(rising: Function, level: Values, high: Values) -> Values:
     return xp.where(level <= 0, 0.0, bracket[1])
 
 
-def largest(rising: Function, level: Values, high: Values) -> Values:
+def largest(rising: _Elementwise, level: Values, high: Values) -> Values:
     """The largest x in [0, high] with rising(x) <= level. In JAX it has the gradient of the true root.
 
     The result is NaN where `level` or `high` is.
@@ -136,7 +136,7 @@ def largest(rising: Function, level: Values, high: Values) -> Values:
     def solve(*_: object) -> Values:
         return _bisect(rising, level, high) + 0 * high
 
-    def solve_linear(linear: Function, target: Values) -> Values:
+    def solve_linear(linear: _Elementwise, target: Values) -> Values:
         return ratio(target, linear(jnp.ones_like(high)))
 
     return jax.lax.custom_root(residual, high, solve, solve_linear)

@@ -28,7 +28,7 @@ _LOOPED_RUNS, _RUNS_A_STEP = 2**10, 4
 # The place of a loss that no level gets a share of.
 _NOWHERE = -2.0
 # One number for each table of a batch.
-Batch: TypeAlias = Values
+PerTable: TypeAlias = Values
 _Static = tuple[tuple[float, ...] | None, bool]
 
 
@@ -45,8 +45,13 @@ class _Counts:
         static = (None if numbers is None else tuple(np.asarray(numbers).tolist()), self.reference)
         if "_leaf" in vars(self):
             return (vars(self)["_leaf"],), static
-        axes = np.arange(self._TABLE_AXES)
-        return (namespace(self.counts).moveaxis(self.counts, tuple(axes), tuple(axes - len(axes))),), static
+        in_front, at_back = self._table_axes()
+        leaf = namespace(self.counts).moveaxis(self.counts, in_front, at_back)
+        return (leaf,), static
+
+    def _table_axes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Where a table's axes are in `counts`, and where they are in the leaf."""
+        return tuple(range(self._TABLE_AXES)), tuple(range(-self._TABLE_AXES, 0))
 
     @classmethod
     def tree_unflatten(cls, static: _Static, leaves: tuple[Values]) -> Self:
@@ -62,8 +67,8 @@ class _Counts:
         def __getattr__(self, name: str) -> Values:
             if name != "counts":
                 raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
-            axes = np.arange(self._TABLE_AXES)
-            return namespace(self._leaf).moveaxis(self._leaf, tuple(axes - len(axes)), tuple(axes))
+            in_front, at_back = self._table_axes()
+            return namespace(self._leaf).moveaxis(self._leaf, at_back, in_front)
 
 
 def _along_first_axis(weights: Float[np.ndarray, " values"], like: Values) -> Float[np.ndarray, "values ..."]:
@@ -95,7 +100,7 @@ class Joint(_Counts):
         return total(self.counts)
 
     @functools.cached_property
-    def _size(self) -> Batch:
+    def _size(self) -> PerTable:
         return total(self._marginal)
 
     @functools.cached_property
@@ -107,22 +112,22 @@ class Joint(_Counts):
             sides.append((counts * self._size, self._marginal * runs))
         return sides
 
-    def _divergence(self, term: Callable[[Values, Values], Values]) -> Batch:
+    def _divergence(self, term: Callable[[Values, Values], Values]) -> PerTable:
         scaled = sum(total(term(p, q)) for p, q in self._sides)
         return namespace(scaled).maximum(ratio(scaled, self._size**2), 0)
 
     @functools.cached_property
-    def information(self) -> Batch:
+    def information(self) -> PerTable:
         """KL(P, Q): the plug-in mutual information, or log 2 - H(s | X) for the reference."""
         return self._divergence(relative_entropy)
 
     @property
-    def hellinger(self) -> Batch:
+    def hellinger(self) -> PerTable:
         """The sum of (sqrt P - sqrt Q)^2."""
         return self._divergence(lambda p, q: (sqrt(p) - sqrt(q)) ** 2)
 
     @property
-    def jensen_shannon(self) -> Batch:
+    def jensen_shannon(self) -> PerTable:
         """KL(P, A) + KL(Q, A) with A = (P + Q) / 2."""
 
         def term(p: Values, q: Values) -> Values:
@@ -132,12 +137,12 @@ class Joint(_Counts):
         return self._divergence(term)
 
     @property
-    def chi_square(self) -> Batch:
+    def chi_square(self) -> PerTable:
         """The sum of (P - Q)^2 / Q."""
         return self._divergence(lambda p, q: (p - q) * ratio(p - q, q))
 
     @property
-    def l1(self) -> Batch:
+    def l1(self) -> PerTable:
         """The sum of |P - Q|."""
         return self._divergence(lambda p, q: abs(p - q))
 
@@ -147,7 +152,7 @@ class Joint(_Counts):
         return self.support
 
     @property
-    def wasserstein(self) -> Batch:
+    def wasserstein(self) -> PerTable:
         """The mean over s of W1(law of X given s, law of X), from distribution functions on any support."""
         support = self._numbers()
         # The last width prices any difference in mass, which only the reference has, at the largest value.
@@ -156,18 +161,25 @@ class Joint(_Counts):
         return self._divergence(lambda p, q: widths * abs((p - q).cumsum(0)))
 
     @property
-    def second_moment(self) -> Batch:
+    def second_moment(self) -> PerTable:
         """E[X^2]."""
         squares = _along_first_axis(self._numbers() ** 2, self._marginal)
         return ratio(total(squares * self._marginal), self._size)
 
-    def sum_given(self, s: int) -> Batch:
-        """The sum of X over the runs with this mask bit."""
+    def sum_given(self, s: int) -> PerTable:
+        """The sum of X over the runs with one mask bit.
+
+        Args:
+            s: that bit, 0 or 1.
+        """
         return total(self.counts[s] * _along_first_axis(self._numbers(), self._marginal))
 
     @property
-    def miller_madow(self) -> Batch:
-        """An estimate of the information with less bias. It can be negative, and gives no bound."""
+    def miller_madow(self) -> PerTable:
+        """An estimate of the information with less bias. It can be negative, and gives no bound.
+
+        It is the plug-in value less (cells - values - bits + 1) / (2 runs), counting those that occur.
+        """
         cells = (self.counts > 0).sum((0, 1))
         values = (self._marginal > 0).sum(0)
         bits = (self.counts.sum(1) > 0).sum(0)
@@ -226,16 +238,20 @@ class Tables(_Counts):
         return Joint(namespace(self.counts).stack(counts, 1), np.array(support), self.reference)
 
     @functools.cached_property
-    def runs(self) -> Batch:
+    def runs(self) -> PerTable:
         """The size of each table."""
         return total(total(self.minus.counts))
 
-    def loss_sum(self, role: int) -> Batch:
-        """The sum over runs of the training (role 0) or test (role 1) loss."""
+    def loss_sum(self, role: int) -> PerTable:
+        """The sum over runs of one loss.
+
+        Args:
+            role: 0 for the training loss, or 1 for the test loss.
+        """
         return self.minus.sum_given(role) + self.plus.sum_given(1 - role)
 
     @property
-    def gap(self) -> Batch:
+    def gap(self) -> PerTable:
         """The mean test loss less the mean training loss."""
         return ratio(self.loss_sum(1) - self.loss_sum(0), self.runs)
 
@@ -248,8 +264,9 @@ def paired_with_itself(tables: Tables) -> Tables:
     Jensen-Shannon divergence between its loss when in and when out.
     """
     when_in, when_out = (ratio(counts, total(counts)) for counts in tables.minus.counts)
-    laws = [when_in[:, None] * when_out, when_out[:, None] * when_in]
-    counts = namespace(when_in).stack(laws) * tables.runs / 2
+    first_trains = when_in[:, None] * when_out
+    second_trains = when_out[:, None] * when_in
+    counts = namespace(when_in).stack([first_trains, second_trains]) * tables.runs / 2
     return Tables(counts, tables.levels, tables.reference)
 
 
@@ -289,12 +306,17 @@ def _looped_counts(s: Values, minus: Values, plus: Values, grid: int) -> Values:
 
     def add(counts: Values, step: tuple[Values, Values]) -> tuple[Values, None]:
         for by_side, plus in zip(*step, strict=True):
-            counts += _shares(by_side, grid).swapaxes(0, 1)[:, :, None] * _shares(plus[0], grid)
+            of_minus = _shares(by_side, grid).swapaxes(0, 1)
+            of_plus = _shares(plus[0], grid)
+            counts += of_minus[:, :, None] * of_plus
         return counts, None
 
-    by_side = jnp.where(in_steps(s) == np.array([[False], [True]]), in_steps(minus), _NOWHERE)
+    # A run counts on its own side of the table, and nowhere on the other.
+    is_on_side = in_steps(s) == np.array([[False], [True]])
+    by_side = jnp.where(is_on_side, in_steps(minus), _NOWHERE)
     zeros = jnp.zeros_like(plus, shape=(2, grid, grid, math.prod(batch)))
-    return jax.lax.scan(add, zeros, (by_side, in_steps(plus)))[0].reshape(2, grid, grid, *batch)
+    counts, _ = jax.lax.scan(add, zeros, (by_side, in_steps(plus)))
+    return counts.reshape(2, grid, grid, *batch)
 
 
 def count_levels(s: Values, train: Values, test: Values, grid: int) -> Values:
@@ -334,7 +356,10 @@ def count_tables(
         train: the training losses, of that shape. One outside [0, 1] is an error, and NaN when traced.
         test: the test losses.
         grid: the number of levels.
-        reference: see `Joint`.
+        reference: take the mask bit as a fair coin, and not at its observed frequency.
+
+    Returns:
+        One table for each entry of the batch.
 
     >>> tables = count_tables(np.array([0, 1]), train=np.zeros(2), test=np.ones(2))
     >>> float(tables.gap), round(float(tables.difference.information), 4)

@@ -93,13 +93,18 @@ def count_cells(
 
 
 def count_by_run(words: UInt32[Array, "k1 words tuples"], k2: int) -> Int[Array, "k1 k2"]:
-    """The number of tuples at which each run's bit is set."""
-    k1, count, _ = words.shape
-    padded = jnp.pad(words, [(0, 0), (0, 0), (0, -words.shape[2] % 128)])
-    blocks = padded.reshape(k1, count, 1, -1, 128)
-    # Each byte of a word counts for one run, so four runs share an addition. 128 tuples cannot overflow it.
+    """The number of tuples at which each run's bit is set.
+
+    Each byte of a word counts for one run, so four runs share an addition. A block of 128 tuples cannot
+    overflow a byte.
+    """
+    k1, word_count, tuples = words.shape
+    padded = jnp.pad(words, [(0, 0), (0, 0), (0, -tuples % 128)])
+    blocks = padded.reshape(k1, word_count, 1, -1, 128)
     shifts = np.arange(8, dtype=np.uint32)[:, None, None]
-    lanes = ((blocks >> shifts) & np.uint32(0x01010101)).sum(-1, dtype=jnp.uint32)
-    counts = ((lanes[:, :, None] >> 8 * shifts[:4]) & 255).sum(-1, dtype=jnp.uint32)
-    used = counts.reshape(k1, count, 32)[..., : word_shape(k2)[1]]
-    return used.reshape(k1, -1)[:, :k2]
+    one_bit_a_byte = (blocks >> shifts) & np.uint32(0x01010101)
+    four_counts = one_bit_a_byte.sum(-1, dtype=jnp.uint32)
+    by_block = (four_counts[:, :, None] >> 8 * shifts[:4]) & 255
+    by_bit = by_block.sum(-1, dtype=jnp.uint32).reshape(k1, word_count, 32)
+    _, used = word_shape(k2)
+    return by_bit[..., :used].reshape(k1, -1)[:, :k2]

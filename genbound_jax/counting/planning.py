@@ -45,14 +45,17 @@ def _to_draw(source: Source, valid: int) -> int:
 
 def _sample_size(source: Source, nanoseconds: float) -> int:
     """Enough for an error near 0.001 and for 16 tuples a row, unless that takes too long."""
-    wanted = source.n * max(16, power_of_two(2**16 / source.n))
+    per_row = max(16, power_of_two(2**16 / source.n))
+    wanted = source.n * per_row
     # A tuple that is valid in a few of the runs says nearly as much as one that is valid in all.
     wanted = max(wanted, _to_draw(source, wanted // 2))
-    return min(wanted, max(2**13, int(_PATIENT / nanoseconds)))
+    affordable = max(2**13, int(_PATIENT / nanoseconds))
+    return min(wanted, affordable)
 
 
 def _check_work(amount: int, nanoseconds: float, n: int, m: int, runs: int) -> None:
-    if amount > _LIMIT * (1 if devices.on_cpu() else _CORES_IN_AN_ACCELERATOR) / nanoseconds:
+    cores = 1 if devices.on_cpu() else _CORES_IN_AN_ACCELERATOR
+    if amount > _LIMIT * cores / nanoseconds:
         raise ValueError(
             f"About 10^{math.log10(amount):.0f} tuples of m = {m} from n = {n} in {runs} runs are too many "
             "to count. Sample instead: `tuples='auto'`, or a count such as `tuples=1000000`."
@@ -103,7 +106,8 @@ def few_tuples(
         saw_all = drawn >= math.perm(n, m)
     if not len(found):
         raise ValueError(NONE_VALID)
-    return found[np.sort(rng.permutation(len(found))[:size])], saw_all and len(found) <= size
+    kept = np.sort(rng.permutation(len(found))[:size])
+    return found[kept], saw_all and len(found) <= size
 
 
 def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide: bool, levels: int) -> Plan:

@@ -21,14 +21,14 @@ NONE_VALID = (
 )
 
 
-class Shares(NamedTuple):
+class ValidRates(NamedTuple):
     """Of all tuples, the share that is valid in an average half, and that which is valid in any."""
 
     valid: float = 1.0
     ever_valid: float = 1.0
 
 
-def estimate_shares(valid_shares: ValidShares, n: int, m: int, everything: int) -> Shares:
+def estimate_shares(valid_shares: ValidShares, n: int, m: int, everything: int) -> ValidRates:
     """From ever larger samples, until enough valid tuples were seen. No seed of the user's moves it."""
     rng = np.random.default_rng(0)
     most = min(everything, _MOST_ENTRIES // m)
@@ -44,7 +44,7 @@ def estimate_shares(valid_shares: ValidShares, n: int, m: int, everything: int) 
         count = min(8 * count, most)
     if not ever_valid:
         raise ValueError(NONE_VALID)
-    return Shares(valid / count, ever_valid / count)
+    return ValidRates(valid / count, ever_valid / count)
 
 
 def ever_valid(valid_shares: ValidShares, rng: np.random.Generator, n: int, m: int, count: int) -> Tuples:

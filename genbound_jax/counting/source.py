@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 from genbound_jax import devices
 from genbound_jax.core.numerics import Values
 from genbound_jax.counting import tilings
-from genbound_jax.counting.screening import Shares, ValidShares, estimate_shares, screened_tiles
+from genbound_jax.counting.screening import ValidRates, ValidShares, estimate_shares, screened_tiles
 from genbound_jax.counting.tuples import Tile, Tuples, all_tuples, rotations, tile
 from genbound_jax.support.arrays import AnyArray, check_m, namespace, power_of_two
 
@@ -170,10 +170,10 @@ class Source(abc.ABC):
         return self.n if self.by_first_row else math.perm(self.n, self.m)
 
     @functools.cached_property
-    def shares(self) -> Shares:
+    def shares(self) -> ValidRates:
         """Roughly, how many of the tuples are valid."""
         if self.validity is None:
-            return Shares()
+            return ValidRates()
         return estimate_shares(self.validity.shares, self.n, self.m, self.distinct_tuples)
 
     def shortcut(self) -> Shortcut | None:
@@ -191,7 +191,8 @@ class Source(abc.ABC):
             size = min(2**12, 2**21 // runs, 2**22 // tables)
         else:  # Enough to keep the device busy, within about a gigabyte.
             size = min(2**18, 2**26 // (runs * levels), 2**24 // tables)
-        return power_of_two(min(size, 2**22 // self.cost.floats) / 2 + 0.5)
+        size = min(size, 2**22 // self.cost.floats)
+        return power_of_two((size + 1) / 2)  # This rounds the size down.
 
     def _tile_shape(self, count: float, levels: int) -> tuple[int, int]:
         """The lines and width of a tile. Shapes are few, so programs are shared."""
@@ -235,7 +236,8 @@ class Source(abc.ABC):
 
     def dense(self, tuples: Tuples) -> Bool[np.ndarray, "2 k1 k2 count"] | Float[np.ndarray, "2 k1 k2 count"]:
         """The checked losses of a few tuples, sorted by first row, on the host. Booleans stay booleans."""
-        route = StreamedRoute(lambda: tile([tuples], *self._tile_shape(len(tuples), 2)), self.losses)
+        lines, width = self._tile_shape(len(tuples), 2)
+        route = StreamedRoute(lambda: tile([tuples], lines, width), self.losses)
         parts = []
         for batch in route.batches():
             by_device = devices.to_host(route.losses(batch.where))

@@ -152,14 +152,16 @@ def tile(blocks: Iterable[Tuples], lines: int, width: int) -> Iterator[Tile]:
     """Lays out tuples that come sorted by first row, keeping their order. `where` is the tuples."""
     for tuples in blocks:
         first = tuples[:, 0]
-        place = (np.arange(len(first)) - first.searchsorted(first)) % width
+        place_in_row = np.arange(len(first)) - first.searchsorted(first)
+        place = place_in_row % width
         line = (place == 0).cumsum() - 1
         heads = tuples[place == 0]
         # Padding repeats real tuples, so a loss is never evaluated on anything else.
         heads = np.concatenate([heads, np.repeat(heads[:1], -len(heads) % lines, 0)])
         padded = np.repeat(heads[:, None], width, 1)
         valid = np.zeros(padded.shape[:2], bool)
-        padded[line, place], valid[line, place] = tuples, True
+        padded[line, place] = tuples
+        valid[line, place] = True
         for start in range(0, len(heads), lines):
             part = slice(start, start + lines)
             yield Tile(heads[part, 0], valid[part], padded[part])

@@ -21,7 +21,7 @@ MAX_M = 3
 def f_cmi(
     predictions: Int[np.ndarray, "k1 k2 n"], masks: Bool[np.ndarray, "k1 k2 n"], reference: bool
 ) -> Float[np.ndarray, "k1 n"]:
-    """The term of each row, from the code of its two predictions."""
+    """The term of each row, sqrt(2 I(its two predictions; its mask bit)), from the code of those two."""
     codes, bits = predictions.swapaxes(1, 2), masks.swapaxes(1, 2)
     prior = np.log(2) if reference else entropy(bits)
     information = prior + entropy(codes) - entropy(2 * codes + bits)
@@ -43,12 +43,18 @@ class AllLosses:
         mixed, tile = item
         k1, m = sides.shape[1], tile.where.shape[-1]
         by_role = (mixed > 0).reshape(k1, self.k2, *mixed.shape[1:]).astype(jnp.uint16)
-        masks = packing.unpack(sides[1][:, :, jnp.moveaxis(tile.where, -1, 0)], self.k2).astype(jnp.uint16)
+
+        # The m mask bits of a tuple as one number.
+        rows = jnp.moveaxis(tile.where, -1, 0)
+        masks = packing.unpack(sides[1][:, :, rows], self.k2).astype(jnp.uint16)
         bits = sum(masks[:, :, place] << (m - 1 - place) for place in range(m))
+
         # All 2^m losses as one number, with a bit for each choice of columns.
         codes = sum(by_role[:, :, roles] << (roles ^ bits) for roles in range(2**m))
+
         information = jax.lax.map(lambda each: self._information(each[0], each[1], m), (codes, bits))
-        return jnp.where(tile.valid, square_root(jnp.maximum(information, 0)), 0).sum(-1)
+        terms = square_root(jnp.maximum(information, 0))
+        return jnp.where(tile.valid, terms, 0).sum(-1)
 
     def _information(
         self, codes: Int[Array, "k2 *tile"], bits: Int[Array, "k2 *tile"], m: int
@@ -56,5 +62,6 @@ class AllLosses:
         """The mean over runs of log(P / Q). These are whole numbers, so independence gives exactly 0."""
         variables = jnp.stack([codes << m | bits, codes, bits], 1)
         of_both, of_codes, of_bits = repeats(variables).astype(jnp.float32).swapaxes(0, 1)
-        p, q = of_both * self.k2, of_codes * (self.k2 / 2**m if self.reference else of_bits)
+        p = of_both * self.k2
+        q = of_codes * (self.k2 / 2**m if self.reference else of_bits)
         return total(jnp.where(p == q, 0, jnp.log(p / q))) / self.k2

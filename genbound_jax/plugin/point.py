@@ -34,7 +34,7 @@ class BoundValue(NamedTuple):
     risk: Values
 
 
-class Estimate(NamedTuple):
+class PlugInEstimate(NamedTuple):
     """A pytree of scalars, named as in a `Report`. Informations are in nats."""
 
     train_risk: Values
@@ -105,7 +105,7 @@ def _gap_bounds(means: Means, recipe: Recipe, *, binary: bool) -> dict[str, Valu
     return gaps
 
 
-def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binary: bool) -> Estimate:
+def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binary: bool) -> PlugInEstimate:
     """The risks and bounds that follow from means over tuples, in the units of the loss.
 
     Over valid tuples, they are those of the loss that is 0 on all others, divided by the valid share.
@@ -127,7 +127,7 @@ def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binar
         on_risk = xp.minimum(train + on_gap, 1.0)
         bounds[name] = BoundValue(loss_range.span * on_gap, in_units(on_risk))
     gap_in_units = loss_range.span * (gap / share)
-    return Estimate(in_units(train), in_units(test), gap_in_units, core.informations(), bounds)
+    return PlugInEstimate(in_units(train), in_units(test), gap_in_units, core.informations(), bounds)
 
 
 def _prefers_fine(coarse: Values, fine: Values, gap: Values, rounding: float) -> Values:
@@ -139,7 +139,9 @@ def _prefers_fine(coarse: Values, fine: Values, gap: Values, rounding: float) ->
     return namespace(coarse, fine).where(coarse < gap, fine > coarse, is_tighter)
 
 
-def tightest(estimates: Mapping[int, Estimate], loss_range: LossRange) -> tuple[Estimate, dict[str, Values]]:
+def tightest(
+    estimates: Mapping[int, PlugInEstimate], loss_range: LossRange
+) -> tuple[PlugInEstimate, dict[str, Values]]:
     """Each bound on the better of two grids. Every grid gives a valid bound, and so does the choice.
 
     Two levels never reveal more than a finer grid, by data processing, so they win wherever a bound rises

@@ -15,7 +15,7 @@ from genbound_jax.counting.screening import NONE_VALID
 from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.plugin.point import (
-    Estimate,
+    PlugInEstimate,
     checked_losses,
     listed_tuples,
     point_estimate,
@@ -35,7 +35,7 @@ def estimate(
     bounds: str = "core",
     custom_bounds: Mapping[str, Term] | None = None,
     grid: int | None = None,
-) -> Estimate:
+) -> PlugInEstimate:
     """The risks, informations and plug-in bounds of `gb.estimate`, as a pytree of scalars.
 
     Where `gb.estimate` would refuse a value, such as a loss outside its range, and that value is traced,
