@@ -76,6 +76,6 @@ def significance() -> None:
         show("  any p <= 0.05", 100 * uncorrected / DATA_SETS, "%")
 
     flipped, others = 100 * np.transpose([_flipped_digits(seed) for seed in range(SEEDS)])
-    spread = f"%, {flipped.min():.1f} to {flipped.max():.1f} by seed"
+    spread = f"%, {flipped.min():.1f} to {flipped.max():.1f}"
     show(f"digits, nearest neighbour, {MASKS} masks: flipped labels flagged", flipped.mean(), spread, "95")
     show("  other samples flagged", others.mean(), "%")

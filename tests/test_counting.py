@@ -37,6 +37,7 @@ def random_losses(seed, masks, m):
     ]
 
 
+@pytest.mark.usefixtures("plug_in_only")
 @pytest.mark.parametrize(
     ("m", "n", "k1", "k2"),
     [(1, 131, 2, 2), (1, 3, 1, 300), (2, 7, 2, 33), (3, 5, 1, 300), (4, 5, 3, 2), (5, 5, 1, 33)],
@@ -71,6 +72,7 @@ def test_no_bound_is_below_the_gap_with_antithetic_masks(m, n, k2, seed):
         assert bound.interval is None or bound.interval[0] <= centre <= bound.interval[1]
 
 
+@pytest.mark.usefixtures("plug_in_only")
 @settings(max_examples=10)
 @given(seeds)
 def test_the_reference_estimator_needs_no_balance(seed):
@@ -80,6 +82,7 @@ def test_the_reference_estimator_needs_no_balance(seed):
     assert min(bound.gap for bound in report.bounds.values()) >= report.gap
 
 
+@pytest.mark.usefixtures("plug_in_only")
 @pytest.mark.parametrize("pool", ["supersamples", "all"])
 def test_pooling_and_a_given_list(pool):
     masks = draw_masks(6, 3, 10)
@@ -89,6 +92,7 @@ def test_pooling_and_a_given_list(pool):
     same(gb.estimate(masks, losses, pool=pool, tuples=chosen), plain.report(masks, train, test, pool, chosen))
 
 
+@pytest.mark.usefixtures("plug_in_only")
 @pytest.mark.parametrize(
     ("name", "m", "n", "k1", "k2"),
     [
@@ -123,6 +127,7 @@ def test_builtin_routes_equal_the_plain_losses(name, m, n, k1, k2, monkeypatch):
     np.testing.assert_allclose(shortcut.rows.gap, general.rows.gap, atol=1e-9)
 
 
+@pytest.mark.usefixtures("plug_in_only")
 @pytest.mark.parametrize(("name", "m", "n"), [("pair", 2, 1030), ("triplet", 3, 131)])
 def test_shortcuts_of_several_blocks_equal_a_function_of_one_tuple(name, m, n, monkeypatch):
     monkeypatch.setattr(planning, "SHORTCUT_FROM", 0)
@@ -141,6 +146,7 @@ def test_shortcuts_of_several_blocks_equal_a_function_of_one_tuple(name, m, n, m
     np.testing.assert_allclose(builtin.rows.gap, general.rows.gap, atol=1e-9)
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_ranking_and_retrieval_losses():
     masks, rng = draw_masks(5, 1, 6), np.random.default_rng(0)
     scores, labels, views = (
@@ -173,6 +179,7 @@ def test_ranking_and_retrieval_losses():
     assert listwise.grid == 2 and "variance" not in listwise.bounds
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_clip_is_the_even_mixture_of_matched_and_unmatched_pairs():
     masks, views = draw_masks(6, 1, 8), np.random.default_rng(0).normal(size=(1, 8, 6, 2, 2, 3)) + 0.5
     unit = views / np.linalg.norm(views, axis=-1, keepdims=True)
@@ -193,6 +200,7 @@ def test_clip_is_the_even_mixture_of_matched_and_unmatched_pairs():
     assert gb.estimate(masks, gb.tuple_losses("clip", separable)).test_risk == 0
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_f_cmi_and_all_losses_equal_plain_information():
     masks, rng = draw_masks(4, 1, 12), np.random.default_rng(1)
     predictions, labels = rng.integers(3, size=(1, 12, 4, 2)), rng.integers(3, size=(4, 2))
@@ -210,6 +218,7 @@ def test_f_cmi_and_all_losses_equal_plain_information():
     assert report.bounds["all_losses"].gap == pytest.approx(np.sqrt(2 * np.array(each)).mean())
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_one_fractional_loss_outside_the_probe_is_found():
     masks = draw_masks(200, 1, 2)
     outputs = np.broadcast_to(np.arange(200)[:, None], (1, 2, 200, 2))
@@ -258,6 +267,7 @@ def test_every_compiled_term_equals_numpy_on_a_full_tile(k1, grid):
         np.testing.assert_allclose(ours[0], values, atol=1e-4, err_msg=str(name))
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_blocks_that_split_a_row_change_no_report(monkeypatch):
     masks = draw_masks(9, 2, 6)
     losses = gb.tuple_losses("triplet", *leaky_embeddings(masks)[:2])
@@ -303,6 +313,7 @@ def test_degenerate_thresholds_and_the_largest_count():
     assert abs(balanced_threshold(scores, scores > 0, everything)) < 1e-6
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_counterexample_a_threshold_refitted_on_the_held_out_half_hides_the_gap():
     masks, labels = draw_masks(8, 1, 4), np.repeat(np.arange(8) % 2, 2).reshape(8, 2)
     angles = labels * np.where(masks[..., None] == np.arange(2), 3.0, 0.1)

@@ -141,25 +141,27 @@ def simulate(problem, supersamples, masks):
     )
 
 
+@pytest.mark.usefixtures("plug_in_only")
 @each_problem
 def test_the_estimator_converges_and_is_exact_with_every_mask(problem):
     supersample = np.array([problem["fixed"]["supersample"]])
     exact = gb.solve_exact(problem, supersample=supersample[0])
     every = np.array([list(itertools.product((0, 1), repeat=4))])
-    report = gb.estimate(every, simulate(problem, supersample, every), bounds="all")
+    report = gb.estimate(every, simulate(problem, supersample, every), bounds="all", grid=5)
     assert len(report.bounds) >= 17
     for name, bound in report.bounds.items():
         assert bound.gap == pytest.approx(exact["bounds"][name]["gap"], abs=1e-5), name
     errors = []
     for k2 in (20, 4000):
         masks = gb.draw_design(0, pool_size=8, n=4, k1=1, k2=k2, antithetic=False).masks
-        sampled = gb.estimate(masks, simulate(problem, supersample, masks))
+        sampled = gb.estimate(masks, simulate(problem, supersample, masks), grid=5)
         errors.append(
             max(abs(value - exact["information"][kind]) for kind, value in sampled.information.items())
         )
     assert errors[1] < min(errors[0], 0.01)
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_pooling_over_random_supersamples_converges_to_the_unconditional_information():
     problem, rng = PROBLEMS["memoriser_m2"], np.random.default_rng(0)
     masks = gb.draw_design(0, pool_size=8, n=4, k1=3000, k2=2).masks

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 
+import jax
 import numpy as np
 import pytest
 from helpers import SAMPLES
@@ -118,16 +119,31 @@ def test_the_table_leads_with_the_limits_and_keeps_its_columns_apart():
     assert not any(text in page._repr_html_() for text in ("<b>", "<i>", "<script>", "$x$"))
 
 
-@pytest.mark.parametrize("folder", ["format1/run", "format1/design", "format2"])
+@pytest.mark.parametrize("folder", ["format1/run", "format1/design", "format2", "format3"])
 def test_stored_reports_open_print_and_plot(folder):
     reports = gb.load_reports(SAMPLES / folder)
     for stored in reports:
-        assert (stored.bounds["fast_rate"].limit is not None) == (folder == "format2")
+        assert (stored.bounds["fast_rate"].limit is not None) == ("format1" not in folder)
         assert f"{stored.bounds['fast_rate'].gap:.4f}" in repr(stored) and "fast_rate" in stored._repr_html_()
         assert gb.Report.from_dict(stored.to_dict()) == stored
+        assert ("memorised beyond chance" in repr(stored)) == (folder == "format3")
+    cells = json.loads((SAMPLES / folder / "results.json").read_text())["cells"]
+    for cell, stored in zip(cells, reports, strict=True):
+        kept = dict(jax.tree.leaves_with_path(stored.to_dict() | {"format": cell["format"]}))
+        assert kept.items() >= dict(jax.tree.leaves_with_path(cell)).items()
     assert gb.plots.plot_bounds(reports[:1]).lines
     if folder == "format2":
         assert gb.compare(*reports)["gap"].p_value < 0.05
+
+
+def test_the_fields_of_format_3_are_absent_from_older_reports():
+    old, new = (gb.load_reports(SAMPLES / folder)[0] for folder in ("format2", "format3"))
+    assert (new.included, new.pool_size, new.grid, new.bounds["too_small"].withheld) == (2, 40, 2, True)
+    assert new.unexamined == 40 - len(new.samples) and new.samples.flagged().index.tolist() == [3, 7]
+    assert (old.included, old.unexamined, old.samples.q_value) == (0, None, None)
+    assert list(old.samples.most_memorised(2).to_frame()) == ["memorisation", "information", "runs"]
+    with pytest.raises(ValueError, match="Estimate it again"):
+        old.samples.flagged()
 
 
 @pytest.mark.parametrize(

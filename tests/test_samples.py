@@ -28,6 +28,7 @@ def core(report, expected):
     assert {name: plain.numbers(report)[name] for name in expected} == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.usefixtures("plug_in_only")
 @pytest.mark.parametrize(
     ("m", "antithetic", "restricted"), [(1, True, False), (3, False, False), (2, False, True)]
 )
@@ -48,6 +49,7 @@ def test_samples_equal_the_plain_count(m, antithetic, restricted):
     assert gb.Report.from_dict(json.loads(json.dumps(report.to_dict()))) == report
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_the_most_memorised_samples_have_flipped_labels():
     rng, design = np.random.default_rng(0), gb.draw_design(0, pool_size=600, n=300, k1=1, k2=40)
     clean, flipped = rng.integers(5, size=600), rng.random(600) < 0.1
@@ -61,6 +63,7 @@ def test_the_most_memorised_samples_have_flipped_labels():
     assert flipped[samples.most_memorised(int(flipped.sum())).index].mean() >= 0.85
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_a_memorised_sample_is_told_from_its_innocent_neighbour(genbound, tmp_path):
     design = gb.draw_design(0, pool_size=100, n=6, k1=1, k2=4)
     guilty = design.indices[0, 3, 1]
@@ -103,6 +106,7 @@ def test_every_spelling_of_an_unpaired_design(genbound, tmp_path, arrays):
         assert bound.floor < bound.gap and bound.interval[0] <= bound.limit <= bound.interval[1]
 
 
+@pytest.mark.usefixtures("plug_in_only")
 @pytest.mark.parametrize(("kept", "left_out"), [(5, 5), (7, 3)])
 @settings(max_examples=6)
 @given(st.integers(0, 10**6))
@@ -136,6 +140,7 @@ def test_the_limit_at_a_high_keep_ratio_is_near_the_truth():
     assert of_limit < of_plug_in / 4
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_pooling_keeps_the_gap_of_samples_with_unlike_keep_ratios():
     members = np.arange(20)[:, None] < np.where(np.arange(40) < 20, 2, 18)
     # Counted together as they come, members would have the higher loss.
@@ -144,6 +149,7 @@ def test_pooling_keeps_the_gap_of_samples_with_unlike_keep_ratios():
     assert report.gap == pytest.approx(1 / 6) and min(b.gap for b in report.bounds.values()) >= report.gap
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_samples_that_are_always_in_or_out_are_left_out_and_counted():
     members = np.hstack([np.ones((20, 2), bool), MEMBERS, np.zeros((20, 1), bool)])
     report = gb.estimate(members=members, losses=gb.stored_losses(np.pad(ERRORS, [(0, 0), (2, 1)])))
@@ -151,6 +157,7 @@ def test_samples_that_are_always_in_or_out_are_left_out_and_counted():
     assert report.samples.index.tolist() == list(range(2, 42)) and "3 of 43 samples" in report.notes[0]
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_membership_masks_that_fit_the_paired_shapes_get_a_note():
     two_queries = np.stack([~MEMBERS, ~MEMBERS], -1)
     assert "`members`" in gb.estimate(MEMBERS, gb.stored_losses(two_queries)).notes[0]
@@ -199,6 +206,7 @@ def lira(tmp_path):
     return tmp_path
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_a_lira_folder(genbound, lira):
     report = gb.Report.from_dict(json.loads(genbound("estimate", lira, "--json").out))
     core(report, plain.unpaired_report(MEMBERS, ERRORS)[0])
@@ -235,6 +243,7 @@ def test_a_damaged_lira_folder(genbound, lira, name, content, cause):
     assert cause in genbound("estimate", lira, status=2).err
 
 
+@pytest.mark.usefixtures("plug_in_only")
 def test_a_privacy_meter_folder(genbound, tmp_path):
     probabilities = np.exp(LOGITS[:, np.arange(40), LABELS]) / np.exp(LOGITS).sum(-1)
     save(tmp_path / "models" / "memberships.npy", MEMBERS)
