@@ -28,7 +28,7 @@ from genbound_jax.support.scratch import allocate, release
 # The supersample and the mask of each of some runs.
 RunPlaces = Int[np.ndarray, "runs 2"]
 # By name, the shape of each array of one run, and whether it holds text or numbers.
-RunLayout = dict[str, tuple[tuple[int, ...], str]]
+ArrayShapes = dict[str, tuple[tuple[int, ...], str]]
 _EMBEDDINGS = ("outputs.transform", "outputs.embeddings")
 
 
@@ -74,7 +74,7 @@ class Store(abc.ABC):
         is_embedding = name in _EMBEDDINGS or (name, self.method) == ("outputs", "transform")
         return is_embedding and run_axes == 3  # The axes are (n, 2, width).
 
-    def layout(self, arrays: Arrays, lead: int) -> RunLayout:
+    def layout(self, arrays: Arrays, lead: int) -> ArrayShapes:
         """What all runs must have in common: each array's shape after its `lead` axes, and its kind."""
         found = {}
         for name, array in arrays.items():

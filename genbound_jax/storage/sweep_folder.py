@@ -15,7 +15,7 @@ from genbound_jax.storage.files import DESIGN_FILE, Arrays
 from genbound_jax.storage.fingerprint import Fingerprint
 from genbound_jax.storage.folders import FolderKind, check_kind
 from genbound_jax.storage.own_files import remove_partial_files
-from genbound_jax.storage.store import FolderStore, RunLayout, RunPlaces
+from genbound_jax.storage.store import FolderStore, ArrayShapes, RunPlaces
 
 REMEDY = (
     "Choose another `out`, or delete the folder to start again. If the change cannot affect those runs, keep "
@@ -32,7 +32,7 @@ _UNKNOWN = ""
 class SweepStore(FolderStore):
     """A store that refuses runs which could not be read together with those that it has."""
 
-    _layout: RunLayout | None = None
+    _layout: ArrayShapes | None = None
 
     def add(self, runs: RunPlaces, arrays: Arrays) -> None:
         if self._layout is None:
