@@ -48,6 +48,7 @@ def test_estimate_keeps_results_that_are_not_its_own(genbound, inputs, tmp_path)
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_new_results_move_the_old_ones_and_their_page_aside(genbound, inputs, tmp_path):
     out = tmp_path / "out"
     genbound("estimate", inputs[0], "--out", out)
@@ -85,6 +86,7 @@ def test_runs_know_their_settings_without_the_file(genbound, finished, content):
     assert stored(finished)["cells"] == before
 
 
+@pytest.mark.slow
 def test_a_released_folder_without_its_settings_needs_the_users_word(genbound, tmp_path):
     folder = shutil.copytree(SAMPLES / "format1" / "run", tmp_path / "run")
     settings = json.loads((folder / "settings.json").read_text())["settings"]

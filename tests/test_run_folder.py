@@ -44,6 +44,7 @@ def finished(genbound, tmp_path):
     return tmp_path / "run"
 
 
+@pytest.mark.slow
 def test_the_same_command_trains_nothing_and_a_larger_one_reuses(genbound, finished, tmp_path):
     before, stored = cells(finished), snapshot(finished / "n20_m2" / "runs")
     assert "0 to train and 12 reused" in genbound(*SMALL, "--out", finished).err and cells(finished) == before

@@ -24,6 +24,8 @@ from genbound_jax.storage.own_files import not_ours, remove_partial_files
 
 _LONGEST = 120  # Bytes. File systems allow 255.
 _LOCK_FILE = ".lock"
+# Locking a file can empty it. A lock is empty, or has the process and the host that held it.
+_LOCK_CONTENT = re.compile(rb"(\d+\n\S+\n(\S+\n)*)?")
 
 
 class FolderKind(enum.Enum):
@@ -104,7 +106,7 @@ def _locked(folder: Path) -> Iterator[None]:
     """Holds a folder for this process. The system lets go of it if the process is killed."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / _LOCK_FILE
-    if path.is_symlink() or (path.exists() and path.stat().st_size):  # Locking a file can empty it.
+    if path.is_symlink() or (path.exists() and not _LOCK_CONTENT.fullmatch(path.read_bytes())):
         raise not_ours(path)
     lock = filelock.FileLock(path, blocking=False, fallback_to_soft=False)
     try:

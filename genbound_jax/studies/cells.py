@@ -13,6 +13,8 @@ import numpy as np
 from genbound_jax.exports.results import SHOWN_SAMPLES, Results, RowSamples, Sample, versions
 from genbound_jax.report import Report, Setting
 from genbound_jax.storage.store import FolderStore
+from genbound_jax.training.chunks import Mapped
+from genbound_jax.training.progress import Advance
 from genbound_jax.training.trainer import Trainer
 
 
@@ -41,28 +43,42 @@ def runs_done(cells: Sequence[PlannedCell]) -> tuple[int, int]:
     return sum(int(each.sum()) for each in finished), sum(each.size for each in finished)
 
 
-def _train(cells: Sequence[PlannedCell], advance: Callable[[int], object]) -> Generator[int, None, None]:
-    """Yields the number of each cell once its store is full."""
+def _fill(cell: PlannedCell, trainer: Trainer, advance: Advance) -> None:
+    advance(0)
+    try:
+        with contextlib.closing(trainer.fill(cell.store)) as chunks:
+            for added in chunks:
+                advance(added)
+    except (RuntimeError, ValueError) as error:
+        error.add_note(f"This was while training {cell.store.folder.name}.")
+        raise
+
+
+def _train(cells: Sequence[PlannedCell], advance: Advance) -> Generator[int, None, None]:
+    """Yields the number of each cell once it may be measured.
+
+    Measuring starts JAX, which takes most of a GPU's memory. So it waits for the end of all training, unless
+    a learner has started JAX anyway.
+    """
     # Hosts must agree on what is missing, so they all look before any of them writes.
     unfinished = [not cell.store.finished().all() for cell in cells]
+    full: list[int] = []
     # The largest m takes longest to measure, so it goes first, while there is still training to do.
     for number, cell in sorted(enumerate(cells), key=lambda item: -item[1].m):
+        full.append(number)
         if unfinished[number]:
             trainer = cell.trainer()
-            advance(0)
-            try:
-                with contextlib.closing(trainer.fill(cell.store)) as chunks:
-                    for added in chunks:
-                        advance(added)
-            except (RuntimeError, ValueError) as error:
-                error.add_note(f"This was while training {cell.store.folder.name}.")
-                raise
-        yield number
+            _fill(cell, trainer, advance)
+            if isinstance(trainer, Mapped):
+                yield from full
+                full.clear()
+    yield from full
 
 
 def _measure_each(
     numbers: Iterator[int], measure: Callable[[int], list[Report]], *, overlap: bool
 ) -> dict[int, list[Report]]:
+    """The reports of each cell. With `overlap` a second thread measures, while this one trains."""
     if not overlap:
         return {number: measure(number) for number in numbers}
     worker, pending = ThreadPoolExecutor(1), {}
@@ -92,7 +108,7 @@ def _memorised(cell: PlannedCell, report: Report) -> list[RowSamples]:
 def carry_out(
     cells: Sequence[PlannedCell],
     config: Mapping[str, object],
-    advance: Callable[[int], object],
+    advance: Advance,
     *,
     overlap: bool,
 ) -> Results:

@@ -56,8 +56,8 @@ class Keeping(NamedTuple):
     epochs: tuple[int, ...]
     labels: Shaped[np.ndarray, "samples ..."] | None
     notes: Arrays
-    data: PyTree = None
-    trainer_of: Callable[[Variant, Design], Trainer] | None = None
+    data: PyTree
+    trainer_of: Callable[[Variant, Design], Trainer]
 
 
 def _cell_folder(folder: Path, cell: WantedCell) -> Path:
@@ -118,7 +118,6 @@ def _witnesses(
     folder: Path, cells: Sequence[WantedCell], others: Sequence[SweepStore], keeping: Keeping
 ) -> Iterator[WantedCell]:
     """The stored cells at other n or values that show whether each name still has its learner."""
-    assert keeping.trainer_of
     for name, group in itertools.groupby(cells, lambda cell: cell.variant.name):
         of_name = list(group)
         variants = [cell.variant for cell in of_name]
@@ -159,14 +158,10 @@ def held_study(cells: Sequence[WantedCell], keeping: Keeping) -> Iterator[tuple[
                 "Names and values must differ by more than case, as they name folders. Change one."
             )
 
-        others = [] if keeping.trust_runs or not keeping.trainer_of else _other_cells(folder, cells)
+        others = [] if keeping.trust_runs else _other_cells(folder, cells)
         if not any(map(chunk_files, paths)):  # Otherwise the cells that are asked for decide.
             _check_same_origin(others, keeping)
-        witnesses = (
-            [_kept(folder, cell, keeping) for cell in _witnesses(folder, cells, others, keeping)]
-            if others
-            else []
-        )
+        witnesses = [_kept(folder, cell, keeping) for cell in _witnesses(folder, cells, others, keeping)]
         by_variant = itertools.groupby(cells, lambda cell: (cell.variant.name, cell.variant.shown))
         families = [[_kept(folder, cell, keeping) for cell in group] for _, group in by_variant]
 

@@ -32,11 +32,6 @@ __all__ = ["Estimator", "EstimatorFit", "Wanted", "classes_of", "functions_of", 
 
 _PREDICTIONS = ("predict", "predict_proba", "decision_function")
 _USUAL_METHODS = (*_PREDICTIONS, "transform")
-_METHODS = {
-    "classes": ("predict",),
-    "scores": ("decision_function", "predict_proba", "predict"),
-    "embeddings": ("transform",),
-}
 
 
 def _tags(estimator: Estimator) -> Any:
@@ -201,7 +196,7 @@ def functions_of(
     estimator: Estimator,
     predict: Callable[..., PyTree] | str | None,
     data: PyTree,
-    reads: Wanted | str | None,
+    reads: Wanted | None,
 ) -> tuple[EstimatorFit, Callable[..., PyTree]]:
     """The `fit` and `predict` of an estimator, checked as far as can be before any training.
 
@@ -217,8 +212,6 @@ def functions_of(
         return fit, predict
     if isinstance(reads, Wanted):
         return fit, _predict_for_study(fit, predict, data, reads)
-    if reads == "scores" and len(np.unique(labels_in(data))) > 2:
-        reads = "classes"
-    choice = (predict,) if predict else _METHODS.get(reads or "", ("predict", "transform"))
+    choice = (predict,) if predict else ("predict", "transform")
     method = _Offer(fit, choice).first_of(choice)
-    return fit, OneMethod(method, _classes_by_column(data, (method,)), reads == "scores")
+    return fit, OneMethod(method, _classes_by_column(data, (method,)))

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 import jax
 from jaxtyping import PyTree
 
-from genbound_jax import devices
 from genbound_jax.design import Design, Key
 from genbound_jax.support.arrays import as_numbers, check_count
 from genbound_jax.training import python_data
@@ -41,7 +40,7 @@ def checked_function(name: str, function: object) -> Function:
 
 
 def fit_and_predict(
-    fit: Function | Estimator, predict: Function | str | None, data: PyTree, reads: Wanted | str | None = None
+    fit: Function | Estimator, predict: Function | str | None, data: PyTree, reads: Wanted | None = None
 ) -> tuple[Function, Function]:
     """The two functions of a learner, which an estimator does not need written."""
     if is_estimator(fit):
@@ -83,6 +82,3 @@ def looped_trainer(
     data = python_data.as_parts(data)
     python_data.check_pool(python_data.sizes(data), design)
     return Looped(key, learner, data, chunk_size=chunk_size)
-
-
-on_first_host = devices.on_first_host

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from genbound_jax.support.arrays import as_array, diverged_mark, is_tensor, is_text
+from genbound_jax.support.arrays import DIVERGED_TEXT, as_array, diverged_mark, is_tensor, is_text
 from genbound_jax.training import own_code
 from genbound_jax.training.divergence import state_has_diverged
 
@@ -88,6 +88,6 @@ def hides_nan(outputs: Shaped[np.ndarray, "..."]) -> bool:
 def marked_as_diverged(outputs: Shaped[np.ndarray, "*shape"]) -> Shaped[np.ndarray, "*shape"]:
     """What stands in place of the labels that a diverged run predicted: NaN, no text, or `diverged_mark`."""
     if outputs.dtype.kind == "f" or is_text(outputs):
-        return np.full_like(outputs, "" if is_text(outputs) else np.nan)
+        return np.full_like(outputs, DIVERGED_TEXT if is_text(outputs) else np.nan)
     dtype = np.dtype(np.int32) if np.can_cast(outputs.dtype, np.int32) else outputs.dtype
     return np.full(outputs.shape, diverged_mark(dtype), dtype)
