@@ -210,6 +210,21 @@ def test_learners_reach_every_export(tmp_path):
     assert f"{gb.compare(reports[1], reports[-1])['gap'].difference:+.4f}" in files["report.html"]
 
 
+def test_reports_print_with_one_line_each():
+    reports = gb.Reports(three_learners())
+    title, _, *lines, _ = str(reports).splitlines()
+    assert (
+        title == "6 reports"
+        and repr(gb.Reports()) == "0 reports"
+        and "0 reports" in gb.Reports()._repr_html_()
+    )
+    for line, report in zip(lines, reports, strict=True):
+        assert line.startswith(report.name) and f"{report.test_risk:.4f}" in line
+        assert line.endswith(f" {report.bounds['fast_rate'].limit:.4f}")
+    (released,) = gb.load_reports(SAMPLES / "format1" / "run")
+    assert f"({released.bounds['fast_rate'].gap:.4f})" in repr(gb.Reports([released]))
+
+
 def test_the_summary_keeps_large_figures_and_measures_apart():
     wide, printed = rescaled(leaky(20, 0.9), 1e6, loss="squared_error"), io.StringIO()
     print_summary([leaky(20, 0.9), wide], printed)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from genbound_jax.exports.text import SUMMARY_LEGEND, summary_rows
+from genbound_jax.exports.text import overview
 from genbound_jax.report import Report, Setting, quoting, series
-from genbound_jax.report.tabular import TextTable
 
 if TYPE_CHECKING:
     import pandas
@@ -55,7 +54,7 @@ def _frame_row(report: Report) -> dict[str, Setting | None]:
 
 
 class Reports(list[Report]):
-    """A list of reports that shows as one table in a notebook.
+    """A list of reports that prints as one table, with a line for each, in a terminal or a notebook.
 
     >>> import genbound_jax as gb
     >>> report = gb.estimate([[0], [1]], gb.stored_losses([[[0, 1]], [[1, 0]]]), params={"width": 8})
@@ -82,6 +81,8 @@ class Reports(list[Report]):
         learners = pandas.DataFrame(identifying_columns(self, taken=figures.columns))
         return learners.join(figures)
 
+    def __repr__(self) -> str:
+        return overview(self).text()
+
     def _repr_html_(self) -> str:
-        title = "1 report" if len(self) == 1 else f"{len(self)} reports"
-        return TextTable(title, summary_rows(self), [SUMMARY_LEGEND]).html()
+        return overview(self).html()

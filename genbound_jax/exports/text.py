@@ -9,7 +9,8 @@ from genbound_jax.report import Bound, Note, Report, quoting, series
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
 from genbound_jax.report.titles import shown
 
-SUMMARY_LEGEND = (
+_OVERVIEW_LEGEND = "A bound is its estimated limit, or else (its plug-in value). to_frame() has every figure."
+_SUMMARY_LEGEND = (
     "Each bound has its estimated limit at unlimited masks, (its plug-in value, which has the guarantee) "
     "and [a 95% interval]."
 )
@@ -33,8 +34,8 @@ def _bound_cell(bound: Bound | None) -> str:
     return _with_interval(f"{number_cell(bound.limit)} ({plug_in})".strip(), bound.interval)
 
 
-def summary_rows(reports: Sequence[Report]) -> list[list[str]]:
-    """A header, and a row for each report. A cell's second line is its interval."""
+def _key_columns(reports: Sequence[Report]) -> dict[str, series.Labeller]:
+    """By their heading, the columns that say which report a row is of."""
     learner, measure = series.learner_labeller(reports), series.measure_labeller(reports)
     keys: dict[str, series.Labeller] = {}
     if any(map(learner, reports)):
@@ -46,8 +47,32 @@ def summary_rows(reports: Sequence[Report]) -> list[list[str]]:
     keys["n"] = lambda report: str(report.n)
     if series.varies(reports, "epoch"):
         keys["epoch"] = lambda report: shown(report.epoch)
+    return keys
 
-    names = quoting.bound_names(reports)
+
+def _short_bound_cell(report: Report, name: str) -> str:
+    bound = report.bounds.get(name)
+    if bound is None or bound.limit is None:
+        return _bound_cell(bound).partition("\n")[0]
+    return number_cell(bound.limit)
+
+
+def overview(reports: Sequence[Report]) -> TextTable:
+    """One line for each report, with the fast-rate bound and any of SGLD."""
+    keys, names = _key_columns(reports), quoting.chosen_bounds(reports, None)
+    rows = [[*keys, "train", "test", "gap", "95% interval", *names]]
+    for report in reports:
+        labels = [label(report) for label in keys.values()]
+        risks = map(number_cell, (report.train_risk, report.test_risk, report.gap))
+        bounds = [_short_bound_cell(report, name) for name in names]
+        rows.append([*labels, *risks, interval_cell(report.gap_interval), *bounds])
+    title = "1 report" if len(reports) == 1 else f"{len(reports)} reports"
+    return TextTable(title, rows, [_OVERVIEW_LEGEND]) if reports else TextTable(title, [[""]])
+
+
+def _summary_rows(reports: Sequence[Report]) -> list[list[str]]:
+    """A header, and a row for each report. A cell's second line is its interval."""
+    keys, names = _key_columns(reports), quoting.bound_names(reports)
     rows = [[*keys, "train", "test", "gap", *names]]
     for report in reports:
         labels = [label(report) for label in keys.values()]
@@ -60,7 +85,7 @@ def summary_rows(reports: Sequence[Report]) -> list[list[str]]:
 
 def print_summary(reports: Sequence[Report], file: IO[str]) -> None:
     """All reports in one table."""
-    print(TextTable("", summary_rows(reports), [SUMMARY_LEGEND]).text(), file=file)
+    print(TextTable("", _summary_rows(reports), [_SUMMARY_LEGEND]).text(), file=file)
 
 
 def summary_notes(reports: Sequence[Report]) -> list[str]:
