@@ -8,6 +8,7 @@ from genbound_jax.design.draws import draw_design, draw_traced_design, fresh_des
 from genbound_jax.design.keys import Key, branch, key_of, key_words
 from genbound_jax.design.supersamples import (
     Design,
+    GroupedDesign,
     Provenance,
     checked_design,
     design_arrays,
@@ -17,6 +18,7 @@ from genbound_jax.design.supersamples import (
 
 __all__ = [
     "Design",
+    "GroupedDesign",
     "Key",
     "Provenance",
     "antithetic_pairs",

@@ -6,11 +6,12 @@ from collections.abc import Callable, Set
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Int, UInt8, UInt32
 
 from genbound_jax.design.antithetic import with_complements
+from genbound_jax.design.groups import GroupedPool
 from genbound_jax.design.keys import Key, branch, key_words
-from genbound_jax.design.supersamples import Design, Provenance
+from genbound_jax.design.supersamples import Design, GroupedDesign, Provenance
 from genbound_jax.support.arrays import AnyArray, ArrayInput, as_numbers, check_count, check_sizes, is_traced
 
 if TYPE_CHECKING:
@@ -22,14 +23,17 @@ _Data = TypeVar("_Data")
 def _check_request(pool_size: int, n: int, k1: int, k2: int, antithetic: bool) -> None:
     check_sizes(k1, k2, n)
     check_count("pool_size", pool_size, 0, 2**31 - 1)
+    if antithetic and k2 % 2:
+        raise ValueError(
+            f"Antithetic masks come in pairs, but k2 is {k2}. Use an even k2, or independent masks."
+        )
+
+
+def _check_enough_samples(pool_size: int, n: int) -> None:
     if pool_size < 2 * n:
         raise ValueError(
             f"A supersample of n = {n} rows needs a pool of 2n = {2 * n} samples, but there are "
             f"{pool_size}. Use n of at most {pool_size // 2}, or more data."
-        )
-    if antithetic and k2 % 2:
-        raise ValueError(
-            f"Antithetic masks come in pairs, but k2 is {k2}. Use an even k2, or independent masks."
         )
 
 
@@ -68,6 +72,31 @@ def _with_included(
     return supersample
 
 
+def _supersample_rng(words: UInt32[np.ndarray, " 2"], n: int, supersample: int) -> np.random.Generator:
+    return np.random.default_rng([*words, n, supersample])
+
+
+def _draw_units(
+    words: UInt32[np.ndarray, " 2"],
+    count: int,
+    included: Int[np.ndarray, " included"],
+    shape: tuple[int, int, int],
+    antithetic: bool,
+) -> tuple[Int[np.ndarray, "k1 n 2"], UInt8[np.ndarray, "k1 k2 n"]]:
+    """Supersamples of `count` samples or groups, and masks of this `shape`."""
+    k1, k2, n = shape
+    units = np.empty((k1, n, 2), np.int32)
+    masks = np.empty(shape, np.uint8)
+    for supersample in range(k1):
+        rng = _supersample_rng(words, n, supersample)
+        units[supersample] = rng.choice(count, (n, 2), replace=False)
+        bits = rng.random((k2 // 2 if antithetic else k2, n), np.float32) < 0.5
+        masks[supersample] = with_complements(bits) if antithetic else bits
+        if len(included):  # A stream of its own makes the places independent of k2.
+            units[supersample] = _with_included(units[supersample], included, rng.spawn(1)[0])
+    return units, masks
+
+
 def draw_design(
     key: Key,
     *,
@@ -77,6 +106,8 @@ def draw_design(
     k2: int = 40,
     antithetic: bool = True,
     include: ArrayInput | None = None,
+    groups: ArrayInput | None = None,
+    per_group: int | None = None,
 ) -> Design:
     """Draws each supersample from a pool without replacement, and its masks.
 
@@ -92,6 +123,11 @@ def draw_design(
         include: samples to put into every supersample, so that each is surely examined: at most 2n positions
             in the pool, or a boolean for each sample of it. Their own scores and tests are valid. The gap
             and the bounds are then for data that holds them, and the report says so.
+        groups: an identifier for each sample of the pool, such as its patient. Whole groups are then trained
+            on or held out, n counts groups, and the held-out risk is that on new groups. One random sample
+            of each group, or the included one, stands for it in `indices`, and losses are taken on that.
+        per_group: how many samples each group gives to a training set. A smaller group repeats some. By
+            default it is the median size of the groups.
 
     Returns:
         A design with indices of shape (k1, n, 2) and masks of shape (k1, k2, n).
@@ -101,23 +137,32 @@ def draw_design(
     ((2, 10, 2), (2, 4, 10), 0.5)
     >>> [7 in supersample for supersample in design.indices]
     [True, True]
+    >>> patients = np.arange(100) // 4
+    >>> draw_design(0, pool_size=100, n=10, k1=2, k2=4, groups=patients).train_indices.shape
+    (2, 4, 40)
     """
+    if groups is None and per_group is not None:
+        raise ValueError("`per_group` is the number of samples that each group gives. Give `groups` too.")
     _check_request(pool_size, n, k1, k2, antithetic)
     included = _included_positions(include, pool_size, n)
     words = key_words(key)
     if is_traced(words):
         raise ValueError("gb.draw_design cannot take a traced key. Use gb.functional.draw_design.")
 
-    indices = np.empty((k1, n, 2), np.int32)
-    masks = np.empty((k1, k2, n), np.uint8)
+    provenance = Provenance(int(pool_size), tuple(included.tolist()))
+    if groups is None:
+        _check_enough_samples(pool_size, n)
+        return Design(*_draw_units(words, pool_size, included, (k1, k2, n), antithetic), provenance)
+
+    pool = GroupedPool(groups, pool_size)
+    per_group = pool.checked_per_group(per_group, k1, n)
+    included_groups = pool.groups_of_included(included)
+    units, masks = _draw_units(words, len(pool.sizes), included_groups, (k1, k2, n), antithetic)
+    samples = np.empty((k1, n, 2, per_group), np.int32)
     for supersample in range(k1):
-        rng = np.random.default_rng([*words, n, supersample])
-        indices[supersample] = rng.choice(pool_size, (n, 2), replace=False)
-        bits = rng.random((k2 // 2 if antithetic else k2, n), np.float32) < 0.5
-        masks[supersample] = with_complements(bits) if antithetic else bits
-        if len(included):  # A stream of its own makes the places independent of k2.
-            indices[supersample] = _with_included(indices[supersample], included, rng.spawn(1)[0])
-    return Design(indices, masks, Provenance(int(pool_size), tuple(included.tolist())))
+        _, rng = _supersample_rng(words, n, supersample).spawn(2)  # The first stream placed included groups.
+        samples[supersample] = pool.draw_samples(units[supersample], per_group, included, rng)
+    return GroupedDesign(samples[..., 0].copy(), masks, samples, units, provenance)
 
 
 def draw_traced_design(
@@ -147,6 +192,7 @@ def draw_traced_design(
     import jax
 
     _check_request(pool_size, n, k1, k2, antithetic)
+    _check_enough_samples(pool_size, n)
     root = branch(key, "design")
     drawn_masks = np.arange(k2 // 2 if antithetic else k2)
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 import numpy as np
 from jaxtyping import Int
 
-from genbound_jax.support.arrays import ArrayInput, as_array
+from genbound_jax.support.arrays import MAX_MASK_BITS, ArrayInput, as_array, check_count
+
+
+def _identifiers(groups: ArrayInput) -> np.ndarray:
+    if hasattr(groups, "detach"):
+        return as_array(groups, "groups")
+    if isinstance(groups, list | tuple) and all(np.isscalar(each) or each is None for each in groups):
+        return np.array(groups, object)  # Beside text, NumPy would turn NaN into a group called "nan".
+    return np.asarray(groups)
 
 
 def group_numbers(groups: ArrayInput, size: int) -> Int[np.ndarray, " size"]:
@@ -14,14 +22,81 @@ def group_numbers(groups: ArrayInput, size: int) -> Int[np.ndarray, " size"]:
     >>> group_numbers(["b", "a", "b"], 3).tolist()
     [0, 1, 0]
     """
-    identifiers = as_array(groups, "groups")
+    import pandas
+
+    identifiers = _identifiers(groups)
     if identifiers.shape != (size,):
         raise ValueError(
             f"`groups` needs a value for each of the {size:,} samples, but has shape {identifiers.shape}."
         )
-    if (identifiers != identifiers).any():
+    numbers, _ = pandas.factorize(identifiers)
+    missing = np.flatnonzero(numbers < 0)
+    if len(missing):
         raise ValueError(
-            "`groups` has missing values. Give every sample a group, or leave those samples out."
+            f"`groups` has missing values, the first at position {missing[0]}. Give every sample a group, or "
+            "leave those samples out."
         )
-    _, firsts, sorted_numbers = np.unique(identifiers, return_index=True, return_inverse=True)
-    return firsts.argsort().argsort()[sorted_numbers]
+    return numbers
+
+
+class GroupedPool:
+    """The samples of a pool, by group.
+
+    Attributes:
+        group_of: each sample's group, as a number from 0.
+        sizes: the number of samples in each group.
+    """
+
+    def __init__(self, groups: ArrayInput, pool_size: int) -> None:
+        self.group_of = group_numbers(groups, pool_size)
+        self.sizes = np.bincount(self.group_of)
+        self._by_group = self.group_of.argsort(kind="stable")
+        self._starts = self.sizes.cumsum() - self.sizes
+
+    def checked_per_group(self, per_group: int | None, k1: int, n: int) -> int:
+        """How many samples each group gives. It refuses a design that these groups cannot fill."""
+        count = len(self.sizes)
+        if count < 2 * n:
+            raise ValueError(
+                f"With `groups`, n counts groups. A supersample of n = {n} rows needs 2n = {2 * n} groups, "
+                f"but there are {count}. Use n of at most {count // 2}, or more data."
+            )
+        per_group = int(np.median(self.sizes)) if per_group is None else per_group
+        check_count("per_group", per_group, 1, MAX_MASK_BITS // (2 * k1 * n))
+        return int(per_group)
+
+    def groups_of_included(self, included: Int[np.ndarray, " included"]) -> Int[np.ndarray, " included"]:
+        """The groups that included samples stand for."""
+        groups, counts = np.unique(self.group_of[included], return_counts=True)
+        if (counts > 1).any():
+            first, second, *_ = included[self.group_of[included] == groups[counts.argmax()]]
+            raise ValueError(
+                f"`include` has the samples {first} and {second} of one group, but only one sample stands "
+                "for a group in a supersample. Include at most one of each group."
+            )
+        return groups
+
+    def draw_samples(
+        self,
+        groups: Int[np.ndarray, "n 2"],
+        per_group: int,
+        included: Int[np.ndarray, " included"],
+        rng: np.random.Generator,
+    ) -> Int[np.ndarray, "n 2 per_group"]:
+        """The first samples of each group in a random order, which starts again if the group is too small.
+
+        The very first stands for the group. An included sample takes that place.
+        """
+        places = groups.ravel()
+        sizes = self.sizes[places]
+        starts = sizes.cumsum() - sizes
+
+        # All samples of these groups, one group after another.
+        place_of = np.repeat(np.arange(len(places)), sizes)
+        number_in_group = np.arange(len(place_of)) - starts[place_of]
+        samples = self._by_group[self._starts[places][place_of] + number_in_group]
+
+        priorities = np.where(np.isin(samples, included), -1, rng.random(len(samples)))
+        shuffled = samples[np.lexsort((priorities, place_of))]
+        taken = starts[:, None] + np.arange(per_group) % sizes[:, None]
+        return shuffled[taken].reshape(*groups.shape, per_group)

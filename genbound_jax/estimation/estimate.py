@@ -41,6 +41,8 @@ class _GivenRuns:
     Attributes:
         masked: their masks.
         indices: the position in the data of each sample, if that is known.
+        units: the same for what was drawn independently, which is the groups if there are any.
+        per_group: how many samples each group gave, if there are any.
         provenance: what is known of the pool.
     """
 
@@ -50,7 +52,7 @@ class _GivenRuns:
                 "Give a design or its masks, or else runs without pairs as estimate(members=..., losses=...)."
             )
         self.masked: MaskedRuns
-        self.indices = None
+        self.indices = self.units = self.per_group = None
         self.provenance = Provenance()
         if members is not None:
             members = as_numbers(members, "members")
@@ -60,8 +62,9 @@ class _GivenRuns:
             self.masked = MaskedRuns(masks.masks, traced=False)
             indices = as_numbers(masks.indices, "indices")
             by_supersample = indices[None] if indices.ndim == 2 else indices
-            self.indices = checked_design(Design(by_supersample, self.masked.masks)).indices
-            self.provenance = masks.provenance
+            design = checked_design(masks._replace(indices=by_supersample, masks=self.masked.masks))
+            self.indices, self.units = design.indices, design.units
+            self.per_group, self.provenance = design.per_group, design.provenance
         else:
             self.masked = MaskedRuns(masks, traced=False)
 
@@ -112,7 +115,7 @@ def _uncertainty(
 ) -> Uncertainty:
     """The uncertainty of the gap and of each core bound on its own `levels`, for a loss in [0, 1]."""
     masks = runs.masked.masks
-    layout = RunLayout(masks, runs.indices)
+    layout = RunLayout(masks, runs.units)
 
     @functools.cache
     def on_grid(grid: int) -> Uncertainty:
@@ -209,6 +212,7 @@ def _report(
         pool_size=pool_size,
         unexamined=None if pool_size is None else max(pool_size - len(samples), 0),
         included=len(runs.provenance.included),
+        per_group=runs.per_group,
         by_masks=uncertainty.by_masks,
         pairing=uncertainty.pairing,
         diverged_runs=int(diverged.sum()),

@@ -169,7 +169,7 @@ class Report(Record):
     apply, or that the runs cannot give, is None.
 
     Attributes:
-        n: the size of a training set. For runs without pairs, the number of samples.
+        n: the size of a training set, in groups if there are any. Without pairs, the number of samples.
         m: the number of samples in a loss. A mixture has the largest of its parts.
         k1: the number of supersamples.
         k2: the number of runs on each supersample.
@@ -198,11 +198,11 @@ class Report(Record):
         gap_interval: a 95% confidence interval for the gap.
         gap_sampling_error: the gap's standard error from sampling tuples.
         information_estimates: `information` by estimators with less bias, which give no bounds.
-        overlap: the mean share of samples that two supersamples have in common.
+        overlap: the mean share of samples, or of groups, that two supersamples have in common.
         pool_size: the number of samples that the design drew from, if it says so.
         unexamined: how many of those have no entry in `samples`.
         included: how many samples `include` put into every supersample.
-        per_group: for a design of groups, how many rows each group gave.
+        per_group: for a design of groups, how many samples each group gave to a training set.
         by_masks: the core bounds at smaller numbers of masks.
         pairing: what `compare` needs.
         diverged_runs: the number of runs with an output that is not finite.
@@ -344,6 +344,8 @@ class Report(Record):
             sizes = f"{self.n:,} samples{epoch}: {self.k2} runs that each kept {self.keep_ratio:.0%}"
         else:
             tuples = "sampled tuples" if self.sampled else "tuples"
-            sizes = f"m = {self.m}, n = {self.n}{epoch}: {self.k1} x {self.k2} runs, {self.tuples:,} {tuples}"
+            groups = "" if self.per_group is None else f" groups of {self.per_group}"
+            runs = f"{self.k1} x {self.k2} runs"
+            sizes = f"m = {self.m}, n = {self.n}{groups}{epoch}: {runs}, {self.tuples:,} {tuples}"
         valid = "" if self.valid_share is None else f", {100 * self.valid_share:.3g}% valid"
         return f"{learner}{self.loss} loss, {sizes}{valid}, training risk {self.train_risk:.4f}"
