@@ -67,7 +67,8 @@ def test_every_estimator_with_defaults_equals_a_plain_loop(kind, tmp_path):
                 expected[name] = plain_loop(model, "predict", y=y)
             except (TypeError, ValueError):  # It needs arguments, or another kind of data.
                 continue
-            models[name] = model
+            if np.isfinite(expected[name]).all():  # One that finds no neighbour cannot be scored.
+                models[name] = model
         options = {"loss": "zero_one"}
         if kind == "regressor":
             options = {"loss": "squared_error", "loss_range": (0, 4), "clip": True}

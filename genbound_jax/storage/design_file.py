@@ -14,8 +14,9 @@ from genbound_jax.report import FORMAT, check_format
 from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz, write_npz
 from genbound_jax.storage.own_files import CHECKSUM, not_ours, set_aside, was_edited, with_checksum
 
-# In a sweep's format 1, `learner_digest` was taken in another way. Other designs still have format 1.
-SWEEP_FORMAT = 2
+# Format 2 is for sweeps, whose `learner_digest` format 1 took in another way, and for designs of groups,
+# which a reader of format 1 would take for ungrouped. Every other design is still written with format 1.
+DESIGN_FORMAT = 2
 # What a sweep of format 1 may hold and a later call may not.
 _OPTIONAL_NOTES = {"labels", "loss", "m", "loss_options"}
 _CHUNK_NAME = re.compile(r"chunk-\d+-\d+\.npz")
@@ -33,7 +34,7 @@ def read_design(folder: Path) -> tuple[Design, Arrays, int]:
     if missing := [key for key in ("format", "indices", "masks") if key not in arrays]:
         raise ValueError(f"{path} lacks {', '.join(missing)}. Make it with `genbound design`.")
     version = arrays.pop("format").tolist()
-    check_format(version, path, SWEEP_FORMAT if "learner_digest" in arrays else FORMAT)
+    check_format(version, path, DESIGN_FORMAT)
     arrays.pop(CHECKSUM, None)
     try:
         return checked_design(pop_design(arrays)), arrays, version
@@ -67,14 +68,13 @@ def _holds(stored: Arrays, new: Arrays) -> bool:
     )
 
 
-def write_design(
-    folder: Path, design: Design, shared: Mapping[str, ArrayLike], version: int = FORMAT
-) -> None:
+def write_design(folder: Path, design: Design, shared: Mapping[str, ArrayLike]) -> None:
     """Writes a design with anything else that its runs share, such as labels.
 
     A file that says the same stays as it is. One that the user wrote or edited is refused.
     """
     path = folder / DESIGN_FILE
+    version = DESIGN_FORMAT if "learner_digest" in shared or design.per_group else FORMAT
     new = with_checksum({"format": version, **design_arrays(design), **shared})
     if is_damaged(folder):
         if not chunk_files(folder):  # Without our runs beside it, nothing says that it is ours.

@@ -36,18 +36,20 @@ class Job:
         """The samples to save outputs for, in this order: both columns of each row in turn."""
         return self._store.design.indices[self._run[0]].ravel().astype(np.int64)
 
-    def _half(self, role: int) -> Int[np.ndarray, " n"]:
-        mask = self._store.design.masks[self._run]
-        return self.indices[2 * np.arange(len(mask)) + (mask ^ role)]
+    def _half(self, role: int) -> Int[np.ndarray, " size"]:
+        design = self._store.design
+        columns = design.masks[self._run] ^ role
+        chosen = design.training_samples[self._run[0], np.arange(len(columns)), columns]
+        return chosen.ravel().astype(np.int64)
 
     @property
-    def train_indices(self) -> Int[np.ndarray, " n"]:
-        """The samples to train on."""
+    def train_indices(self) -> Int[np.ndarray, " size"]:
+        """The samples to train on: n of them, or n x per_group in a design of groups."""
         return self._half(0)
 
     @property
-    def test_indices(self) -> Int[np.ndarray, " n"]:
-        """The samples held out."""
+    def test_indices(self) -> Int[np.ndarray, " size"]:
+        """The samples held out, which are as many."""
         return self._half(1)
 
     @property
@@ -82,9 +84,9 @@ def create_jobs(folder: Path, design: Design) -> None:
     """Writes a design for jobs to train. One that is there already may only gain supersamples."""
     check_kind(folder, FolderKind.JOBS)
     if (folder / DESIGN_FILE).exists():
-        stored = FolderStore(folder)
-        extends = all(
-            np.array_equal(old, new[: len(old)]) for old, new in zip(stored.design, design, strict=True)
+        old, new = FolderStore(folder).design._asdict(), design._asdict()
+        extends = old.keys() == new.keys() and all(
+            np.array_equal(array, new[name][: len(array)]) for name, array in old.items()
         )
         if not extends:
             raise ValueError(

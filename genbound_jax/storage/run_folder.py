@@ -228,9 +228,11 @@ def settle_cell(
         stored, _, _ = read_design(folder)
         if stored.indices.shape != design.indices.shape:
             raise ValueError(f"{folder} has k1 = {len(stored.indices)}. Give that, or choose another `out`.")
+        if stored.per_group != design.per_group:
+            raise ValueError(f"{folder} was made with other groups. Give those, or choose another `out`.")
         # The stored design rules: another NumPy release may draw differently from the same seed.
         added = design.masks[:, stored.masks.shape[1] :]
-        design = design._replace(indices=stored.indices, masks=np.concatenate([stored.masks, added], 1))
+        design = design._replace(**stored._asdict() | {"masks": np.concatenate([stored.masks, added], 1)})
     shared = {**shared, "settings": json.dumps(settings.fixed)}
     if labels is not None:
         shared["labels"] = labels[design.indices]

@@ -200,8 +200,8 @@ class FolderStore(Store):
 
     def _checksums(self, runs: RunPlaces) -> list[int]:
         """Ties each run's file to the samples and the mask that it was trained with."""
-        indices, masks = self._stored
-        return [zlib.crc32(indices[i].astype("<i8").tobytes() + masks[i, j].tobytes()) for i, j in runs]
+        samples, masks = self._stored.training_samples, self._stored.masks
+        return [zlib.crc32(samples[i].astype("<i8").tobytes() + masks[i, j].tobytes()) for i, j in runs]
 
     def _read_file(self, path: Path, *, outputs: bool = True) -> tuple[RunPlaces, Arrays]:
         """The runs in one file, and their arrays. A plain file holds one run, whose number is in its name."""

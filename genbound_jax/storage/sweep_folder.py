@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Bool, Shaped, UInt32
 
 from genbound_jax.design import Design
-from genbound_jax.storage.design_file import SWEEP_FORMAT, chunk_files, is_damaged, write_design
+from genbound_jax.storage.design_file import DESIGN_FORMAT, chunk_files, is_damaged, write_design
 from genbound_jax.storage.files import DESIGN_FILE, Arrays
 from genbound_jax.storage.fingerprint import Fingerprint
 from genbound_jax.storage.folders import FolderKind, check_kind
 from genbound_jax.storage.own_files import remove_partial_files
-from genbound_jax.storage.store import FolderStore, ArrayShapes, RunPlaces
+from genbound_jax.storage.store import ArrayShapes, FolderStore, RunPlaces
 
 REMEDY = (
     "Choose another `out`, or delete the folder to start again. If the change cannot affect those runs, keep "
@@ -102,18 +102,20 @@ class Sweep(NamedTuple):
     def _check_fits(self, stored: SweepStore, used: Bool[np.ndarray, "k1 k2"]) -> None:
         """The stored runs, `used` within this design, must have its samples, masks and epochs."""
         k1, k2 = used.shape
-        (old_indices, old_masks), (indices, masks) = stored.design, self.design
+        old_samples, old_masks = stored.design.training_samples, stored.design.masks
+        samples, masks = self.design.training_samples, self.design.masks
         supersamples = used.any(1)
         same_design = (
             old_masks.shape[2] == masks.shape[2]
-            and np.array_equal(old_indices[:k1][supersamples], indices[:k1][supersamples])
+            and stored.design.per_group == self.design.per_group
+            and np.array_equal(old_samples[:k1][supersamples], samples[:k1][supersamples])
             and np.array_equal(old_masks[:k1, :k2][used], masks[:k1, :k2][used])
         )
         if not same_design:
-            is_in_order = np.array_equal(old_indices.ravel(), np.arange(old_indices.size))
+            is_in_order = np.array_equal(old_samples.ravel(), np.arange(old_samples.size))
             raise ValueError(
                 f"{self.folder} holds the runs of another design. Only k1 and k2 may differ: draw it with "
-                "the same key, pool_size and n, or choose another `out`." + _UNSHUFFLED * is_in_order
+                "the same key, pool_size, n and groups, or choose another `out`." + _UNSHUFFLED * is_in_order
             )
         epochs = stored.shared.get("epochs", np.empty(0)).tolist()
         if epochs != list(self.epochs):
@@ -125,13 +127,15 @@ class Sweep(NamedTuple):
     def _stored_data_digests(self, stored: SweepStore) -> Shaped[np.ndarray, " stored_k1"]:
         digests = stored.shared["data_digests"]
         return (
-            digests if stored.format == SWEEP_FORMAT or self.digests_last else np.full_like(digests, _UNKNOWN)
+            digests
+            if stored.format == DESIGN_FORMAT or self.digests_last
+            else np.full_like(digests, _UNKNOWN)
         )
 
     def lacks_digests(self, stored: SweepStore) -> bool:
         """Whether the folder has no digest to compare with, of the learner or of data that this uses."""
         digests = self._stored_data_digests(stored)[: len(self.data_digests)]
-        return stored.format < SWEEP_FORMAT or bool((digests == _UNKNOWN).any())
+        return stored.format < DESIGN_FORMAT or bool((digests == _UNKNOWN).any())
 
     def _changes(self, stored: SweepStore, used: Bool[np.ndarray, "k1 k2"]) -> list[str]:
         """What the digests say has changed since the stored runs were made."""
@@ -145,7 +149,7 @@ class Sweep(NamedTuple):
         if other_samples.any() or len(pools) > 1:
             changes.append("other data")
 
-        if stored.format == SWEEP_FORMAT and str(stored.shared["learner_digest"]) != self.learner.digest:
+        if stored.format == DESIGN_FORMAT and str(stored.shared["learner_digest"]) != self.learner.digest:
             parts = json.loads(stored.shared["learner_parts"].item())
             earlier = Fingerprint(str(stored.shared["learner_digest"]), parts)
             changes.append(f"another learner (what changed: {self.learner.changes_from(earlier)})")
@@ -176,7 +180,10 @@ class Sweep(NamedTuple):
         masks[:, 1::2] = 1
         masks[:old_k1, :old_k2] = stored.design.masks
         masks[:k1, :k2] = self.design.masks
-        indices = np.concatenate([self.design.indices, stored.design.indices[k1:]])
+        old, new = stored.design._asdict(), self.design._asdict()
+        by_supersample = {
+            name: np.concatenate([new[name], old[name][k1:]]) for name in new.keys() - {"masks"}
+        }
 
         shared = self._shared()
         shared["data_digests"] = np.concatenate([self.data_digests, self._stored_data_digests(stored)[k1:]])
@@ -184,7 +191,7 @@ class Sweep(NamedTuple):
             old_labels = stored.shared.get("labels")
             if old_labels is not None and old_labels.shape[1:] == labels.shape[1:]:
                 shared["labels"] = np.concatenate([labels, old_labels[k1:]])
-        return self.design._replace(indices=indices, masks=masks), shared
+        return self.design._replace(masks=masks, **by_supersample), shared
 
     def settle(self, stored: SweepStore | None, trust_runs: bool, confirmed: bool) -> None:
         """Writes the design, and sets aside damaged files so that they are redone. It needs the lock.
@@ -203,7 +210,7 @@ class Sweep(NamedTuple):
                 growth = np.subtract(design.masks.shape[:2], trusted.shape)
                 shared["trusted_runs"] = np.pad(trusted, [(0, more) for more in growth])
         remove_partial_files(self.folder)
-        write_design(self.folder, design, shared, SWEEP_FORMAT)
+        write_design(self.folder, design, shared)
         if chunk_files(self.folder):
             FolderStore(self.folder).set_aside_damaged()
 

@@ -114,6 +114,15 @@ def _check_same_origin(others: Sequence[SweepStore], keeping: Keeping) -> None:
         )
 
 
+def _check_same_groups(others: Sequence[SweepStore], design: Design) -> None:
+    """Gaps on new groups and on new samples of known groups must not stand under the same names."""
+    if others and all(stored.design.per_group != design.per_group for stored in others):
+        raise ValueError(
+            f"The runs in {others[0].folder} were made with other `groups` or `per_group`. Give those, or "
+            "choose another `out`."
+        )
+
+
 def _witnesses(
     folder: Path, cells: Sequence[WantedCell], others: Sequence[SweepStore], keeping: Keeping
 ) -> Iterator[WantedCell]:
@@ -161,6 +170,7 @@ def held_study(cells: Sequence[WantedCell], keeping: Keeping) -> Iterator[tuple[
         others = [] if keeping.trust_runs else _other_cells(folder, cells)
         if not any(map(chunk_files, paths)):  # Otherwise the cells that are asked for decide.
             _check_same_origin(others, keeping)
+            _check_same_groups(others, cells[0].design)
         witnesses = [_kept(folder, cell, keeping) for cell in _witnesses(folder, cells, others, keeping)]
         by_variant = itertools.groupby(cells, lambda cell: (cell.variant.name, cell.variant.shown))
         families = [[_kept(folder, cell, keeping) for cell in group] for _, group in by_variant]

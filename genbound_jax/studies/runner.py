@@ -158,7 +158,7 @@ def run_task(
             for variant, path in zip(variants, wanted, strict=True)
             for cell in cells
         ]
-        used = np.unique(np.concatenate([store.design.indices for *_, store in opened], None))
+        used = np.unique(np.concatenate([store.design.training_samples for *_, store in opened], None))
         works = [work(*each, Workspace(folder, used, progress)) for each in opened]
         done, total = runs_done(works)
         if task.summary:

@@ -81,15 +81,15 @@ class Looped:
         return Result._make(unflattened(name, arrays) for name in Result._fields)
 
     def _runs(self, store: Store, pending: Sequence[tuple[int, int]]) -> Iterator[PythonRun]:
-        indices, masks = store.design
+        indices, masks = store.design.training_samples, store.design.masks
         supersample = functools.lru_cache(1)(lambda number: take(self.data, indices[number].ravel()))
         is_pairwise = isinstance(self._learner.init, EstimatorFit) and self._learner.init.pairwise
         for run in pending:
             samples = supersample(run[0])
             if is_pairwise:
                 trained_on = indices[run[0], np.arange(masks.shape[2]), masks[run]]
-                samples = take_columns(samples, trained_on)
-            yield PythonRun(self._key_words, run, masks[run], samples)
+                samples = take_columns(samples, trained_on.ravel())
+            yield PythonRun(self._key_words, run, masks[run], samples, indices.shape[-1])
 
     def _outcomes(self, store: Store) -> Generator[Outcome, None, None]:
         """The missing runs, in the order in which they finish."""

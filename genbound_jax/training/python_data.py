@@ -36,14 +36,12 @@ def check_pool(sizes: set[tuple[int, ...]], design: Design | None) -> int:
             f"Every array of data must have the samples, equally many, on its first axis, but found {found}."
         )
     ((size,),) = sizes
-    if (
-        design
-        and not is_traced(design.indices)
-        and (design.indices.min() < 0 or design.indices.max() >= size)
-    ):
+    if design is None or is_traced(design.training_samples):
+        return size
+    first, last = design.training_samples.min(), design.training_samples.max()
+    if first < 0 or last >= size:
         raise ValueError(
-            f"The design uses samples {design.indices.min()} to {design.indices.max()}, but data has {size}. "
-            f"Draw it with pool_size={size}."
+            f"The design uses samples {first} to {last}, but data has {size}. Draw it with pool_size={size}."
         )
     return size
 

@@ -80,8 +80,9 @@ def _by_column(outputs: Arrays, n: int) -> Arrays:
     return {name: array.reshape(n, 2, *array.shape[1:]) for name, array in outputs.items()}
 
 
-def _stage(learner: Learner, state: PyTree, samples: PyTree, n: int) -> Arrays:
+def _stage(learner: Learner, state: PyTree, run: PythonRun) -> Arrays:
     """The outputs and the summary of one state, and whether it has diverged."""
+    n, samples = len(run.mask), run.measured_samples()
     predicted = learner.predict(state, take(samples, np.arange(2 * n)))
     summarized = learner.summarize(state) if learner.summarize else {}
     try:
@@ -92,7 +93,7 @@ def _stage(learner: Learner, state: PyTree, samples: PyTree, n: int) -> Arrays:
 
     diverged = any(np.isnan(array).any() for array in outputs.values() if array.dtype.kind == "f")
     labels = [name for name, array in outputs.items() if python_state.hides_nan(array)]
-    if labels and python_state.has_diverged(state, samples, n):
+    if labels and python_state.has_diverged(state, run.samples, n * run.per_group):
         diverged = True
         outputs |= {name: python_state.marked_as_diverged(outputs[name]) for name in labels}
     return outputs | {"diverged": np.array(diverged)} | summary
@@ -113,21 +114,31 @@ class PythonRun:
         key_words: the key of the whole sweep.
         run: the number of its supersample, and of its mask there.
         mask: the column that trains in each row.
-        samples: the data at the run's supersample: both columns of each row in turn.
+        samples: the data at the run's supersample: both columns of each row in turn, and in each of those
+            places `per_group` samples.
+        per_group: how many samples train if a place is chosen. It is 1 without groups.
     """
 
     key_words: UInt32[np.ndarray, " 2"]
     run: tuple[int, int]
     mask: UInt8[np.ndarray, " n"]
     samples: PyTree
+    per_group: int
+
+    def measured_samples(self) -> PyTree:
+        """The 2n samples to predict on: the first of each place."""
+        if self.per_group == 1:
+            return self.samples
+        return take(self.samples, self.per_group * np.arange(2 * len(self.mask)))
 
     def entropy(self) -> np.random.SeedSequence:
         """The source of the seeds of global generators. Its streams are apart from those of `seed_of`."""
         return np.random.SeedSequence(self.key_words.tolist(), spawn_key=self.run)
 
-    def _half(self, role: int) -> Int[np.ndarray, " n"]:
-        """The places among `samples` of the training half, for role 0, or of the held-out half."""
-        return 2 * np.arange(len(self.mask)) + (self.mask ^ role)
+    def _half(self, role: int) -> Int[np.ndarray, " size"]:
+        """The positions among `samples` of the training half, for role 0, or of the held-out half."""
+        places = 2 * np.arange(len(self.mask)) + (self.mask ^ role)
+        return (self.per_group * places[:, None] + np.arange(self.per_group)).ravel()
 
     def _stages(self, learner: Learner) -> Iterator[Trained]:
         roles = (0, 1) if learner.held_out else (0,)
@@ -137,7 +148,7 @@ class PythonRun:
             for epoch in range(start, stop):
                 assert learner.train_epoch, "A learner without one stops at epoch 0."
                 state = learner.train_epoch(seed_of(self.key_words, self.run, epoch + 1), state, *halves)
-            yield Trained(_stage(learner, state, self.samples, len(self.mask)), state)
+            yield Trained(_stage(learner, state, self), state)
 
     def train(self, learner: Learner) -> Trained:
         """Trains and predicts. With epochs, every array has the stages on its first axis."""

@@ -70,14 +70,16 @@ def _has_missing_cells(samples: PyTree) -> bool:
     return False
 
 
-def has_diverged(state: PyTree, samples: PyTree, n: int) -> bool:
+def has_diverged(state: PyTree, samples: PyTree, training_size: int) -> bool:
     """Whether the weights hold NaN that the missing cells of the run's samples do not explain."""
     with_nan = [array for array in weights_of(state) if np.isnan(array).any()]
     if not with_nan:
         return False
     data_has_nan = _has_missing_cells(samples)
     # An array with a row for each training sample may hold data that the learner loaded by itself.
-    return any(state_has_diverged([array], data_has_nan or array.shape[:1] == (n,)) for array in with_nan)
+    return any(
+        state_has_diverged([array], data_has_nan or array.shape[:1] == (training_size,)) for array in with_nan
+    )
 
 
 def hides_nan(outputs: Shaped[np.ndarray, "..."]) -> bool:

@@ -70,13 +70,13 @@ def kept_sweep(
     else:
         learner, data = Fingerprint(trainer.digest(), {"its traced program": trainer.digest()}), None
 
-    def samples_at(rows: Int[np.ndarray, "n 2"]) -> PyTree:
+    def samples_at(rows: Int[np.ndarray, "n 2 per_group"]) -> PyTree:
         if data is None:
             return [leaf[rows.ravel()] for leaf in jax.tree.leaves(trainer.data)]
         return python_data.take(data, rows.ravel())
 
-    data_digests = np.array([digest(samples_at(rows)) for rows in design.indices])
-    digests_last = has_lasting_digest(samples_at(design.indices[0]))
+    data_digests = np.array([digest(samples_at(rows)) for rows in design.training_samples])
+    digests_last = has_lasting_digest(samples_at(design.training_samples[0]))
     sweep = Sweep(path, design, key_words(key), learner, data_digests, digests_last, epochs, notes)
     return KeptSweep(sweep, trainer)
 
