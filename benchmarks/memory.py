@@ -31,7 +31,7 @@ def _zeros(model: ResNet | CLIP, *inputs: PyTree) -> PyTree:
 def _compare(name: str, learner: Minibatches, constants: PyTree) -> None:
     n = 2 * learner.batch_size
     design = gb.draw_design(0, pool_size=2 * n, n=n, k1=1, k2=2)
-    trainer = Mapped(0, program_of(learner, constants, ResolvedFlags(epochs=2)), np.arange(2 * n), n)
+    trainer = Mapped(0, program_of(learner, constants, ResolvedFlags(epochs=2)), np.arange(2 * n), design)
     expected = sizing.run_bytes(functools.partial(trainer.compiled, design))
     peak = sizing.peak_bytes(trainer.compiled(design, _WIDTH)) / _WIDTH
     show(f"{name}, batch {learner.batch_size}: expected of a run", expected / 1e9, "GB")

@@ -206,7 +206,7 @@ def test_a_variants_digest_does_not_depend_on_the_other_values():
 
 
 def trainer_of(fit):
-    return Mapped(0, make_program(fit, None, lambda state, x: state + x), X, 4)
+    return Mapped(0, make_program(fit, None, lambda state, x: state + x), X, DESIGN)
 
 
 def root(scale, size=1):
@@ -334,3 +334,29 @@ print(jax.device_count(), sizes)
     monkeypatch.delenv("JAX_NUM_CPU_DEVICES", raising=False)
     out, _ = finish(start("-c", script, module=None, env={"JAX_PLATFORMS": "cpu"}))
     assert out == "1 [3, 2]\n"
+
+
+GROUPED = gb.draw_design(0, pool_size=20, n=3, k1=2, k2=2, groups=np.arange(20) // 3, per_group=3)
+
+
+@pytest.mark.parametrize("route", ["sweep", "sweep_epochs", "functional"])
+def test_whole_groups_train_and_their_standing_samples_get_outputs(route):
+    def fit(key, train, held_out):
+        return train, held_out
+
+    def sweep(sweep, design):
+        return sweep(
+            0, fit, lambda _, x: x, np.arange(20), design, held_out=True, summarize=lambda both: both
+        )
+
+    def by_epochs(key, fit, *arguments, **options):
+        return gb.sweep_epochs(key, fit, lambda key, _, *halves: halves, *arguments, epochs=[1], **options)[1]
+
+    if route == "functional":
+        outputs, (train, held_out) = jax.jit(lambda design: sweep(gb.functional.sweep, design))(GROUPED)
+    else:
+        outputs, (train, held_out) = sweep(gb.sweep if route == "sweep" else by_epochs, GROUPED)
+    assert train.shape == (2, 2, 9)
+    np.testing.assert_array_equal(train, GROUPED.train_indices)
+    np.testing.assert_array_equal(held_out, GROUPED.test_indices)
+    np.testing.assert_array_equal(outputs[:, 1], GROUPED.indices)

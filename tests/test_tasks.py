@@ -99,6 +99,26 @@ def test_training_and_scaling_never_see_the_held_out_half():
 
 
 @pytest.mark.slow
+def test_the_table_task_trains_on_every_sample_of_its_groups_and_on_no_other(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [f"{rng.normal():.3f},{rng.normal():.3f},p{row // 3},c{row % 2}" for row in range(36)]
+    (tmp_path / "t.csv").write_text("\n".join(["a,b,patient,y", *rows]))
+    flags = RunFlags(data=str(tmp_path / "t.csv"), label="y", groups="patient", k1=1, k2=2, epochs=5)
+    task = load_task("table", flags)
+    design = task.design(6)
+    train, held_out = design.train_indices[0, 0], design.test_indices[0, 0]
+    assert len(train) == 18 and not set(train // 3) & set(held_out // 3)
+    program, (features, labels), rows = task.setup(6, 1, task.flags, None)
+
+    def first_output(flipped):
+        changed = np.where(np.isin(np.arange(36), flipped), 1 - labels, labels)
+        return train_in_memory(0, program, (features, changed), design, rows=rows).outputs["logits"][0, 0]
+
+    np.testing.assert_array_equal(first_output(held_out), first_output([]))
+    assert all((first_output([sample]) != first_output([])).any() for sample in train)
+
+
+@pytest.mark.slow
 def test_a_table_gives_one_result_from_npz_and_csv(genbound, tmp_path):
     rng, labels = np.random.default_rng(0), np.arange(60) % 3
     features = (rng.normal(size=(60, 2)) + labels[:, None]).round(2)

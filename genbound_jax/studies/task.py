@@ -76,7 +76,12 @@ class Task(abc.ABC):
             k1=flags.k1,
             k2=flags.k2,
             antithetic=flags.masks == "antithetic",
+            groups=self.groups,
         )
+
+    def per_group(self, n: int) -> int:
+        """How many samples train for each of the n rows of a supersample."""
+        return 1 if self.groups is None else self.design(n).training_samples.shape[-1]
 
     def labels(self, n: int) -> Int[np.ndarray, " samples"] | None:
         """The class number of every sample, if there are classes."""

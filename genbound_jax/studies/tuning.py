@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable
 
 import numpy as np
 from jax.tree_util import Partial
@@ -15,7 +15,7 @@ from genbound_jax.design import Design, Key
 from genbound_jax.studies.grid import Variant, takes
 from genbound_jax.studies.tracking import with_tracking
 from genbound_jax.training.chunks import Mapped
-from genbound_jax.training.estimators import is_estimator, with_params
+from genbound_jax.training.estimators import Wanted, is_estimator, with_params
 from genbound_jax.training.learners import (
     Function,
     checked_function,
@@ -61,11 +61,10 @@ class Trainers:
         self,
         key: Key,
         data: PyTree,
-        variants: Sequence[Variant] = (),
         *,
         epochs: tuple[int, ...],
         jit: bool,
-        reads: str | None,
+        reads: Wanted | None,
         chunk_size: int | None,
     ) -> None:
         self._key, self._data, self._epochs = key, data, epochs

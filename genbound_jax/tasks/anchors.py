@@ -161,10 +161,18 @@ def padded_rows(n: int) -> int:
 
 
 def anchor_setup(
-    data: PyTree, classes: int, n: int, m: int, flags: ResolvedFlags, inputs: Inputs | None = None
+    data: PyTree,
+    classes: int,
+    n: int,
+    m: int,
+    flags: ResolvedFlags,
+    inputs: Inputs | None = None,
+    *,
+    per_group: int = 1,
 ) -> Setup:
-    """The learner of one cell, on data of (features, class numbers)."""
-    sizes, padded = sizes_at(n, flags), sizes_at(padded_rows(n), flags)
+    """The learner of one cell, on data of (features, class numbers). It trains on n x per_group samples."""
+    sizes = sizes_at(n * per_group, flags)
+    padded = sizes_at(padded_rows(n) * per_group, flags)
     # Gradient samples are those of single tuples, so SGLD's batches cannot be padded.
     anchors = (sizes if flags.optimizer == "sgld" else padded).anchors
     model = MLP(classes=classes if m == 1 else 0)

@@ -77,7 +77,9 @@ class TracedRun(NamedTuple):
     train: ManyRuns
 
 
-def abstract_inputs(shared: Shared, rows: int) -> tuple[Program, PRNGKeyArray, Sequence[PyTree], PyTree]:
+def _abstract_inputs(
+    shared: Shared, rows: int, per_group: int
+) -> tuple[Program, PRNGKeyArray, Sequence[PyTree], PyTree]:
     """The shapes and types of the arguments of `Program.run`, for supersamples of so many rows."""
 
     def abstract(leaf: object) -> jax.ShapeDtypeStruct:
@@ -91,7 +93,7 @@ def abstract_inputs(shared: Shared, rows: int) -> tuple[Program, PRNGKeyArray, S
         return jax.tree.map(so_many, shared.data)
 
     key = abstract(jax.eval_shape(key_of, shared.key_words))
-    halves = [samples(rows)] * (2 if shared.program.held_out else 1)
+    halves = [samples(rows * per_group)] * (2 if shared.program.held_out else 1)
     return jax.tree.map(abstract, shared.program), key, halves, samples(2 * rows)  # type: ignore[return-value]
 
 
@@ -108,7 +110,7 @@ def _traced(structure: PyTreeDef, leaves: tuple[jax.ShapeDtypeStruct, ...], sett
     return TracedRun(traced.jaxpr, traced.out_info, ManyRuns(program, traced.out_tree))
 
 
-def trace_run(shared: Shared, rows: int) -> TracedRun:
+def trace_run(shared: Shared, rows: int, per_group: int) -> TracedRun:
     """Traces one run. Programs with equal functions and shapes share the trace, and so are compiled once."""
-    leaves, structure = jax.tree.flatten(abstract_inputs(shared, rows))
+    leaves, structure = jax.tree.flatten(_abstract_inputs(shared, rows, per_group))
     return _traced(structure, tuple(leaves), current_settings())

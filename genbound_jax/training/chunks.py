@@ -29,8 +29,8 @@ def _places(design: Design, runs: Int[np.ndarray, "*batch 2"], rows: int) -> Pla
     """Rows past the last one repeat the first ones."""
     supersamples, masks = runs[..., 0], runs[..., 1]
     padded = np.arange(rows) % design.masks.shape[2]
-    indices = design.indices[supersamples][..., padded, :]
-    return Place(runs.astype(np.int32), indices, design.masks[supersamples, masks][..., padded])
+    samples = design.training_samples[supersamples][..., padded, :, :].astype(np.int32)
+    return Place(runs.astype(np.int32), samples, design.masks[supersamples, masks][..., padded])
 
 
 def _without_padding(results: Sequence[Result], runs: int, n: int) -> Result:
@@ -53,13 +53,13 @@ def _by_path(result: Result) -> dict[str, PyTree]:
 
 
 class Mapped:
-    """The `Trainer` of a JAX learner, for supersamples of n rows.
+    """The `Trainer` of a JAX learner.
 
     Args:
         key: of the whole sweep.
         program: the learner.
         data: a pytree of arrays with the samples on their first axis.
-        n: the size of a training set.
+        design: any design with the n and the `per_group` of those that it will train.
         chunk_size: runs a device at a time.
         rows: pads every supersample, so that a program which takes n as an argument serves many n.
         named: the arrays to store of a chunk's results, if not each under its path.
@@ -70,7 +70,7 @@ class Mapped:
         key: Key,
         program: Program,
         data: PyTree,
-        n: int,
+        design: Design | int,
         *,
         chunk_size: int | None = None,
         rows: int | None = None,
@@ -80,14 +80,23 @@ class Mapped:
             check_count("chunk_size", chunk_size, 1)
         self.data = data
         self._shared = Shared(key_words(key), program, data)
-        self._rows, self._chunk_size = rows or n, chunk_size
+        self._design = design
+        self._rows = rows or (design if isinstance(design, int) else design.masks.shape[2])
+        self._per_group = 1 if isinstance(design, int) else design.per_group or 1
+        self._chunk_size = chunk_size
         self._named = named or self._storable
 
     def with_data(self, data: PyTree) -> Mapped:
         """The same trainer on other data of the same shapes."""
         shared = self._shared
         return Mapped(
-            shared.key_words, shared.program, data, self._rows, chunk_size=self._chunk_size, named=self._named
+            shared.key_words,
+            shared.program,
+            data,
+            self._design,
+            chunk_size=self._chunk_size,
+            rows=self._rows,
+            named=self._named,
         )
 
     def _storable(self, result: Result) -> Arrays:
@@ -101,7 +110,7 @@ class Mapped:
     def traced(self) -> TracedRun:
         """The program of one run, and the shapes of its result."""
         with explaining_tracers():
-            return trace_run(self._shared, self._rows)
+            return trace_run(self._shared, self._rows, self._per_group)
 
     def digest(self) -> str:
         bound_arrays = jax.tree.leaves(self._shared.program)
@@ -185,7 +194,7 @@ def train_in_memory(
     key: Key, program: Program, data: PyTree, design: Design, *, rows: int | None = None
 ) -> Result:
     """The results of every run, with the axes (k1, k2) first."""
-    store, trainer = MemoryStore(design), Mapped(key, program, data, design.masks.shape[2], rows=rows)
+    store, trainer = MemoryStore(design), Mapped(key, program, data, design, rows=rows)
     for _ in trainer.fill(store):
         pass
     return trainer.restore(store.read())

@@ -24,10 +24,14 @@ from genbound_jax.training.trainer import Result
 
 
 class Place(NamedTuple):
-    """A run's supersample and mask: their numbers, and their content."""
+    """A run's supersample and mask: their numbers, and their content.
+
+    Each place of the supersample has the samples that train if it is chosen: one, or those of a group. The
+    first of them is the one that gets an output.
+    """
 
     run: Int[AnyArray, "*runs 2"]
-    indices: Int[AnyArray, "*runs n 2"]
+    samples: Int[AnyArray, "*runs n 2 per_group"]
     mask: UInt8[AnyArray, "*runs n"]
 
 
@@ -130,11 +134,12 @@ def run_inputs(shared: Shared, place: Place) -> tuple[PRNGKeyArray, list[PyTree]
     supersample_key = jax.random.fold_in(key_of(shared.key_words), supersample)
     key = jax.random.fold_in(supersample_key, mask_number)
 
-    first_column, second_column = place.indices.T
-    halves = [take(jnp.where(place.mask == 0, first_column, second_column))]
+    first_column, second_column = place.samples[:, 0], place.samples[:, 1]
+    first_trains = place.mask[:, None] == 0
+    halves = [take(jnp.where(first_trains, first_column, second_column).ravel())]
     if shared.program.held_out:
-        halves.append(take(jnp.where(place.mask == 0, second_column, first_column)))
-    return key, halves, take(place.indices.ravel())
+        halves.append(take(jnp.where(first_trains, second_column, first_column).ravel()))
+    return key, halves, take(place.samples[..., 0].ravel())
 
 
 def as_partial(function: Callable[..., PyTree]) -> Partial:
@@ -174,4 +179,4 @@ def checked_inputs(program: Program, data: PyTree, design: Design) -> tuple[PyTr
     for leaf in jax.tree.leaves(program):
         if isinstance(leaf, np.ndarray | np.generic | int):
             check_survives(np.asarray(leaf), "An array that is bound with Partial")
-    return data, Design(design.indices.astype(np.int32), design.masks), size
+    return data, design, size

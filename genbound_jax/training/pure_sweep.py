@@ -64,8 +64,8 @@ def sweep(
 
     Args:
         key: A JAX key or an integer seed. Each run gets its own key from it and from its place in the design.
-        fit: `fit(key, train) -> state`, where `train` is `data` at the n training samples. It may close over
-            traced values, such as a learning rate.
+        fit: `fit(key, train) -> state`, where `train` is `data` at the training samples: n of them, or
+            n x per_group with groups. It may close over traced values, such as a learning rate.
         predict: `predict(state, samples) -> outputs`, with one output for each sample.
         data: A pytree of arrays with the samples on their first axis.
         design: The supersamples and masks. If a traced design has an index outside the data, every output is
@@ -93,13 +93,14 @@ def sweep(
     data, design, pool_size = checked_inputs(program, data, design)
     k1, k2, n = design.masks.shape
     runs = np.argwhere(np.ones((k1, k2))).astype(np.int32)
-    places = Place(runs, design.indices[runs[:, 0]], design.masks.reshape(-1, n))
+    samples = design.training_samples
+    places = Place(runs, samples[runs[:, 0]].astype(np.int32), design.masks.reshape(-1, n))
 
     result = _all_runs(Shared(key_words(key), program, data), places, chunk_size)
     # The axis of the one stage goes, and that of the runs becomes (k1, k2).
     outputs, summary, _ = jax.tree.map(lambda leaf: leaf.reshape(k1, k2, *leaf.shape[2:]), result)
 
-    if is_traced(design.indices):  # JAX would quietly take the nearest sample that there is.
-        is_outside = (design.indices < 0) | (design.indices >= pool_size)
+    if is_traced(samples):  # JAX would quietly take the nearest sample that there is.
+        is_outside = (samples < 0) | (samples >= pool_size)
         outputs = jax.tree.map(functools.partial(_marked, where=is_outside.any()), outputs)
     return (outputs, summary) if summarize else outputs
