@@ -134,16 +134,14 @@ _EXACT = functools.partial(gaussians, classes=2, features=2, spread=0.0)
 _DIGITS = functools.partial(pictures, file="mnist_4_9.npz", kept=(4, 9))
 _PHOTOS = functools.partial(pictures, file="cifar10_4000.npz", kept=(1, 6, 8))
 
-# The method was chosen on these.
-TUNING = {
+# The method and its constants were chosen on these. `benchmarks.new_learners` has others.
+LEARNERS = {
     "network": _learner(network, _FIVE, 100, classes=5),
     "ridge, classes far apart": _learner(ridge, _APART, 300, classes=2, penalty=1.0),
     "ridge, flipped labels": _learner(ridge, _FLIPPED, 300, classes=2, penalty=1.0),
     "noisy means": _learner(class_means, _TWO, 300, classes=2, noise=0.3),
     "guessing": _learner(guessing, _EXACT, 500, classes=2),
     "MNIST network": _learner(network, _DIGITS, 60, classes=2),
-}
-LEARNERS = TUNING | {
     "ridge": _learner(ridge, _FIVE, 40, classes=5, penalty=1.0),
     "noisy means, few samples": _learner(class_means, _TWO, 60, classes=2, noise=0.3),
     "MNIST ridge": _learner(ridge, _DIGITS, 100, classes=2, penalty=1.0),

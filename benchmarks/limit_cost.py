@@ -46,7 +46,7 @@ def limit() -> None:
 
     def assessment(losses: TupleLosses, tuples: int) -> Callable[[], object]:
         with mock.patch.object(estimate, "assess", wraps=uncertainty.assess) as assess:
-            gb.estimate(design, losses, tuples=tuples)
+            gb.estimate(design, losses, tuples=tuples, grid=5)
         return functools.partial(uncertainty.assess, *assess.call_args.args)
 
     cases = {

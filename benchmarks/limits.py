@@ -11,7 +11,7 @@ import numpy as np
 import tyro
 from jaxtyping import Float
 
-from benchmarks.learners import CASES, TUNING
+from benchmarks.learners import CASES
 from benchmarks.truth import BOUNDS, SIZES, Trained, train
 from genbound_jax.exports.text import print_table
 from genbound_jax.uncertainty import assessment as uncertainty
@@ -82,7 +82,7 @@ def score(trained: Trained, blocks: int) -> Score:
 
 
 def main(data: Path, cache: Path | None = None, blocks: int = 40) -> None:
-    """Prints a table for each bound. A star marks the learners on which the method was chosen.
+    """Prints a table for each bound. The method was chosen on these learners.
 
     Args:
         data: a folder with mnist_4_9.npz and cifar10_4000.npz, each holding `image` and `label`.
@@ -93,8 +93,8 @@ def main(data: Path, cache: Path | None = None, blocks: int = 40) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for case in CASES:
             trained = train(case, data, cache or Path(scratch))
-            star, test_risk = "*" if case.learner in TUNING else "", trained.plug_in(SIZES[-1])[0, -1]
-            names.append([case.learner + star, case.loss, str(case.m), f"{test_risk:.1%}"])
+            test_risk = trained.plug_in(SIZES[-1])[0, -1]
+            names.append([case.learner, case.loss, str(case.m), f"{test_risk:.1%}"])
             scores.append(score(trained, blocks))
     for place, bound in enumerate(BOUNDS):
         rows = []

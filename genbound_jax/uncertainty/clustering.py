@@ -86,33 +86,28 @@ def cluster(
     """
     tables, categories = _categorise(units, min(levels, constants.cluster_levels), pooled)
     mean_table = tables.mean(0)[categories.images].sum(0)
-    mean_table = mean_table / mean_table.sum() + np.float32(1e-9)
+    prior = constants.pseudo_count * (mean_table / mean_table.sum() + np.float32(1e-9))
 
     # Equal tables are fitted once, with a weight.
     fingerprints = (tables @ rng.random(tables.shape[1])).round(9)
-    _, first, kinds, repeats = np.unique(fingerprints, True, True, True)
+    _, first, kinds, repeats = np.unique(
+        fingerprints, return_index=True, return_inverse=True, return_counts=True
+    )
     distinct = tables[first]
     weighted = repeats[:, None].astype(np.float32) * distinct
 
     count = min(constants.components, len(distinct))
-    starts = distinct[_starting_tables(rng, repeats, count)]
-    components = _without_leak(starts, categories) + constants.start_prior * mean_table
+    starts = distinct[rng.choice(len(distinct), count, replace=False, p=repeats / repeats.sum())]
+    components = _without_leak(starts, categories) + prior
     for _ in range(constants.rounds):
         responsibilities = _expectation_step(distinct, components, categories)
-        components = _maximization_step(weighted, responsibilities, categories)
-        components += (constants.prior + 1e-6) * mean_table
+        components = _maximization_step(weighted, responsibilities, categories) + prior
     return _expectation_step(distinct, components, categories).take(kinds, -1)
 
 
-def _starting_tables(
-    rng: np.random.Generator, repeats: Int[np.ndarray, " distinct"], count: int
-) -> Int[np.ndarray, " count"]:
-    chances = np.sqrt(repeats)
-    return rng.choice(len(repeats), count, replace=False, p=chances / chances.sum())
-
-
 def _without_leak(tables: CategoryCounts, categories: _Categories) -> CategoryCounts:
-    return (tables + tables[:, categories.exchanged]) / 2 + np.float32(1e-12)
+    """Each table averaged with the one in which s = 0 and s = 1 change places."""
+    return (tables + tables[:, categories.exchanged]) / 2
 
 
 def draw_clusters(rng: np.random.Generator, responsibilities: Responsibilities) -> Int[np.ndarray, " tables"]:

@@ -1,4 +1,9 @@
-"""Every value that the limits and their intervals take from experiment, and not from a formula."""
+"""Every value that the limits and their intervals take from experiment, and not from a formula.
+
+`python -m benchmarks.ablation` removes each in turn, on the *tuning learners*: those of `benchmarks.limits`
+and `benchmarks.coverage`, and some with independent errors. tests/test_constants.py has a case that fails
+without each. Sizes that only bound time or memory stand beside the code that they bound.
+"""
 
 from __future__ import annotations
 
@@ -7,20 +12,46 @@ import dataclasses
 
 @dataclasses.dataclass(frozen=True)
 class Constants:
+    """The values, and where each came from.
+
+    Attributes:
+        components: the number of clusters, besides their mirror images. On the tuning learners 16 made the
+            square-root limit move more with the seed, and 64 took longer and was no more accurate.
+        rounds: the rounds of EM. On the tuning learners 20 were no more accurate.
+        cluster_levels: the most levels that losses are split on for clustering. Two cannot tell a steady
+            loss of 1/2 from one that is 0 or 1 by chance. Five were little better, and have eight times
+            the categories.
+        pseudo_count: how many units of the mean table each cluster is given. It keeps every logarithm
+            finite, and its size matters little.
+        quiet_leak: the least leak of a table that has no odd run, as a share of what one odd run reads.
+            It was chosen on the tuning learners with rare errors, whose square-root limit is a third to a
+            half too high without it.
+        fit_error: the standard error of the modelled bias, as a share of it. It was chosen so that the
+            tuning learners' intervals cover where rows are so many that no other error is left.
+        root_error: the standard error of the square-root limit from how evenly the tuples leak, as a share
+            of sqrt(2 bias). It was chosen for coverage on the tuning learners that are networks.
+        level: the level of Student's quantile in a limit's interval. Informations are skewed, so 0.975
+            covered less than 95% for the enumerated tuning learners at k1 = 5.
+        slope_start: the least information at which a bound's slope is taken, as a share of its margin. For
+            a square root, the slope at 1/4 equals that of the chord from 0 to the margin.
+        fit_correlation: the correlation of the fit's errors in two reports of one design. Both lean the
+            same way, and each has errors of its own, so it is halfway between none and 1. It is a
+            judgement, whose false alarms `benchmarks.pools` counts.
+        least_masks: the least k2 that gets limits. It is a judgement: fewer were not measured.
+        least_tables: the least k1 x tuples that gets limits, which is one table for each cluster.
+        most_overlap: the largest overlap f at which intervals speak of new data. It is a judgement: past
+            it f / (1 - f) is over 19, and multiplies little but the noise of the runs.
+    """
+
     components: int = 32
     rounds: int = 10
     cluster_levels: int = 3
-    start_prior: float = 1.0
-    prior: float = 0.03
+    pseudo_count: float = 0.03
     quiet_leak: float = 1 / 8
     fit_error: float = 0.08
-    lone_error: float = 0.15
-    root_error: float = 0.06
-    quiet_error: float = 0.3
+    root_error: float = 0.1
     level: float = 0.9825
     slope_start: float = 0.25
-    few_supersamples: int = 10
-    root_power: float = 0.75
     fit_correlation: float = 0.5
     least_masks: int = 16
     least_tables: int = 32

@@ -55,8 +55,6 @@ class Correction(NamedTuple):
         bias: each information's plug-in value less its limit.
         bias_changes: how that moves when each of the design's groups is left out. The clusters stay.
         modelled_bias: the part of the bias that rests on the clusters.
-        lone_bias: the part of that from cells which hold one run at most.
-        quiet_root: what the square-root bound loses by `_concentrated_roots`.
         read: the plug-in terms of the tables that were fitted.
         laws: the terms of their estimated laws.
         further_bias: by name, the plug-in value of each further term less that of the laws.
@@ -65,8 +63,6 @@ class Correction(NamedTuple):
     bias: ByInformation
     bias_changes: Float[np.ndarray, "4 groups"]
     modelled_bias: ByInformation
-    lone_bias: ByInformation
-    quiet_root: float
     read: CoreTerms
     laws: CoreTerms
     further_bias: dict[str, float]
@@ -137,8 +133,6 @@ def _of_many_tables(
     # 4. The bias.
     bias = _over_all_tuples(ratios[:, None] * noise + imbalance, counts, read, part)
     noise_changes = _reported(_noise_changes(units, sums, cells, layout, pooled=pooled), recipe)
-    is_lone = of_tables.counts.sum(0) <= 1
-    lone_noise = _reported(by_information(of_cells * is_lone, cells), recipe)
 
     # 5. The laws.
     drawn_laws = cluster_laws[:, :, :, 0].take(draw_clusters(rng, responsibilities), -1).reshape(counts.shape)
@@ -150,8 +144,6 @@ def _of_many_tables(
         bias=bias,
         bias_changes=ratios[:, None] * noise_changes,
         modelled_bias=ratios * noise.mean(1, float),
-        lone_bias=ratios * lone_noise.mean(1, float),
-        quiet_root=_mean(law_terms.square_root - roots),
         read=jax.tree.map(_mean, read),
         laws=jax.tree.map(_mean, law_terms._replace(square_root=roots)),
         further_bias=_further_bias(counts, laws, _dependence_kept(information, of_clusters), recipe),
@@ -169,7 +161,7 @@ def _of_one_table(part: Part, layout: RunLayout, without_units: Replicates) -> C
     dependence = _dependence_kept(max(read.difference - bias[0], 0.0), of_laws)
     further_bias = _further_bias(counts, laws, dependence, part.recipe)
     no_changes = np.zeros((4, len(layout.design_groups)))
-    return Correction(bias, no_changes, np.zeros(4), np.zeros(4), 0.0, read, read, further_bias)
+    return Correction(bias, no_changes, np.zeros(4), read, read, further_bias)
 
 
 def _mean(values: Float[np.ndarray, "*tables"]) -> float:

@@ -17,7 +17,7 @@ from genbound_jax.core import formulas
 from genbound_jax.core.catalog import CoreTerms, Risks
 from genbound_jax.uncertainty import widening
 from genbound_jax.uncertainty.constants import Constants
-from genbound_jax.uncertainty.correction import ByInformation, Correction
+from genbound_jax.uncertainty.correction import Correction
 from genbound_jax.uncertainty.limits import LimitTerms, limit_terms
 from genbound_jax.uncertainty.measured import ByFigure, Measured
 from genbound_jax.uncertainty.runs import RunLayout
@@ -88,18 +88,6 @@ def plug_in_intervals(
     return intervals
 
 
-def _error_of_bias(correction: Correction, constants: Constants) -> ByInformation:
-    """The standard error of each information's bias, as far as a jackknife with fixed clusters misses it."""
-    return constants.fit_error * correction.modelled_bias + constants.lone_error * correction.lone_bias
-
-
-def _variance_of_evenness(correction: Correction, constants: Constants) -> float:
-    """What the doubt about how evenly the tuples leak adds to the variance of the square-root bound."""
-    from_noise = constants.root_error * formulas.square_root(correction.modelled_bias[0])
-    from_quiet_tables = constants.quiet_error * correction.quiet_root
-    return from_noise**2 + from_quiet_tables**2
-
-
 def limit_sources(
     measured: Measured,
     sources: Sequence[ErrorSource[Replicates]],
@@ -120,7 +108,7 @@ def limit_sources(
         found.append(ErrorSource(name, corrected(changes, bias_changes), weight))
     # Two replicates, a standard error either side, have just that standard error.
     unchanged = jax.tree.map(lambda _: np.zeros(2), sources[0].replicates)
-    either_side = np.outer(_error_of_bias(correction, constants), [-1, 1])
+    either_side = np.outer(constants.fit_error * correction.modelled_bias, [-1, 1])
     return [*found, ErrorSource("fit", corrected(unchanged, either_side))]
 
 
@@ -144,7 +132,7 @@ def limit_errors(
     informations = np.maximum(terms[:5], 0)
 
     # The interval of each information, and the bounds at its ends.
-    of_rows = widening.margin_of_the_rows(measured, layout, constants)
+    of_rows = widening.margin_of_the_rows(measured, layout)
     margins = _information_margins(sources, constants.level)
     margins = np.maximum(margins, np.multiply(of_rows, measured.core[:5]))
     lower = widening.zero_unless_clear(informations - margins, margins, measured.core, shuffled)
@@ -159,13 +147,12 @@ def limit_errors(
         return measured.bounds_at(replicates.risks, moved.as_core())
 
     figures = mapped(bounds, sources)
+    # Noise also hides how evenly the tuples leak, which only the square-root bound depends on.
+    of_evenness = (constants.root_error * formulas.square_root(correction.modelled_bias[0])) ** 2
     errors = {}
     for name, (lowest, value, highest) in at_ends.items():
-        of_evenness = _variance_of_evenness(correction, constants) if name == "square_root" else 0.0
-        error = _around(value, name, figures, constants.level, fit=of_evenness)
+        fit = of_evenness if name == "square_root" else 0.0
+        error = _around(value, name, figures, constants.level, fit=fit)
         interval = widening.with_information_scale(error.interval, (lowest, highest))
-        if name == "square_root":
-            half = constants.root_power * of_rows * measured.core.square_root
-            interval = min(interval[0], value - half), max(interval[1], value + half)
         errors[name] = error._replace(interval=widening.above_the_gap(interval, gap))
     return errors

@@ -10,7 +10,6 @@ from scipy.special import ndtri
 
 from genbound_jax.core.catalog import CoreTerms
 from genbound_jax.core.numerics import ratio
-from genbound_jax.uncertainty.constants import Constants
 from genbound_jax.uncertainty.measured import Measured
 from genbound_jax.uncertainty.overlap import hidden_variance
 from genbound_jax.uncertainty.runs import RunLayout
@@ -20,7 +19,7 @@ Interval: TypeAlias = tuple[float, float]
 Informations: TypeAlias = Float[np.ndarray, " 5"]
 
 
-def margin_of_the_rows(measured: Measured, layout: RunLayout, constants: Constants) -> float:
+def margin_of_the_rows(measured: Measured, layout: RunLayout) -> float:
     """The least margin of an information, as a share of its plug-in value.
 
     A few supersamples can agree by chance, and do so often where most are alike and some are far off. Their
@@ -28,7 +27,7 @@ def margin_of_the_rows(measured: Measured, layout: RunLayout, constants: Constan
     d its excess over what the row's number of tuples predicts, the standard error is |d| / sum(x). Where a
     tuple has several rows, each row also acts on tuples that it does not start, which doubles d at least.
     """
-    if not 1 < layout.k1 < constants.few_supersamples:
+    if layout.k1 == 1:
         return 0.0
     shares, excesses = [], []
     for part in measured.parts:
