@@ -24,11 +24,15 @@ def _escaped(text: str) -> str:
     return html.escape(text).replace("$", "<span>$</span>")
 
 
+def _paragraphs(lines: Sequence[str]) -> str:
+    return "".join(f"<p>{_escaped(line)}</p>" for line in lines)
+
+
 class TextTable(NamedTuple):
     """A table of text. A column that has nothing but its header is left out.
 
     Attributes:
-        title: a line above the table, or "".
+        title: lines above the table, or "".
         rows: the header, and then the rows, each of which starts with its name.
         legend: lines below the table.
     """
@@ -61,5 +65,4 @@ class TextTable(NamedTuple):
         """The same for a notebook. All text is escaped."""
         header, *body = ([_escaped(cell) for cell in row] for row in self._shown_rows())
         table = tabulate(body, header, tablefmt="unsafehtml", stralign=None, disable_numparse=True)
-        legend = "".join(f"<p>{_escaped(line)}</p>" for line in self.legend)
-        return f"<div><p>{_escaped(self.title)}</p>{table}{legend}</div>"
+        return f"<div>{_paragraphs(self.title.splitlines())}{table}{_paragraphs(self.legend)}</div>"
