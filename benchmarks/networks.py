@@ -76,7 +76,7 @@ class _Separable(nn.Module):
 
 
 class _Stack(nn.Module):
-    """Layers of 32 filters, each given by its class and its settings."""
+    """Layers with ReLU between them, each given by a function that makes it."""
 
     layers: tuple[Callable[[], nn.Module], ...]
 
@@ -162,6 +162,9 @@ OTHER_CONVOLUTIONS = {
     "transposed": Case(
         _Stack((lambda: nn.Conv(32, (4, 4), 2), lambda: nn.ConvTranspose(16, (4, 4), (2, 2)))),
         (32, 28, 28, 1),
+    ),
+    "images smaller than the window": Case(
+        _Stack((lambda: nn.Conv(128, (4, 4), 4), lambda: nn.Conv(128, (3, 3)))), (64, 8, 8, 3)
     ),
     "dilated, in one dimension": Case(
         _Stack((lambda: nn.Conv(32, (5,)), lambda: nn.Conv(32, (5,), kernel_dilation=4))), (32, 256, 8)

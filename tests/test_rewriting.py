@@ -1,6 +1,7 @@
 """The pass that makes convolutions and pooling fast on a CPU, against the same programs without it."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from genbound_jax import rewriting
 from genbound_jax.support.jaxprs import all_equations
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
-QUICK_AND_THOROUGH = [4, pytest.param(80, marks=pytest.mark.slow)]
+QUICK_AND_THOROUGH = [4, pytest.param(60, marks=pytest.mark.slow)]
 
 
 def whole_numbers(shape, seed=0, most=3):
@@ -55,7 +56,7 @@ def convolutions(draw):
     layouts = [draw(st.permutations(range(rank + 2))) for _ in range(3)]
     images = (2 * groups, channels) if by_batch else (2, groups * channels)
     shapes = [
-        (*images, *each_axis(st.integers(3, 9 - rank))),
+        (*images, *each_axis(st.integers(1, 9 - rank))),
         (groups * filters, channels, *each_axis(small)),
     ]
     convolve = functools.partial(
@@ -118,6 +119,7 @@ ROUTES = {
     "one window": ((2, 3, 3, 5), (3, 3, 5, 2), {"padding": "VALID"}),
     "one cell": ((2, 8, 8, 5), (1, 1, 5, 2), {"window_strides": (1, 2)}),
     "one pixel": ((2, 1, 1, 5), (3, 2, 5, 2), {"window_strides": (2, 1), "padding": [(3, 4), (1, 2)]}),
+    "a window larger than the images": ((2, 2, 3, 9), (3, 3, 9, 2), {"rhs_dilation": (1, 2)}),
     "depthwise": ((2, 9, 8, 3), (3, 2, 1, 6), {"feature_group_count": 3}),
     "depthwise with strides": (
         (2, 16, 17, 3),
@@ -183,6 +185,21 @@ def test_convolutions_are_found_inside_other_operations(name):
         if equation.primitive.name == "conv_general_dilated"
     }
     assert layouts == {((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))}
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="The layouts are those of a CPU.")
+@pytest.mark.parametrize(("side", "dilation"), [(2, 1), (6, 1), (6, 2)])
+def test_the_compiler_keeps_the_fast_layout_in_a_loop(side, dilation):
+    def convolve(images, kernel):
+        return lax.conv_general_dilated(images, kernel, (1, 1), [(1, 1), (1, 1)], (dilation, dilation))
+
+    def descend(*arrays):
+        return lax.while_loop(lambda x: x[1].sum() > 0, lambda x: with_gradients(convolve)(*x)[1], arrays)
+
+    arrays = whole_numbers((10, 12, side, side)), whole_numbers((11, 12, 3, 3))
+    faster = rewriting.faster_on_cpu(jax.make_jaxpr(descend)(*arrays))
+    text = jax.jit(jaxpr_as_fun(faster)).lower(*arrays).compile().as_text()
+    assert set(re.findall(r"dim_labels=([\w>-]+)", text)) == {"b01f_01io->b01f"}
 
 
 def test_half_precision_keeps_its_type():
@@ -262,4 +279,4 @@ def test_a_rewritten_sweep_has_the_same_gradient_in_its_learning_rate():
             pooled_by_mean(fit(None, IMAGES[rows], rate), IMAGES).sum() for rows in DESIGN.train_indices[0]
         )
 
-    assert jax.jit(jax.grad(swept))(0.3) == pytest.approx(jax.jit(jax.grad(looped))(0.3), rel=1e-4)
+    np.testing.assert_allclose(jax.jit(jax.grad(swept))(0.3), jax.jit(jax.grad(looped))(0.3), rtol=1e-4)

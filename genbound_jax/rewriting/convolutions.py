@@ -100,14 +100,26 @@ def _at_one_position(images: _Images, filters: _Filters, geometry: _Geometry) ->
     return jnp.expand_dims(responses, tuple(range(1, rank + 1)))
 
 
-def _of_one_pixel(
-    images: _Images, filters: _Filters, geometry: _Geometry, positions: Sequence[int]
-) -> _Responses:
-    """One group on images of one pixel. At position p it meets the window's cell `before - p * stride`."""
-    for axis, count in enumerate(positions):
-        cells = geometry.padding[axis][0] - np.arange(count) * geometry.strides[axis]
-        filters = _taken(filters, cells, axis)
-    return jnp.tensordot(images.reshape(len(images), -1), filters, (1, len(positions)))
+def _swapped(images: _Images, filters: _Filters, geometry: _Geometry, positions: Sequence[int]) -> _Responses:
+    """A window larger than the images, by sliding the images over the filters instead.
+
+    XLA would make this swap itself, and end in a slow layout. With the dilations l of the images and d of
+    the window, pixel i meets cell k at the position p where i * l + before - p * stride = k * d. Counted
+    from the last position, that is a convolution of the filters in which l and d have changed places.
+    """
+    before = np.array(geometry.padding)[:, 0]
+    image_reach = (np.array(images.shape[1:-2]) - 1) * geometry.image_dilation
+    window_reach = (np.array(filters.shape[:-3]) - 1) * geometry.window_dilation
+    new_before = (np.array(positions) - 1) * geometry.strides - before
+    new_after = image_reach + before - window_reach
+    padding = list(zip(new_before.tolist(), new_after.tolist(), strict=True))
+    swapped = _Geometry(geometry.strides, padding, geometry.window_dilation, geometry.image_dilation)
+
+    space = range(len(positions))
+    new_images = filters.transpose(-1, *space, -2, -3)
+    new_filters = images.transpose(*[1 + axis for axis in space], -1, -2, 0)
+    backwards = _convolve(new_images, new_filters, swapped).swapaxes(0, -1)
+    return lax.rev(backwards, [1 + axis for axis in space])
 
 
 def _depthwise(images: _Images, filters: _Filters, geometry: _Geometry) -> _Responses:
@@ -189,14 +201,14 @@ def _convolve(images: _Images, filters: _Filters, geometry: _Geometry) -> _Respo
     *window, channels, groups, _ = filters.shape
     cells = math.prod(window)
     positions = _positions(images, filters, geometry)
+    if cells > math.prod(images.shape[1:-2]):
+        return _swapped(images, filters, geometry, positions)
     if max(geometry.image_dilation) > 1:
         if max(*geometry.strides, *geometry.window_dilation) == 1:
             return _by_phases(images, filters, geometry, positions)
     elif groups == 1:
         if math.prod(positions) == 1:
             return _at_one_position(images, filters, geometry)
-        if math.prod(images.shape[1:-2]) == max(geometry.window_dilation) == 1:
-            return _of_one_pixel(images, filters, geometry, positions)
         if cells == 1 or cells * channels <= _MOST_PATCH_NUMBERS:
             return _by_patches(images, filters, geometry)
     elif channels == 1 and cells <= MOST_CELLS:
