@@ -127,6 +127,12 @@ def test_the_best_column_is_the_predicted_class_though_a_half_lacks_one(method, 
     np.testing.assert_array_equal(scores.argmax(-1), plain_loop(LogisticRegression(), "predict", y=y))
 
 
+def test_several_outputs_have_their_classes_on_a_last_axis():
+    y = np.c_[Y, np.arange(80) % 3]
+    chances = looped(KNeighborsClassifier(1), "predict_proba", (X, y))
+    np.testing.assert_array_equal(chances, np.eye(3)[plain_loop(KNeighborsClassifier(1), "predict", y=y)])
+
+
 def test_a_half_that_an_estimator_cannot_fit_is_explained():
     with pytest.raises(ValueError, match=r"no sample of the classes \[1\].*Raise n"):
         looped(LogisticRegression(), None, (X, 1 * (np.arange(80) == ROWS[0])))

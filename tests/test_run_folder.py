@@ -215,7 +215,7 @@ def test_format_1_still_opens(genbound, tmp_path):
         assert plain.numbers(again) == pytest.approx(plain.numbers(stored), abs=1e-6)
     flags = ("--n", 10, "--m", 2, "--k1", 1, "--k2", 4, "--epochs", 5)
     resumed = genbound("run", "synthetic", *flags, "--out", tmp_path / "run")
-    assert "0 to train and 4 reused" in resumed.err
+    assert "0 to train and 4 reused" in resumed.err and "edited" not in resumed.err
 
 
 def test_a_later_format_is_refused(genbound, tmp_path):

@@ -154,23 +154,25 @@ def _check_no_other_results(folder: Path) -> None:
         raise ValueError(f"{folder} holds other results, which a run would overwrite. Choose another `out`.")
 
 
-def _as_json(settings: Settings) -> dict[str, object]:
-    values = settings.fixed | {"n": settings.n, "m": settings.m, "k2": settings.k2}
-    return {"format": FORMAT, "settings": values}
+def _is_as_written(path: Path) -> bool:
+    """Whether a settings file has our keys and our spacing. An edit to a setting is refused by its name."""
+    if path.is_symlink() or not read_settings(path.parent):
+        return False
+    stored = read_json(path)
+    return list(stored) == ["format", "settings"] and path.read_bytes().strip() == json.dumps(stored).encode()
 
 
 def _write_settings(folder: Path, settings: Settings) -> None:
-    """A file that is not, to the byte, what its settings would give was edited, and stays as it is."""
-    path, stored = folder / SETTINGS_FILE, read_settings(folder)
-    if path.exists():
-        is_ours = stored and path.read_bytes().strip() == json.dumps(_as_json(stored)).encode()
-        if not is_ours or path.is_symlink():
-            warnings.warn(
-                f"{path} was edited or is damaged, and stays as it is. Remove it to have it written again.",
-                stacklevel=2,
-            )
-            return
-    write_json(path, _as_json(settings))
+    """A file that was edited stays as it is, and is not missed, since each cell has a copy of its own."""
+    path = folder / SETTINGS_FILE
+    if path.exists() and not _is_as_written(path):
+        warnings.warn(
+            f"{path} was edited or is damaged, and stays as it is. Remove it to have it written again.",
+            stacklevel=2,
+        )
+        return
+    values = settings.fixed | {"n": settings.n, "m": settings.m, "k2": settings.k2}
+    write_json(path, {"format": FORMAT, "settings": values})
 
 
 @contextlib.contextmanager

@@ -160,14 +160,23 @@ class OneMethod:
         """The method that is a part of the learner, as in `SeveralMethods`."""
         return self.method
 
+    def _of_several_outputs(
+        self, scores: list[ArrayInput], seen: list[ArrayInput]
+    ) -> Float[np.ndarray, "samples outputs classes"]:
+        """An output with fewer classes than another is padded as with classes that were never seen."""
+        most = max(map(len, self.classes))
+        stacked = np.full((len(scores[0]), len(scores), most), UNSEEN_SCORES[self.method])
+        for output, classes in enumerate(self.classes):
+            stacked[:, output, : len(classes)] = _by_class(self.method, scores[output], seen[output], classes)
+        return stacked
+
     def __call__(self, fitted: Estimator, samples: PyTree) -> PyTree:
         outputs = getattr(fitted, self.method)(features_of(samples))
         seen = getattr(fitted, "classes_", None) if self.method in UNSEEN_SCORES else None
         if seen is None or not self.classes:
             return outputs
         if isinstance(outputs, list):  # A classifier of several outputs gives an array for each.
-            each_output = zip(outputs, seen, self.classes, strict=True)
-            return tuple(_by_class(self.method, *each) for each in each_output)
+            return self._of_several_outputs(outputs, seen)
         if len(self.classes) > 1:
             return outputs
         columns = _by_class(self.method, outputs, seen, self.classes[0])
