@@ -87,7 +87,8 @@ def _announcement(task: Task, cells: int, done: int, total: int) -> str:
 
 def _trainer(task: Task, flags: ResolvedFlags, cell: Cell, workspace: Workspace) -> Mapped:
     program, data, rows = task.setup(cell.n, cell.m, flags, workspace)
-    return Mapped(flags.seed, program, data, cell.n, chunk_size=flags.chunk_size, rows=rows, named=_named)
+    design = task.design(cell.n)
+    return Mapped(flags.seed, program, data, design, chunk_size=flags.chunk_size, rows=rows, named=_named)
 
 
 def _is_quick(flags: ResolvedFlags, largest_n: int) -> bool:

@@ -118,6 +118,8 @@ class Digester:
             return _Parts(["set", *sorted(self(item, depth + 1) for item in value)])
         if kind is dict:
             return self._dict_parts(value, depth)
+        if kind is functools.partial and not value.args and not value.keywords:
+            return self._parts(value.func, depth)
         if kind is types.FunctionType:
             return self._function_parts(value)
         if issubclass(kind, type):

@@ -63,7 +63,7 @@ def mapped_trainer(
     init, train_epoch, predict, epochs, summarize, held_out = learner
     program = make_program(init, train_epoch, predict, epochs=epochs, summarize=summarize, held_out=held_out)
     data, design, _ = checked_inputs(program, data, design)
-    trainer = Mapped(key, program, data, design.masks.shape[2], chunk_size=chunk_size)
+    trainer = Mapped(key, program, data, design, chunk_size=chunk_size)
     _ = trainer.traced
     return trainer
 
