@@ -12,6 +12,7 @@ from experiments import tightest
 from genbound_jax import bounds
 from genbound_jax.core.formulas import fast_rate_slope, linear_slope
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 risks = st.one_of(st.sampled_from([0.0, 1.0]), st.floats(1e-6, 0.999))
 informations = st.one_of(st.just(0.0), st.floats(1e-8, 0.693))
 

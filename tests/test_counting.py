@@ -24,6 +24,10 @@ from genbound_jax.losses.thresholds import balanced_threshold
 seeds = st.integers(0, 10**6)
 
 
+def slow(*cases):
+    return [pytest.param(*case, marks=pytest.mark.slow) for case in cases]
+
+
 def same(report, expected):
     assert plain.numbers(report) == pytest.approx(expected, abs=2e-6)
 
@@ -40,7 +44,7 @@ def random_losses(seed, masks, m):
 @pytest.mark.usefixtures("plug_in_only")
 @pytest.mark.parametrize(
     ("m", "n", "k1", "k2"),
-    [(1, 131, 2, 2), (1, 3, 1, 300), (2, 7, 2, 33), (3, 5, 1, 300), (4, 5, 3, 2), (5, 5, 1, 33)],
+    [(1, 131, 2, 2), (2, 7, 2, 33), *slow((1, 3, 1, 300), (3, 5, 1, 300), (4, 5, 3, 2), (5, 5, 1, 33))],
 )
 @settings(max_examples=4)
 @given(seeds)
@@ -53,7 +57,7 @@ def test_stored_losses_equal_the_plain_count(m, n, k1, k2, seed):
     )
 
 
-@pytest.mark.parametrize(("m", "n", "k2"), [(1, 9, 2), (2, 6, 34), (3, 4, 300), (4, 5, 6), (5, 5, 2)])
+@pytest.mark.parametrize(("m", "n", "k2"), [(1, 9, 2), (5, 5, 2), *slow((2, 6, 34), (3, 4, 300), (4, 5, 6))])
 @settings(max_examples=12)
 @given(seeds)
 def test_no_bound_is_below_the_gap_with_antithetic_masks(m, n, k2, seed):
@@ -72,6 +76,7 @@ def test_no_bound_is_below_the_gap_with_antithetic_masks(m, n, k2, seed):
         assert bound.interval is None or bound.interval[0] <= centre <= bound.interval[1]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 @settings(max_examples=10)
 @given(seeds)
@@ -96,12 +101,9 @@ def test_pooling_and_a_given_list(pool):
 @pytest.mark.parametrize(
     ("name", "m", "n", "k1", "k2"),
     [
-        ("pair", 2, 131, 1, 2),
-        ("pair", 2, 5, 1, 300),
         ("triplet", 3, 7, 2, 33),
-        ("npair", 4, 5, 1, 33),
-        ("quadruplet", 4, 7, 2, 2),
-        ("npair", 5, 6, 1, 2),
+        *slow(("pair", 2, 131, 1, 2), ("pair", 2, 5, 1, 300), ("quadruplet", 4, 7, 2, 2)),
+        *slow(("npair", 4, 5, 1, 33), ("npair", 5, 6, 1, 2)),
     ],
 )
 def test_builtin_routes_equal_the_plain_losses(name, m, n, k1, k2, monkeypatch):
@@ -127,6 +129,7 @@ def test_builtin_routes_equal_the_plain_losses(name, m, n, k1, k2, monkeypatch):
     np.testing.assert_allclose(shortcut.rows.gap, general.rows.gap, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 @pytest.mark.parametrize(("name", "m", "n"), [("pair", 2, 1030), ("triplet", 3, 131)])
 def test_shortcuts_of_several_blocks_equal_a_function_of_one_tuple(name, m, n, monkeypatch):
@@ -146,6 +149,7 @@ def test_shortcuts_of_several_blocks_equal_a_function_of_one_tuple(name, m, n, m
     np.testing.assert_allclose(builtin.rows.gap, general.rows.gap, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_ranking_and_retrieval_losses():
     masks, rng = draw_masks(5, 1, 6), np.random.default_rng(0)
@@ -179,6 +183,7 @@ def test_ranking_and_retrieval_losses():
     assert listwise.grid == 2 and "variance" not in listwise.bounds
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_clip_is_the_even_mixture_of_matched_and_unmatched_pairs():
     masks, views = draw_masks(6, 1, 8), np.random.default_rng(0).normal(size=(1, 8, 6, 2, 2, 3)) + 0.5
@@ -200,6 +205,7 @@ def test_clip_is_the_even_mixture_of_matched_and_unmatched_pairs():
     assert gb.estimate(masks, gb.tuple_losses("clip", separable)).test_risk == 0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_f_cmi_and_all_losses_equal_plain_information():
     masks, rng = draw_masks(4, 1, 12), np.random.default_rng(1)
@@ -218,6 +224,7 @@ def test_f_cmi_and_all_losses_equal_plain_information():
     assert report.bounds["all_losses"].gap == pytest.approx(np.sqrt(2 * np.array(each)).mean())
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_one_fractional_loss_outside_the_probe_is_found():
     masks = draw_masks(200, 1, 2)
@@ -234,6 +241,7 @@ def test_one_fractional_loss_outside_the_probe_is_found():
         )
 
 
+@pytest.mark.slow
 def test_a_sample_is_within_its_stated_error_of_all_tuples():
     masks = draw_masks(30, 1, 20)
     losses = gb.tuple_losses("triplet", *leaky_embeddings(masks)[:2])
@@ -255,6 +263,7 @@ def test_tuple_streams(n, m):
     assert set(seen) == set(everything) and chisquare(list(seen.values())).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k1", "grid"), [(1, 2), (1, 5), (3, 5), (1, 9)])
 def test_every_compiled_term_equals_numpy_on_a_full_tile(k1, grid):
     """Compilers fuse sums differently at this size than in small tests, and one release did it wrongly."""
@@ -280,7 +289,7 @@ def test_blocks_that_split_a_row_change_no_report(monkeypatch):
     assert len(blocks) == 5 and np.array_equal(np.concatenate(blocks)[:, 0], np.repeat(np.arange(9), 50))
 
 
-@pytest.mark.parametrize("k2", [2, 32, 33, 300])
+@pytest.mark.parametrize("k2", [33, *slow([2], [32], [300])])
 def test_packing(k2):
     bits = np.random.default_rng(k2).random((2, k2, 300)) < np.reshape([0.5, 1], (2, 1, 1))
     words = packing.pack(jnp.asarray(bits))
@@ -289,6 +298,7 @@ def test_packing(k2):
     np.testing.assert_array_equal(packing.count_by_run(words, k2), bits.sum(-1))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(seeds)
 def test_the_threshold_best_balances_the_error_rates(seed):
@@ -313,6 +323,7 @@ def test_degenerate_thresholds_and_the_largest_count():
     assert abs(balanced_threshold(scores, scores > 0, everything)) < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_counterexample_a_threshold_refitted_on_the_held_out_half_hides_the_gap():
     masks, labels = draw_masks(8, 1, 4), np.repeat(np.arange(8) % 2, 2).reshape(8, 2)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import genbound_jax as gb
 from genbound_jax import bounds
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 PROBLEMS = json.loads((SAMPLES / "exact.json").read_text())["problems"]
 each_problem = pytest.mark.parametrize("problem", PROBLEMS.values(), ids=PROBLEMS)
 KINDS = {"delta": "difference", "pair": "pair", "minus": "minus", "plus": "plus"}
@@ -141,6 +142,7 @@ def simulate(problem, supersamples, masks):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 @each_problem
 def test_the_estimator_converges_and_is_exact_with_every_mask(problem):
@@ -161,6 +163,7 @@ def test_the_estimator_converges_and_is_exact_with_every_mask(problem):
     assert errors[1] < min(errors[0], 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_pooling_over_random_supersamples_converges_to_the_unconditional_information():
     problem, rng = PROBLEMS["memoriser_m2"], np.random.default_rng(0)

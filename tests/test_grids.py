@@ -13,6 +13,7 @@ import genbound_jax as gb
 from genbound_jax.core.tables import on_two_levels
 from genbound_jax.counting import eager
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 MASKS = draw_masks(12, 3, 16)
 NOISE = np.random.default_rng(0).random((2, 3, 16, 12))
 # Both losses of a row move together with its bit, so their difference on a fine grid reveals nothing.
@@ -55,6 +56,7 @@ def test_each_bound_is_the_tighter_of_both_grids_from_one_pass(options, monkeypa
         assert default.gap <= bound.gap == pytest.approx(gaps(explicit[bound.grid])[name], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_core_bound_on_the_fine_grid_has_that_grids_uncertainty():
     losses = gb.stored_losses(train=TOGETHER, test=TOGETHER)
     default, fine, coarse = (gb.estimate(MASKS, losses, grid=grid) for grid in (None, 5, 2))

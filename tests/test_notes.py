@@ -10,6 +10,7 @@ from helpers import SAMPLES
 
 import genbound_jax as gb
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 N = 50
 
 
@@ -79,7 +80,7 @@ def test_a_refuted_bound_is_withheld_and_one_within_the_noise_is_named():
     found = report(0.1, 0.5, k2=8, custom_bounds=formulas)
     assert [name for name, bound in found.bounds.items() if bound.withheld] == ["tiny"]
     assert (found.bounds["tiny"].risk, found.bounds["tiny"].gap) == (1, 1 - found.train_risk)
-    assert found.table().splitlines()[7].split() == ["tiny", "withheld"]
+    assert found.table().splitlines()[8].split() == ["tiny", "withheld"]
     notes = {note.kind: note for note in found.notes}
     assert f"tiny (it read {found.gap / 10:.3g})" in notes["withheld"] and "formula" in notes["withheld"]
     assert "nearly" in notes["below"] and "tiny" not in notes["below"] and "sound" not in "".join(found.notes)
@@ -104,7 +105,8 @@ def test_a_report_says_what_was_included_never_examined_or_drawn_twice():
 
 def test_the_table_leads_with_the_limits_and_keeps_its_columns_apart():
     found = report(0, 0.3, name="<b>$x$", params={"width": 512})
-    title, header, gap, root, *_ = found.table().splitlines()
+    title, risks, header, gap, root, *_ = found.table().splitlines()
+    assert risks == f"training risk 0.0000, test risk {found.test_risk:.4f}"
     bound = found.bounds["square_root"]
     assert title.startswith("<b>$x$ (width=512): stored loss") and "floor" not in found.table()
     assert header.split() == ["estimate", "95%", "interval", "plug-in"] and f"{found.gap:.4f}" in gap
@@ -113,7 +115,7 @@ def test_the_table_leads_with_the_limits_and_keeps_its_columns_apart():
     )
     huge = dataclasses.replace(bound, limit=4131.4686, gap=1e7, vacuous=True)
     page = dataclasses.replace(found, bounds={"<i>": huge}, notes=("<script>",))
-    cells = page.table().splitlines()[3].split()
+    cells = page.table().splitlines()[4].split()
     assert cells[:2] == ["<i>", "4131.4686"] and cells[-2:] == ["10000000.0000", "vacuous"]
     assert "4131.4686" in page._repr_html_() and "&lt;script&gt;" in page._repr_html_()
     assert not any(text in page._repr_html_() for text in ("<b>", "<i>", "<script>", "$x$"))

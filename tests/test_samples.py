@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import genbound_jax as gb
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 RNG = np.random.default_rng(0)
 MEMBERS = RNG.random((20, 40)) < 0.7
 MEMBERS[:2] = [[True], [False]]
@@ -49,6 +50,7 @@ def test_samples_equal_the_plain_count(m, antithetic, restricted):
     assert gb.Report.from_dict(json.loads(json.dumps(report.to_dict()))) == report
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_the_most_memorised_samples_have_flipped_labels():
     rng, design = np.random.default_rng(0), gb.draw_design(0, pool_size=600, n=300, k1=1, k2=40)
@@ -106,6 +108,7 @@ def test_every_spelling_of_an_unpaired_design(genbound, tmp_path, arrays):
         assert bound.floor < bound.gap and bound.interval[0] <= bound.limit <= bound.interval[1]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 @pytest.mark.parametrize(("kept", "left_out"), [(5, 5), (7, 3)])
 @settings(max_examples=6)
@@ -125,6 +128,7 @@ def test_no_unpaired_bound_is_below_the_true_gap(kept, left_out, seed):
     assert min(bound.gap for bound in report.bounds.values()) >= gap - 1e-6
 
 
+@pytest.mark.slow
 def test_the_limit_at_a_high_keep_ratio_is_near_the_truth():
     rng = np.random.default_rng(1)
     hardness = rng.random(1000)

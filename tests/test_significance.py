@@ -14,7 +14,7 @@ import genbound_jax as gb
 from genbound_jax.counting import planning
 from genbound_jax.uncertainty import memorisation, significance
 
-pytestmark = pytest.mark.usefixtures("plug_in_only")
+pytestmark = pytest.mark.usefixtures("plug_in_only", "quick_compilation")
 seeds = st.integers(0, 10**6)
 K1, K2, N = 2, 12, 14
 

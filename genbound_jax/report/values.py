@@ -17,7 +17,8 @@ from genbound_jax.support.records import Record, plain
 FORMAT, REPORT_FORMAT = 1, 3
 # The value of a hyper-parameter, as JSON holds it.
 Setting = bool | int | float | str
-_LEGEND = "A bound's estimate is its limit at unlimited masks. Only its plug-in value has a guarantee."
+_ON_ESTIMATES = "estimate: for a bound, its limit at unlimited masks. This is the value to quote."
+_ON_PLUG_INS = "plug-in: the bound on the counts of these masks, with no correction for their small number."
 
 
 def check_format(stored: object, what: object, newest: int = FORMAT) -> None:
@@ -313,7 +314,8 @@ class Report(Record):
         ]
         for name, bound in self.bounds.items():
             rows.append([name, *_bound_cells(bound)])
-        legend = [_LEGEND] if any(bound.limit is not None for bound in self.bounds.values()) else []
+        has_limits = any(bound.limit is not None for bound in self.bounds.values())
+        legend = [_ON_ESTIMATES, _ON_PLUG_INS] if has_limits else [_ON_PLUG_INS]
         if notes:
             legend += self._about_samples()
             legend += [f"Note: {note}" for note in self.notes]
@@ -348,4 +350,5 @@ class Report(Record):
             runs = f"{self.k1} x {self.k2} runs"
             sizes = f"m = {self.m}, n = {self.n}{groups}{epoch}: {runs}, {self.tuples:,} {tuples}"
         valid = "" if self.valid_share is None else f", {100 * self.valid_share:.3g}% valid"
-        return f"{learner}{self.loss} loss, {sizes}{valid}, training risk {self.train_risk:.4f}"
+        risks = f"training risk {self.train_risk:.4f}, test risk {self.test_risk:.4f}"
+        return f"{learner}{self.loss} loss, {sizes}{valid}\n{risks}"
