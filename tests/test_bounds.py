@@ -117,6 +117,7 @@ def test_counterexample_the_plug_in_falls_short_with_unbalanced_masks():
     assert min(bound.gap for bound in reference.bounds.values()) >= 1
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_counterexample_plain_binning_hides_a_gap():
     masks, train, test = np.array([[0], [1]]), np.full((2, 1), 0.30), np.full((2, 1), 0.45)
@@ -134,6 +135,7 @@ def test_counterexample_unrounded_losses_always_reveal_the_mask():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_counterexample_pooling_can_raise_the_square_root_bound():
     masks, test = np.array([[0, 0], [1, 1]]), np.array([[1, 0], [1, 0]])

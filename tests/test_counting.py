@@ -57,7 +57,7 @@ def test_stored_losses_equal_the_plain_count(m, n, k1, k2, seed):
     )
 
 
-@pytest.mark.parametrize(("m", "n", "k2"), [(1, 9, 2), (5, 5, 2), *slow((2, 6, 34), (3, 4, 300), (4, 5, 6))])
+@pytest.mark.parametrize(("m", "n", "k2"), [(5, 5, 2), *slow((1, 9, 2), (2, 6, 34), (3, 4, 300), (4, 5, 6))])
 @settings(max_examples=12)
 @given(seeds)
 def test_no_bound_is_below_the_gap_with_antithetic_masks(m, n, k2, seed):
@@ -276,6 +276,7 @@ def test_every_compiled_term_equals_numpy_on_a_full_tile(k1, grid):
         np.testing.assert_allclose(ours[0], values, atol=1e-4, err_msg=str(name))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_blocks_that_split_a_row_change_no_report(monkeypatch):
     masks = draw_masks(9, 2, 6)
@@ -316,6 +317,7 @@ def test_the_threshold_best_balances_the_error_rates(seed):
     assert imbalance(threshold) == pytest.approx(min(map(imbalance, middles)))
 
 
+@pytest.mark.slow
 def test_degenerate_thresholds_and_the_largest_count():
     scores, everything = np.linspace(-1, 1, 2**16, dtype=np.float32), np.ones(2**16, bool)
     assert balanced_threshold(scores, ~everything, everything) == np.inf

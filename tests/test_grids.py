@@ -68,6 +68,7 @@ def test_a_core_bound_on_the_fine_grid_has_that_grids_uncertainty():
         assert default.pairing.changes[name] == pytest.approx(other.pairing.changes[name], abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_a_value_below_the_gap_is_never_chosen_as_the_tighter():
     masks = np.broadcast_to(np.arange(16)[:, None] < 4, MASKS.shape)

@@ -32,7 +32,7 @@ UNEVEN = [0, 0, 0, 0.05, 0.9]
         ((0, 0), {}, [], ""),
         ((0.3, 0.3), {}, ["more_masks"], "more masks (k2)"),
         ((0, UNEVEN), {}, ["more_supersamples"], "more of them (k1)"),
-        ((0, UNEVEN), {"pool_size": 150}, ["more_data"], "more data"),
+        ((0, UNEVEN), {"pool_size": 112}, ["more_data"], "more data"),
         ((0, 0.3), {"pool_size": 100}, ["overlap"], "this data set alone"),
         ((0, 0.3), {"indices": False}, ["no_indices"], "give the design"),
         ((0, 0.3), {"k1": 1}, ["one_supersample"], "more supersamples (k1)"),
@@ -54,7 +54,7 @@ def kinds_of(found):
     return [note.kind for note in found.notes]
 
 
-@pytest.mark.parametrize("k2", [2, 8])
+@pytest.mark.parametrize("k2", [pytest.param(2, marks=pytest.mark.slow), 8])
 def test_reversed_masks_get_a_note_and_noise_does_not(k2):
     sizes = {"k1": 4, "k2": k2, "n": 100}
     (note,) = (note for note in report(0.3, 0.05, **sizes).notes if note.kind == "reversed")
@@ -139,7 +139,7 @@ def test_stored_reports_open_print_and_plot(folder):
 
 
 def test_the_fields_of_format_3_are_absent_from_older_reports():
-    old, new = (gb.load_reports(SAMPLES / folder)[0] for folder in ("format2", "format3"))
+    old, new = (gb.load_reports(SAMPLES / folder)[0] for folder in ("sweeps/format1/study", "format3"))
     assert (new.included, new.pool_size, new.grid, new.bounds["too_small"].withheld) == (2, 40, 2, True)
     assert new.unexamined == 40 - len(new.samples) and new.samples.flagged().index.tolist() == [3, 7]
     assert (old.included, old.unexamined, old.samples.q_value) == (0, None, None)

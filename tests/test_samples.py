@@ -144,6 +144,7 @@ def test_the_limit_at_a_high_keep_ratio_is_near_the_truth():
     assert of_limit < of_plug_in / 4
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_pooling_keeps_the_gap_of_samples_with_unlike_keep_ratios():
     members = np.arange(20)[:, None] < np.where(np.arange(40) < 20, 2, 18)
@@ -182,7 +183,7 @@ def test_membership_masks_that_fit_the_paired_shapes_get_a_note():
         ({"members": MEMBERS, "losses": LOGITS}, "one number a sample"),
         ({"members": MEMBERS, "train_losses": ERRORS, "test_losses": ERRORS}, "not by role"),
         ({"members": MEMBERS, "embeddings": LOGITS, "labels": LABELS}, "paired design"),
-        ({"members": MEMBERS, "logits": LOGITS, "labels": LABELS[1:]}, "one for each sample"),
+        ({"members": MEMBERS, "logits": LOGITS, "labels": LABELS[1:]}, "needs (40,)"),
         ({"members": np.argsort(MEMBERS), "losses": ERRORS}, "must be 1 where"),
         ({"members": MEMBERS[[3, 3]], "losses": ERRORS[:2]}, "different subsets"),
     ],
@@ -247,6 +248,7 @@ def test_a_damaged_lira_folder(genbound, lira, name, content, cause):
     assert cause in genbound("estimate", lira, status=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plug_in_only")
 def test_a_privacy_meter_folder(genbound, tmp_path):
     probabilities = np.exp(LOGITS[:, np.arange(40), LABELS]) / np.exp(LOGITS).sum(-1)

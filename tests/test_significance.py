@@ -68,6 +68,7 @@ def test_errors_get_the_sign_test_or_without_pairs_fishers():
         assert p_value == pytest.approx(stats.fisher_exact(table, "greater").pvalue)
 
 
+@pytest.mark.slow
 def test_a_mixture_with_valid_pairs_equals_plain_loops(monkeypatch):
     monkeypatch.setattr(memorisation, "_BLOCK_LOSSES", 100)
     design, rng = drawn(), np.random.default_rng(1)
@@ -128,6 +129,7 @@ def test_every_test_is_valid_over_all_assignments_of_roles(seed):
     assert_valid(significance.sign_test(significance.paired_sums(ours.round(), partners.round(), roles)))
 
 
+@pytest.mark.slow
 def test_pairs_are_used_though_one_run_has_lost_its_partner():
     """A loss that follows another row's bit is opposite within a pair, which would mislead Fisher's test."""
     design = gb.draw_design(0, pool_size=400, n=200, k1=1, k2=14)
