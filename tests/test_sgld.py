@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import jax
@@ -13,6 +14,7 @@ from experiments import gaussian_mean
 from genbound_jax.langevin.information import SGLDInformation
 
 KEY = jax.random.key(0)
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
 def tree(flat):
@@ -52,7 +54,7 @@ def test_vmapped_runs_are_uncorrelated_even_with_one_key(own_keys):
         return optimizer.update(params, optimizer.init(params))[0]
 
     keys, axes = (jax.random.split(KEY, (2, 3)), 0) if own_keys else (KEY, None)
-    draws = jax.vmap(jax.vmap(noise, (axes, 0)), (axes, 0))(keys, jnp.zeros((2, 3, 20_000)))
+    draws = jax.jit(jax.vmap(jax.vmap(noise, (axes, 0)), (axes, 0)))(keys, jnp.zeros((2, 3, 20_000)))
     assert abs(np.corrcoef(draws.reshape(6, -1)) - np.eye(6)).max() < 0.03
 
 
@@ -76,7 +78,7 @@ def test_every_form_equals_dense_float64(count, covariance):
         rng.normal(size=9),
         rng.normal(size=(2, count, 9)) @ rng.normal(size=(9, 9)) + 2,
     )
-    ours = one_step(*map(jnp.asarray, (gradient, samples, held_out)), a, covariance=covariance)
+    ours = jax.jit(lambda *arrays: one_step(*arrays, a, covariance=covariance))(gradient, samples, held_out)
     full = np.cov(samples.T)
     relaxed = (
         full,
@@ -115,6 +117,7 @@ def test_counterexample_a_sample_log_determinant_reads_low():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "truth", "printed", "valid"),
     [
@@ -133,6 +136,7 @@ def test_gaussian_mean_the_printed_form_can_be_below_the_truth_and_the_valid_for
     assert truth < result["valid_information"] < 1.15 * valid
 
 
+@pytest.mark.slow
 def test_the_gaussian_mean_command(capsys):
     gaussian_mean.main(
         ["--n", "20", "--steps", "1", "--learning-rate", "0.5", "--noise-std", "0.5", "--json"]
@@ -179,7 +183,7 @@ def test_tracking_some_steps_is_named_an_estimate():
     )
 
 
-def test_bounds_from_information():
+def test_bounds_from_information(plug_in_only):
     masks = draw_masks(101, 2, 2)
     report = gb.estimate(
         masks, gb.stored_losses(train=np.zeros((2, 2, 101, 101)), test=np.zeros((2, 2, 101, 101)))
@@ -201,6 +205,52 @@ def test_bounds_from_information():
     )
     assert str(added(1e4)).count("vacuous") == 2 and "sgld_kl_estimate" in added(1.0, True).bounds
     assert "No SGLD bound" in str(added(np.nan)) and added(np.nan).bounds == report.bounds
+
+
+@pytest.mark.parametrize(
+    ("nats", "is_estimate", "withheld"),
+    # With k = 100, 10 nats give 0.22 by the square root and 0.095 by KL, and 20 nats give 0.32 and 0.18.
+    [(0.01, False, True), (0.01, True, True), (10, False, True), (20, False, False)],
+)
+def test_bounds_that_the_gap_refutes_are_withheld(plug_in_only, nats, is_estimate, withheld):
+    report = gb.estimate(draw_masks(100, 2, 2), gb.stored_losses(np.zeros((2, 2, 100, 2))))
+    report = dataclasses.replace(report, gap=0.2, test_risk=0.2, gap_interval=(0.15, 0.25))
+    result = gb.with_sgld_bounds(report, SGLDInformation(*np.full((5, 2, 2), nats), is_estimate))
+    added = [bound for name, bound in result.bounds.items() if name not in report.bounds]
+    assert [(bound.withheld, bound.risk == 1) for bound in added] == [(withheld, withheld)] * 2
+    assert ("starting weights" in str(result), "I(W; Z) at most" in str(result)) == (withheld, not withheld)
+    assert gb.Report.from_dict(result.to_dict()) == result
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_warm", [True, False])
+def test_a_start_that_was_fitted_to_the_training_half_gives_no_bound(is_warm):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(300, 60)).astype(np.float32), rng.integers(2, size=300)
+
+    def loss(w, batch):
+        return optax.sigmoid_binary_cross_entropy(batch[0] @ w, batch[1]).mean()
+
+    def fit(key, train, held_out):
+        w = (2.0 * train[1] - 1) @ train[0] if is_warm else jnp.zeros(60)
+        optimizer = gb.sgld(0.01, 0.1, key=key)
+        tracking = gb.gradient_samples(loss, w, train, held_out)
+        updates, state = optimizer.update(jax.grad(loss)(w, train), optimizer.init(w), w, **tracking)
+        return w + updates, state
+
+    design = gb.draw_design(0, pool_size=300, n=30, k1=4, k2=8)
+    outputs, information = gb.sweep(
+        0,
+        fit,
+        lambda state, z: z[0] @ state[0] > 0,
+        (x, y),
+        design,
+        held_out=True,
+        summarize=gb.sgld_information,
+    )
+    report = gb.estimate(design, gb.tuple_losses("zero_one", outputs, y[design.indices]))
+    bounds = gb.with_sgld_bounds(report, information).bounds
+    assert bounds["sgld_kl"].withheld == bounds["sgld_square_root"].withheld == is_warm == (report.gap > 0.3)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 from helpers import ROOT, start
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import genbound_jax as gb
 
@@ -51,8 +54,9 @@ def head_alone():
     [
         lambda sgld: optax.multi_transform({"sgld": sgld, "other": optax.set_to_zero()}, LABELS),
         lambda sgld: optax.chain(optax.masked(sgld, MASK), FREEZE),
+        lambda sgld: optax.chain(optax.masked(sgld, MASK), optax.named_chain(("rest", optax.chain(FREEZE)))),
     ],
-    ids=["multi_transform", "masked"],
+    ids=["multi_transform", "masked", "nested"],
 )
 def test_frozen_parameters_count_as_constants(wrap, head_alone):
     assert_same_run(train(wrap(plain())), head_alone)
@@ -94,6 +98,45 @@ def test_an_optimizer_that_is_more_than_sgld_is_refused_even_under_a_trace(wrap,
         jax.eval_shape(lambda: gb.sgld_information((PARAMS, wrap(plain()).init(PARAMS))))
 
 
+def named(*transforms):
+    """The names fall, so that their sorted order is not that of the transforms."""
+    return optax.named_chain(*((str(9 - place), each) for place, each in enumerate(transforms)))
+
+
+@settings(max_examples=60)
+@given(st.data())
+def test_sgld_must_be_last_however_chains_nest(data):
+    others = [optax.clip(1), optax.trace(0.9), optax.contrib.reduce_on_plateau()]
+    transforms = data.draw(st.lists(st.sampled_from(others), min_size=1, max_size=4))
+    place = data.draw(st.integers(0, len(transforms)))
+    is_last = place == len(transforms)
+    transforms.insert(place, plain())
+    for _ in range(data.draw(st.integers(0, 4))):
+        start = data.draw(st.integers(0, len(transforms) - 1))
+        end = data.draw(st.integers(start + 1, len(transforms)))
+        transforms[start:end] = [data.draw(st.sampled_from([optax.chain, named]))(*transforms[start:end])]
+    optimizer = data.draw(st.sampled_from([optax.chain, named]))(*transforms)
+    # The average beside the optimizer is no part of its chain.
+    state = jax.eval_shape(lambda: (PARAMS, optimizer.init(PARAMS), optax.ema(0.9).init(PARAMS)))
+    if is_last:
+        assert jax.eval_shape(gb.sgld_information, state).valid.shape == ()
+    else:
+        with pytest.raises(ValueError, match="sgld last"):
+            jax.eval_shape(gb.sgld_information, state)
+
+
+def test_a_later_transform_is_found_in_an_nnx_optimizer_and_beside_any_state():
+    model, later = nnx.Linear(3, 2, rngs=nnx.Rngs(0)), optax.trace(0.9)
+    counter = optax.GradientTransformation(lambda _: jnp.zeros(()), lambda g, count, _: (g, count + 1))
+    for state in (
+        nnx.Optimizer(model, optax.chain(named(plain()), later), wrt=nnx.Param),
+        nnx.Optimizer(model, named(plain(), later), wrt=nnx.Param),
+        optax.apply_if_finite(optax.chain(counter, plain(), later), 1).init(PARAMS),
+    ):
+        with pytest.raises(ValueError, match="sgld last"):
+            gb.sgld_information(state)
+
+
 def test_a_step_dropped_for_its_gradient_gives_no_bound():
     optimizer = optax.apply_if_finite(plain(), 5)
     update = jax.jit(lambda g, state: optimizer.update(g, state, held_out_samples=HELD_OUT)[1])
@@ -109,8 +152,6 @@ def test_complex_parameters_have_no_noise_on_one_part():
 
 
 def test_nnx_optimizer_tracks_as_plain_optax_does():
-    # Some releases of Flax cannot import nnx under the newest JAX.
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     model = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
     graph, params = nnx.split(model)
     expected = train(
@@ -139,6 +180,7 @@ def test_nnx_optimizer_tracks_as_plain_optax_does():
     np.testing.assert_allclose(ours[:2], expected[:2], rtol=1e-4)  # The valid and the full form.
 
 
+@pytest.mark.slow
 def test_inject_hyperparams():
     schedule = optax.linear_schedule(0.1, 0.02, 3)
     options = {"key": KEY, "inverse_temperature": 50.0, "track_every": 2}
@@ -198,6 +240,7 @@ def test_eigendecompositions_are_looped_on_cpus_alone(platform, batched):
     assert calls and all(("tensor<7x" in call) == batched for call in calls)
 
 
+@pytest.mark.slow
 def test_the_information_keeps_its_gradient():
     with jax.enable_x64():
         samples, direction = np.random.default_rng(1).normal(size=(2, 4, 5))
@@ -228,6 +271,7 @@ def first_noise(key, params):
     return optimizer.update(jnp.zeros(4), optimizer.init(params))[0]
 
 
+@pytest.mark.slow
 def test_one_key_gives_every_run_its_own_noise_whatever_the_chunks():
     design = gb.draw_design(0, pool_size=4, n=2, k1=2, k2=4)
 

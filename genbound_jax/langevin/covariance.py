@@ -16,9 +16,8 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from genbound_jax.langevin.eigen import eigh
 
-Scalar = Float[Array, ""]
-Vectors = Sequence[Float[Array, " _size"]]
-Matrices = Sequence[Float[Array, "samples _size"]]
+LeafVectors = Sequence[Float[Array, " _size"]]
+LeafMatrices = Sequence[Float[Array, "samples _size"]]
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -35,7 +34,7 @@ def _column_sums(matrix: Float[Array, "samples size"]) -> Float[Array, " size"]:
     return _product(jnp.ones(len(matrix), matrix.dtype), matrix)
 
 
-def _centred(samples: PyTree) -> tuple[Vectors, Matrices]:
+def _centred(samples: PyTree[Float[Array, "samples ..."]]) -> tuple[LeafVectors, LeafMatrices]:
     """The mean and X, in one precision of at least float32: `_is_resolved` reads the rounding from it."""
     leaves = jax.tree.leaves(samples)
     dtype = jnp.result_type(jnp.float32, *leaves)
@@ -44,12 +43,12 @@ def _centred(samples: PyTree) -> tuple[Vectors, Matrices]:
     return means, [matrix - mean for matrix, mean in zip(flat, means, strict=True)]
 
 
-def _is_narrow(matrices: Matrices) -> bool:
+def _is_narrow(matrices: LeafMatrices) -> bool:
     """Whether there are fewer parameters than samples."""
     return sum(matrix.shape[1] for matrix in matrices) < len(matrices[0])
 
 
-def _small_product(matrices: Matrices) -> Float[Array, "side side"]:
+def _small_product(matrices: LeafMatrices) -> Float[Array, "side side"]:
     """X X', or X' X if that is smaller. The two share their spectrum."""
     if _is_narrow(matrices):
         whole = jnp.hstack(list(matrices))
@@ -63,7 +62,7 @@ def _is_resolved(eigenvalues: Float[Array, " side"]) -> Bool[Array, " side"]:
     return ~(eigenvalues <= rounding)
 
 
-def _log_det(matrices: Matrices, weight: Scalar) -> Scalar:
+def _log_det(matrices: LeafMatrices, weight: Float[Array, ""]) -> Float[Array, ""]:
     """log det(I + weight X' X)."""
     eigenvalues, _ = eigh(_small_product(matrices))
     rank = len(matrices[0]) - 1  # Centring takes one away.
@@ -72,7 +71,7 @@ def _log_det(matrices: Matrices, weight: Scalar) -> Scalar:
     return jnp.log1p(weight * resolved).sum()
 
 
-def _layers(samples: PyTree, matrices: Matrices) -> list[Matrices]:
+def _layers(samples: PyTree[Float[Array, "samples ..."]], matrices: LeafMatrices) -> list[LeafMatrices]:
     """Leaves with one parent, such as a kernel and its bias, are a layer. Top-level ones stand alone."""
     layers: dict[str, list[Array]] = {}
     for (path, _), matrix in zip(jax.tree.leaves_with_path(samples), matrices, strict=True):
@@ -81,8 +80,15 @@ def _layers(samples: PyTree, matrices: Matrices) -> list[Matrices]:
     return list(layers.values())
 
 
-def printed_step(samples: PyTree, weight: Scalar) -> Float[Array, " 4"]:
-    """log det(I + weight x covariance) / 2: full, block for each layer, diagonal and trace."""
+def printed_step(
+    samples: PyTree[Float[Array, "samples ..."]], weight: Float[Array, ""]
+) -> Float[Array, " 4"]:
+    """One step of the printed form, log det(I + weight C) / 2, with C the covariance of the samples.
+
+    Returns:
+        The form with all of C, with its block for each layer, with its diagonal, and with trace(C) I / d.
+        They rise in that order.
+    """
     _, centred = _centred(samples)
     weight = weight / (len(centred[0]) - 1)
     spreads = [weight * _column_sums(matrix**2) for matrix in centred]
@@ -97,7 +103,9 @@ def printed_step(samples: PyTree, weight: Scalar) -> Float[Array, " 4"]:
     return jax.lax.cummin(jnp.array([full, block, diagonal, trace]), reverse=True) / 2
 
 
-def _diagonal_terms(centred: Matrices, residuals: Vectors, weight: Scalar) -> tuple[Array, Scalar]:
+def _diagonal_terms(
+    centred: LeafMatrices, residuals: LeafVectors, weight: Float[Array, ""]
+) -> tuple[Array, Float[Array, ""]]:
     """The eigenvalues of B - I, and r' B^-1 r, where B - I is the diagonal of weight X' X."""
     squares = jnp.hstack([_column_sums(matrix**2) for matrix in centred])
     spreads = weight * squares
@@ -105,7 +113,9 @@ def _diagonal_terms(centred: Matrices, residuals: Vectors, weight: Scalar) -> tu
     return spreads, (residual**2 / (1 + spreads)).sum()
 
 
-def _low_rank_terms(centred: Matrices, residuals: Vectors, weight: Scalar) -> tuple[Array, Scalar]:
+def _low_rank_terms(
+    centred: LeafMatrices, residuals: LeafVectors, weight: Float[Array, ""]
+) -> tuple[Array, Float[Array, ""]]:
     """The eigenvalues of B - I that can be above 0, and r' B^-1 r, where B - I = weight X' X."""
     eigenvalues, vectors = eigh(_small_product(centred))
     resolved = _is_resolved(eigenvalues)
@@ -125,8 +135,20 @@ def _low_rank_terms(centred: Matrices, residuals: Vectors, weight: Scalar) -> tu
     return spreads, misfit + (weight * w * w).sum()
 
 
-def valid_step(gradient: PyTree, held_out: PyTree, a: Scalar, weight: Scalar, *, diagonal: bool) -> Scalar:
-    """(log det B + trace(B^-1) - d + a r' B^-1 r) / 2, with centre and B from held-out samples alone."""
+def valid_step(
+    gradient: PyTree[Float[Array, "..."]],
+    held_out: PyTree[Float[Array, "samples ..."]],
+    a: Float[Array, ""],
+    weight: Float[Array, ""],
+    *,
+    diagonal: bool,
+) -> Float[Array, ""]:
+    """One step of the valid form, (log det B + trace(B^-1) - d + a r' B^-1 r) / 2.
+
+    r is the gradient less the mean of the held-out samples, and B is I + weight x their covariance, or with
+    `diagonal` only the diagonal of that. An eigenvalue 1 + s of B adds log(1 + s) - s / (1 + s) to the first
+    three terms, so those that equal 1 are never needed.
+    """
     centres, centred = _centred(held_out)
     weight = weight / (len(centred[0]) - 1)
     leaves = jax.tree.leaves(gradient)

@@ -15,10 +15,10 @@ from jaxtyping import Array, Bool, PyTree, UInt32
 
 from genbound_jax.langevin.digest import digest
 
-Path = tuple[str, ...]
+LeafPath = tuple[str, ...]
 
 
-class Others(NamedTuple):
+class FrozenWatch(NamedTuple):
     """A watch on the masked parameters, which must stay frozen for the valid form to be a bound.
 
     Attributes:
@@ -40,7 +40,7 @@ def same_structure(first: PyTree, second: PyTree) -> bool:
     return structure == jax.tree.structure(second)
 
 
-def _by_path(tree: PyTree) -> dict[Path, Array | optax.MaskedNode]:
+def _by_path(tree: PyTree) -> dict[LeafPath, Array | optax.MaskedNode]:
     """Paths are plain names, so that a module's attribute matches the key of its state."""
     return {
         tuple(jax.tree_util.keystr((entry,), simple=True) for entry in path): leaf
@@ -70,7 +70,8 @@ def _partition(tree: PyTree, gradient: PyTree) -> tuple[list[Array], list[Array]
 
 def own_samples(name: str, samples: PyTree, gradient: PyTree) -> PyTree:
     """The checked samples of SGLD's own parameters, in the gradient's structure."""
-    leaves, _ = _partition(samples, gradient) or ([], [])
+    parts = _partition(samples, gradient)
+    leaves = parts[0] if parts else []
     leading = jnp.shape(leaves[0])[:1] if leaves else ()
     expected = [(*leading, *jnp.shape(leaf)) for leaf in jax.tree.leaves(gradient)]
     if not leading or [jnp.shape(leaf) for leaf in leaves] != expected:
@@ -85,14 +86,14 @@ def own_samples(name: str, samples: PyTree, gradient: PyTree) -> PyTree:
     return jax.tree.unflatten(jax.tree.structure(gradient), leaves)
 
 
-def start_watch(params: PyTree) -> Others | None:
+def start_watch(params: PyTree) -> FrozenWatch | None:
     """A watch that has seen nothing yet, or None if no parameter is masked."""
     if not any(_is_masked(node) for node in jax.tree.leaves(params, is_leaf=_is_masked)):
         return None
-    return Others(jnp.zeros((), jnp.uint32), jnp.zeros((), bool))
+    return FrozenWatch(jnp.zeros((), jnp.uint32), jnp.zeros((), bool))
 
 
-def watch(others: Others, all_params: PyTree, gradient: PyTree) -> Others:
+def watch(others: FrozenWatch, all_params: PyTree, gradient: PyTree) -> FrozenWatch:
     """The watch after another look at the parameters that `gradient` masks."""
     parts = _partition(all_params, gradient)
     if parts is None:
@@ -100,4 +101,4 @@ def watch(others: Others, all_params: PyTree, gradient: PyTree) -> Others:
     _, masked = parts
     now = digest(masked) | 1
     changed = (others.digest != 0) & (others.digest != now)
-    return Others(now, others.moved | changed)
+    return FrozenWatch(now, others.moved | changed)

@@ -17,19 +17,19 @@ from jaxtyping import Array, Int, Integer, PRNGKeyArray, PyTree, UInt32
 
 from genbound_jax.langevin.digest import digest
 
-Words = UInt32[Array, "*runs 2"]
+KeyWords = UInt32[Array, "*runs 2"]
 
 
-def _as_key(words: Words) -> PRNGKeyArray:
+def _as_key(words: KeyWords) -> PRNGKeyArray:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 @functools.partial(jnp.vectorize, signature="(2),()->(2)")
-def _fold_in(words: Words, number: Integer[Array, "*runs"]) -> Words:
+def _fold_in(words: KeyWords, number: Integer[Array, "*runs"]) -> KeyWords:
     return jax.random.key_data(jax.random.fold_in(_as_key(words), number))
 
 
-def key_words(key: PRNGKeyArray) -> Words:
+def key_words(key: PRNGKeyArray) -> KeyWords:
     """Two words from one key, typed or raw, of two words (Threefry) or four (rbg)."""
     is_typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     words = jax.random.key_data(key) if is_typed else key
@@ -50,13 +50,15 @@ def _earlier_equals(values: UInt32[Array, " runs"]) -> Int[Array, " runs"]:
 
 
 @jax.custom_batching.custom_vmap
-def own_key(words: Words, params: PyTree) -> Words:
+def own_key(words: KeyWords, params: PyTree) -> KeyWords:
     """The key itself; but when `vmap` maps the parameters and not the key, a different one for each run."""
     return words
 
 
 @own_key.def_vmap
-def _own_keys(size: int, mapped: Sequence[PyTree[bool]], words: Words, params: PyTree) -> tuple[Words, bool]:
+def _own_keys(
+    size: int, mapped: Sequence[PyTree[bool]], words: KeyWords, params: PyTree
+) -> tuple[KeyWords, bool]:
     key_is_mapped, params_are_mapped = mapped
     words = own_key(words, params)  # An enclosing `vmap` gets the same treatment.
     if key_is_mapped:
@@ -67,20 +69,22 @@ def _own_keys(size: int, mapped: Sequence[PyTree[bool]], words: Words, params: P
     leaves = zip(jax.tree.leaves(params), jax.tree.leaves(params_are_mapped), strict=True)
     digests = jax.vmap(digest)([leaf for leaf, is_mapped in leaves if is_mapped])
 
-    def one_run(name: UInt32[Array, ""], repeat: Int[Array, ""]) -> Words:
+    def one_run(name: UInt32[Array, ""], repeat: Int[Array, ""]) -> KeyWords:
         return _fold_in(_fold_in(words, name), repeat)
 
     return jax.vmap(one_run)(digests, _earlier_equals(digests)), True
 
 
 @jax.custom_batching.custom_vmap
-def warn_if_shared(words: Words, gradient: PyTree) -> Words:
+def warn_if_shared(words: KeyWords, gradient: PyTree) -> KeyWords:
     """The key itself, with a warning when `vmap` maps the gradient and not the key."""
     return words
 
 
 @warn_if_shared.def_vmap
-def _warn(size: int, mapped: Sequence[PyTree[bool]], words: Words, gradient: PyTree) -> tuple[Words, bool]:
+def _warn(
+    size: int, mapped: Sequence[PyTree[bool]], words: KeyWords, gradient: PyTree
+) -> tuple[KeyWords, bool]:
     if not mapped[0]:
         warnings.warn(
             "These runs of sgld share one key and one start, so they all get the same noise. The valid form "
@@ -91,7 +95,7 @@ def _warn(size: int, mapped: Sequence[PyTree[bool]], words: Words, gradient: PyT
     return words, mapped[0]
 
 
-def noise_like(words: Words, step: Int[Array, ""], tree: PyTree) -> PyTree:
+def noise_like(words: KeyWords, step: Int[Array, ""], tree: PyTree) -> PyTree:
     """This step's standard normal noise, in the shapes of `tree`."""
     leaves, structure = jax.tree.flatten(tree)
     ends = np.cumsum([0, *map(jnp.size, leaves)])

@@ -16,12 +16,22 @@ from genbound_jax.langevin import masking, noise
 from genbound_jax.langevin.covariance import printed_step, valid_step
 from genbound_jax.support.arrays import check_choice, check_count
 
-Scalar = float | Float[Array, ""]
-Lazy: TypeAlias = PyTree | Callable[[], PyTree]
+# A number that may be traced.
+Number: TypeAlias = float | Float[Array, ""]
+# A pytree, or a function of nothing that computes it when it is needed.
+LazyTree: TypeAlias = PyTree | Callable[[], PyTree]
 
 
 class SGLDState(NamedTuple):
-    """The step, the noise's key, each sum with the number of steps in it, and any masked parameters."""
+    """The state of `sgld`.
+
+    Attributes:
+        step: the number of steps taken.
+        key: the run's key for its noise.
+        printed: the sums of the four printed forms, over `printed_steps` tracked steps.
+        valid: the sum of the valid form, over `valid_steps` tracked steps.
+        others: a watch on the parameters that a mask hides from SGLD, if there are any.
+    """
 
     step: Int[Array, ""]
     key: UInt32[Array, " 2"]
@@ -29,18 +39,18 @@ class SGLDState(NamedTuple):
     printed_steps: Int[Array, ""]
     valid: Float[Array, ""]
     valid_steps: Int[Array, ""]
-    others: masking.Others | None = None
+    others: masking.FrozenWatch | None = None
 
 
-class _Sizes(NamedTuple):
+class _StepSizes(NamedTuple):
     """One step's size, its noise, and a = eta^2 / sigma^2."""
 
-    eta: Scalar
-    sigma: Scalar
+    eta: Number
+    sigma: Number
     a: Float[Array, ""]
 
 
-def _at(schedule: optax.ScalarOrSchedule, step: int | Int[Array, ""]) -> Scalar:
+def _at(schedule: optax.ScalarOrSchedule, step: int | Int[Array, ""]) -> Number:
     """The value at `step`. `inject_hyperparams` gives it the weights' precision, in which a can overflow."""
     value = schedule(step) if callable(schedule) else schedule
     if isinstance(value, jax.Array | np.ndarray | np.generic) and value.dtype.itemsize < 4:
@@ -48,7 +58,7 @@ def _at(schedule: optax.ScalarOrSchedule, step: int | Int[Array, ""]) -> Scalar:
     return value  # type: ignore[return-value]  # optax's own type also has booleans and complex numbers.
 
 
-def _check_positive(name: str, value: Scalar, *, or_zero: bool = False) -> None:
+def _check_positive(name: str, value: Number, *, or_zero: bool = False) -> None:
     """A traced value cannot be checked. If it is wrong, the information is not finite."""
     if isinstance(value, jax.core.Tracer) or 0 < np.asarray(value) < np.inf or (or_zero and value == 0):
         return
@@ -57,23 +67,24 @@ def _check_positive(name: str, value: Scalar, *, or_zero: bool = False) -> None:
     )
 
 
-def _sizes_from_noise(eta: Scalar, sigma: Scalar) -> _Sizes:
+def _sizes_from_noise(eta: Number, sigma: Number) -> _StepSizes:
     # A step of size 0 learns nothing, so a schedule's noise may vanish with it.
     may_rest = isinstance(eta, jax.core.Tracer) or bool(eta == 0)
     _check_positive("noise_std", sigma, or_zero=may_rest and isinstance(sigma, jax.Array))
     if isinstance(sigma, jax.Array):
-        return _Sizes(eta, sigma, jnp.square(eta / jnp.where(eta == 0, 1, sigma)))
-    return _Sizes(eta, sigma, jnp.square(eta / sigma))
+        return _StepSizes(eta, sigma, jnp.square(eta / jnp.where(eta == 0, 1, sigma)))
+    return _StepSizes(eta, sigma, jnp.square(eta / sigma))
 
 
-def _sizes_from_temperature(eta: Scalar, beta: Scalar) -> _Sizes:
+def _sizes_from_temperature(eta: Number, beta: Number) -> _StepSizes:
     _check_positive("inverse_temperature", beta)
     variance = 2 * eta / beta
     # The root has no finite gradient at 0.
-    sigma = jnp.where(variance == 0, 0, jnp.where(variance == 0, 1, variance) ** 0.5)
+    is_zero = variance == 0
+    sigma = jnp.where(is_zero, 0, jnp.where(is_zero, 1, variance) ** 0.5)
     # This is eta^2 / sigma^2 without the division, which is 0 / 0 at eta = 0.
     a = jnp.where(variance >= 0, eta * beta / 2, jnp.nan)
-    return _Sizes(eta, sigma, a)
+    return _StepSizes(eta, sigma, a)
 
 
 def _check_track_every(track_every: int | Int[Array, ""]) -> None:
@@ -84,13 +95,13 @@ def _check_track_every(track_every: int | Int[Array, ""]) -> None:
         check_count("track_every", int(track_every), 1)
 
 
-def _evaluated(given: Lazy) -> PyTree:
+def _evaluated(given: LazyTree) -> PyTree:
     # A module such as Equinox's is callable too, but is a pytree and not a leaf.
     is_function = callable(given) and jax.tree_util.all_leaves([given])
     return given() if is_function else given
 
 
-def _watched(state: SGLDState, all_params: Lazy, gradient: PyTree) -> masking.Others | None:
+def _watched(state: SGLDState, all_params: LazyTree, gradient: PyTree) -> masking.FrozenWatch | None:
     if state.others is None:
         return None
     if all_params is not None:
@@ -113,14 +124,19 @@ def sgld(
     covariance: str = "low_rank",
     track_every: int = 1,
 ) -> optax.GradientTransformationExtraArgs:
-    """W_t = W_{t-1} - eta_t g_t + N(0, sigma_t^2 I). In a chain it must come last.
+    """Stochastic gradient Langevin dynamics: W_t = W_{t-1} - eta_t g_t + N(0, sigma_t^2 I).
+
+    Given gradient samples, it also adds up what the weights learn about the training data, which
+    `sgld_information` reads. That sum is a bound only if the data reaches the weights through these steps
+    alone. So start from weights that do not depend on the data, and put `sgld` last in a chain.
 
     Args:
         learning_rate: eta, a number or a schedule. It may be 0.
         noise_std: sigma, a number or a schedule.
         key: this run's own key.
         inverse_temperature: beta, in place of `noise_std`: sigma = sqrt(2 eta / beta).
-        covariance: the shape of B in the valid form, "low_rank" or "diagonal".
+        covariance: how much of the held-out gradients' covariance the bound uses: "low_rank" for all of it,
+            or "diagonal". Both give a bound.
         track_every: use the samples only every so many steps. The information is then an estimate.
 
     Returns:
@@ -142,7 +158,7 @@ def sgld(
     _check_track_every(track_every)
     tracks_every_step = not isinstance(track_every, jax.core.Tracer) and int(track_every) == 1
 
-    def sizes_at(step: int | Int[Array, ""]) -> _Sizes:
+    def sizes_at(step: int | Int[Array, ""]) -> _StepSizes:
         eta = _at(learning_rate, step)
         _check_positive("learning_rate", eta, or_zero=True)
         if inverse_temperature is not None:
@@ -153,7 +169,7 @@ def sgld(
     with jax.ensure_compile_time_eval():
         sizes_at(0)
 
-    def init(params: PyTree) -> SGLDState:
+    def init(params: optax.Params) -> SGLDState:
         is_double = any(getattr(leaf, "dtype", None) == jnp.float64 for leaf in jax.tree.leaves(params))
         dtype = jax.dtypes.canonicalize_dtype(jnp.float64 if is_double else jnp.float32)
         return SGLDState(
@@ -171,11 +187,11 @@ def sgld(
         state: SGLDState,
         params: PyTree = None,
         *,
-        samples: Lazy = None,
-        held_out_samples: Lazy = None,
-        sample_scale: Scalar = 1.0,
-        held_out_scale: Scalar = 1.0,
-        all_params: Lazy = None,
+        samples: LazyTree = None,
+        held_out_samples: LazyTree = None,
+        sample_scale: Number = 1.0,
+        held_out_scale: Number = 1.0,
+        all_params: LazyTree = None,
         **_: object,
     ) -> tuple[PyTree, SGLDState]:
         gradient = updates
@@ -214,7 +230,8 @@ def sgld(
         def move(g: Float[Array, "*shape"], z: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
             return (sigma * z - eta * g).astype(jnp.result_type(g))
 
-        moves = jax.tree.map(move, gradient, noise.noise_like(state.key, state.step, gradient))
+        standard_noise = noise.noise_like(state.key, state.step, gradient)
+        moves = jax.tree.map(move, gradient, standard_noise)
         return moves, state._replace(step=state.step + 1)
 
     return optax.GradientTransformationExtraArgs(init, update)
