@@ -8,6 +8,7 @@ import json
 import struct
 import urllib.error
 import zipfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -139,7 +140,30 @@ def test_images_from_npz_idx_and_folders(tmp_path):
             read_labelled(str(tmp_path / source), 32)
 
 
+def pretend_installed(monkeypatch, **packages):
+    """Each package is found or not, as told."""
+    find_spec = importlib.util.find_spec
+
+    def pretend(name, *rest):
+        return (packages[name] or None) if name in packages else find_spec(name, *rest)
+
+    monkeypatch.setattr(importlib.util, "find_spec", pretend)
+
+
+@pytest.mark.parametrize(("is_installed", "file_format"), [(True, "array_record"), (False, "tfrecord")])
+def test_a_data_set_is_prepared_in_a_format_that_can_be_read(monkeypatch, is_installed, file_format):
+    tfds, builder = mock.Mock(), mock.Mock()
+    tfds.core.DatasetNotFoundError = tfds.core.read_only_builder.builder_from_files.side_effect = LookupError
+    tfds.builder.return_value = builder
+    pretend_installed(monkeypatch, tensorflow=True, array_record=is_installed)
+    monkeypatch.setattr(tensorflow_datasets, "_require_network", lambda name: None)
+    monkeypatch.setattr(tensorflow_datasets, "_hide_gpus_from_tensorflow", lambda: None)
+    assert tensorflow_datasets._builder(tfds, "dots") is builder
+    assert tfds.builder.call_args.kwargs["file_format"] == file_format
+
+
 def test_a_data_set_really_prepared_by_tensorflow_datasets(tmp_path, monkeypatch):
+    pytest.importorskip("array_record")
     tfds = pytest.importorskip("tensorflow_datasets")
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
     with tfds.core.registered.skip_registration():
@@ -168,24 +192,20 @@ def test_a_data_set_really_prepared_by_tensorflow_datasets(tmp_path, monkeypatch
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     data = read_labelled("tfds:dots", 32)
     assert sorted(data.labels) == list(range(6)) and np.array_equal(data.samples, PIXELS[data.labels])
+    pretend_installed(monkeypatch, array_record=False)
+    with pytest.raises(ValueError, match="pip install array_record"):
+        read_labelled("tfds:dots", 32)
 
 
-@pytest.mark.parametrize(
-    ("tensorflow", "remedy"), [(None, "pip install tensorflow"), (object(), "no network")]
-)
+@pytest.mark.parametrize(("tensorflow", "remedy"), [(False, "pip install tensorflow"), (True, "no network")])
 def test_a_download_that_cannot_work_is_refused(genbound, tmp_path, monkeypatch, tensorflow, remedy):
     pytest.importorskip("tensorflow_datasets")
-    find_spec = importlib.util.find_spec
 
     def offline(*_, **__):
         raise urllib.error.URLError("offline")
 
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
-    monkeypatch.setattr(
-        importlib.util,
-        "find_spec",
-        lambda name, *rest: tensorflow if name == "tensorflow" else find_spec(name, *rest),
-    )
+    pretend_installed(monkeypatch, tensorflow=tensorflow)
     monkeypatch.setattr(tensorflow_datasets.urllib.request, "urlopen", offline)
     assert remedy in genbound("run", "mnist", "--out", tmp_path / "run", status=2).err
 

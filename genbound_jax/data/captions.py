@@ -12,11 +12,17 @@ from typing import NamedTuple
 from genbound_jax.data.pictures import SUFFIXES
 from genbound_jax.storage.text import Json, read_text
 
-# An image's name, the rank of this caption among that image's, and the caption.
-Entry = tuple[str, int, str]
 _FILES = ("captions.jsonl", "results.csv", "*.token", "*.token.txt", "dataset*.json", "captions*.json")
 _IMAGE = re.compile("|".join(map(re.escape, SUFFIXES)), re.IGNORECASE)
 _COLUMNS, _PLAIN_COLUMNS = ["image_name", "comment_number", "comment"], ["image", "caption"]
+
+
+class _Caption(NamedTuple):
+    """An image's name, the rank of this caption among that image's, and its text."""
+
+    image: str
+    rank: int
+    text: str
 
 
 class Captioned(NamedTuple):
@@ -41,27 +47,42 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return cells
 
 
-def _entry(line: str, delimiter: str, columns: list[str]) -> Entry | None:
-    if token := re.fullmatch(r"([^\t]+)#(\d+)\t([^\t]+)", "\t".join(_cells(line, "\t"))):
-        return token[1], int(token[2]), token[3]
+def _token_caption(line: str) -> _Caption | None:
+    """A line such as name.jpg#0<TAB>caption."""
+    token = re.fullmatch(r"([^\t]+)#(\d+)\t([^\t]+)", "\t".join(_cells(line, "\t")))
+    return _Caption(token[1], int(token[2]), token[3]) if token else None
+
+
+def _plain_caption(line: str, delimiter: str, columns: list[str]) -> _Caption | None:
+    """A row of a table with the columns image and caption."""
     cells = _cells(line, delimiter)
-    if "comment_number" not in columns:
-        named = dict(zip(columns, cells, strict=False))
-        if (
-            columns == _PLAIN_COLUMNS
-            and delimiter == ","
-            and not line.partition(",")[2].lstrip().startswith('"')
-        ):
-            named["caption"] = line.partition(",")[2].strip(" ,")  # Some copies do not quote their commas.
-        elif len(cells) > len(columns):
-            return None
-        return (
-            (named["image"], 0, named.get("caption", "")) if _IMAGE.search(named.get("image", "")) else None
-        )
+    named = dict(zip(columns, cells, strict=False))
+    _, _, after_comma = line.partition(",")
+    is_quoted = after_comma.lstrip().startswith('"')
+    if columns == _PLAIN_COLUMNS and delimiter == "," and not is_quoted:
+        named["caption"] = after_comma.strip(" ,")  # Some copies do not quote their commas.
+    elif len(cells) > len(columns):
+        return None
+    if not _IMAGE.search(named.get("image", "")):
+        return None
+    return _Caption(named["image"], 0, named.get("caption", ""))
+
+
+def _numbered_caption(line: str, delimiter: str, columns: list[str]) -> _Caption | None:
+    """A row of a table with the columns image_name, comment_number and comment."""
+    cells = _cells(line, delimiter)
     if len(cells) == 2 and columns == _COLUMNS:  # One line of Kaggle's file lacks its second pipe.
         cells[1:] = cells[1].split(None, 1)
-    name, rank, caption = (dict(zip(columns, cells, strict=False)).get(column, "") for column in _COLUMNS)
-    return (name, int(rank), caption) if len(cells) <= len(columns) and rank.isdecimal() else None
+    named = dict(zip(columns, cells, strict=False))
+    image, rank, text = (named.get(column, "") for column in _COLUMNS)
+    if len(cells) > len(columns) or not rank.isdecimal():
+        return None
+    return _Caption(image, int(rank), text)
+
+
+def _caption_of(line: str, delimiter: str, columns: list[str]) -> _Caption | None:
+    of_row = _numbered_caption if "comment_number" in columns else _plain_caption
+    return _token_caption(line) or of_row(line, delimiter, columns)
 
 
 def _is_plain_header(line: str) -> bool:
@@ -69,14 +90,16 @@ def _is_plain_header(line: str) -> bool:
     return cells >= set(_PLAIN_COLUMNS)
 
 
-def _from_lines(text: str, path: Path) -> Iterator[Entry]:
+def _from_lines(text: str, path: Path) -> Iterator[_Caption]:
     delimiter, columns, started = "|", _COLUMNS, False
     for number, line in enumerate(text.split("\n"), 1):
-        line = _unquoted(line) if line.count('"') > 1 and not re.search(r'"[|,;\t]"', line) else line
+        has_quoted_cells = re.search(r'"[|,;\t]"', line)
+        if line.count('"') > 1 and not has_quoted_cells:  # A spreadsheet may have quoted the whole line.
+            line = _unquoted(line)
         if "comment_number" in line.lower() or _is_plain_header(line):
             delimiter = max("|\t;,", key=line.count)
             columns = _cells(line.lower(), delimiter)
-        elif entry := _entry(line, delimiter, columns):
+        elif entry := _caption_of(line, delimiter, columns):
             started = True
             yield entry
         elif line.strip(' \t|,;"') and (started or _IMAGE.search(line)):
@@ -86,32 +109,38 @@ def _from_lines(text: str, path: Path) -> Iterator[Entry]:
             )
 
 
-def _from_record(record: Json) -> Entry:
+def _from_record(record: Json) -> _Caption:
     captions = record["captions"] if "captions" in record else record["caption"]
-    return record["image"], 0, captions if isinstance(captions, str) else captions[0]
+    first = captions if isinstance(captions, str) else captions[0]
+    return _Caption(record["image"], 0, first)
 
 
-def _from_document(document: Json) -> list[Entry]:
+def _karpathy_path(image: Json) -> str:
+    return str(Path(image.get("filepath", ""), image["filename"]))
+
+
+def _from_document(document: Json) -> list[_Caption]:
+    """The captions of a list of records, of COCO's layout, of Karpathy's, or of one record."""
     if isinstance(document, list):
         return list(map(_from_record, document))
     if "annotations" in document:
         names = {image["id"]: image["file_name"] for image in document["images"]}
-        return [(names[note["image_id"]], 0, note["caption"]) for note in document["annotations"]]
+        return [_Caption(names[note["image_id"]], 0, note["caption"]) for note in document["annotations"]]
     if "images" in document:
         return [
-            (str(Path(image.get("filepath", ""), image["filename"])), 0, image["sentences"][0]["raw"])
-            for image in document["images"]
+            _Caption(_karpathy_path(image), 0, image["sentences"][0]["raw"]) for image in document["images"]
         ]
     return [_from_record(document)]
 
 
-def _from_json(text: str, path: Path) -> list[Entry]:
+def _from_json(text: str, path: Path) -> list[_Caption]:
     """One document, or one after another as in JSON Lines."""
-    decoder, space, place, entries = json.JSONDecoder(), re.compile(r"\s*"), 0, []
+    decoder, not_space = json.JSONDecoder(), re.compile(r"\S")
+    entries, end = [], 0
     try:
-        while (place := space.match(text, place).end()) < len(text):  # type: ignore[union-attr]
-            start = place
-            document, place = decoder.raw_decode(text, place)
+        while found := not_space.search(text, end):
+            start = found.start()
+            document, end = decoder.raw_decode(text, start)
             entries += _from_document(document)
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON ({error}). Mend it.") from error
@@ -127,18 +156,17 @@ def _from_json(text: str, path: Path) -> list[Entry]:
 def first_captions(path: Path, encoding: str | None = None) -> dict[str, str]:
     """Each image's first caption, by the image's name. The layout is told from the content."""
     text = read_text(path, encoding)
-    entries = _from_json(text, path) if text.lstrip()[:1] in ("{", "[") else list(_from_lines(text, path))
+    is_json = text.lstrip().startswith(("{", "["))
+    entries = _from_json(text, path) if is_json else list(_from_lines(text, path))
     if not entries:
         raise ValueError(f"{path} holds no captions. Give a Flickr30k, COCO or JSON Lines caption file.")
     first: dict[str, str] = {}
-    for name, _, caption in sorted(entries, key=lambda entry: entry[1]):
-        if (
-            not isinstance(name, str)
-            or not isinstance(caption, str)
-            or not (caption.strip() or name in first)
-        ):
+    for name, _, caption in sorted(entries, key=lambda entry: entry.rank):
+        are_text = isinstance(name, str) and isinstance(caption, str)
+        if not are_text or not (caption.strip() or name in first):
             raise ValueError(f"{path}: the image {name!r} has no text as its caption. Add one, or remove it.")
-        first.setdefault(name.strip(), " ".join(caption.replace("\0", "").split()))
+        words = caption.replace("\0", "").split()
+        first.setdefault(name.strip(), " ".join(words))
     return dict(sorted(first.items()))
 
 
@@ -154,7 +182,8 @@ def read_captioned(source: Path, images: Path | None = None, encoding: str | Non
         source = found[0]
     captions = first_captions(source, encoding)
     beside = [source.parent, *sorted(path for path in source.parent.iterdir() if path.is_dir())]
-    folders, example = [images] if images else beside, next(iter(captions))
+    folders = [images] if images else beside
+    example = next(iter(captions))
     folder = next((each for each in folders if (each / example).is_file()), folders[0])
     paths = [folder / name for name in captions]
     if missing := [path for path in paths if not path.is_file()]:

@@ -23,7 +23,10 @@ from genbound_jax.data.tensorflow_datasets import read_dataset
 from genbound_jax.storage.files import Arrays, read_npz
 from genbound_jax.support.arrays import as_numbers
 
+# A set of pictures with no pixel this bright was probably saved in more than 8 bits of colour.
 _DARK = 16
+_IDX_OF_BYTES = 0x800  # An IDX file starts with this plus its number of axes.
+_MOST_IDX_BYTES = 2**33
 
 
 class Labelled(NamedTuple):
@@ -36,6 +39,7 @@ class Labelled(NamedTuple):
 def _as_images(
     array: Shaped[np.ndarray, "..."], path: Path
 ) -> UInt8[np.ndarray, "count height width channels"]:
+    """Pixels from 0 to 1 or from 0 to 255, with or without an axis of channels, as 8-bit images."""
     images = array[..., None] if array.ndim == 3 else array
     if images.ndim != 4 or images.shape[-1] not in (1, 3):
         raise ValueError(
@@ -47,10 +51,12 @@ def _as_images(
         raise ValueError(
             f"image in {path} must hold pixels from 0 to 255, or from 0 to 1. Undo any normalisation."
         )
-    return np.rint(images * (255.0 if images.max() <= 1 else 1.0)).astype(np.uint8)
+    gain = 255.0 if images.max() <= 1 else 1.0
+    return np.rint(images * gain).astype(np.uint8)
 
 
 def _key(arrays: Arrays, path: Path, spellings: Sequence[str]) -> str:
+    """The one of these spellings that the file has."""
     found = [key for key in spellings if key in arrays]
     if len(found) != 1:
         raise ValueError(f"{path} needs one of the keys {', '.join(spellings)}, but has {sorted(arrays)}.")
@@ -62,9 +68,11 @@ def _from_npz(path: Path) -> Labelled:
     # The usual spellings come first, so that a file which has them may hold anything else.
     label = "label" if "label" in arrays else _key(arrays, path, ("label", "labels", "y", "Y"))
     usual = ("image", "features")
-    name = _key(arrays, path, usual if arrays.keys() & set(usual) else (*usual, "images", "X", "x"))
+    has_usual = any(key in arrays for key in usual)
+    name = _key(arrays, path, usual if has_usual else (*usual, "images", "X", "x"))
     samples, labels = as_numbers(arrays[name], name), arrays[label]
-    if not samples.size or not samples.ndim or labels.shape not in ((len(samples),), (len(samples), 1)):
+    count = len(samples) if samples.size and samples.ndim else 0
+    if not count or labels.shape not in ((count,), (count, 1)):
         raise ValueError(
             f"{path} has {name} of shape {samples.shape} and {label} of shape {labels.shape}. "
             "Give one label a sample."
@@ -83,8 +91,9 @@ def _read_idx(path: Path, rank: int) -> UInt8[np.ndarray, "..."]:
         zipped = file.read(2) == b"\x1f\x8b"
     try:
         with gzip.open(path) if zipped else path.open("rb") as file:
-            magic, *shape = struct.unpack(f">{rank + 1}I", file.read(4 * rank + 4))
-            if magic != 0x800 + rank or math.prod(shape) > 2**33:
+            header = file.read(4 * (1 + rank))
+            magic, *shape = struct.unpack(f">{1 + rank}I", header)
+            if magic != _IDX_OF_BYTES + rank or math.prod(shape) > _MOST_IDX_BYTES:
                 raise ValueError("its header is not that of 8-bit data up to 8 GiB")
             return np.frombuffer(file.read(), np.uint8).reshape(shape)
     except (ValueError, struct.error, EOFError, gzip.BadGzipFile, zlib.error) as error:
@@ -103,15 +112,19 @@ def _from_idx(path: Path) -> Labelled:
 
 def _stacked(images: Iterable[Image.Image], labels: Shaped[np.ndarray, " count"], most_side: int) -> Labelled:
     """Squares of the first image's size, or `most_side` if that is less. All-grey sets get one channel."""
-    first = next(rest := iter(images))
-    pixels = pictures.stack(itertools.chain([first], rest), len(labels), min(*first.size, most_side))
-    grey = all((image == image[..., :1]).all() for image in pixels)
-    return Labelled(pixels[..., :1] if grey else pixels, labels)
+    rest = iter(images)
+    first = next(rest)
+    side = min(*first.size, most_side)
+    pixels = pictures.stack(itertools.chain([first], rest), len(labels), side)
+    are_grey = all((image == image[..., :1]).all() for image in pixels)
+    return Labelled(pixels[..., :1] if are_grey else pixels, labels)
 
 
 def _from_folder(folder: Path, most_side: int) -> Labelled:
-    if idx := sorted(path for path in folder.glob("*images*idx3*") if path.is_file()):
-        return _from_idx(next((path for path in idx if "train" in path.name), idx[0]))
+    idx_files = sorted(path for path in folder.glob("*images*idx3*") if path.is_file())
+    if idx_files:
+        training_files = [path for path in idx_files if "train" in path.name]
+        return _from_idx((training_files or idx_files)[0])
     paths, labels = class_pictures(folder)
     return _stacked(pictures.open_pictures(paths), np.array(labels), most_side)
 
@@ -133,7 +146,9 @@ def _read(source: str, most_side: int) -> Labelled:
     path = Path(source)
     if path.is_dir():
         return _from_folder(path, most_side)
-    return _from_idx(path) if "idx3" in path.name and path.is_file() else _from_npz(path)
+    if "idx3" in path.name and path.is_file():
+        return _from_idx(path)
+    return _from_npz(path)
 
 
 def read_labelled(source: str, most_side: int) -> Labelled:

@@ -38,8 +38,10 @@ def class_pictures(folder: Path) -> tuple[list[Path], list[str]]:
             f"{folder} has no IDX files and no class folders of images. Give the folder that holds them."
         )
     names = sorted(set(labels))
-    is_nested = 2 * sum(path.parent.parent == folder for path in paths) < len(paths)
-    if is_nested and (len(names) == 1 or len(_SPLITS & set(map(str.lower, names))) > 1):
+    directly_in_a_class = sum(path.parent.parent == folder for path in paths)
+    is_nested = 2 * directly_in_a_class < len(paths)
+    splits = _SPLITS & {name.lower() for name in names}
+    if is_nested and (len(names) == 1 or len(splits) > 1):
         raise ValueError(
             f"The folders of {folder} ({', '.join(names[:4])}) hold further folders, and look like no "
             f"classes. Give the one that holds the classes, such as {folder / names[0]}."

@@ -33,7 +33,8 @@ SUFFIXES = (
 # Pillow knows these but cannot decode them itself. For EPS it would start another program.
 _NOT_DECODED = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
-_LIGHT = 200
+_LIGHT = 200  # A grey level that would not show on white.
+_THUMBNAIL_SIDE = 64
 
 
 @functools.cache
@@ -86,20 +87,30 @@ class _Depth(NamedTuple):
                     least = min(least, pixels.min(initial=0, where=finite))
                     most = max(most, pixels.max(initial=0, where=finite))
                     are_whole &= stored.mode != "F"
+        return cls._of_range(least, most, are_whole=are_whole)
+
+    @classmethod
+    def _of_range(cls, least: float, most: float, *, are_whole: bool) -> _Depth:
+        """The usual scale that pixels in this range were saved on, or else the range itself."""
         if least == 0 and are_whole:
             bits = int(most).bit_length()
-            return cls(0, 2.0 ** (8 - (16 if bits == 15 else bits)))
+            if bits == 15:  # Dim pictures of 16 bits are far commoner than any of 15.
+                bits = 16
+            return cls(0, 2.0 ** (8 - bits))
         if least == 0 and 32 <= most <= 255:
             return cls(0, 1)
-        return cls(least, 255.5 / (1 if least == 0 and 0.25 < most <= 1 else most - least or 1))
+        if least == 0 and 0.25 < most <= 1:
+            return cls(0, 255.5)
+        return cls(least, 255.5 / (most - least or 1))
 
 
 def _on_a_background(picture: Image.Image) -> Image.Image:
     """Transparent parts become white, or black where all that shows is light."""
     coloured = picture.convert("RGBA")
     shows = np.asarray(coloured)[..., 3] > 0
-    is_light = np.asarray(coloured.convert("L")).min(initial=255, where=shows) > _LIGHT
-    background = Image.new("RGBA", picture.size, "black" if is_light and shows.any() else "white")
+    darkest = np.asarray(coloured.convert("L")).min(initial=255, where=shows)
+    is_light = shows.any() and darkest > _LIGHT
+    background = Image.new("RGBA", picture.size, "black" if is_light else "white")
     return Image.alpha_composite(background, coloured)
 
 
@@ -148,6 +159,6 @@ def stack(pictures: Iterable[Image.Image], count: int, side: int) -> UInt8[np.nd
 def thumbnail(pixels: Shaped[np.ndarray, "height width channels"]) -> str:
     """A PNG of at most 64 pixels a side, in base64."""
     picture, file = from_pixels(pixels), io.BytesIO()
-    picture.thumbnail((64, 64))
+    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     picture.save(file, "PNG")
     return base64.b64encode(file.getvalue()).decode()

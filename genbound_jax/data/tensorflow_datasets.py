@@ -25,8 +25,12 @@ _STORE = "https://storage.googleapis.com/tfds-data/"
 _OTHERWISE = "Or give `data` a file or folder, or set TFDS_DATA_DIR to prepared data."
 
 
+def _is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
 def _require_tensorflow(name: str, reason: str) -> None:
-    if importlib.util.find_spec("tensorflow") is None:
+    if not _is_installed("tensorflow"):
         raise ValueError(
             f"The data set {name} {reason} needs TensorFlow. Run: pip install tensorflow. {_OTHERWISE}"
         )
@@ -40,9 +44,10 @@ def _hide_gpus_from_tensorflow() -> None:
 
 def _require_network(name: str) -> None:
     """Without this check, tensorflow-datasets retries for minutes."""
+    request = urllib.request.Request(_STORE, method="HEAD")
     try:
-        urllib.request.urlopen(urllib.request.Request(_STORE, method="HEAD"), timeout=4).close()
-    except urllib.error.HTTPError:
+        urllib.request.urlopen(request, timeout=4).close()
+    except urllib.error.HTTPError:  # Any answer shows that there is a network.
         return
     except OSError as error:
         raise ValueError(
@@ -51,6 +56,7 @@ def _require_network(name: str) -> None:
 
 
 def _builder(tfds: ModuleType, name: str) -> DatasetBuilder:
+    """The builder of a data set, which is downloaded and prepared unless it is on the disk."""
     folder = os.environ.get("TFDS_DATA_DIR")
     try:
         return tfds.core.read_only_builder.builder_from_files(name, data_dir=folder)
@@ -58,8 +64,10 @@ def _builder(tfds: ModuleType, name: str) -> DatasetBuilder:
         _require_tensorflow(name, "is not prepared, and preparing it")
     _require_network(name)
     _hide_gpus_from_tensorflow()
+    # ArrayRecord files are read without TensorFlow, but their reader is installed on Linux alone.
+    file_format = "array_record" if _is_installed("array_record") else "tfrecord"
     try:
-        builder = tfds.builder(name, data_dir=folder, file_format="array_record")
+        builder = tfds.builder(name, data_dir=folder, file_format=file_format)
     except tfds.core.DatasetNotFoundError as error:
         raise ValueError(
             f"tensorflow-datasets has no data set {name}. Check the name in its catalogue."
@@ -78,6 +86,11 @@ def read_dataset(name: str) -> tuple[Iterator[Image.Image], Int[np.ndarray, " co
             f"The data set {name} has {sorted(info.features.keys())}, not image and label. Use another."
         )
     split = "train" if "train" in info.splits else next(iter(info.splits))
+    if info.file_format == tfds.core.FileFormat.ARRAY_RECORD and not _is_installed("array_record"):
+        raise ValueError(
+            f"The data set {name} was prepared as ArrayRecord files, and array_record is not installed. Run: "
+            "pip install array_record. Or set TFDS_DATA_DIR to an empty folder, to prepare it again."
+        )
     if info.file_format in tfds.core.FileFormat.with_random_access():
         examples = builder.as_data_source(split=split)
     else:

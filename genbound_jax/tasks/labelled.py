@@ -21,7 +21,8 @@ def flip_labels(
 ) -> Int[np.ndarray, " samples"]:
     """Each label, with the given chance, becomes one of the other classes."""
     rng = np.random.default_rng(seed)
-    shifts = np.where(rng.random(len(labels)) < chance, rng.integers(1, classes, len(labels)), 0)
+    is_flipped = rng.random(len(labels)) < chance
+    shifts = np.where(is_flipped, rng.integers(1, classes, len(labels)), 0)
     return ((labels + shifts) % classes).astype(np.int32)
 
 
@@ -31,7 +32,8 @@ def _kept_positions(
     """The samples of the classes asked for; by default, of the usual ones if the data has them."""
     names = labels.astype(str)
     present = set(np.unique(names))
-    wanted = asked or (usual if present >= set(usual) else ())
+    default = usual if present >= set(usual) else ()
+    wanted = asked or default
     if wanted in ((), ("all",)):
         return np.arange(len(names))
     if absent := sorted(set(wanted) - present):
@@ -42,7 +44,14 @@ def _kept_positions(
 
 
 class LabelledTask(Task):
-    """A task on a pool of labelled samples, after `classes` and `label_noise`."""
+    """A task on a pool of labelled samples, after `classes` and `label_noise`.
+
+    Attributes:
+        samples: those of the classes that are kept.
+        positions: their places in the user's data.
+        class_names: the labels as they were written, in sorted order.
+        codes: each sample's place among those, after label noise.
+    """
 
     positions: Int[np.ndarray, " size"]
 
