@@ -57,7 +57,7 @@ class _WeightsFormat(NamedTuple):
         return f"{self.stem}.{self.suffix}"
 
     @property
-    def index(self) -> str:
+    def index_name(self) -> str:
         return f"{self.whole}.index.json"
 
     @property
@@ -86,10 +86,10 @@ def _weight_map(index: Path) -> dict[str, str]:
 
 def _read_by_index(folder: Path, shard_of: Mapping[str, str], weights: _WeightsFormat) -> Arrays:
     """Each tensor from the shard that the index gives for it."""
-    tensors = {}
+    tensors: Arrays = {}
     for shard in sorted(set(shard_of.values())):
         if not (folder / shard).is_file():
-            raise ValueError(f"{folder} lacks {shard}, which {weights.index} lists. Download it again.")
+            raise ValueError(f"{folder} lacks {shard}, which {weights.index_name} lists. Download it again.")
         stored = weights.read(folder / shard)
         tensors |= {name: array for name, array in stored.items() if shard_of.get(name) == shard}
     return tensors
@@ -102,7 +102,7 @@ def _numbered_shards(folder: Path, weights: _WeightsFormat) -> list[Path]:
     numbers = [(int(name[1]), int(name[2])) for name in names]
     if numbers != [(place + 1, len(names)) for place in range(len(names))]:
         raise ValueError(
-            f"{folder} has no {weights.index}, and its shards are not one whole set: "
+            f"{folder} has no {weights.index_name}, and its shards are not one whole set: "
             f"{', '.join(name[0] for name in names[:6])}. {_DOWNLOAD_AGAIN}"
         )
     return [folder / name[0] for name in names]
@@ -110,20 +110,20 @@ def _numbered_shards(folder: Path, weights: _WeightsFormat) -> list[Path]:
 
 def _read_format(folder: Path, weights: _WeightsFormat) -> Arrays:
     """The main weights in one format, or none. Other files, such as averaged weights, are not read."""
-    shard_of = _weight_map(folder / weights.index)
+    shard_of = _weight_map(folder / weights.index_name)
     shards = set(shard_of.values())
     whole = folder / weights.whole
     if whole.is_file() and weights.whole not in shards:
         # Saving into a folder again can leave either behind. An index whose shards are gone is such a rest.
         if any((folder / shard).is_file() for shard in shards):
             raise ValueError(
-                f"{folder} has both {weights.whole} and the shards that {weights.index} lists, which may "
+                f"{folder} has both {weights.whole} and the shards that {weights.index_name} lists, which may "
                 "be different weights. Move away those that you do not want."
             )
         return weights.read(whole)
     if shard_of:
         return _read_by_index(folder, shard_of, weights)
-    tensors = {}
+    tensors: Arrays = {}
     for shard in _numbered_shards(folder, weights):
         tensors |= weights.read(shard)
     return tensors
@@ -158,7 +158,7 @@ def locate(name: str) -> Path:
         return Path(name)
     for weights in _FORMATS:
         folder = _download(name, ["*.json", "merges.txt", weights.whole, weights.shards])
-        shards = set(_weight_map(folder / weights.index).values())
+        shards = set(_weight_map(folder / weights.index_name).values())
         if lacking := [shard for shard in sorted(shards) if not (folder / shard).is_file()]:
             folder = _download(name, lacking)
         if shards or (folder / weights.whole).is_file() or any(folder.glob(weights.shards)):

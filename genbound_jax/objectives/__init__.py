@@ -227,7 +227,10 @@ def npair(
 
 
 def supervised_contrastive(
-    embeddings: Float[Array, "batch d"], labels: Int[Array, " batch"], *, temperature: float = 0.07
+    embeddings: Float[Array, "batch d"],
+    labels: Int[Array, " batch"],
+    *,
+    temperature: float | Float[Array, ""] = 0.07,
 ) -> Float[Array, ""]:
     """The loss of Khosla et al. (2020) on cosine similarities. Anchors with no positive are left out.
 
@@ -258,7 +261,10 @@ def supervised_contrastive(
 
 
 def nt_xent(
-    first: Float[Array, "batch d"], second: Float[Array, "batch d"], *, temperature: float = 0.5
+    first: Float[Array, "batch d"],
+    second: Float[Array, "batch d"],
+    *,
+    temperature: float | Float[Array, ""] = 0.5,
 ) -> Float[Array, ""]:
     """SimCLR's loss: each view must pick out its twin among all other views.
 
