@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 from jaxtyping import Array, Float
@@ -43,7 +43,8 @@ class _Residual(nn.Module):
 class _Recurrent(nn.Module):
     @nn.compact
     def __call__(self, x: _Batch, train: bool) -> _Logits:
-        return nn.Dense(CLASSES)(nn.RNN(nn.LSTMCell(64))(x)[:, -1])
+        hidden = cast(Array, nn.RNN(nn.LSTMCell(64))(x))
+        return nn.Dense(CLASSES)(hidden[:, -1])
 
 
 class _Transformer(nn.Module):

@@ -57,7 +57,7 @@ def _step(case: Case, key: PRNGKeyArray, state: PyTree, train: _Samples) -> PyTr
 def _in_a_sweep(case: Case) -> _Training:
     """What `gb.sweep_epochs` does with epochs of one step, less the tracing at each of its calls."""
 
-    def predict(state: PyTree, samples: _Samples) -> Array:
+    def predict(state: PyTree, samples: _Samples) -> PyTree:
         return case.model.apply(state[0], samples[0], False)
 
     data, n = _samples(case, 2), case.batch_shape[0]
@@ -135,7 +135,8 @@ def own_models(only: str = "") -> None:
         if only not in name:
             continue
         if not baselines.HAS_TORCH:
-            show(name, *_milliseconds_a_step(_in_a_sweep(case)), "CPU ms a step")  # type: ignore[call-arg]
+            (ours,) = _milliseconds_a_step(_in_a_sweep(case))
+            show(name, ours, "CPU ms a step")
             continue
         ours, theirs = _milliseconds_a_step(_in_a_sweep(case), _in_pytorch(case))
         ratios.append(ours / theirs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection
 
 import numpy as np
 from jax.tree_util import Partial
@@ -43,12 +43,10 @@ def _is_traceable(value: object) -> bool:
     return type(value) is float and (value == 0 or float(limits.tiny) <= abs(value) <= float(limits.max))
 
 
-def _fixed_settings(variant: Variant, traced: Collection[str]) -> Hashable:
+def _fixed_settings(variant: Variant, traced: Collection[str]) -> str:
     """What tells a variant's program from those of its learner's other variants."""
-    return tuple(
-        (name, None if name in traced else (type(value), repr(variant.shown[name])))
-        for name, value in variant.values.items()
-    )
+    fixed = [name for name in variant.values if name not in traced]
+    return repr([(name, type(variant.values[name]), variant.shown[name]) for name in fixed])
 
 
 class Trainers:
@@ -71,7 +69,7 @@ class Trainers:
         self._jit, self._reads, self._chunk_size = jit, reads, chunk_size
         # JAX knows a function by its identity, so variants that can share a program share these objects.
         self._functions: dict[int, Partial] = {}
-        self._callers: dict[Hashable, Function] = {}
+        self._callers: dict[tuple[int, str], Function] = {}
 
     def _learner(self, variant: Variant, bind: _Bind) -> Learner:
         def bound(role: str, part: object) -> Function:

@@ -31,7 +31,7 @@ def all_equations(program: Jaxpr) -> Iterator[JaxprEqn]:
 
 def array_constants(program: Jaxpr) -> list[object]:
     """The arrays that a program holds itself, at any depth, as it does from JAX 0.11 on."""
-    constants = []
+    constants: list[object] = []
     for nested in nested_programs(program):
         constants += getattr(nested, "consts", ())
         operands = [atom for equation in nested.eqns for atom in equation.invars]

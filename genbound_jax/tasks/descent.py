@@ -17,7 +17,7 @@ from genbound_jax import objectives
 from genbound_jax.langevin.gradient_samples import gradient_samples
 from genbound_jax.models.initial import Variables
 from genbound_jax.models.small import Outputs
-from genbound_jax.support.arrays import AnyArray, round_up
+from genbound_jax.support.arrays import AnyArray
 from genbound_jax.tasks.optimizers import Optimizer
 
 # The places of some samples in the pool.
@@ -122,6 +122,6 @@ class Minibatches:
     def predict(self, constants: PyTree, state: _TrainingState, positions: Positions) -> Outputs:
         count = len(positions)
         steps = math.ceil(count / self.batch_size)
-        batches = jnp.resize(positions, round_up(count, steps)).reshape(steps, -1)
+        batches = jnp.resize(positions, (steps, math.ceil(count / steps)))
         by_batch = jax.lax.map(functools.partial(self.network.outputs, constants, state.variables), batches)
         return {name: jax.lax.collapse(values, 0, 2)[:count] for name, values in by_batch.items()}

@@ -43,7 +43,7 @@ def cnn_network(classes: int) -> Network:
 
     def loss(pool: Pool, variables: Variables, positions: Positions, key: PRNGKeyArray) -> LossAndUpdates:
         outputs, updated = model.apply(variables, _inputs(pool, positions), True, mutable=["batch_stats"])
-        return labelled_objective(outputs, jnp.asarray(pool.labels)[positions]), updated
+        return labelled_objective(outputs, jnp.asarray(pool.labels)[positions]), dict(updated)
 
     def outputs(pool: Pool, variables: Variables, positions: Positions) -> Outputs:
         return cast(Outputs, model.apply(variables, _inputs(pool, positions)))

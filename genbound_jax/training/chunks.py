@@ -70,7 +70,7 @@ class Mapped:
         key: Key,
         program: Program,
         data: PyTree,
-        design: Design | int,
+        design: Design,
         *,
         chunk_size: int | None = None,
         rows: int | None = None,
@@ -81,8 +81,8 @@ class Mapped:
         self.data = data
         self._shared = Shared(key_words(key), program, data)
         self._design = design
-        self._rows = rows or (design if isinstance(design, int) else design.masks.shape[2])
-        self._per_group = 1 if isinstance(design, int) else design.per_group or 1
+        self._rows = rows or design.masks.shape[2]
+        self._per_group = design.per_group or 1
         self._chunk_size = chunk_size
         self._named = named or self._storable
 

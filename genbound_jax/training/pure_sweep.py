@@ -102,5 +102,5 @@ def sweep(
 
     if is_traced(samples):  # JAX would quietly take the nearest sample that there is.
         is_outside = (samples < 0) | (samples >= pool_size)
-        outputs = jax.tree.map(functools.partial(_marked, where=is_outside.any()), outputs)
+        outputs = jax.tree.map(functools.partial(_marked, where=jnp.any(is_outside)), outputs)
     return (outputs, summary) if summarize else outputs

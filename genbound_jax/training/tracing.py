@@ -37,7 +37,7 @@ class _Outline:
         settings = [self(value) for name, value in params if not any(word in name for word in _INCIDENTAL)]
         if equation.primitive.name in _DRAWS:
             # Before JAX 0.12 each operation records the setting that it was traced under.
-            in_force = jax.config.jax_threefry_partitionable
+            in_force = jax.threefry_partitionable.value
             settings.append(getattr(equation.ctx, "threefry_partitionable", in_force))
         return settings
 
