@@ -77,6 +77,7 @@ def test_every_spelling_of_one_result(estimate_file, arrays):
     assert plain.numbers(estimate_file(arrays)) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_embeddings_as_people_hold_them(estimate_file):
     def numbers(masks, embeddings, labels):
         return plain.numbers(gb.estimate(masks, gb.tuple_losses("pair", embeddings, labels)))

@@ -28,6 +28,7 @@ def echo(data):
     return gb.sweep(0, lambda key, train: 0.0, lambda _, samples: samples, data, DESIGN)[:, 0]
 
 
+@pytest.mark.slow
 def test_large_float64_targets_are_refused_or_kept():
     with pytest.raises(ValueError, match=r"near 1\.7e\+09 .* 32 bits would round away"):
         late_when_held_out()

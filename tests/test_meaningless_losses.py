@@ -68,6 +68,7 @@ def test_predictions_that_wholly_use_another_coding(predicted, labels):
         gb.estimate(MASKS, gb.tuple_losses("zero_one", predictions, np.take(labels, BITS)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "m"), [("auc", 2), ("listwise", 3)])
 def test_text_labels_are_ranked_as_the_numbers_that_they_spell(loss, m):
     scores = np.where(TRAINED, BITS, EMBEDDINGS[..., 0])

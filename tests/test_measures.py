@@ -17,7 +17,6 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
 
 import genbound_jax as gb
-from genbound_jax.studies.stored_outputs import load_outputs
 
 pytestmark = pytest.mark.usefixtures("plug_in_only", "quick_compilation", "one_worker")
 
@@ -73,7 +72,7 @@ def test_further_measures_train_nothing_and_the_command_agrees(measured_again, t
 def test_stored_outputs_are_those_of_a_plain_loop(tmp_path):
     names = np.array(["b", "c", "a"])[np.arange(40) % 3]
     (report,) = study({"bayes": GaussianNB()}, (X, names), out=tmp_path, **ENTROPY | {"loss_range": (0, 1e3)})
-    (stored,) = load_outputs(tmp_path)
+    (stored,) = gb.load_outputs(tmp_path)
     assert (stored.name, stored.n, stored.classes.tolist()) == ("bayes", 10, ["a", "b", "c"])
     train, test = DESIGN.train_indices[0, 1], DESIGN.test_indices[0, 1]
     chances = GaussianNB().fit(X[train], names[train]).predict_proba(X[test])
@@ -82,7 +81,7 @@ def test_stored_outputs_are_those_of_a_plain_loop(tmp_path):
     again = gb.estimate(stored.design, stored.losses("cross_entropy", loss_range=(0, 1e3), clip=True))
     assert again.test_risk == report.test_risk
     with pytest.raises(ValueError, match="holds no runs"):
-        load_outputs(tmp_path / "missing")
+        gb.load_outputs(tmp_path / "missing")
 
 
 def brier(chances, labels):
@@ -146,7 +145,7 @@ def test_duplicated_samples_are_noted(kind):
 
 def test_included_samples_are_in_every_supersample(measured_again, tmp_path):
     reports = study(GaussianNB(), loss="zero_one", k1=3, include=[7, 31], out=tmp_path)
-    indices = load_outputs(tmp_path)[0].design.indices
+    indices = gb.load_outputs(tmp_path)[0].design.indices
     assert np.isin(indices, [7, 31]).sum((1, 2)).tolist() == [2, 2, 2] and measured_again(tmp_path) == reports
 
 
@@ -160,7 +159,7 @@ def test_the_stored_sample_with_several_measures_opens(measured_again):
     folder = SAMPLES / "studies" / "measures"
     for old, new in zip(gb.load_reports(folder), measured_again(folder), strict=True):
         assert (new.measure, new.pool, new.test_risk) == (old.measure, old.pool, pytest.approx(old.test_risk))
-    assert load_outputs(folder)[0].label_order.tolist() == ["low", "high"]
+    assert gb.load_outputs(folder)[0].label_order.tolist() == ["low", "high"]
 
 
 def never(*_):

@@ -49,6 +49,7 @@ def study(learners, data=(X, Y), **options):
     return gb.study(0, learners, data, **{"loss": "zero_one"} | SIZES | options)
 
 
+@pytest.mark.slow
 def test_a_study_equals_its_sweeps_and_floats_do_not_compile_again():
     study((fit, predict))  # Compiles the measuring.
     with compilations() as programs:
@@ -58,9 +59,11 @@ def test_a_study_equals_its_sweeps_and_floats_do_not_compile_again():
     for report, params in zip(reports, values, strict=True):
         logits = gb.sweep(0, lambda *both, params=params: fit(*both, **params), predict, (X, Y), DESIGN)
         losses = gb.tuple_losses("zero_one", logits, Y[DESIGN.indices])
-        assert report == gb.estimate(DESIGN, losses, name="fit", params=params)
+        by_hand = gb.estimate(DESIGN, losses, name="fit", params=params)
+        assert report == dataclasses.replace(by_hand, data_digest=report.data_digest)
 
 
+@pytest.mark.slow
 def test_a_width_compiles_again_and_a_rate_beside_it_does_not():
     study((fit, predict))
     with compilations() as programs:
@@ -95,6 +98,7 @@ def test_a_folder_grows_and_the_command_reads_it(genbound, tmp_path):
     assert snapshot(tmp_path) == stored
 
 
+@pytest.mark.slow
 def test_a_ranking_loss_gets_scores_from_an_estimator():
     models = {
         "a": KNeighborsClassifier(3),
@@ -104,11 +108,13 @@ def test_a_ranking_loss_gets_scores_from_an_estimator():
     assert dataclasses.replace(chosen, name="b") == by_hand
 
 
+@pytest.mark.slow
 def test_the_command_remembers_the_options_of_a_loss(genbound, tmp_path):
     (report,) = study(PCA(2), loss="recall_error", m=4, k=np.int64(2), distance="euclidean", out=tmp_path)
     assert gb.Report.from_dict(json.loads(genbound("estimate", tmp_path, "--json").out)) == report
 
 
+@pytest.mark.slow
 def test_epochs_a_loss_of_ones_own_and_options():
     def train_epoch(seed, state, train, rate):
         return state + rate

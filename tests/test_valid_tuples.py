@@ -53,6 +53,7 @@ def test_the_order_of_triplets(distance, margin):
     assert numbers("triplet_order", moved, LABELS, distance=distance, margin=margin) == truth
 
 
+@pytest.mark.slow
 def test_the_order_of_quadruplets():
     d = DISTANCES["euclidean"]
     truth = expected(
@@ -74,6 +75,7 @@ def test_recall_by_label(m, k):
     assert numbers("recall_error", EMBEDDINGS, LABELS, m=m, k=k) == truth
 
 
+@pytest.mark.slow
 def test_recall_and_info_nce_of_two_views():
     def missed(v, y):
         return 0 not in np.argsort([DISTANCES["dot"](v[0, 0], other) for other in v[:, 1]])[:2]
@@ -95,6 +97,7 @@ def test_recall_and_info_nce_of_two_views():
     assert report.loss == "info_nce(temperature=0.5)"
 
 
+@pytest.mark.slow
 def test_a_thresholded_loss_by_distance_on_both_routes(monkeypatch):
     d = DISTANCES["euclidean"]
     truth = expected(lambda e, y: (d(e[0], e[1]) <= 2) != (y[0] == y[1]), lambda y: True, EMBEDDINGS, 2)
@@ -131,6 +134,7 @@ def same(y):
     return y[0] == y[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool", ["none", "all"])
 def test_a_loss_of_ones_own_over_valid_pairs(pool):
     truth = expected(lambda e, y: e[0] @ e[1] < 0.5, same, EMBEDDINGS, 2, pool)

@@ -171,7 +171,9 @@ def _measure_tuned_runs(folder: Path, request: Request) -> list[Report]:
     fixed = {}
     for part in parts:
         if not (settings := read_settings(part)):
-            raise ValueError(f"The settings of {part} are damaged. Run the same command again to mend them.")
+            raise ValueError(
+                f"The settings of {part} are damaged. Remove its settings.json, and run the command again."
+            )
         fixed[part] = settings.fixed
     varied = [name for name in TUNED if len({str(each.get(name)) for each in fixed.values()}) > 1]
     reports = []

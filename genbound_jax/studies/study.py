@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 from jaxtyping import PyTree, Shaped
@@ -72,6 +73,8 @@ def study(
     k2: int = 40,
     antithetic: bool = True,
     include: ArrayInput | None = None,
+    groups: ArrayInput | Literal[False] | None = None,
+    per_group: int | None = None,
     epochs: Sequence[int] | None = None,
     fitted_numbers: int = 0,
     jit: bool = True,
@@ -95,7 +98,7 @@ def study(
         learners: one learner, or a dict of them by name. Each is a scikit-learn estimator, a pair
             (fit, predict) as `sweep` takes them, or with `epochs` a triple (init, train_epoch, predict).
         data: the pool, with the samples on the first axis of each array.
-        n: the size of the training set, or several sizes.
+        n: the size of the training set, or several sizes. With `groups`, it counts groups.
         loss: a built-in name, or a function of one tuple, as in `tuple_losses`.
         measures: in place of `loss`, several losses by name, all on the same trained runs. Each is a loss,
             or a dict with `loss` and its options, such as `dict(loss="retrieval", k=1, m=25)`.
@@ -108,6 +111,10 @@ def study(
         k2: the number of masks, and so of runs, for each supersample.
         antithetic: whether masks come in complementary pairs.
         include: the positions of samples that every supersample must hold, as in `draw_design`.
+        groups: shape (samples,); the patient, speaker or other source of each sample. A group then trains
+            or is held out whole, and the held-out risk is that on new groups. A DataFrame with a repeated
+            identifier, such as `patient_id`, is refused without it. False says that its rows are independent.
+        per_group: how many of a group's samples train. By default it is the size of the median group.
         epochs: for triples, the epochs after which there is a report.
         fitted_numbers: for SGLD's bounds, how many numbers a learner fits to its training half outside
             the optimizer, as in `with_sgld_bounds`.
@@ -138,15 +145,13 @@ def study(
     check_progress(progress)
     check_count("`fitted_numbers`", fitted_numbers, 0)
     stops = () if epochs is None else checked_epochs(epochs)
-    pool = study_data(data, labels)
+    pool = study_data(data, labels, groups)
     chosen = given_measures(loss, measures, {"m": m, **options})
 
     sizes = sorted(set(np.ravel(n).tolist()))
     check_count("The number of values of `n`", len(sizes), 1)
-    designs = [
-        draw_design(key, pool_size=pool.size, n=size, k1=k1, k2=k2, antithetic=antithetic, include=include)
-        for size in sizes
-    ]
+    draw = functools.partial(draw_design, key, pool_size=pool.size, k1=k1, k2=k2, antithetic=antithetic)
+    designs = [draw(n=size, include=include, groups=pool.groups, per_group=per_group) for size in sizes]
     check_measures(chosen, pool, designs)
 
     class_count = None if pool.classes is None else len(pool.classes)

@@ -1,21 +1,25 @@
-"""The data of a study: its size, its labels, and what a report should say of it."""
+"""The data of a study: its size, its labels and groups, and what a report should say of it."""
 
 from __future__ import annotations
 
 import json
 import sys
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Int, PyTree, Shaped
 
+from genbound_jax.design.groups import group_numbers
 from genbound_jax.losses.labels import declared_order
 from genbound_jax.storage.files import Arrays
 from genbound_jax.support.arrays import ArrayInput, as_array
 from genbound_jax.training import python_data
 from genbound_jax.training.digests import digest
 from genbound_jax.training.estimators import classes_of
+
+# An identifier names groups if at least this share of the rows repeat one of its values.
+_REPEATED_SHARE = 0.05
 
 
 class StudyData(NamedTuple):
@@ -27,6 +31,7 @@ class StudyData(NamedTuple):
         labels: those that are measured, in the order of the samples.
         label_order: the categories of ordered labels, lowest first.
         classes: the distinct values of the y that an estimator trains on, which are its columns.
+        groups: the number of each sample's group, if there are groups.
     """
 
     samples: PyTree
@@ -34,6 +39,7 @@ class StudyData(NamedTuple):
     labels: Shaped[np.ndarray, "samples *tags"] | None
     label_order: Shaped[np.ndarray, " categories"] | None
     classes: Shaped[np.ndarray, " classes"] | None
+    groups: Int[np.ndarray, " samples"] | None
 
     def notes(self) -> Arrays:
         """What each cell keeps of the data, beside its labels."""
@@ -64,7 +70,49 @@ def _given_labels(labels: ArrayInput, data: PyTree, size: int) -> Shaped[np.ndar
     return array
 
 
-def study_data(data: PyTree, labels: ArrayInput | None) -> StudyData:
+def _repeated_identifier(frame: ArrayInput) -> tuple[str, int] | None:
+    """The first column or index of a DataFrame that is a repeated identifier, and its number of values."""
+    from genbound_jax.data.identifiers import is_identifier  # Data without a frame need not wait for pandas.
+
+    levels = [(name, frame.index.get_level_values(place)) for place, name in enumerate(frame.index.names)]
+    for name, column in (*levels, *frame.items()):
+        try:
+            distinct = column.dropna().unique()
+        except TypeError:  # Its cells hold lists or arrays.
+            continue
+        repeats = column.notna().sum() - len(distinct)
+        may_be_groups = isinstance(name, str) and repeats >= _REPEATED_SHARE * len(frame)
+        if may_be_groups and is_identifier(name, list(map(str, distinct))):
+            return name, len(distinct)
+    return None
+
+
+def _check_no_hidden_groups(data: PyTree) -> None:
+    """Rows that share a patient or a speaker are not independent, so the user must say what they are."""
+    for part in python_data.parts_of(data):
+        if hasattr(part, "iloc") and part.ndim == 2 and (found := _repeated_identifier(part)):
+            name, distinct = found
+            raise ValueError(
+                f"In the data, {name!r} looks like an identifier, and it repeats, with {distinct:,} values "
+                f"in {len(part):,} rows. If rows that share one are split between training and testing, the "
+                "gap can look far smaller than it is on new ones. To hold out whole groups, give its values "
+                "as `groups`, and drop it from the features. If rows are independent, give `groups=False`."
+            )
+
+
+def _group_numbers(
+    groups: ArrayInput | Literal[False] | None, data: PyTree, size: int
+) -> Int[np.ndarray, " samples"] | None:
+    if groups is None:
+        _check_no_hidden_groups(data)
+    if groups is None or groups is False:
+        return None
+    return group_numbers(python_data.in_order_of(data, groups, "groups"), size)
+
+
+def study_data(
+    data: PyTree, labels: ArrayInput | None, groups: ArrayInput | Literal[False] | None
+) -> StudyData:
     """The checked data, with the given labels or else its own."""
     data = python_data.as_parts(data)
     size = python_data.count_samples(_parts(data))
@@ -72,7 +120,7 @@ def study_data(data: PyTree, labels: ArrayInput | None) -> StudyData:
         array, order = python_data.labels_in(data), declared_order(python_data.label_part(data))
     else:
         array, order = _given_labels(labels, data, size), declared_order(labels)
-    return StudyData(data, size, array, order, classes_of(data))
+    return StudyData(data, size, array, order, classes_of(data), _group_numbers(groups, data, size))
 
 
 def _fingerprints(part: ArrayInput) -> Int[np.ndarray, " samples"]:
@@ -94,16 +142,19 @@ def _fingerprints(part: ArrayInput) -> Int[np.ndarray, " samples"]:
 
 
 def _repeats_note(data: StudyData) -> list[tuple[str, str]]:
-    """The kind and text of a note on samples that stand twice, if any do."""
+    """The kind and text of a note on samples that stand twice, if any do. Within a group they do no harm."""
     parts = _parts(data.samples) + (() if data.labels is None else (data.labels,))
     try:
         fingerprints = np.stack(list(map(_fingerprints, parts)), 1)
     except (TypeError, ValueError):  # A container that only its learner can read.
         return []
-    repeats = data.size - len(np.unique(fingerprints, axis=0))
+    units = np.arange(data.size) if data.groups is None else data.groups
+    in_their_units = np.unique(np.column_stack([fingerprints, units]), axis=0)
+    repeats = len(in_their_units) - len(np.unique(fingerprints, axis=0))
+    where = "" if data.groups is None else " in another group"
     text = (
-        f"{repeats:,} of {data.size:,} samples repeat an earlier one, label and all. A copy can be held "
-        "out while its twin trains, which makes the gap look smaller. If they are duplicates, and not alike "
-        "by chance, remove them."
+        f"{repeats:,} of {data.size:,} samples repeat an earlier one{where}, label and all. A copy can "
+        "be held out while its twin trains, which makes the gap look smaller. If they are duplicates, and "
+        "not alike by chance, remove them."
     )
     return [("duplicates", text)] if repeats else []
