@@ -1,0 +1,33 @@
+"""How `make docs` builds the site. Formulas become MathML, so that reading it needs no network."""
+
+from docutils import nodes
+from latex2mathml.converter import convert
+from sphinx.application import Sphinx
+from sphinx.writers.html5 import HTML5Translator
+
+from genbound_jax import __version__
+
+project = html_title = "genbound-jax"
+release = __version__
+html_show_copyright = html_copy_source = False
+
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+html_theme = "furo"
+html_math_renderer = "mathml"
+
+default_role = "code"
+autodoc_typehints = "none"
+napoleon_use_ivar = True
+
+
+def _write_formula(translator: HTML5Translator, node: nodes.Element) -> None:
+    display = "block" if isinstance(node, nodes.math_block) else "inline"
+    translator.body.append(convert(node.astext(), display=display))
+    raise nodes.SkipNode
+
+
+def setup(app: Sphinx) -> None:
+    """Sphinx calls this."""
+    app.add_html_math_renderer("mathml", (_write_formula, None), (_write_formula, None))
