@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.special import xlogy
 
@@ -66,6 +66,7 @@ def sums_of(first, second, paired):
 
 
 @settings(max_examples=25)
+@example(861, (4, 4, True))  # A cell that one of the two runs almost never falls in.
 @given(st.integers(0, 10**6), st.sampled_from([(4, 4, True), (2, 2, True), (5, 2, False), (3, 3, False)]))
 def test_the_expected_bias_and_noise_are_those_of_every_outcome(seed, sizes):
     rng, (zeros, ones, paired) = np.random.default_rng(seed), sizes

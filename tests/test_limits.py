@@ -93,7 +93,8 @@ def test_a_mixture_of_0_1_and_real_losses():
 
 def test_further_bounds_and_users_terms_have_limits():
     own = {
-        "own_information": lambda tables: tables.pair.information,
+        "own_information": lambda tables: 10 * tables.pair.information,
+        "a_little_low": lambda tables: 0.98 * tables.gap,
         "too_low": lambda tables: tables.gap / 4,
         "undefined": lambda tables: tables.gap * np.nan,
     }
@@ -101,11 +102,13 @@ def test_further_bounds_and_users_terms_have_limits():
     report = gb.estimate(design(), losses, bounds="all", custom_bounds=own)
     laws = np.array([[np.outer(*coin(rates)), np.outer(*coin(rates)).T] for rates in RATES])
     truth = gb.bounds.table_bounds(gb.bounds.Tables(np.moveaxis(laws, 0, -1), np.array([0.0, 1.0])))
-    for name, values in (truth | {"own_information": TERMS[0]}).items():
+    for name, values in (truth | {"own_information": 10 * TERMS[0]}).items():
         bound, true = report.bounds[name], np.mean(values)
         assert abs(bound.limit - true) < 0.35 * abs(bound.gap - true) + 0.02 * true, name
-    assert report.bounds["too_low"].limit == pytest.approx(report.gap / 4, rel=0.15)
+    low = report.bounds["a_little_low"].limit
+    assert low == pytest.approx(0.98 * report.gap, rel=0.15) and report.bounds["too_low"].withheld
     assert {name for name, bound in report.bounds.items() if bound.limit is None} == {
+        "too_low",
         "undefined",
         "all_losses",
     }
@@ -139,12 +142,16 @@ EXTREMES = {
 }
 
 
-@pytest.mark.parametrize("masks", ["antithetic", "independent", "constant"])
+@pytest.mark.parametrize("masks", ["antithetic", "independent", "nearly constant"])
 @pytest.mark.parametrize("case", EXTREMES)
 def test_extreme_losses_give_ordered_finite_figures(case, masks):
     losses, expected = EXTREMES[case]
-    given = design(masks == "antithetic").masks * (masks != "constant")
-    report = gb.estimate(given, gb.stored_losses(**losses))
+    given = design(masks == "antithetic").masks.copy()
+    if masks == "nearly constant":
+        given[:, 1:] = 0
+    # With unbalanced masks a memoriser's plug-in falls short of its gap, and would be withheld.
+    estimator = "reference" if case == "memoriser" and masks != "antithetic" else "plugin"
+    report = gb.estimate(given, gb.stored_losses(**losses), estimator=estimator)
     for name in CORE:
         bound = report.bounds[name]
         assert (

@@ -124,7 +124,7 @@ def test_plug_in_vacuous_and_withheld_values_are_marked(tmp_path):
 
 
 def test_sgld_reaches_the_frame_and_every_export(tmp_path):
-    tracked = named(with_sgld(leaky(20, 0.9), 3.0), "sgld")
+    tracked = named(with_sgld(leaky(20, 0.9), 12.0), "sgld")
     reports, nats = [tracked, named(leaky(20, 0.1), "plain")], tracked.sgld["valid"]["mean"]
     bounds = [tracked.bounds[name].gap for name in ("sgld_square_root", "sgld_kl")]
     frame = gb.Reports(reports).to_frame()[["sgld_information", "sgld_square_root_plugin", "sgld_kl_plugin"]]

@@ -106,7 +106,7 @@ def test_single_samples_reach_the_plot():
 
 
 def test_sgld_is_drawn_for_the_learners_that_have_it():
-    tracked = [named(with_sgld(leaky(n, 0.9), 3.0), "sgld") for n in (20, 40)]
+    tracked = [named(with_sgld(leaky(n, 0.9), 20.0), "sgld") for n in (20, 40)]
     reports = [*tracked, named(leaky(20, 0.1), "plain")]
     expected = [[[each.n, each.bounds["sgld_kl"].gap] for each in tracked]]
     assert joined(drawn(reports), "SGLD KL") == expected

@@ -117,8 +117,8 @@ def _read_format(folder: Path, weights: _WeightsFormat) -> Arrays:
         # Saving into a folder again can leave either behind. An index whose shards are gone is such a rest.
         if any((folder / shard).is_file() for shard in shards):
             raise ValueError(
-                f"{folder} has both {weights.whole} and the shards that {weights.index_name} lists, which may "
-                "be different weights. Move away those that you do not want."
+                f"{folder} has both {weights.whole} and the shards that {weights.index_name} lists, which "
+                "may be different weights. Move away those that you do not want."
             )
         return weights.read(whole)
     if shard_of:

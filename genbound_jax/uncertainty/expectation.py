@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import xlogy
 
 from genbound_jax.core.numerics import ratio
 from genbound_jax.uncertainty.noise import CellSums
@@ -104,11 +105,11 @@ def expected_bias_and_noise(sums: CellSums, dependence: float, *, paired: bool) 
     t = np.exp(logs).reshape(-1, 1, 1, 1, 1) / scale
 
     def jensen_gap(steps: ByOutcome) -> ByCell:
-        """E[X log X] - E[X] log E[X]."""
+        """E[Y log Y] - E[Y] log E[Y], for Y = X / scale, and then in the units of X."""
         chances, transform = _tilted(law, steps, t)
         mean = over_units(law.chances, steps)
-        without_chance = mean * np.exp(-np.minimum(t[:, 0, 0] * mean, 500))
-        return _STEP * (without_chance - transform * over_units(chances, steps)).sum(0)
+        integrand = mean * np.exp(-t[:, 0, 0] * scale) - transform * over_units(chances, steps)
+        return _STEP * integrand.sum(0) - xlogy(mean, mean / scale)
 
     bias = (jensen_gap(law.to_a) + jensen_gap(law.to_b) - jensen_gap(to_sum)) / 2
 
