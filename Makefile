@@ -23,6 +23,9 @@ lint: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/.installed-docs
+	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning --doctree-dir build/doctrees docs site
+
 benchmark: $(VENV)/.installed-dev,reference
 	$(BIN)/python -m benchmarks $(ARGS)
 
