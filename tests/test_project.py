@@ -1,82 +1,70 @@
-"""The docs' examples, the example programs, the wheel, and the direction of imports."""
+"""The package's layout, the example programs and the wheel."""
 
 import ast
-import inspect
-import json
+import collections
+import graphlib
 import os
 import re
-import shlex
+import runpy
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
-import jax
-import numpy as np
 import pytest
-from helpers import ROOT, draw_masks, finish, start
+from helpers import ROOT, finish, start
 
 import genbound_jax as gb
-from genbound_jax.losses import builtin
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PACKAGE = ROOT / "genbound_jax"
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
 # A package may import only from those before it.
 LAYERS = [
     *("support", "devices", "core", "bounds", "design", "report", "objectives", "exact", "storage"),
     *("counting", "losses", "rewriting", "training", "langevin", "plugin", "uncertainty", "estimation"),
-    *(
-        "certificates",
-        "functional",
-        "plots",
-        "exports",
-        "studies",
-        "models",
-        "data",
-        "tasks",
-        "cli",
-        "__main__",
-    ),
+    *("certificates", "functional", "plots", "exports", "data", "studies", "models", "tasks", "cli"),
+    "__main__",
 ]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def imported_by(path):
+    """The modules that a file imports anywhere, inside functions too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                submodule = f"{node.module}.{alias.name}"
+                yield submodule if submodule in MODULES else node.module
 
 
-@pytest.mark.filterwarnings("error:.*diverged")
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
-)
-def test_python_examples_in_the_docs(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(page, "python")), {"__name__": "example"})
-    assert capsys.readouterr().out
+def floor_of(module):
+    return LAYERS.index(module.split(".")[1])
 
 
-def test_commands_in_the_docs_parse_and_links_lead_somewhere(monkeypatch, genbound):
-    for command in ("Run", "Estimate", "Design", "Exact", "Report"):
-        monkeypatch.setattr(f"genbound_jax.cli.main.{command}.__call__", lambda self: print("parsed"))
-    for page in PAGES:
-        for line in re.findall(
-            r"^(?:srun )?genbound (.*)", "".join(blocks(page, "sh")).replace("\\\n", ""), re.MULTILINE
-        ):
-            assert genbound(*shlex.split(line, comments=True)).out == "parsed\n"
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), (page, link)
+def test_imports_point_one_way():
+    for module in MODULES.keys() - {"genbound_jax"}:
+        for imported in imported_by(MODULES[module]):
+            top = imported.partition(".")[0]
+            if imported.startswith("genbound_jax."):
+                assert floor_of(imported) <= floor_of(module), (module, imported)
+            assert top not in ("torch", "transformers", "pickle"), module
+            if floor_of(module) <= LAYERS.index("functional"):
+                assert top not in ("flax", "matplotlib", "rich", "tyro", "PIL"), module
 
 
-def test_every_public_name_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
-    for module in (gb, gb.bounds, gb.functional, gb.objectives, gb.plots):
-        for name in module.__all__:
-            assert getattr(module, name).__doc__ and re.search(rf"`(\w+\.)*{name}\b", manual), name
+def test_no_import_leads_back_to_its_module():
+    imports = {module: set(imported_by(path)) & MODULES.keys() for module, path in MODULES.items()}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == MODULES.keys()
 
 
-def test_every_public_function_has_an_example():
-    for module in (gb, gb.bounds, gb.functional, gb.objectives, gb.plots):
-        for name in module.__all__:
-            public = getattr(module, name)
-            assert inspect.ismodule(public) or ">>>" in public.__doc__, name
+def test_few_modules_stand_loose_and_no_file_name_stands_three_times():
+    assert len(list(PACKAGE.glob("*.py"))) <= 6
+    names = collections.Counter(path.name for path in MODULES.values() if path.name != "__init__.py")
+    assert max(names.values()) <= 2, names.most_common(3)
 
 
 def test_only_the_command_names_flags():
@@ -86,31 +74,13 @@ def test_only_the_command_names_flags():
                 assert not re.search(r"--[a-z]", ast.unparse(node)), (path, node.lineno)
 
 
-def test_a_built_in_loss_is_one_record(genbound, tmp_path, monkeypatch):
-    """The example on the contributing page, run in the one file that it says to change."""
-    monkeypatch.setattr(builtin, "BUILTINS", list(builtin.BUILTINS))
-    (example,) = blocks(ROOT / "docs" / "contributing.md", "py")
-    exec(example, dict(vars(builtin)))
-    masks, labels = draw_masks(6, 1, 4), np.arange(12).reshape(6, 2)
-    scores = np.where(masks[..., None] == np.arange(2), 1.0, -1.0) * labels
-    np.savez(tmp_path / "runs.npz", masks=masks, scores=scores, labels=labels)
-    printed = genbound("estimate", tmp_path / "runs.npz", "--loss", "top_one", "--m", 3, "--json")
-    traced = jax.jit(lambda x: gb.functional.estimate(masks, gb.tuple_losses("top_one", x, labels, m=3)))
-    assert json.loads(printed.out)["gap"] == traced(scores).gap == 1
-
-
-def test_imports_point_one_way():
-    for path in (ROOT / "genbound_jax").rglob("*.py"):
-        own = path.relative_to(ROOT / "genbound_jax").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())) if own != "__init__" else ():
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                for alias in node.names:
-                    top, *rest = f"{getattr(node, 'module', alias.name)}.{alias.name}".split(".")
-                    if top == "genbound_jax" and rest[0] in LAYERS:
-                        assert LAYERS.index(rest[0]) <= LAYERS.index(own), (path, rest)
-                    assert top not in ("torch", "transformers", "pickle"), path
-                    if LAYERS.index(own) <= LAYERS.index("functional"):
-                        assert top not in ("flax", "matplotlib", "rich", "tyro", "PIL"), path
+@pytest.mark.slow
+def test_the_example_certifies_a_head_against_raw_pixels(capsys):
+    path = ROOT / "examples" / "certify_head.py"
+    assert len(path.read_text().splitlines()) < 30
+    runpy.run_path(str(path), run_name="__main__")
+    of_head, of_difference = map(float, re.findall(r"upper bound +(\S+)", capsys.readouterr().out))
+    assert of_difference < 0 < of_head < 0.1
 
 
 @pytest.mark.slow

@@ -1,0 +1,104 @@
+"""No hand-set constant or rule of the limits can be removed unnoticed.
+
+These tests only notice a change. Whether it is a good one is for `benchmarks.ablation` to say. After a good
+one, `python tests/test_constants.py` records the new figures.
+"""
+
+import dataclasses
+import functools
+import json
+from unittest import mock
+
+import numpy as np
+import pytest
+from helpers import SAMPLES
+
+import genbound_jax as gb
+from benchmarks.ablation import OF_THE_FIT, OF_THE_INTERVALS
+from genbound_jax.estimation import estimate
+from genbound_jax.uncertainty.assessment import assess
+from genbound_jax.uncertainty.constants import CONSTANTS
+
+REMOVALS = OF_THE_FIT | OF_THE_INTERVALS
+RECORDED = SAMPLES / "limits.json"
+TOLERANCE = 0.005
+
+
+def report_of(train_rates, test_rates, *, k1=1, k2=20, n=200, steady_share=0, pool_size=10**6, seed=0):
+    """Errors are independent, at rates that depend on a row's hardness. Some rows may always lose 1/2."""
+    rng, design = np.random.default_rng(seed), gb.draw_design(0, pool_size=pool_size, n=n, k1=k1, k2=k2)
+    hardness = np.linspace(0, 1, n)
+    losses = [rng.random((k1, k2, n)) < rates(hardness) for rates in (train_rates, test_rates)]
+    if steady_share:
+        losses = [np.where(hardness < steady_share, 0.5, each) for each in losses]
+    return gb.estimate(design, gb.stored_losses(train=losses[0], test=losses[1]), grid=3)
+
+
+CASES = {
+    "noise": lambda: report_of(lambda x: 0.3, lambda x: 0.3),
+    "a weak leak": lambda: report_of(lambda x: 0.3 * x, lambda x: 0.45 * x, n=2000),
+    "a leak in few rows": lambda: report_of(lambda x: 0.1, lambda x: 0.1 + 0.7 * x**12, k1=5),
+    "a leak in few small supersamples": lambda: report_of(lambda x: 0.1, lambda x: 0.9 * x**4, k1=5, n=12),
+    "rare errors": lambda: report_of(lambda x: 0, lambda x: 0.3 * x**30, n=2000),
+    "steady and unsteady rows": lambda: report_of(lambda x: 0.4, lambda x: 0.6, steady_share=0.5, n=400),
+}
+
+
+@functools.cache
+def arguments_of(case):
+    with mock.patch.object(estimate, "assess", wraps=assess) as recorded:
+        CASES[case]()
+    return recorded.call_args.args
+
+
+def figures_of(case, constants=CONSTANTS):
+    found = assess(*arguments_of(case), constants)
+    return {name: [limit, *found.intervals[name]] for name, limit in found.limits.items()}
+
+
+def is_as_recorded(case, constants=CONSTANTS):
+    recorded = json.loads(RECORDED.read_text())[case]
+    figures = figures_of(case, constants)
+    return all(figures[name] == pytest.approx(recorded[name], rel=TOLERANCE, abs=1e-6) for name in recorded)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_limits_and_intervals_are_as_recorded(case):
+    assert is_as_recorded(case), figures_of(case)
+
+
+@pytest.mark.parametrize("name", REMOVALS)
+def test_a_recorded_figure_moves_without_each_constant_and_rule(name):
+    removal = REMOVALS[name]
+    constants = dataclasses.replace(CONSTANTS, **removal.constants or {})
+    with removal.patched():
+        assert not all(is_as_recorded(case, constants) for case in CASES)
+
+
+def test_every_constant_has_a_removal_or_a_test_below():
+    removed = {name for removal in REMOVALS.values() for name in removal.constants or ()}
+    others = {"fit_correlation", "least_masks", "least_tables", "most_overlap"}
+    assert removed | others == dataclasses.asdict(CONSTANTS).keys()
+
+
+@pytest.mark.parametrize(("k2", "n", "has_limit"), [(16, 32, True), (14, 32, False), (16, 31, False)])
+def test_limits_need_16_masks_and_32_tables(k2, n, has_limit):
+    report = report_of(lambda x: 0.1, lambda x: 0.4, k2=k2, n=n)
+    assert (report.bounds["fast_rate"].limit is not None) == has_limit
+
+
+@pytest.mark.parametrize(("pool_size", "is_too_small"), [(102, True), (110, False)])
+def test_past_95_percent_of_overlap_intervals_are_for_the_data_set_alone(pool_size, is_too_small):
+    report = report_of(lambda x: 0.1, lambda x: 0.4, k1=5, n=50, pool_size=pool_size)
+    assert any("this data set alone" in note for note in report.notes) == is_too_small
+
+
+def test_half_of_the_fits_variance_cancels_between_two_reports():
+    report = CASES["a weak leak"]()
+    fit_error = report.pairing.errors["fast_rate"]
+    _, margin = gb.compare(report, report)["fast_rate"].interval
+    assert fit_error > 0 and margin == pytest.approx(1.96 * fit_error, rel=0.01)
+
+
+if __name__ == "__main__":
+    RECORDED.write_text(json.dumps({case: figures_of(case) for case in CASES}, indent=1) + "\n")
