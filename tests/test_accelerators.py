@@ -80,10 +80,17 @@ def test_a_pass_on_the_devices_finds_one_odd_loss_and_a_changed_function(large, 
 def test_downloads_do_not_grow_with_the_tiles(large, monkeypatch):
     downloads, to_host = [], devices.to_host
     monkeypatch.setattr(devices, "to_host", lambda tree: downloads.append(1) or to_host(tree))
-    masks = draw_masks(300, 1, 2)
-    losses = gb.tuple_losses("auc", masks[..., None] + np.zeros(2), np.arange(600).reshape(300, 2) % 3)
-    assert gb.estimate(masks, losses, tuples="all").tuples == 300 * 299
-    assert len(downloads) <= 4 < 300 * 299 // 4096
+
+    def downloads_at(n):
+        downloads.clear()
+        masks = draw_masks(n, 1, 2)
+        losses = gb.tuple_losses("auc", masks[..., None] + np.zeros(2), np.arange(2 * n).reshape(n, 2) % 3)
+        assert gb.estimate(masks, losses, tuples="all").tuples == n * (n - 1)
+        return len(downloads)
+
+    # There are 22 tiles, and then 352. Only the few tuples that test each sample need more downloads.
+    few, many = downloads_at(300), downloads_at(1200)
+    assert few <= 6 and many <= few + 2
 
 
 def test_sums_of_whole_numbers_stay_exact_past_float32():
@@ -134,13 +141,21 @@ def lowers(function, *arguments):
 @pytest.mark.slow
 def test_every_loss_and_a_sweep_with_sgld_lower_for_cuda_and_tpu():
     masks, labels = draw_masks(6, 1, 2), np.arange(12).reshape(6, 2) % 3
-    shapes = {"classes": (3,), "scores": (), "embeddings": (4,), "views": (2, 4)}
+    shapes = {
+        "classes": (3,),
+        "scores": (),
+        "embeddings": (4,),
+        "views": (2, 4),
+        "chances": (3,),
+        "values": (),
+    }
 
     def every_loss(outputs):
         gaps = []
         for record in builtin.BUILTINS:
             given = None if record.reads == "views" else labels
-            losses = gb.tuple_losses(record.name, outputs[record.reads], given, m=record.least_m)
+            ranged = {"loss_range": (0, 5), "clip": True} if record.unbounded else {}
+            losses = gb.tuple_losses(record.name, outputs[record.reads], given, m=record.least_m, **ranged)
             gaps.append(gb.functional.estimate(masks, losses).bounds["fast_rate"].gap)
         return gaps
 
