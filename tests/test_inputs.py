@@ -265,3 +265,29 @@ def test_a_header_that_claims_a_huge_array_allocates_nothing(genbound, tmp_path,
         archive.writestr("masks.npy", header.getvalue())
     monkeypatch.setattr("numpy.lib.format.read_array", lambda *_, **__: pytest.fail("allocated"))
     assert "claims shape" in genbound("estimate", tmp_path / "in.npz", status=2).err
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda logits, labels: np.asarray(logits)[0].argmax() != labels[0],
+        lambda logits, labels: 1.0 if logits[0, 0] > 0 else 0.0,
+        lambda logits, labels: float(logits[0, 0] > 0),
+    ],
+)
+def test_a_loss_that_is_not_jax_is_refused_with_both_remedies(loss):
+    with pytest.raises(ValueError, match=r"cannot trace this loss.*jax\.numpy.*stored_losses"):
+        gb.estimate(MASKS, gb.tuple_losses(loss, LOGITS, LABELS, m=1))
+
+
+def test_a_bound_that_is_not_jax_is_named():
+    own = {"mine": lambda tables: np.sqrt(tables.difference.l1)}
+    with pytest.raises(ValueError, match=r"cannot trace the bound 'mine'.*jax\.numpy"):
+        gb.estimate(MASKS, gb.stored_losses(ERRORS), custom_bounds=own)
+
+
+def test_a_wrong_kind_of_argument_names_the_function_that_makes_the_right_one():
+    with pytest.raises(ValueError, match=r"but are a dict.*gb\.tuple_losses"):
+        gb.certify({"weights": LOGITS})
+    with pytest.raises(ValueError, match=r"gb\.save_reports"):
+        gb.export_reports([gb.estimate(MASKS, gb.stored_losses(ERRORS))])

@@ -9,11 +9,8 @@ from genbound_jax.report import Bound, Note, Report, quoting, series
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
 from genbound_jax.report.titles import shown
 
-_OVERVIEW_LEGEND = "A bound is its estimated limit, or else (its plug-in value). to_frame() has every figure."
-_SUMMARY_LEGEND = (
-    "Each bound has its estimated limit at unlimited masks, (its plug-in value, which has the guarantee) "
-    "and [a 95% interval]."
-)
+_OVERVIEW_LEGEND = "Each bound is shown by its limit. Where it has none, its plug-in value is in parentheses."
+_SUMMARY_LEGEND = "Each bound has its limit, then its plug-in value in parentheses, and a 95% interval."
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], file: IO[str] | None = None) -> None:

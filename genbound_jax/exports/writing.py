@@ -52,6 +52,11 @@ def export_reports(
     ...     [path.name for path in export_reports(folder)][:3]
     ['report.html', 'bounds.csv', 'bounds.tex']
     """
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(
+            f"export_reports takes a folder of results, but got a {type(path).__name__}. Give the study's "
+            "`out`, or first write the reports to a folder with gb.save_reports(folder, reports)."
+        )
     source = Path(path).expanduser()
     stored = read_results(source)
     reports = with_short_paths(stored.reports)

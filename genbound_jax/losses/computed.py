@@ -21,6 +21,7 @@ from genbound_jax.counting.source import Cost, LossRange, Shortcut, Source, Tile
 from genbound_jax.losses.halves import Halves, arrange
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.support.arrays import ArrayInput, as_numbers
+from genbound_jax.support.needs_jax import needs_jax
 from genbound_jax.support.precision import check_survives
 
 # From one half of one run, and a tile of tuples, to their losses.
@@ -146,4 +147,5 @@ def function_source(
     # A list holds the runs of one array, and is no branch of the tree.
     outputs = jax.tree.map(columns, outputs, is_leaf=lambda node: isinstance(node, list))
     halves = arrange(outputs, labels, masked)
-    return Computed(OfOneTuple(devices.fresh(function)), halves, masked, m, loss_range)
+    explained = needs_jax(function, "this loss", "Or compute the losses yourself, for gb.stored_losses.")
+    return Computed(OfOneTuple(devices.fresh(explained)), halves, masked, m, loss_range)

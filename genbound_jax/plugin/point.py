@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 
 from genbound_jax import devices
+from genbound_jax.support.needs_jax import needs_jax
 from genbound_jax.core import catalog
 from genbound_jax.core.catalog import CoreTerms, Risks, Term
 from genbound_jax.core.numerics import Values
@@ -60,7 +61,7 @@ def recipe_of(
                 f"A bound of your own needs a new name and a function, but {name!r} is not that."
             )
     further = tuple(catalog.FURTHER_TERMS.items()) if bounds == "all" else ()
-    custom = tuple((name, devices.fresh(term)) for name, term in custom)
+    custom = tuple((name, devices.fresh(needs_jax(term, f"the bound {name!r}"))) for name, term in custom)
     return Recipe(
         pool, estimator == "reference", grid or _FINE_GRID, further, custom, also_two_levels=grid is None
     )
@@ -69,7 +70,10 @@ def recipe_of(
 def checked_losses(losses: object) -> TupleLosses:
     """Refuses bare arrays, and anything else that is no description of a loss."""
     if not isinstance(losses, TupleLosses):
-        raise ValueError("losses must come from tuple_losses, stored_losses or mixture. Wrap arrays in one.")
+        raise ValueError(
+            f"The losses must come from gb.tuple_losses, gb.stored_losses or gb.mixture, but are a "
+            f'{type(losses).__name__}. For a classifier, give gb.tuple_losses("zero_one", predictions, labels).'
+        )
     return losses
 
 
