@@ -8,7 +8,6 @@ from typing import NamedTuple
 import jax
 
 from genbound_jax import devices
-from genbound_jax.support.needs_jax import needs_jax
 from genbound_jax.core import catalog
 from genbound_jax.core.catalog import CoreTerms, Risks, Term
 from genbound_jax.core.numerics import Values
@@ -19,6 +18,7 @@ from genbound_jax.counting.tuples import Tuples, are_tuples, as_tuples
 from genbound_jax.losses.describe import TupleLosses, Weighted
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.support.arrays import ArrayInput, check_choice, check_count, namespace
+from genbound_jax.support.needs_jax import needs_jax
 
 # A bound that is tight can land a float32 rounding error below the gap.
 _ROUNDING = 2e-6
