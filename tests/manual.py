@@ -1,4 +1,4 @@
-"""Reads and runs the manual's examples. `python tests/manual.py PAGE ...` rewrites the outputs that pages show."""
+"""Reads and runs the manual's examples. `python tests/manual.py PAGE ...` rewrites their outputs."""
 
 import contextlib
 import io

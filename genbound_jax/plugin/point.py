@@ -72,7 +72,8 @@ def checked_losses(losses: object) -> TupleLosses:
     if not isinstance(losses, TupleLosses):
         raise ValueError(
             f"The losses must come from gb.tuple_losses, gb.stored_losses or gb.mixture, but are a "
-            f'{type(losses).__name__}. For a classifier, give gb.tuple_losses("zero_one", predictions, labels).'
+            f"{type(losses).__name__}. For a classifier, give "
+            'gb.tuple_losses("zero_one", predictions, labels).'
         )
     return losses
 
