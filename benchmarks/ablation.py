@@ -90,7 +90,7 @@ class _Recorder:
         rng, part, layout, without_units, _ = self._arguments["correct"]
         measured, sources, fitted, _ = self._arguments["limit_sources"]
         *_, shuffled, gap, _ = self._arguments["limit_errors"]
-        found = {}
+        found: dict[str, Outcome] = {}
         for name, removal in removals.items():
             constants = dataclasses.replace(CONSTANTS, **removal.constants or {})  # type: ignore[arg-type]
             with removal.patched():
@@ -130,12 +130,12 @@ def _row(ours: dict[str, list[Outcome]], with_all: dict[str, list[Outcome]]) -> 
     """The figures of one removal, each beside that of the same reports with nothing removed."""
     figures = []
     for study, outcomes in ours.items():
-        truth, limit, low, high = np.moveaxis([with_all[study][: len(outcomes)], outcomes], -1, 0)
+        truth, limit, low, high = np.moveaxis(np.array([with_all[study][: len(outcomes)], outcomes]), -1, 0)
         error = np.sqrt(((limit - truth) ** 2).mean(1))
         covered = ((low - 1e-6 <= truth) & (truth <= high + 1e-6)).mean(1)
         width = (high - low).mean(1)
         figures.append([error / width[0], covered, width / width[0]])
-    errors, covered, widths = np.moveaxis(figures, (1, 2), (0, 1))
+    errors, covered, widths = np.moveaxis(np.array(figures), (1, 2), (0, 1))
     added = (errors[1] - errors[0]).max(1)
     losses = (covered[0] - covered[1]).max(1)
     worst = losses.argmax()

@@ -49,7 +49,7 @@ def _losses(arrays: Arrays, request: Request, threshold: float | None) -> TupleL
 
 def _groups(files: list[Arrays]) -> np.ndarray | None:
     given = [arrays["groups"] for arrays in files if "groups" in arrays]
-    if len(given) == 2 and not np.array_equal(*given):
+    if len(given) == 2 and not np.array_equal(given[0], given[1]):
         raise ValueError("The two files have different groups. Give both models the same samples.")
     return given[0] if given else None
 

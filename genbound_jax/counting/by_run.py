@@ -22,7 +22,7 @@ class RunLineSums(NamedTuple):
 
 
 def sum_lines(
-    losses: Shaped[Array, "runs 2 lines width"],
+    losses: Shaped[AnyArray, "runs 2 lines width"],
     valid: Bool[AnyArray, "lines width"],
     satisfied: Bool[AnyArray, "runs 2 lines width"] | None,
 ) -> RunLineSums:

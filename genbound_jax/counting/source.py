@@ -240,7 +240,7 @@ class Source(abc.ABC):
         route = StreamedRoute(lambda: tile([tuples], lines, width), self.losses)
         parts = []
         for batch in route.batches():
-            by_device = devices.to_host(route.losses(batch.where))
+            by_device = np.asarray(devices.to_host(route.losses(batch.where)))
             parts.append(np.moveaxis(by_device, 0, 2)[:, :, batch.valid])
         losses = np.concatenate(parts, -1)
         if losses.dtype != bool:

@@ -161,7 +161,8 @@ def classifier_source(output: Output, labelling: Labelling, masked: MaskedRuns) 
 
     wrong = (predicted != labels[:, None]) | broken
     source = from_columns(wrong, masked, LossRange())
-    source.diverged = labelling.among_counted(broken).any((2, 3))
+    broken_and_counted = labelling.among_counted(broken)
+    source.diverged = namespace(broken_and_counted).any(broken_and_counted, (2, 3))
     if not masked.traced:
         _note_ties(tied, labelling, masked)
         source.predictions = None if masked.unpaired else _row_codes(predicted, broken)

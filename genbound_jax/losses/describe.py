@@ -107,7 +107,7 @@ def _first_axis(outputs: PyTree[ArrayInput]) -> int:
         return _first_axis(parts[0]) if parts and not np.isscalar(parts[0]) else len(parts)
     if isinstance(outputs, list):
         return len(outputs)
-    shape = getattr(outputs, "shape", ())
+    shape: tuple[int, ...] = getattr(outputs, "shape", ())
     return shape[0] if len(shape) else 0
 
 

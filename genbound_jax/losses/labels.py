@@ -250,7 +250,8 @@ class Labelling:
         """The same for a user's loss. Text that names a column becomes its number, so that it can index."""
         if self.classes is not None and is_text(self.values):
             columns = places_among(self.values, self.classes)
-            if not self.among_counted((columns < 0).reshape(*columns.shape[:3], -1).any(-1)).any():
+            unknown = np.asarray((columns < 0).reshape(*columns.shape[:3], -1).any(-1))
+            if not self.among_counted(unknown).any():
                 return columns
         return self.for_a_function
 

@@ -64,6 +64,5 @@ def in_some_valid_tuple(
     trials = _trial_tuples(len(distinct), m, distinct[0].size)
     with jax.ensure_compile_time_eval():
         answers = jax.vmap(jax.vmap(lambda one: holds(where, one)))(distinct[trials])
-    if not is_traced(answers):
-        answers = np.asarray(answers)
-    return answers.any(1)[inverse].reshape(labels.shape[:3])
+    xp = jnp if is_traced(answers) else np
+    return xp.asarray(answers).any(1)[inverse].reshape(labels.shape[:3])

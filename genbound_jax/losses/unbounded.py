@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -106,7 +107,8 @@ def cross_entropy(output: Output, labelling: Labelling, masked: MaskedRuns) -> S
     elif not output.has_class_columns:
         as_probabilities = are_probabilities(numbers)
 
-    losses = _run_by_run(lambda *both: _cross_entropy_of(*both, as_probabilities), numbers, columns)
+    of_one_run = functools.partial(_cross_entropy_of, as_probabilities=as_probabilities)
+    losses = _run_by_run(of_one_run, numbers, columns)
     return SampleLosses(losses, "(0, 4.6) treats every probability below 1% as 1%")
 
 

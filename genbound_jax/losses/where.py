@@ -23,7 +23,7 @@ from genbound_jax.losses.halves import Halves, labels_by_role
 from genbound_jax.losses.labels import Labelling, as_written_numbers, listed
 from genbound_jax.losses.left_out import Where, holds
 from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.support.arrays import is_text, is_traced, power_of_two, round_up
+from genbound_jax.support.arrays import AnyArray, is_text, is_traced, power_of_two, round_up
 
 _SCREENED_LABELS = 2**21
 _TRIALS, _TRIED_LABELS = 16, 256
@@ -92,7 +92,7 @@ class Restricted(Source):
         self.validity = Validity(self._valid, self._valid_shares)
 
     @functools.cached_property
-    def _labels_by_row(self) -> list[Shaped[Array, "rows halves *tags"]]:
+    def _labels_by_row(self) -> list[Shaped[AnyArray, "rows halves *tags"]]:
         by_half = [labels.reshape(-1, *labels.shape[2:]) for labels in self._labels]
         return devices.replicate([np.ascontiguousarray(labels.swapaxes(0, 1)) for labels in by_half])
 

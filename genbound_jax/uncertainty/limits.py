@@ -29,8 +29,9 @@ class LimitTerms(NamedTuple):
 
     def as_core(self) -> CoreTerms:
         """The terms that the theorems take."""
-        informations = [np.maximum(each, 0) for each in self[:5]]
-        return CoreTerms(*informations, self.evenness * formulas.square_root(informations[0]))
+        difference, pair, minus, plus, least = (np.maximum(each, 0) for each in self[:5])
+        square_root = self.evenness * formulas.square_root(difference)
+        return CoreTerms(difference, pair, minus, plus, least, square_root)
 
 
 def _shapes(means: CoreTerms) -> tuple[Values, Values]:

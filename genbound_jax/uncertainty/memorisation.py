@@ -117,7 +117,8 @@ def _blocks(parts: Sequence[ScoredLoss], masked: MaskedRuns, columns: int) -> It
     for start in range(0, masked.n, step):
         rows = slice(start, start + step)
         by_role = sum(np.float32(part.weight) * part.by_run.means(rows) for part in parts)
-        train, test = np.transpose(by_role, (3, 1, 0, 2))[:, :, :, None]
+        by_row = np.transpose(by_role, (3, 1, 0, 2))[:, :, :, None]
+        train, test = by_row[0], by_row[1]
         bits = np.ascontiguousarray(masked.masks[:, :, rows].swapaxes(1, 2))
         held_out = np.stack([bits, ~bits][:columns], 2)
         yield _RowsByRun(rows, np.where(held_out, test, train), held_out)
