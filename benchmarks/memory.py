@@ -52,5 +52,5 @@ def run_memory() -> None:
         model = CLIP()
         pixels, tokens = model.example()
         inputs = np.zeros(pixels.shape, np.uint8), np.zeros(tokens.shape, np.int32)
-        constants = clip.Constants(inputs, _zeros(model, pixels, tokens), np.ones((2, 3), np.float32))
+        constants = clip.ClipConstants(inputs, _zeros(model, pixels, tokens), np.ones((2, 3), np.float32))
         _compare("CLIP ViT-B/32", Minibatches(clip.clip_network(model, False), adam, 512), constants)

@@ -7,7 +7,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import tyro
 
@@ -21,7 +21,7 @@ Switch = tyro.conf.FlagCreatePairsOff[bool]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Run(RunFlags):
+class RunCommand(RunFlags):
     """Train the k1 x k2 models of a task, and bound their gap."""
 
     task: tyro.conf.Positional[TaskName]
@@ -34,7 +34,7 @@ class Run(RunFlags):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Estimate(Machine, Request):
+class EstimateCommand(Machine, Request):
     """Bound the gap of runs that are already trained."""
 
     path: tyro.conf.Positional[Path]
@@ -51,7 +51,7 @@ class Estimate(Machine, Request):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Certify:
+class CertifyCommand:
     """Bound the risk of one trained model, from its outputs on held-out samples."""
 
     file: tyro.conf.Positional[Path]
@@ -93,7 +93,7 @@ class Certify:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Design:
+class DesignCommand:
     """Write supersamples and masks, to train the runs anywhere."""
 
     out: Path
@@ -127,7 +127,7 @@ class Design:
 
 
 @dataclasses.dataclass(frozen=True)
-class Exact:
+class ExactCommand:
     """Enumerate a finite problem: its true risks, informations and bounds."""
 
     problem: tyro.conf.Positional[Path]
@@ -145,7 +145,7 @@ class Exact:
 
 
 @dataclasses.dataclass(frozen=True)
-class Report:
+class ReportCommand:
     """Turn results into one HTML page, with CSV, LaTeX, PDF and PNG exports."""
 
     folder: tyro.conf.Positional[Path]
@@ -164,6 +164,16 @@ class Report:
         print(*written, sep="\n")
 
 
+Command = (
+    Annotated[RunCommand, tyro.conf.subcommand("run")]
+    | Annotated[EstimateCommand, tyro.conf.subcommand("estimate")]
+    | Annotated[CertifyCommand, tyro.conf.subcommand("certify")]
+    | Annotated[DesignCommand, tyro.conf.subcommand("design")]
+    | Annotated[ExactCommand, tyro.conf.subcommand("exact")]
+    | Annotated[ReportCommand, tyro.conf.subcommand("report")]
+)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command that `arguments`, by default the process's own, name."""
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -172,7 +182,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         return
     description = "Information-theoretic generalization bounds for losses over any number of samples."
     command = tyro.cli(
-        Run | Estimate | Certify | Design | Exact | Report,
+        Command,
         prog="genbound",
         description=description,
         args=with_task_first(arguments) or ["--help"],

@@ -38,7 +38,7 @@ ADAM = (0.9, 0.98, 1e-6)
 _Batch = tuple[UInt8[np.ndarray, "batch side side 3"], Int[np.ndarray, "batch length"]]
 
 
-class Constants(NamedTuple):
+class ClipConstants(NamedTuple):
     """`inputs` is both towers' features or (pixels, tokens). `start` is None for new weights."""
 
     inputs: PyTree
@@ -50,14 +50,14 @@ class Constants(NamedTuple):
 def clip_network(model: CLIP, frozen: bool) -> Network:
     """The projections alone if `frozen`, and otherwise the whole model."""
 
-    def start(constants: Constants, key: PRNGKeyArray) -> Variables:
+    def start(constants: ClipConstants, key: PRNGKeyArray) -> Variables:
         if constants.start is not None:
             return constants.start
         params = uniform_variables(key, model, *model.example())["params"]
         logit_scale = jnp.log(jnp.float32(1 / _FIRST_TEMPERATURE))
         return {"params": params | {"logit_scale": logit_scale}}
 
-    def outputs(constants: Constants, variables: Variables, positions: Positions) -> Outputs:
+    def outputs(constants: ClipConstants, variables: Variables, positions: Positions) -> Outputs:
         inputs, _, (mean, spread) = constants
         if frozen:
             features = jnp.split(inputs[positions], [model.vision.hidden_size], 1)
@@ -69,7 +69,7 @@ def clip_network(model: CLIP, frozen: bool) -> Network:
         return {"embeddings": cast(Array, embeddings)}
 
     def loss(
-        constants: Constants, variables: Variables, positions: Positions, key: PRNGKeyArray
+        constants: ClipConstants, variables: Variables, positions: Positions, key: PRNGKeyArray
     ) -> LossAndUpdates:
         views = outputs(constants, variables, positions)["embeddings"]
         temperature = jnp.maximum(jnp.exp(-variables["params"]["logit_scale"]), _LEAST_TEMPERATURE)
@@ -142,7 +142,7 @@ class Clip(Task):
             places = workspace.used.searchsorted(places).astype(np.int32)
         optimizer = Optimizer.of(flags)._replace(adam=ADAM)
         learner = Minibatches(clip_network(self._model, self._frozen), optimizer, flags.batch)
-        constants = Constants(self._inputs, variables, self._statistics)
+        constants = ClipConstants(self._inputs, variables, self._statistics)
         return Setup(program_of(learner, constants, flags), places)
 
     def describe(self, n: int, index: int) -> Sample:

@@ -69,14 +69,14 @@ def by_role(learner: Learner) -> dict[str, object]:
     return roles | {"summarize": learner.summarize, "held_out": learner.held_out}
 
 
-class Survey(NamedTuple):
+class Snapshot(NamedTuple):
     """A learner as this process has it now: its digest, and the digester that knows what it holds."""
 
     fingerprint: Fingerprint
     digester: Digester
 
     @classmethod
-    def of(cls, learner: Learner) -> Survey:
+    def of(cls, learner: Learner) -> Snapshot:
         digester = Digester(in_this_process=True)
         return cls(digester.fingerprint(by_role(learner)), digester)
 
@@ -91,7 +91,7 @@ class _Trial(NamedTuple):
 
     arrays: Arrays
     weights: list[Float[np.ndarray, "..."]]
-    survey: Survey
+    snapshot: Snapshot
 
     def agrees_with(self, other: _Trial) -> bool:
         same_weights = not any(map(array_distance, self.weights, other.weights))
@@ -130,7 +130,7 @@ class Isolation:
 
     def _trial(self, run: PythonRun, learner: Learner, own: Sequence[RandomSource]) -> _Trial:
         arrays, state = self._train(run, learner, own)
-        return _Trial(arrays, [np.array(each) for each in weights_of(state)], Survey.of(learner))
+        return _Trial(arrays, [np.array(each) for each in weights_of(state)], Snapshot.of(learner))
 
     def _first_trial(self, run: PythonRun, learner: Learner, own: Sequence[RandomSource]) -> _Trial:
         """What a run itself imports or creates was neither seeded nor set up, so that run is done again."""
@@ -141,7 +141,7 @@ class Isolation:
             if library_settings.imported() == libraries:
                 raise
             trial = None
-        self._late_generators = (trial.survey if trial else Survey.of(learner)).own_generators(own)
+        self._late_generators = (trial.snapshot if trial else Snapshot.of(learner)).own_generators(own)
         new_libraries = (library_settings.imported() - libraries) & {"torch", *self._settings}
         if trial is None or new_libraries or self._late_generators:
             return self._trial(run, learner, own)
@@ -149,16 +149,16 @@ class Isolation:
 
     def _watched(self, run: PythonRun, learner: Learner, own: Sequence[RandomSource]) -> Arrays:
         """Trains a run. If that changes the learner, trains on the other half, and then the run again."""
-        before = Survey.of(learner).fingerprint
+        before = Snapshot.of(learner).fingerprint
         first = self._first_trial(run, learner, own)
-        after = first.survey.fingerprint
+        after = first.snapshot.fingerprint
         if after.digest == before.digest:
             return first.arrays
 
         other_half = self._trial(dataclasses.replace(run, mask=1 - run.mask), learner, own)
-        keeps_changing = other_half.survey.fingerprint.digest != after.digest
+        keeps_changing = other_half.snapshot.fingerprint.digest != after.digest
         if keeps_changing and not self._trial(run, learner, own).agrees_with(first):
-            changed = after.changes_from(other_half.survey.fingerprint)
+            changed = after.changes_from(other_half.snapshot.fingerprint)
             raise Refusal(
                 f"Training changes {changed}, which outlives the run, and the same run then gave another "
                 "result. So each run would inherit from those before it, which trained on its held-out "

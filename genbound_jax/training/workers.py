@@ -24,7 +24,7 @@ from joblib.parallel import BACKENDS
 from genbound_jax.training import generators, library_settings
 from genbound_jax.training.digests import Digester, digest
 from genbound_jax.training.generators import RandomSource
-from genbound_jax.training.isolation import Isolation, Outcome, Survey, imported_modules_of_the_user
+from genbound_jax.training.isolation import Isolation, Outcome, Snapshot, imported_modules_of_the_user
 from genbound_jax.training.library_settings import LibrarySettings
 from genbound_jax.training.python_run import Learner, PythonRun
 
@@ -177,9 +177,9 @@ class Parcel:
 
     def __init__(self, learner: Learner, samples: PyTree) -> None:
         self._learner, self._samples = learner, samples
-        self._survey, self._settings = Survey.of(learner), library_settings.current()
+        self._snapshot, self._settings = Snapshot.of(learner), library_settings.current()
         self._token = uuid.uuid4().hex
-        self.generators = self._survey.own_generators()
+        self.generators = self._snapshot.own_generators()
         self.isolation = Isolation(self._settings)
 
     def __call__(self, run: PythonRun) -> Outcome:
@@ -188,7 +188,7 @@ class Parcel:
     @functools.cached_property
     def _packed(self) -> bytes:
         """The user's modules travel whole if they can. If not, workers import them and get their values."""
-        digester, of_samples = self._survey.digester, Digester()
+        digester, of_samples = self._snapshot.digester, Digester()
         of_samples(self._samples)
         # The classes in the data travel by name, and must stay the ones that the learner knows.
         shares_classes = (digester.modules & of_samples.modules) - {"__main__"}
