@@ -23,8 +23,8 @@ MODULES = {
 }
 # A package may import only from those before it.
 LAYERS = [
-    *("support", "devices", "core", "bounds", "design", "report", "objectives", "exact", "storage"),
-    *("counting", "losses", "rewriting", "training", "langevin", "plugin", "uncertainty", "estimation"),
+    *("support", "rewriting", "devices", "core", "bounds", "design", "report", "objectives", "exact"),
+    *("storage", "counting", "losses", "training", "langevin", "plugin", "uncertainty", "estimation"),
     *("certificates", "functional", "plots", "exports", "data", "studies", "models", "tasks", "cli"),
     "__main__",
 ]

@@ -13,11 +13,13 @@ from typing import TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jax.stages import Compiled
+from jax.stages import Compiled, Traced
 from jax.tree_util import PyTreeDef
 from jaxtyping import PyTree
 
+from genbound_jax import rewriting
 from genbound_jax.devices.compiling import KEPT_PROGRAMS, compile_once, current_settings
 
 _Tree = TypeVar("_Tree")
@@ -103,14 +105,10 @@ def _compiler_options() -> dict[str, int | str] | None:
     return options
 
 
-@functools.lru_cache(maxsize=KEPT_PROGRAMS)
-def _program(
-    function: DeviceFunction,
-    structure: PyTreeDef,
-    leaves: tuple[jax.ShapeDtypeStruct, ...],
-    settings: Hashable,
-) -> Compiled:
-    """`function` on every device, as a program of the leaves of (shared, items). `settings` only keys it."""
+def _on_all_devices(
+    function: DeviceFunction, structure: PyTreeDef, leaves: tuple[jax.ShapeDtypeStruct, ...]
+) -> Traced:
+    """`function` on every device, traced as a program of the leaves of (shared, items)."""
 
     def on_one_device(shared: PyTree, items: PyTree) -> PyTree:
         item = jax.tree.map(lambda leaf: leaf[0], items)
@@ -128,7 +126,27 @@ def _program(
 
     # A program that dropped its unused arguments could have the text of one that reads other ones.
     jitted = jax.jit(spread_over_devices, keep_unused=True, compiler_options=_compiler_options())
-    return compile_once(jitted.trace(*leaves))
+    return jitted.trace(*leaves)
+
+
+def _one_matrix_at_a_time(function: DeviceFunction, shared: PyTree, item: PyTree) -> PyTree:
+    program, shapes = jax.make_jaxpr(function, return_shape=True)(shared, item)
+    results = jaxpr_as_fun(rewriting.one_matrix_at_a_time(program))(*jax.tree.leaves((shared, item)))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+@functools.lru_cache(maxsize=KEPT_PROGRAMS)
+def _program(
+    function: DeviceFunction,
+    structure: PyTreeDef,
+    leaves: tuple[jax.ShapeDtypeStruct, ...],
+    settings: Hashable,
+) -> Compiled:
+    """`function`, compiled for every device. `settings` only keys the cache."""
+    traced = _on_all_devices(function, structure, leaves)
+    if on_cpu() and rewriting.can_hang(traced.jaxpr.jaxpr):
+        traced = _on_all_devices(functools.partial(_one_matrix_at_a_time, function), structure, leaves)
+    return compile_once(traced)
 
 
 def _abstract(tree: PyTree, spec: PartitionSpec) -> list[jax.ShapeDtypeStruct]:

@@ -8,13 +8,15 @@ from typing import TypeVar
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
-from genbound_jax.rewriting import convolutions, pooling, sums
+from genbound_jax.rewriting import convolutions, matrices, pooling, sums
 from genbound_jax.rewriting.windows import Replacement
 
 _Value = TypeVar("_Value")
+# From an operation to what stands in for it, or to None if it stays.
+_Rule = Callable[[JaxprEqn], Replacement | None]
 
-# By an operation's name, the rule that gives its faster form, or None if it has none.
-_RULES: dict[str, Callable[[JaxprEqn], Replacement | None]] = {
+# By an operation's name, the rule that gives its faster form.
+_RULES: dict[str, _Rule] = {
     "conv_general_dilated": convolutions.convolution_rule,
     "reduce_window_max": pooling.pooling_rule,
     "reduce_window_min": pooling.pooling_rule,
@@ -45,10 +47,16 @@ def _has_plain_operands(equation: JaxprEqn) -> bool:
     )
 
 
+def _faster_form(equation: JaxprEqn) -> Replacement | None:
+    rule = _RULES.get(equation.primitive.name)
+    return rule(equation) if rule and _has_plain_operands(equation) else None
+
+
 class _Walk:
     """One pass. Each method returns its argument itself if nothing in it changes."""
 
-    def __init__(self) -> None:
+    def __init__(self, rule: _Rule) -> None:
+        self._rule = rule
         self._done: dict[Jaxpr, Jaxpr] = {}
 
     def program(self, program: Jaxpr) -> Jaxpr:
@@ -59,15 +67,12 @@ class _Walk:
         return self._done[program]
 
     def equation(self, equation: JaxprEqn) -> JaxprEqn:
-        name = equation.primitive.name
-        if name in _CONTAINERS:
+        if equation.primitive.name in _CONTAINERS:
             params = {key: self.parameter(value) for key, value in equation.params.items()}
             is_same = all(params[key] is value for key, value in equation.params.items())
             return equation if is_same else equation.replace(params=params)
-        if name in _RULES and _has_plain_operands(equation):
-            replacement = _RULES[name](equation)
-            return _replaced(equation, replacement) if replacement else equation
-        return equation
+        replacement = self._rule(equation)
+        return _replaced(equation, replacement) if replacement else equation
 
     def parameter(self, value: _Value) -> _Value:
         new: object = value
@@ -88,4 +93,9 @@ def faster_on_cpu(program: ClosedJaxpr) -> ClosedJaxpr:
 
     Derivatives that the program takes are a part of it, and so are rewritten too.
     """
-    return _Walk().parameter(program)
+    return _Walk(_faster_form).parameter(program)
+
+
+def one_matrix_at_a_time(program: ClosedJaxpr) -> ClosedJaxpr:
+    """An equal program in which no LAPACK operation has a batch. A later `vmap` would give them one again."""
+    return _Walk(matrices.matrix_rule).parameter(program)
