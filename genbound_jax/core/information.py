@@ -66,7 +66,7 @@ def mutual_information(x: ArrayInput, y: ArrayInput, *, axis: int = 0) -> Values
     integers, booleans or floats will do.
 
     Args:
-        x: shape (observations, *batch).
+        x: shape (observations, ...).
         y: a shape that broadcasts with it.
         axis: the axis of the observations.
 

@@ -81,7 +81,7 @@ class Joint(_Counts):
     """Counts or probabilities of a mask bit s with a variable X, and P's divergences from Q = P_s x P_X.
 
     Attributes:
-        counts: shape (2, values, *batch), indexed by s, then by the value of X.
+        counts: shape (2, values, ...), indexed by s, then by the value of X.
         support: the values of X in rising order, where X is a number.
         reference: take s in Q as a fair coin, which it is by design, and not at its observed frequency.
 
@@ -143,7 +143,7 @@ class Joint(_Counts):
 
     @property
     def l1(self) -> PerTable:
-        """The sum of |P - Q|."""
+        """The sum of abs(P - Q)."""
         return self._divergence(lambda p, q: abs(p - q))
 
     def _numbers(self) -> Float[np.ndarray, " values"]:
@@ -193,7 +193,7 @@ class Tables(_Counts):
     """For each tuple, the counts over runs of (s, minus, plus). `count_tables` makes them.
 
     Attributes:
-        counts: shape (2, levels, levels, *batch), indexed by the first row's mask bit, the level of the
+        counts: shape (2, levels, levels, ...), indexed by the first row's mask bit, the level of the
             minus loss and that of the plus loss.
         levels: the loss at each level, in rising order.
         reference: see `Joint`.
@@ -352,7 +352,7 @@ def count_tables(
     A loss between two levels is split linearly between them, which keeps the risks, and so every bound.
 
     Args:
-        s: shape (runs, *batch); the mask bit of each tuple's first row.
+        s: shape (runs, ...); the mask bit of each tuple's first row.
         train: the training losses, of that shape. One outside [0, 1] is an error, and NaN when traced.
         test: the test losses.
         grid: the number of levels.
