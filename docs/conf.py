@@ -24,7 +24,8 @@ napoleon_use_ivar = True
 
 def _write_formula(translator: HTML5Translator, node: nodes.Element) -> None:
     display = "block" if isinstance(node, nodes.math_block) else "inline"
-    translator.body.append(convert(node.astext(), display=display))
+    formula = node.astext().replace(r"\log", r"\operatorname{log}")  # As an operator it gets its spaces.
+    translator.body.append(convert(formula, display=display))
     raise nodes.SkipNode
 
 

@@ -118,7 +118,7 @@ class Joint(_Counts):
 
     @functools.cached_property
     def information(self) -> PerTable:
-        """KL(P, Q): the plug-in mutual information, or log 2 - H(s | X) for the reference."""
+        """KL(P, Q), which is the plug-in mutual information, or log 2 - H(s | X) for the reference."""
         return self._divergence(relative_entropy)
 
     @property

@@ -79,7 +79,7 @@ class Design(_IndicesAndMasks):
 
     @property
     def units(self) -> Int[np.ndarray, "k1 n 2"]:
-        """What was drawn independently at each place: the number of its group, or else its sample."""
+        """What was drawn independently at each place, as the number of its group, or else its sample."""
         return self.indices
 
     def _half(self, if_zero: int) -> Int[np.ndarray, "k1 k2 size"]:
@@ -90,7 +90,7 @@ class Design(_IndicesAndMasks):
 
     @property
     def train_indices(self) -> Int[np.ndarray, "k1 k2 size"]:
-        """The samples that each run trains on: shape (k1, k2, n), or (k1, k2, n x per_group) with groups."""
+        """The samples that each run trains on, with shape (k1, k2, n). With groups, n becomes n x per_group."""
         return self._half(if_zero=0)
 
     @property
