@@ -90,7 +90,7 @@ class Design(_IndicesAndMasks):
 
     @property
     def train_indices(self) -> Int[np.ndarray, "k1 k2 size"]:
-        """The samples that each run trains on, with shape (k1, k2, n). With groups, n becomes n x per_group."""
+        """The samples that each run trains on, with shape (k1, k2, n), or n x per_group in place of n."""
         return self._half(if_zero=0)
 
     @property
