@@ -105,7 +105,7 @@ def rejections(pool_size: int, repeats: int, k1: int = K1) -> dict[str, list[flo
             for seed, each in enumerate([learner, learner, _STEADIER])
         )
         same, different = gb.compare(first, again), gb.compare(first, other)
-        for name in same:
+        for name in ("gap", *first.bounds):
             found = [same[name].p_value, different[name].p_value, _unpaired_p_value(first, other, name)]
             p_values.setdefault(name, []).append(found)
     return {name: (np.array(values) < 0.05).mean(0).tolist() for name, values in p_values.items()}

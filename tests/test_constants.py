@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from helpers import SAMPLES
+from scipy import stats
 
 import genbound_jax as gb
 from benchmarks.ablation import OF_THE_FIT, OF_THE_INTERVALS
@@ -34,6 +35,10 @@ def report_of(train_rates, test_rates, *, k1=1, k2=20, n=200, steady_share=0, po
     return gb.estimate(design, gb.stored_losses(train=losses[0], test=losses[1]), grid=3)
 
 
+def rare_noise(seed):
+    return report_of(lambda x: 0.02, lambda x: 0.02, k1=5, k2=30, n=12, seed=seed)
+
+
 CASES = {
     "noise": lambda: report_of(lambda x: 0.3, lambda x: 0.3),
     "a weak leak": lambda: report_of(lambda x: 0.3 * x, lambda x: 0.45 * x, n=2000),
@@ -41,6 +46,9 @@ CASES = {
     "a leak in few small supersamples": lambda: report_of(lambda x: 0.1, lambda x: 0.9 * x**4, k1=5, n=12),
     "rare errors": lambda: report_of(lambda x: 0, lambda x: 0.3 * x**30, n=2000),
     "steady and unsteady rows": lambda: report_of(lambda x: 0.4, lambda x: 0.6, steady_share=0.5, n=400),
+    # Two rules act only on unlucky runs, and these seeds give such runs.
+    "rare noise that looks like a leak": lambda: rare_noise(seed=5),
+    "rare noise that the clusters miss": lambda: rare_noise(seed=10),
 }
 
 
@@ -97,7 +105,8 @@ def test_half_of_the_fits_variance_cancels_between_two_reports():
     report = CASES["a weak leak"]()
     fit_error = report.pairing.errors["fast_rate"]
     _, margin = gb.compare(report, report)["fast_rate"].interval
-    assert fit_error > 0 and margin == pytest.approx(1.96 * fit_error, rel=0.01)
+    ten_pairs_of_masks = stats.t.ppf(0.975, 9)
+    assert fit_error > 0 and margin == pytest.approx(ten_pairs_of_masks * fit_error, rel=0.01)
 
 
 if __name__ == "__main__":
