@@ -10,7 +10,7 @@ from PIL import Image
 
 import genbound_jax as gb
 from experiments import constants, label_noise, published, synthetic, tightest
-from genbound_jax.report import FORMAT
+from genbound_jax.report import REPORT_FORMAT
 from genbound_jax.studies.settings import RunFlags
 from genbound_jax.tasks import anchors
 from genbound_jax.tasks.defaults import load_task, with_defaults
@@ -23,7 +23,7 @@ from genbound_jax.training.chunks import train_in_memory
 def test_the_synthetic_experiment(tmp_path, capsys):
     synthetic.main(["--n", "20", "100", "--m", "1", "3", "--k1", "2", "--k2", "10", "--out", str(tmp_path)])
     results, printed = json.loads((tmp_path / "results.json").read_text()), capsys.readouterr()
-    assert (results["format"], results["config"]["protocol"]) == (FORMAT, "default")
+    assert (results["format"], results["config"]["protocol"]) == (REPORT_FORMAT, "default")
     assert "fast_rate" in printed.out and "small scale" in printed.err and " left" in printed.err
     small, large = results["cells"][::2], results["cells"][1::2]
     for few, many in zip(small, large, strict=True):

@@ -92,4 +92,6 @@ class Table(LabelledTask):
 
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         data = (self._features, self.codes)
-        return anchors.anchor_setup(data, self.classes, n, m, flags, self._inputs)
+        return anchors.anchor_setup(
+            data, self.classes, n, m, flags, self._inputs, per_group=self.per_group(n)
+        )
