@@ -56,6 +56,7 @@ OF_THE_FIT = {
 OF_THE_INTERVALS = {
     "fit_error": Removal({"fit_error": 0.0}),
     "root_error": Removal({"root_error": 0.0}),
+    "root_power": Removal({"root_power": 0.0}),
     "level: 0.975": Removal({"level": 0.975}),
     "slope_start": Removal({"slope_start": 0.0}),
     "margin_of_the_rows": Removal(rule=(widening, "margin_of_the_rows", lambda *_: 0.0)),

@@ -30,6 +30,9 @@ class Constants:
             tuning learners' intervals cover where rows are so many that no other error is left.
         root_error: the standard error of the square-root limit from how evenly the tuples leak, as a share
             of sqrt(2 bias). It was chosen for coverage on the tuning learners that are networks.
+        root_power: the power of the mean information that the square-root bound is taken to grow as. The true
+            one lies between 1/2 and 1, and this is halfway. Without it, the enumerated nearest neighbour at
+            m = 2 was covered in only 90% of reports.
         level: the level of Student's quantile in a limit's interval. Informations are skewed, so 0.975
             covered less than 95% for the enumerated tuning learners at k1 = 5.
         slope_start: the least information at which a bound's slope is taken, as a share of its margin. For
@@ -50,6 +53,7 @@ class Constants:
     quiet_leak: float = 1 / 8
     fit_error: float = 0.08
     root_error: float = 0.1
+    root_power: float = 0.75
     level: float = 0.9825
     slope_start: float = 0.25
     fit_correlation: float = 0.5

@@ -154,5 +154,10 @@ def limit_errors(
         fit = of_evenness if name == "square_root" else 0.0
         error = _around(value, name, figures, constants.level, fit=fit)
         interval = widening.with_information_scale(error.interval, (lowest, highest))
+        if name == "square_root":
+            plug_in = float(measured.bounds_at(measured.risks, measured.core)[name])
+            interval = widening.with_margin_of_the_roots(
+                interval, value, plug_in, constants.root_power * of_rows
+            )
         errors[name] = error._replace(interval=widening.above_the_gap(interval, gap))
     return errors

@@ -42,6 +42,17 @@ def margin_of_the_rows(measured: Measured, layout: RunLayout) -> float:
     return float(ndtri(0.975) * np.sqrt(for_overlap) * error)
 
 
+def with_margin_of_the_roots(interval: Interval, limit: float, plug_in: float, share: float) -> Interval:
+    """Extends the square-root bound's interval to the limit +- `share` of its plug-in value.
+
+    That bound is a mean of roots. It grows as the root of the mean information if all tuples leak more, but
+    in proportion to it if more tuples leak. So it needs a larger part of `margin_of_the_rows` than the half
+    that its information's interval passes on.
+    """
+    least = share * plug_in
+    return min(interval[0], limit - least), max(interval[1], limit + least)
+
+
 def zero_unless_clear(
     lower: Informations, margins: Informations, read: CoreTerms, shuffled: CoreTerms
 ) -> Informations:
