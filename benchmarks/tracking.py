@@ -6,9 +6,11 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+from jax.extend.core import jaxpr_as_fun
 
 import genbound_jax as gb
 from benchmarks.measuring import show, warm_seconds
+from genbound_jax import devices, rewriting
 from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.small import CNN, MLP
 
@@ -39,8 +41,12 @@ def _compare(model: nn.Module, shape: tuple[int, ...]) -> None:
                 params = jax.tree.map(jax.lax.add, params, updates)
             return (samples, params, state), None
 
-        loop = jax.jit(lambda carry, batches: jax.lax.scan(step, carry, batches)[0])
-        return warm_seconds(lambda: loop((first, params, optimizer.init(params)), batches), 5) / _STEPS
+        arguments = (first, params, optimizer.init(params)), batches
+        program = jax.make_jaxpr(lambda carry, batches: jax.lax.scan(step, carry, batches)[0])(*arguments)
+        if devices.on_cpu():  # As in a sweep.
+            program = rewriting.faster_on_cpu(program)
+        loop = jax.jit(jaxpr_as_fun(program))
+        return warm_seconds(lambda: loop(*jax.tree.leaves(arguments)), 5) / _STEPS
 
     first = jax.jit(draw)(params, batches[0])
     drawing = step_seconds(track=False)

@@ -280,3 +280,19 @@ def test_a_rewritten_sweep_has_the_same_gradient_in_its_learning_rate():
         )
 
     np.testing.assert_allclose(jax.jit(jax.grad(swept))(0.3), jax.jit(jax.grad(looped))(0.3), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("channels", "stride", "dilation"), [(1, 2, 1), (3, 1, 2), (2, 3, 1)])
+def test_the_gradient_of_each_sample_is_a_matrix_product_for_each(channels, stride, dilation):
+    def response(kernel, images):
+        layout, settings = ("NHWC", "HWIO", "NHWC"), {"rhs_dilation": (dilation, 1)}
+        return lax.conv_general_dilated(
+            images, kernel, (stride, 2), "SAME", dimension_numbers=layout, **settings
+        )
+
+    def gradient(kernel, images):
+        return jax.grad(lambda kernel: (response(kernel, images) ** 2).sum())(kernel)
+
+    arrays = whole_numbers((3, 2, channels, 5), 1), whole_numbers((4, 2, 9, 8, channels), 2)
+    faster = assert_rewritten_alike(jax.vmap(gradient, (None, 0)), *arrays)
+    assert "conv_general_dilated" not in {each.primitive.name for each in all_equations(faster.jaxpr)}

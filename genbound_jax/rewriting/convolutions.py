@@ -38,6 +38,8 @@ _Responses = Float[Array, "batch *positions groups filters"]
 
 # With up to so many numbers in a window, copying the windows out for a matrix product is the faster way.
 _MOST_PATCH_NUMBERS = 32
+# With up to so many filters in a group, a matrix product for each group would be too thin to be fast.
+_MOST_DEPTHWISE_FILTERS = 4
 
 
 class _Geometry(NamedTuple):
@@ -149,6 +151,25 @@ def _depthwise_gradient(
     return jnp.stack(responses).reshape(1, *positions, *filters.shape[-2:])
 
 
+def _grouped_gradient(
+    images: _Images, filters: _Filters, geometry: _Geometry, positions: Sequence[int]
+) -> _Responses:
+    """Several groups at few positions, as in the gradient of the weights for each sample on its own.
+
+    As in `_depthwise_gradient`, there is one slice for each position. Each group is then a matrix product.
+    """
+    *window, _, groups, width = filters.shape
+    swapped = geometry._replace(strides=geometry.window_dilation, window_dilation=geometry.strides)
+    # The groups and channels are the samples of a batch, which the arrays in memory have first.
+    samples = jnp.swapaxes(lax.collapse(images, -2), 0, -1)[..., None, :]
+    within_window = (slice(None), *map(slice, window))
+    patches = jnp.concatenate([seen[within_window] for seen in _cells(samples, positions, swapped)], -1)
+    weights = jnp.moveaxis(filters, (-2, -3), (0, 1)).reshape(groups, -1, width)
+    responses = jnp.einsum("gkp,gkf->gpf", patches.reshape(groups, -1, patches.shape[-1]), weights)
+    by_position = responses.reshape(groups, *positions, len(images), width)
+    return jnp.swapaxes(by_position, 0, -2)
+
+
 def _by_phases(
     images: _Images, filters: _Filters, geometry: _Geometry, positions: Sequence[int]
 ) -> _Responses:
@@ -198,7 +219,7 @@ def _positions(images: _Images, filters: _Filters, geometry: _Geometry) -> list[
 
 def _convolve(images: _Images, filters: _Filters, geometry: _Geometry) -> _Responses:
     """A convolution by the fastest of the routes above."""
-    *window, channels, groups, _ = filters.shape
+    *window, channels, groups, width = filters.shape
     cells = math.prod(window)
     positions = _positions(images, filters, geometry)
     if cells > math.prod(images.shape[1:-2]):
@@ -213,8 +234,10 @@ def _convolve(images: _Images, filters: _Filters, geometry: _Geometry) -> _Respo
             return _by_patches(images, filters, geometry)
     elif channels == 1 and cells <= MOST_CELLS:
         return _depthwise(images, filters, geometry)
-    elif len(images) == 1 and math.prod(positions) <= MOST_CELLS:
-        return _depthwise_gradient(images, filters, geometry, positions)
+    elif math.prod(positions) <= MOST_CELLS:
+        if len(images) == 1 and width <= _MOST_DEPTHWISE_FILTERS:
+            return _depthwise_gradient(images, filters, geometry, positions)
+        return _grouped_gradient(images, filters, geometry, positions)
     return _by_xla(images, filters, geometry)
 
 
