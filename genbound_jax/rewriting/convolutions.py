@@ -237,7 +237,8 @@ def _convolve(images: _Images, filters: _Filters, geometry: _Geometry) -> _Respo
     elif math.prod(positions) <= MOST_CELLS:
         if len(images) == 1 and width <= _MOST_DEPTHWISE_FILTERS:
             return _depthwise_gradient(images, filters, geometry, positions)
-        return _grouped_gradient(images, filters, geometry, positions)
+        if math.prod(positions) <= cells:  # With a smaller window, XLA's own is faster.
+            return _grouped_gradient(images, filters, geometry, positions)
     return _by_xla(images, filters, geometry)
 
 
