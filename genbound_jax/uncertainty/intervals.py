@@ -155,9 +155,7 @@ def limit_errors(
         error = _around(value, name, figures, constants.level, fit=fit)
         interval = widening.with_information_scale(error.interval, (lowest, highest))
         if name == "square_root":
-            plug_in = float(measured.bounds_at(measured.risks, measured.core)[name])
-            interval = widening.with_margin_of_the_roots(
-                interval, value, plug_in, constants.root_power * of_rows
-            )
+            plug_in, share = float(measured.core.square_root), constants.root_power * of_rows
+            interval = widening.with_margin_of_the_roots(interval, value, plug_in, share)
         errors[name] = error._replace(interval=widening.above_the_gap(interval, gap))
     return errors
