@@ -1,10 +1,10 @@
 """Convolutions in the forms that are fast on a CPU.
 
 Inside a loop, XLA's fast code takes only images with their channels last, and kernels with their input and
-output channels last (JAX issue 12868). The two convolutions that `grad` adds to each of a model's have other
-layouts, and run tens of times slower. So every convolution is first transposed into that layout. Some kinds
-are slow even then, and get a form of their own: depthwise ones, transposed ones, and those that are little
-more than a matrix product.
+output channels last (see github.com/jax-ml/jax/issues/12868). The two convolutions that `grad` adds to each
+of a model's have other layouts, and run tens of times slower. So every convolution is first transposed into
+that layout. Some kinds are slow even then, and get a form of their own: depthwise ones, transposed ones, the
+gradients of single samples, and those that are little more than a matrix product.
 """
 
 from __future__ import annotations
@@ -222,23 +222,23 @@ def _convolve(images: _Images, filters: _Filters, geometry: _Geometry) -> _Respo
     *window, channels, groups, width = filters.shape
     cells = math.prod(window)
     positions = _positions(images, filters, geometry)
+    places = math.prod(positions)
     if cells > math.prod(images.shape[1:-2]):
         return _swapped(images, filters, geometry, positions)
     if max(geometry.image_dilation) > 1:
         if max(*geometry.strides, *geometry.window_dilation) == 1:
             return _by_phases(images, filters, geometry, positions)
     elif groups == 1:
-        if math.prod(positions) == 1:
+        if places == 1:
             return _at_one_position(images, filters, geometry)
         if cells == 1 or cells * channels <= _MOST_PATCH_NUMBERS:
             return _by_patches(images, filters, geometry)
     elif channels == 1 and cells <= MOST_CELLS:
         return _depthwise(images, filters, geometry)
-    elif math.prod(positions) <= MOST_CELLS:
-        if len(images) == 1 and width <= _MOST_DEPTHWISE_FILTERS:
-            return _depthwise_gradient(images, filters, geometry, positions)
-        if math.prod(positions) <= cells:  # With a smaller window, XLA's own is faster.
-            return _grouped_gradient(images, filters, geometry, positions)
+    elif places <= MOST_CELLS and len(images) == 1 and width <= _MOST_DEPTHWISE_FILTERS:
+        return _depthwise_gradient(images, filters, geometry, positions)
+    elif places <= min(cells, MOST_CELLS):  # With more places than cells, XLA's own is faster.
+        return _grouped_gradient(images, filters, geometry, positions)
     return _by_xla(images, filters, geometry)
 
 
