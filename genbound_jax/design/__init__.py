@@ -4,25 +4,20 @@ Importing this package does not import JAX, which jobs in other frameworks do no
 """
 
 from genbound_jax.design.antithetic import antithetic_pairs, complementary_runs
+from genbound_jax.design.checks import checked_design, design_arrays, pop_design
 from genbound_jax.design.draws import draw_design, draw_traced_design, fresh_design, sample_design
 from genbound_jax.design.keys import Key, branch, key_of, key_words
-from genbound_jax.design.supersamples import (
-    Design,
-    GroupedDesign,
-    Provenance,
-    checked_design,
-    design_arrays,
-    pop_design,
-    prefix,
-)
+from genbound_jax.design.sizes import check_tuples_fit, n_for_rows, training_size
+from genbound_jax.design.supersamples import Design, Provenance, RunSamples, prefix
 
 __all__ = [
     "Design",
-    "GroupedDesign",
     "Key",
     "Provenance",
+    "RunSamples",
     "antithetic_pairs",
     "branch",
+    "check_tuples_fit",
     "checked_design",
     "complementary_runs",
     "design_arrays",
@@ -31,7 +26,9 @@ __all__ = [
     "fresh_design",
     "key_of",
     "key_words",
+    "n_for_rows",
     "pop_design",
     "prefix",
     "sample_design",
+    "training_size",
 ]

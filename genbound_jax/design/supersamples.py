@@ -1,15 +1,16 @@
-"""A design as a value: its two arrays, where its samples came from, and its checks."""
+"""A design as a value: its arrays, where its samples came from, and what each of its runs sees."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import MutableMapping
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Int, UInt8
 
-from genbound_jax.support.arrays import ArrayInput, as_masks, as_numbers, is_traced, namespace
+from genbound_jax.support.arrays import AnyArray, ArrayInput, namespace
 
 
 class Provenance(NamedTuple):
@@ -25,26 +26,45 @@ class Provenance(NamedTuple):
 
 
 _UNKNOWN = Provenance()
-_GROUP_ARRAYS = ("training_samples", "units")
+# The arrays that a design may have beside its indices and masks. Each has the supersamples on its first axis.
+_FURTHER_ARRAYS = ("training_samples", "units", "base", "order")
+
+
+class RunSamples(NamedTuple):
+    """The positions in the data of what one run sees.
+
+    Attributes:
+        train: the samples that it trains on, in their order. They include the base.
+        held_out: those of the rows' other column.
+        measured: those that it gives outputs for: both columns of each row in turn.
+    """
+
+    train: Int[AnyArray, "*runs n*per_group"]
+    held_out: Int[AnyArray, "*runs rows*per_group"]
+    measured: Int[AnyArray, "*runs rows*2"]
 
 
 class _IndicesAndMasks(NamedTuple):
-    indices: Int[np.ndarray, "k1 n 2"]
-    masks: UInt8[np.ndarray, "k1 k2 n"]
+    indices: Int[np.ndarray, "k1 rows 2"]
+    masks: UInt8[np.ndarray, "k1 k2 rows"]
 
 
 class Design(_IndicesAndMasks):
-    """k1 supersamples of n rows and 2 columns, and k2 masks for each. It is the pair (indices, masks).
+    """k1 supersamples with 2 columns, and k2 masks for each. It is the pair (indices, masks).
+
+    Up to half of the pool, a supersample has n rows, and a run trains on one sample of each. For a larger n
+    there are fewer rows, and a `base` of further samples trains in every run of the supersample.
 
     A run's random key comes from its place in the design. So a slice that does not start at the first
     supersample and mask reuses the keys of the first ones: give the sweep of such a slice another key.
 
+    `design._replace(masks=...)` keeps all else that a design has. `Design(indices, masks)` has no base and
+    no groups, and does not know its pool.
+
     Attributes:
-        indices: shape (k1, n, 2); the position in the data of each sample.
-        masks: shape (k1, k2, n); the column of each row that trains.
-        provenance: the pool's size and the included samples, which a report repeats. It is no part of the
-            pair. `design._replace(masks=...)` keeps it; a design that you or JAX rebuild from the two arrays
-            has it only as `Design(indices, masks, design.provenance)`.
+        indices: shape (k1, rows, 2); the position in the data of each sample.
+        masks: shape (k1, k2, rows); the column of each row that trains.
+        provenance: the pool's size and the included samples, which a report repeats. JAX does not keep it.
 
     >>> design = Design(indices=np.array([[[7, 8], [9, 10]]]), masks=np.array([[[0, 1], [1, 0]]]))
     >>> design.train_indices.tolist()
@@ -52,105 +72,135 @@ class Design(_IndicesAndMasks):
     """
 
     provenance: Provenance = _UNKNOWN
+    _further: Mapping[str, np.ndarray] = MappingProxyType({})
 
     def __new__(cls, indices: ArrayInput, masks: ArrayInput, provenance: Provenance = _UNKNOWN) -> Self:
         design = super().__new__(cls, indices, masks)
         design.provenance = provenance
         return design
 
-    def _replace(self, **changes: ArrayInput) -> Self:  # type: ignore[override]
-        fields = self._asdict() | {"provenance": self.provenance}
-        return type(self)(**fields | changes)
+    def _asdict(self) -> dict[str, np.ndarray]:
+        return {**super()._asdict(), **self._further}
+
+    def _replace(self, **changes: ArrayInput) -> Design:  # type: ignore[override]
+        return design_of(**self._asdict() | {"provenance": self.provenance} | changes)
 
     __replace__ = _replace
 
     @property
-    def per_group(self) -> int | None:
-        """How many samples each group gives to a training set, or None without groups."""
-        return None
+    def row_count(self) -> int:
+        """The number of rows in a supersample. Only their samples are masked and measured."""
+        return self.masks.shape[-1]
 
     @property
-    def training_samples(self) -> Int[np.ndarray, "k1 n 2 per_group"]:
-        """The samples that train if a place is chosen, with shape (k1, n, 2, per_group or 1).
+    def n(self) -> int:
+        """The size of a training set, in groups if there are any."""
+        return self.row_count + self.base.shape[-1] // (self.per_group or 1)
+
+    @property
+    def per_group(self) -> int | None:
+        """How many samples each group gives to a training set, or None without groups."""
+        return self.training_samples.shape[-1] if "training_samples" in self._further else None
+
+    @property
+    def base(self) -> Int[np.ndarray, "k1 size"]:
+        """The samples that train in every run of a supersample, with shape (k1, n - rows).
+
+        It is empty if n is at most half of the pool. With groups it has `per_group` samples of each in turn.
+        """
+        return self._further.get("base", np.empty((*np.shape(self.indices)[:-2], 0), np.int32))
+
+    @property
+    def training_samples(self) -> Int[np.ndarray, "k1 rows 2 per_group"]:
+        """The samples that train if a row's column is chosen, with shape (k1, rows, 2, per_group or 1).
 
         The first of them is the one in `indices`, on which losses are taken.
         """
-        return self.indices[..., None]
+        return self._further.get("training_samples", self.indices[..., None])
 
     @property
-    def units(self) -> Int[np.ndarray, "k1 n 2"]:
+    def units(self) -> Int[np.ndarray, "k1 rows 2"]:
         """What was drawn independently at each place, as the number of its group, or else its sample."""
-        return self.indices
+        return self._further.get("units", self.indices)
 
-    def _half(self, if_zero: int) -> Int[np.ndarray, "k1 k2 size"]:
-        samples = self.training_samples[:, None]
-        xp = namespace(samples, self.masks)
-        chosen = xp.where(self.masks[..., None], samples[..., 1 - if_zero, :], samples[..., if_zero, :])
-        return chosen.reshape(*chosen.shape[:2], -1)
+    @property
+    def used_samples(self) -> Int[np.ndarray, "k1 used"]:
+        """All samples that the runs of each supersample see: those of its rows, and then its base."""
+        of_rows = self.training_samples.reshape(len(self.indices), -1)
+        if not self.base.size:
+            return of_rows
+        return namespace(of_rows, self.base).concatenate([of_rows, self.base], -1)
+
+    def samples_of(
+        self, supersample: int | Int[np.ndarray, "*runs"], mask: int | Int[np.ndarray, "*runs"]
+    ) -> RunSamples:
+        """What one run sees, or each of an array of runs.
+
+        Args:
+            supersample: the number of its supersample.
+            mask: the number of its mask there.
+        """
+        xp = namespace(*self._asdict().values())
+        places = self.training_samples[supersample]
+        first_trains = self.masks[supersample, mask][..., None] == 0
+        train = xp.where(first_trains, places[..., 0, :], places[..., 1, :])
+        held_out = xp.where(first_trains, places[..., 1, :], places[..., 0, :])
+        runs, per_group = train.shape[:-2], train.shape[-1]
+        if self.base.size:
+            base = self.base[supersample].reshape(*runs, -1, per_group)
+            order = self._further["order"][supersample][..., None]
+            train = xp.take_along_axis(xp.concatenate([train, base], -2), order, -2)
+        return RunSamples(*(each.reshape(*runs, -1) for each in (train, held_out, places[..., 0])))
 
     @property
     def train_indices(self) -> Int[np.ndarray, "k1 k2 size"]:
         """The samples that each run trains on, with shape (k1, k2, n), or n x per_group in place of n."""
-        return self._half(if_zero=0)
+        return self.samples_of(*np.indices(self.masks.shape[:2])).train
 
     @property
     def test_indices(self) -> Int[np.ndarray, "k1 k2 size"]:
-        """The samples that each run holds out, with the same shape."""
-        return self._half(if_zero=1)
+        """The samples of the rows that each run holds out, with shape (k1, k2, rows), or rows x per_group."""
+        without_base = self._replace(base=self.base[:, :0])
+        return without_base.samples_of(*np.indices(self.masks.shape[:2])).held_out
 
 
-class GroupedDesign(Design):
-    """A design whose places hold groups. `indices` are the samples that stand for them.
+class _WiderDesign(Design):
+    """A design with groups or a base. As a pytree it has all its arrays, so `jit` and `vmap` keep them."""
 
-    It is a pair too, but as a pytree it has all four arrays, so that `jit` and `vmap` keep the groups.
-    """
-
-    _training_samples: Int[np.ndarray, "k1 n 2 per_group"]
-    _units: Int[np.ndarray, "k1 n 2"]
-
-    def __new__(
-        cls,
-        indices: ArrayInput,
-        masks: ArrayInput,
-        training_samples: ArrayInput,
-        units: ArrayInput,
-        provenance: Provenance = _UNKNOWN,
-    ) -> Self:
-        _register_grouped_design()
-        design = super().__new__(cls, indices, masks, provenance)
-        design._training_samples = training_samples
-        design._units = units
-        return design
-
-    def _asdict(self) -> dict[str, np.ndarray]:  # type: ignore[override]
-        return super()._asdict() | {name: getattr(self, name) for name in _GROUP_ARRAYS}
-
-    def __getnewargs__(self) -> tuple[np.ndarray, ...]:
-        return tuple(self._asdict().values())
-
-    @property
-    def per_group(self) -> int:
-        return self._training_samples.shape[-1]
-
-    @property
-    def training_samples(self) -> Int[np.ndarray, "k1 n 2 per_group"]:
-        return self._training_samples
-
-    @property
-    def units(self) -> Int[np.ndarray, "k1 n 2"]:
-        return self._units
+    def __setstate__(self, state: Mapping[str, object]) -> None:
+        _register_wider_design()
+        vars(self).update(state)
 
 
 @functools.cache
-def _register_grouped_design() -> None:
-    """It waits for the first such design, so that a job without groups never imports JAX."""
+def _register_wider_design() -> None:
+    """It waits for the first such design, so that a job which needs none never imports JAX."""
     import jax
 
     jax.tree_util.register_pytree_node(
-        GroupedDesign,
-        lambda design: (tuple(design._asdict().values()), None),
-        lambda _, arrays: GroupedDesign(*arrays),
+        _WiderDesign,
+        lambda design: (tuple(design._asdict().values()), tuple(design._asdict())),
+        lambda names, arrays: design_of(**dict(zip(names, arrays, strict=True))),
     )
+
+
+def design_of(
+    indices: ArrayInput, masks: ArrayInput, provenance: Provenance = _UNKNOWN, **further: ArrayInput
+) -> Design:
+    """A design from its arrays by name.
+
+    Args:
+        further: with groups, `training_samples` and `units`. With a base, `base` and `order`. The latter has
+            shape (k1, n), and arranges the rows and then the base into the order of the training set.
+    """
+    if unknown := further.keys() - set(_FURTHER_ARRAYS):
+        raise ValueError(f"A design has no array called {min(unknown)}. Change its `indices` or `masks`.")
+    if not further:
+        return Design(indices, masks, provenance)
+    _register_wider_design()
+    design = _WiderDesign(indices, masks, provenance)
+    design._further = {name: further[name] for name in _FURTHER_ARRAYS if name in further}
+    return design
 
 
 def prefix(design: Design, k1: int, k2: int) -> Design:
@@ -158,75 +208,3 @@ def prefix(design: Design, k1: int, k2: int) -> Design:
     arrays = {name: array[:k1] for name, array in design._asdict().items()}
     arrays["masks"] = arrays["masks"][:, :k2]
     return design._replace(**arrays)
-
-
-def _check_rows(indices: Int[np.ndarray, "k1 n 2"]) -> None:
-    """Refuses a row that would train on the very sample that it holds out."""
-    repeated = np.argwhere(indices[..., 0] == indices[..., 1])
-    if len(repeated):
-        supersample, row = repeated[0]
-        raise ValueError(
-            f"A row of a design needs two different samples, one to train on and one to hold out, but "
-            f"{len(repeated):,} of its rows have one sample twice, such as sample "
-            f"{indices[supersample, row, 0]} in row {row} of supersample {supersample}. Draw the indices "
-            "without replacement, as gb.draw_design does."
-        )
-
-
-def _checked_groups(design: Design) -> Design:
-    """Refuses groups that do not belong to the design's checked `indices`."""
-    samples = as_numbers(design.training_samples, "design.training_samples")
-    units = as_numbers(design.units, "design.units")
-    fits = samples.shape[:-1] == units.shape == design.indices.shape and samples.size > 0
-    fits = fits and samples.dtype.kind in "iu" and units.dtype.kind in "iu"
-    if fits and not is_traced(samples, units, design.indices):
-        ordered = np.sort(units.reshape(len(units), -1))
-        are_distinct = bool((ordered[:, 1:] != ordered[:, :-1]).all())
-        fits = are_distinct and np.array_equal(samples[..., 0], design.indices)
-    if not fits:
-        raise ValueError(
-            "In a design of groups, `training_samples[..., 0]` must equal `indices`, and `units` must name a "
-            "different group for each of a supersample's indices. Change all three alike, or draw the design "
-            "again."
-        )
-    return design._replace(training_samples=samples, units=units)
-
-
-def checked_design(design: Design) -> Design:
-    """A design that users may have put together themselves, in the usual types."""
-    masks = as_masks(design.masks)
-    indices = as_numbers(design.indices, "design.indices")
-    if masks.ndim != 3 or indices.shape != (len(masks), masks.shape[2], 2) or indices.dtype.kind not in "iu":
-        raise ValueError(
-            f"A design needs integer indices (k1, n, 2) and masks (k1, k2, n), but has {indices.shape} and "
-            f"{masks.shape}."
-        )
-    if not is_traced(indices):
-        _check_rows(indices)
-    checked = design._replace(indices=indices, masks=masks.astype(np.uint8))
-    return _checked_groups(checked) if isinstance(checked, GroupedDesign) else checked
-
-
-def design_arrays(design: Design) -> dict[str, np.ndarray]:
-    """A design by name, for a file: its arrays, and each field of its provenance that has a value."""
-    known = {name: np.asarray(value) for name, value in design.provenance._asdict().items() if value}
-    return design._asdict() | known
-
-
-def pop_design(arrays: MutableMapping[str, np.ndarray]) -> Design:
-    """Undoes `design_arrays`, and takes those arrays out of `arrays`. The design is not yet checked."""
-    known = {}
-    for name in arrays.keys() & set(Provenance._fields):
-        stored = arrays.pop(name)
-        axes = 1 if isinstance(getattr(_UNKNOWN, name), tuple) else 0
-        if stored.dtype.kind not in "iu" or stored.ndim != axes:
-            wanted = "a list of positions" if axes else "one whole number"
-            raise ValueError(f"{name} must be {wanted}, but is {stored.dtype} with shape {stored.shape}.")
-        known[name] = tuple(stored.tolist()) if axes else stored.item()
-    provenance = Provenance(**known)  # type: ignore[arg-type]
-    indices, masks = arrays.pop("indices"), arrays.pop("masks")
-    if "training_samples" not in arrays:
-        return Design(indices, masks, provenance)
-    if "units" not in arrays:
-        raise ValueError("A design with training_samples needs units too, the group at each of its places.")
-    return GroupedDesign(indices, masks, arrays.pop("training_samples"), arrays.pop("units"), provenance)

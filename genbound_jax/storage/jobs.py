@@ -36,21 +36,15 @@ class Job:
         """The samples to save outputs for, in this order: both columns of each row in turn."""
         return self._store.design.indices[self._run[0]].ravel().astype(np.int64)
 
-    def _half(self, role: int) -> Int[np.ndarray, " size"]:
-        design = self._store.design
-        columns = design.masks[self._run] ^ role
-        chosen = design.training_samples[self._run[0], np.arange(len(columns)), columns]
-        return chosen.ravel().astype(np.int64)
-
     @property
     def train_indices(self) -> Int[np.ndarray, " size"]:
         """The samples to train on: n of them, or n x per_group in a design of groups."""
-        return self._half(0)
+        return self._store.design.samples_of(*self._run).train.astype(np.int64)
 
     @property
     def test_indices(self) -> Int[np.ndarray, " size"]:
-        """The samples held out, which are as many."""
-        return self._half(1)
+        """The samples of the rows that are held out. With a base, they are fewer than those that train."""
+        return self._store.design.samples_of(*self._run).held_out.astype(np.int64)
 
     @property
     def done(self) -> bool:
@@ -62,7 +56,7 @@ class Job:
 
         Args:
             arrays: by the keys of an input file, such as `embeddings` and `labels`. Each has an entry for
-                each of `indices`, so shape (2n, ...) or (n, 2, ...).
+                each of `indices`, so shape (2 x rows, ...) or (rows, 2, ...).
         """
         if not set(arrays) & set(OUTPUT_KEYS) or set(arrays) - {*OUTPUT_KEYS, *_OTHER_KEYS}:
             raise ValueError(
