@@ -14,6 +14,8 @@ from genbound_jax.support.arrays import namespace
 
 Term = Callable[[Tables], PerTable]
 CORE = ("square_root", "binary_kl", "fast_rate", "variance")
+# Usually the tightest. It is the bound that is quoted where there is room for one, and sets a report's grid.
+LEADING_BOUND = "fast_rate"
 
 
 class Risks(NamedTuple):

@@ -9,7 +9,7 @@ import jax
 
 from genbound_jax import devices
 from genbound_jax.core import catalog
-from genbound_jax.core.catalog import CoreTerms, Risks, Term
+from genbound_jax.core.catalog import LEADING_BOUND, CoreTerms, Risks, Term
 from genbound_jax.core.numerics import Values
 from genbound_jax.core.tables import MAX_GRID
 from genbound_jax.counting.means import Means, Recipe, Tree
@@ -24,8 +24,6 @@ from genbound_jax.support.needs_jax import needs_jax
 _ROUNDING = 2e-6
 # By default, real-valued losses are counted on so many levels, and on two.
 _FINE_GRID = 5
-# The bound whose grid is the report's. It is usually the tightest.
-LEADING_BOUND = "fast_rate"
 
 
 class BoundValue(NamedTuple):
