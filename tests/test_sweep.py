@@ -40,7 +40,7 @@ def test_designs():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"pool_size": 13}, "pool of 2n"),
+        ({"pool_size": 7}, "n of at most 6"),
         ({"k2": 1}, "at least 2 runs"),
         ({"k2": 5}, "even"),
         ({"n": 0}, "n must"),

@@ -16,7 +16,8 @@ from genbound_jax.storage.own_files import CHECKSUM, not_ours, set_aside, was_ed
 
 # Format 2 is for sweeps, whose `learner_digest` format 1 took in another way, and for designs of groups,
 # which a reader of format 1 would take for ungrouped. Every other design is still written with format 1.
-DESIGN_FORMAT = 2
+# Format 3 is for designs with a base, which an earlier reader would leave out of the training sets.
+DESIGN_FORMAT = 3
 # What a sweep of format 1 may hold and a later call may not.
 _OPTIONAL_NOTES = {"labels", "loss", "m", "loss_options"}
 _CHUNK_NAME = re.compile(r"chunk-\d+-\d+\.npz")
@@ -74,7 +75,9 @@ def write_design(folder: Path, design: Design, shared: Mapping[str, ArrayLike]) 
     A file that says the same stays as it is. One that the user wrote or edited is refused.
     """
     path = folder / DESIGN_FILE
-    version = DESIGN_FORMAT if "learner_digest" in shared or design.per_group else FORMAT
+    version = 2 if "learner_digest" in shared or design.per_group else FORMAT
+    if design.base.size:
+        version = DESIGN_FORMAT
     new = with_checksum({"format": version, **design_arrays(design), **shared})
     if is_damaged(folder):
         if not chunk_files(folder):  # Without our runs beside it, nothing says that it is ours.

@@ -115,7 +115,7 @@ class Minibatches:
         keys = jax.random.split(key, steps + 1)
         shuffled = jax.random.permutation(keys[0], n)
         order = shuffled[: n - n % steps].reshape(steps, -1)  # Equal batches leave a few samples out.
-        batches = [half[order] for half in halves]
+        batches = [half[order % len(half)] for half in halves]  # Beside a base, fewer are held out.
         state, _ = jax.lax.scan(functools.partial(self._step, constants), state, (keys[1:], batches))
         return state
 

@@ -19,18 +19,10 @@ from genbound_jax.storage.store import MemoryStore, Store
 from genbound_jax.support.arrays import check_count
 from genbound_jax.training import sizing
 from genbound_jax.training.batching import TracedRun, trace_run
-from genbound_jax.training.program import Place, Program, Shared
+from genbound_jax.training.program import Place, Program, Shared, places_of
 from genbound_jax.training.sizing import Chunk
 from genbound_jax.training.tracing import explaining_tracers, program_digest
 from genbound_jax.training.trainer import Result
-
-
-def _places(design: Design, runs: Int[np.ndarray, "*batch 2"], rows: int) -> Place:
-    """Rows past the last one repeat the first ones."""
-    supersamples, masks = runs[..., 0], runs[..., 1]
-    padded = np.arange(rows) % design.masks.shape[2]
-    samples = design.training_samples[supersamples][..., padded, :, :].astype(np.int32)
-    return Place(runs.astype(np.int32), samples, design.masks[supersamples, masks][..., padded])
 
 
 def _without_padding(results: Sequence[Result], runs: int, n: int) -> Result:
@@ -81,8 +73,7 @@ class Mapped:
         self.data = data
         self._shared = Shared(key_words(key), program, data)
         self._design = design
-        self._rows = rows or design.masks.shape[2]
-        self._per_group = design.per_group or 1
+        self._rows = rows
         self._chunk_size = chunk_size
         self._named = named or self._storable
 
@@ -110,7 +101,7 @@ class Mapped:
     def traced(self) -> TracedRun:
         """The program of one run, and the shapes of its result."""
         with explaining_tracers():
-            return trace_run(self._shared, self._rows, self._per_group)
+            return trace_run(self._shared, places_of(self._design, np.zeros(2, int), self._rows))
 
     def digest(self) -> str:
         bound_arrays = jax.tree.leaves(self._shared.program)
@@ -129,7 +120,7 @@ class Mapped:
 
     def _by_device(self, design: Design, runs: Int[np.ndarray, "count 2"], chunk: Chunk) -> Place:
         """The places of a chunk on each device. Too few runs are repeated."""
-        return _places(design, np.resize(runs, (jax.device_count(), *chunk, 2)), self._rows)
+        return places_of(design, np.resize(runs, (jax.device_count(), *chunk, 2)), self._rows)
 
     def compiled(self, design: Design, width: int) -> Compiled:
         """The program that trains so many runs side by side."""

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt8, UInt32
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt32
 
 from genbound_jax import devices
-from genbound_jax.design import Design, checked_design, key_of
+from genbound_jax.design import Design, RunSamples, checked_design, key_of
 from genbound_jax.support.arrays import AnyArray, as_numbers, diverged_mark, is_broken
 from genbound_jax.support.precision import check_survives
 from genbound_jax.training.carrying import is_array, results_by_stage
@@ -24,15 +24,25 @@ from genbound_jax.training.trainer import Result
 
 
 class Place(NamedTuple):
-    """A run's supersample and mask: their numbers, and their content.
-
-    Each place of the supersample has the samples that train if it is chosen: one, or those of a group. The
-    first of them is the one that gets an output.
-    """
+    """The numbers of a run's supersample and mask, and the samples that it sees."""
 
     run: Int[AnyArray, "*runs 2"]
-    samples: Int[AnyArray, "*runs n 2 per_group"]
-    mask: UInt8[AnyArray, "*runs n"]
+    samples: RunSamples
+
+
+def places_of(design: Design, runs: Int[np.ndarray, "*runs 2"], padded_n: int | None = None) -> Place:
+    """The places of some runs.
+
+    With `padded_n`, the samples start again from the first until there are as many as at that n without a
+    base. So a program that takes the true n as an argument serves many n.
+    """
+    samples = design.samples_of(runs[..., 0], runs[..., 1])
+    if padded_n is not None:
+        half = padded_n * (design.per_group or 1)
+        measured = 2 * (padded_n if padded_n > design.n else design.row_count)
+        sizes = RunSamples(train=half, held_out=half, measured=measured)
+        samples = jax.tree.map(lambda each, size: each[..., np.arange(size) % each.shape[-1]], samples, sizes)
+    return jax.tree.map(lambda leaf: leaf.astype(np.int32), Place(runs, samples))
 
 
 class Shared(NamedTuple):
@@ -134,12 +144,9 @@ def run_inputs(shared: Shared, place: Place) -> tuple[PRNGKeyArray, list[PyTree]
     supersample_key = jax.random.fold_in(key_of(shared.key_words), supersample)
     key = jax.random.fold_in(supersample_key, mask_number)
 
-    first_column, second_column = place.samples[:, 0], place.samples[:, 1]
-    first_trains = place.mask[:, None] == 0
-    halves = [take(jnp.where(first_trains, first_column, second_column).ravel())]
-    if shared.program.held_out:
-        halves.append(take(jnp.where(first_trains, second_column, first_column).ravel()))
-    return key, halves, take(place.samples[..., 0].ravel())
+    train, held_out, measured = place.samples
+    halves = [take(train), take(held_out)] if shared.program.held_out else [take(train)]
+    return key, halves, take(measured)
 
 
 def as_partial(function: Callable[..., PyTree]) -> Partial:

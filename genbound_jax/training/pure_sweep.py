@@ -15,7 +15,7 @@ from genbound_jax import devices, rewriting
 from genbound_jax.design import Design, Key, key_words
 from genbound_jax.support.arrays import check_count, diverged_mark, is_traced
 from genbound_jax.training import sizing
-from genbound_jax.training.program import Place, Shared, checked_inputs, make_program, run_inputs
+from genbound_jax.training.program import Place, Shared, checked_inputs, make_program, places_of, run_inputs
 from genbound_jax.training.trainer import Result
 
 
@@ -33,7 +33,7 @@ def _all_runs(shared: Shared, places: Place, chunk_size: int | None) -> Result:
         program = rewriting.faster_on_cpu(program)
 
     def traced_run(place: Place) -> Result:
-        return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(program)(*place))
+        return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(program)(*jax.tree.leaves(place)))
 
     if chunk_size is None:
         return jax.vmap(traced_run)(places)
@@ -91,15 +91,14 @@ def sweep(
         check_count("chunk_size", chunk_size, 1)
     program = make_program(fit, None, predict, summarize=summarize, held_out=held_out)
     data, design, pool_size = checked_inputs(program, data, design)
-    k1, k2, n = design.masks.shape
-    runs = np.argwhere(np.ones((k1, k2))).astype(np.int32)
-    samples = design.training_samples
-    places = Place(runs, samples[runs[:, 0]].astype(np.int32), design.masks.reshape(-1, n))
+    k1, k2, _ = design.masks.shape
+    places = places_of(design, np.argwhere(np.ones((k1, k2))))
 
     result = _all_runs(Shared(key_words(key), program, data), places, chunk_size)
     # The axis of the one stage goes, and that of the runs becomes (k1, k2).
     outputs, summary, _ = jax.tree.map(lambda leaf: leaf.reshape(k1, k2, *leaf.shape[2:]), result)
 
+    samples = design.used_samples
     if is_traced(samples):  # JAX would quietly take the nearest sample that there is.
         is_outside = (samples < 0) | (samples >= pool_size)
         outputs = jax.tree.map(functools.partial(_marked, where=jnp.any(is_outside)), outputs)

@@ -36,9 +36,9 @@ def check_pool(sizes: set[tuple[int, ...]], design: Design | None) -> int:
             f"Every array of data must have the samples, equally many, on its first axis, but found {found}."
         )
     ((size,),) = sizes
-    if design is None or is_traced(design.training_samples):
+    if design is None or is_traced(design.used_samples):
         return size
-    first, last = design.training_samples.min(), design.training_samples.max()
+    first, last = design.used_samples.min(), design.used_samples.max()
     if first < 0 or last >= size:
         raise ValueError(
             f"The design uses samples {first} to {last}, but data has {size}. Draw it with pool_size={size}."
