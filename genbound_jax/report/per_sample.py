@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING
+import math
+import numbers
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -18,7 +20,10 @@ if TYPE_CHECKING:
 FALSE_DISCOVERY_RATE = 0.05
 _WHOLE_NUMBERS = ("index", "runs")
 _PROBABILITIES = ("p_value", "q_value")
+_OF_ALL_SAMPLES = ("method", "runs_needed")
 _ALL_SHOWN = 50
+# The mirror statistic flags this many samples or more, or none.
+LEAST_MIRRORED = round(1 / FALSE_DISCOVERY_RATE)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +31,7 @@ class Samples:
     """One entry for each sample that some run trained on and another held out, in the order of the data.
 
     A sample's loss is the mean over the tuples that start with it, and over the supersamples that hold it.
-    Every attribute has shape (samples,). The last four are None in a report of format 1 or 2.
+    Each array has shape (samples,). What a report of an earlier format did not store is None.
 
     Attributes:
         index: its position in the data. Where only masks were given, its place among the (k1, n, 2) samples.
@@ -36,7 +41,10 @@ class Samples:
         train_loss: its mean loss in the runs that trained on it.
         test_loss: its mean loss in the runs that held it out.
         p_value: of the one-sided test that training on it does not lower its loss.
-        q_value: the p-value after Benjamini and Hochberg's correction for all samples of this report.
+        q_value: the least false discovery rate, among all samples of this report, at which it is flagged.
+        method: where the q-values come from. "tests" corrects the p-values for their number. "mirror" is for
+            runs that are too few for that: it counts the samples that look as much memorised the wrong way.
+        runs_needed: with "mirror", about how many runs of each sample would let the tests flag a single one.
 
     >>> samples = Samples(index=[4, 7], memorisation=[0.1, 0.9], information=[0.01, 0.5], runs=[40, 40])
     >>> samples.most_memorised(1).index.tolist()
@@ -51,8 +59,12 @@ class Samples:
     test_loss: Float[np.ndarray, " samples"] | None = None
     p_value: Float[np.ndarray, " samples"] | None = None
     q_value: Float[np.ndarray, " samples"] | None = None
+    method: Literal["tests", "mirror"] | None = None
+    runs_needed: int | None = None
 
     def __post_init__(self) -> None:
+        if self.method not in (None, "tests", "mirror") or not isinstance(self.runs_needed, int | None):
+            raise TypeError("its samples have an unknown method")
         for name, column in self._columns().items():
             given = np.asarray(column)
             if given.ndim != 1 or len(given) != len(self.index):
@@ -63,7 +75,8 @@ class Samples:
             object.__setattr__(self, name, values)
 
     def _columns(self) -> dict[str, np.ndarray]:
-        return {name: column for name, column in vars(self).items() if column is not None}
+        stored = {name: value for name, value in vars(self).items() if value is not None}
+        return {name: column for name, column in stored.items() if name not in _OF_ALL_SAMPLES}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -77,7 +90,7 @@ class Samples:
         return np.lexsort((-self.information, -self.memorisation))
 
     def _at(self, places: Int[np.ndarray, " count"]) -> Samples:
-        return Samples(**{name: column[places] for name, column in self._columns().items()})
+        return dataclasses.replace(self, **{name: column[places] for name, column in self._columns().items()})
 
     def most_memorised(self, count: int = 10) -> Samples:
         """The samples of largest memorisation, largest first. Information decides ties.
@@ -90,18 +103,74 @@ class Samples:
         check_count("count", count, 0)
         return self._at(self._ranking()[:count])
 
-    def flagged(self, level: float = FALSE_DISCOVERY_RATE) -> Samples:
+    def flagged(self, level: float = FALSE_DISCOVERY_RATE, *, at_least: float | None = None) -> Samples:
         """The samples whose memorisation is more than chance, the most memorised first.
 
         Args:
             level: the largest q-value, which is the expected share of false discoveries among them.
+            at_least: keeps only those with so much memorisation, in the units of the loss. A real-valued loss
+                often shows that nearly every sample is memorised a little.
         """
         if self.q_value is None:
             raise ValueError("This report was stored without q-values. Estimate it again to get them.")
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.05, but is {level}.")
+        passes = self.q_value <= level
+        if at_least is not None:
+            if not isinstance(at_least, numbers.Real) or math.isnan(at_least):
+                raise ValueError(f"at_least must be a memorisation, such as 0.5, but is {at_least!r:.60}.")
+            passes &= self.memorisation >= at_least
         ranking = self._ranking()
-        return self._at(ranking[self.q_value[ranking] <= level])
+        return self._at(ranking[passes[ranking]])
+
+    def summary(self) -> str:
+        """In words: how much the most memorised samples stand out, and how many are more than chance."""
+        if not len(self):
+            return "No sample was both trained on and held out, so none could be examined."
+        return f"{self._standing_out()} {self._verdict()}"
+
+    def _standing_out(self) -> str:
+        """The top of the ranking beside the bulk, with no claim that it is more than chance."""
+        largest = self.memorisation.max()
+        median, ninth_decile = np.quantile(self.memorisation, [0.5, 0.9], method="lower")
+        if largest == self.memorisation.min():
+            return f"Every sample has a memorisation of {largest:.3g}."
+        upper_half = int((self.memorisation >= (median + largest) / 2).sum())
+        bulk = f"against a median of {median:.3g}, and 90% of the samples have at most {ninth_decile:.3g}"
+        if not 1 < upper_half <= len(self) / 10:
+            return f"The largest memorisation is {largest:.3g}, {bulk}."
+        least = np.sort(self.memorisation)[-upper_half]
+        span = f"{largest:.3g}" if f"{least:.3g}" == f"{largest:.3g}" else f"{least:.3g} to {largest:.3g}"
+        return f"The {upper_half:,} most memorised samples have a memorisation of {span}, {bulk}."
+
+    def _verdict(self) -> str:
+        if self.q_value is None:
+            return "This report was stored without tests of single samples, so its ranking may be chance."
+        flagged = len(self.flagged())
+        if not flagged and self.method == "mirror":
+            return self._too_few_runs()
+        count = f"{flagged:,}" if flagged else "None"
+        verb = "are" if flagged > 1 else "is"
+        found = (
+            f"{count} of the {len(self):,} examined samples {verb} memorised beyond chance "
+            f"(q <= {FALSE_DISCOVERY_RATE})."
+        )
+        if flagged > len(self) / 2:
+            return f"{found} To keep the strongest, use flagged(at_least=...)."
+        return found
+
+    def _too_few_runs(self) -> str:
+        runs = f"{int(np.median(self.runs)):,} runs of each sample"
+        if len(self) < LEAST_MIRRORED:
+            reason = f"Nothing could have been flagged among {len(self)} samples with {runs}."
+        else:
+            reason = (
+                f"With {runs}, nothing could have been flagged unless {LEAST_MIRRORED} samples or more stood "
+                "clear of chance together, so some may still be memorised."
+            )
+        if self.runs_needed is None:
+            return reason
+        return f"{reason} To flag a single one takes {self.runs_needed:,} runs of each (k2) or more."
 
     def to_frame(self) -> pandas.DataFrame:
         """A table with a column for each figure, indexed by `index`, so that it joins the data's own."""
