@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import math
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
@@ -23,7 +25,7 @@ from genbound_jax.storage.design_file import chunk_files, read_design
 from genbound_jax.storage.files import Arrays, read_npz, write_npz
 from genbound_jax.storage.own_files import CHECKSUM, not_ours, set_aside, was_edited, with_checksum
 from genbound_jax.support.arrays import is_text
-from genbound_jax.support.scratch import allocate, release
+from genbound_jax.support.scratch import MAX_ARRAY_BYTES, allocate, release
 
 # The supersample and the mask of each of some runs.
 RunPlaces = Int[np.ndarray, "runs 2"]
@@ -39,6 +41,29 @@ def _widened(array: Shaped[np.ndarray, "*lead own"], width: int) -> Shaped[np.nd
     wide = allocate((*array.shape[:-1], width), array.dtype)
     wide[..., : array.shape[-1]] = array
     return wide
+
+
+class Sized(Protocol):
+    """An array, or only its shape and type."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+
+def check_room(design: Design, one_run: Mapping[str, Sized]) -> None:
+    """Refuses a design whose runs, if each gives such arrays, would make one array too large to read."""
+    runs = design.masks[..., 0].size
+    for name, array in one_run.items():
+        size = runs * math.prod(array.shape) * array.dtype.itemsize
+        if size > MAX_ARRAY_BYTES:
+            raise ValueError(
+                f"One run's {name} has shape {array.shape}, so {runs:,} runs would take {size / 2**30:,.0f} "
+                "GiB, which passes the limit of 256 GiB for one array. Use fewer runs, or let `predict` "
+                "return less, such as each sample's label or loss in place of its logits."
+            )
 
 
 class Store(abc.ABC):
