@@ -15,6 +15,7 @@ from jaxtyping import Int, PyTree, Shaped
 from genbound_jax import devices
 from genbound_jax.design import Design, Key, key_words
 from genbound_jax.storage.files import Arrays
+from genbound_jax.storage.fingerprint import Fingerprint
 from genbound_jax.storage.store import MemoryStore, Store
 from genbound_jax.support.arrays import check_count
 from genbound_jax.training import sizing
@@ -22,7 +23,7 @@ from genbound_jax.training.batching import TracedRun, trace_run
 from genbound_jax.training.program import Place, Program, Shared, places_of
 from genbound_jax.training.sizing import Chunk
 from genbound_jax.training.tracing import explaining_tracers, program_digest
-from genbound_jax.training.trainer import Result
+from genbound_jax.training.trainer import Result, Trainer
 
 
 def _without_padding(results: Sequence[Result], runs: int, n: int) -> Result:
@@ -44,8 +45,15 @@ def _by_path(result: Result) -> dict[str, PyTree]:
     return named
 
 
-class Mapped:
-    """The `Trainer` of a JAX learner.
+def _nudged(leaf: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "..."]:
+    if leaf.dtype.kind != "f":
+        return leaf
+    is_moved = np.random.default_rng(0).integers(2, size=leaf.shape, dtype=bool)
+    return np.where(is_moved, leaf * leaf.dtype.type(1 + np.finfo(np.float32).eps), leaf)
+
+
+class Mapped(Trainer):
+    """The trainer of a JAX learner.
 
     Args:
         key: of the whole sweep.
@@ -56,6 +64,8 @@ class Mapped:
         rows: pads every supersample, so that a program which takes n as an argument serves many n.
         named: the arrays to store of a chunk's results, if not each under its path.
     """
+
+    is_traced = True
 
     def __init__(
         self,
@@ -76,6 +86,18 @@ class Mapped:
         self._rows = rows
         self._chunk_size = chunk_size
         self._named = named or self._storable
+
+    def with_other_rounding(self) -> Mapped:
+        """The trainer on data in which every other float has moved by one step of single precision."""
+        return self.with_data(jax.tree.map(_nudged, self.data))
+
+    def samples_at(self, positions: Int[np.ndarray, " count"]) -> PyTree:
+        return [leaf[positions] for leaf in jax.tree.leaves(self.data)]
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        digest = self.digest()
+        return Fingerprint(digest, {"its traced program": digest})
 
     def with_data(self, data: PyTree) -> Mapped:
         """The same trainer on other data of the same shapes."""
