@@ -37,7 +37,8 @@ class Builtin:
     Attributes:
         reads: each sample's output. "classes" is logits or a predicted label, and is compared with the
             label. "chances" is logits or probabilities, and "values" a prediction of the label's numbers.
-            "scores" is one number, "embeddings" a vector and "views" two vectors, which need no labels.
+            "scores" is one number, "embeddings" a vector and "views" two vectors, and "losses" the loss
+            itself. The last two need no labels.
             Kernels get labels as ranks, and vectors in the form that `similarity.py` takes.
         takes: the `Options` that it can be given. Kernels find them in their half.
         least_m: the least m that it allows, at k = 1.
@@ -72,6 +73,16 @@ class Builtin:
     needs: Needs | None = None
     cost: Callable[[int, int, int], Cost | None] = lambda n, m, d: None
     fast_route: FastRoute | None = None
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether it compares the outputs with labels."""
+        return self.reads not in ("views", "losses")
+
+    @property
+    def takes_range(self) -> bool:
+        """Whether the user may declare its range, and have it clipped."""
+        return self.unbounded is not None or self.reads == "losses"
 
     def allows(self, m: int) -> bool:
         """Whether this is a loss of m samples."""
@@ -267,6 +278,7 @@ BUILTINS = [
     Builtin(name="zero_one", reads="classes", least_m=1, most_m=1),
     Builtin(name="cross_entropy", reads="chances", least_m=1, most_m=1, unbounded=cross_entropy),
     Builtin(name="squared_error", reads="values", least_m=1, most_m=1, unbounded=squared_error),
+    Builtin(name="precomputed", reads="losses", least_m=1, most_m=1),
     _npair_family(name="pair", least_m=2, most_m=2, fast_route=shortcuts.all_pairs),
     _npair_family(name="triplet", least_m=3, most_m=3, fast_route=shortcuts.all_tails),
     _npair_family(name="npair", least_m=3, fast_route=shortcuts.all_tails),

@@ -177,14 +177,14 @@ def _function_losses(
 def _builtin_losses(call: BuiltinCall, labelled: _Labelled, m: int | None) -> TupleLosses:
     """An m of None stands for n."""
     record = call.loss
-    if labelled.labels is None and record.reads != "views":
+    if labelled.labels is None and record.needs_labels:
         raise ValueError(f"The {record.name} loss needs labels, one for each sample. Give `labels`.")
 
     def bind(masked: MaskedRuns) -> list[Weighted]:
         size = m or masked.n
         masked.check_m(size)
         record.checked_m(size, call.options)
-        uses_labels = record.reads != "views" or labelled.where is not None
+        uses_labels = record.needs_labels or labelled.where is not None
         labelling = labelled.bind(masked, size) if uses_labels else None
         return _weighted(builtin_sources(call, labelling, size, masked), labelled.where, labelling, masked)
 
@@ -266,12 +266,18 @@ def tuple_losses(
 
     record = builtin(loss)
     options = Options.checked(loss, record.takes, **given)
-    if not record.unbounded and (declared.low, declared.high) != (0, 1):
+    if not record.takes_range and (declared.low, declared.high) != (0, 1):
         raise ValueError(f"The {loss} loss has a range of its own. Leave the loss range out.")
     size = record.checked_m(m, options)
     class_count = None if labelled.classes is None else len(labelled.classes)
     output = choose_output(outputs, loss, record.reads, class_count)
-    call = BuiltinCall(record, options, output, thresholds, None if loss_range is None else declared)
+    call = BuiltinCall(
+        record,
+        options,
+        output,
+        thresholds,
+        declared if loss_range is not None or not record.unbounded else None,
+    )
     return _builtin_losses(call, labelled, size)
 
 

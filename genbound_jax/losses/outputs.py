@@ -14,9 +14,9 @@ from jaxtyping import Bool, PyTree, Shaped
 from genbound_jax.support.arrays import ArrayInput, namespace
 
 # What a built-in loss needs of each sample.
-Reads = Literal["classes", "chances", "values", "scores", "embeddings", "views"]
+Reads = Literal["classes", "chances", "values", "scores", "embeddings", "views", "losses"]
 # What an output holds. A margin is as a logit, but of two classes there is only that of the second.
-Meaning = Literal["logits", "probabilities", "margins", "predictions", "scores", "embeddings"]
+Meaning = Literal["logits", "probabilities", "margins", "predictions", "scores", "embeddings", "losses"]
 
 # The keys of an input file, or of a dict of outputs.
 OUTPUT_NAMES: dict[str, Meaning] = {
@@ -25,6 +25,7 @@ OUTPUT_NAMES: dict[str, Meaning] = {
     "predictions": "predictions",
     "scores": "scores",
     "embeddings": "embeddings",
+    "losses": "losses",
 }
 # A study keeps an estimator's outputs under the names of its methods.
 ESTIMATOR_METHODS: dict[str, Meaning] = {
@@ -43,6 +44,7 @@ _BEST_FIRST: dict[Reads, tuple[str, ...]] = {
     "scores": ("scores", "logits", "probabilities", "decision_function", "predict_proba", "predict"),
     "embeddings": ("embeddings", "transform"),
     "views": ("embeddings", "transform"),
+    "losses": ("losses",),
 }
 # Probabilities in half precision sum to 1 only this nearly.
 _SUM_TOLERANCE = 1e-2

@@ -23,7 +23,7 @@ from genbound_jax.losses.ranking import scores_and_ranks
 from genbound_jax.losses.survey import Survey, survey_scores, survey_vectors
 from genbound_jax.losses.thresholds import Thresholded, fit_thresholds, given_thresholds, with_thresholds
 from genbound_jax.losses.ties import SuspectedTies
-from genbound_jax.losses.unbounded import unbounded_source
+from genbound_jax.losses.unbounded import precomputed_source, unbounded_source
 from genbound_jax.losses.vectors import cleaned_vectors
 from genbound_jax.losses.where import Condition
 from genbound_jax.support.arrays import ArrayInput, as_numbers, is_traced, ranks
@@ -154,7 +154,9 @@ def builtin_sources(call: BuiltinCall, labelling: Labelling | None, m: int, mask
     loss = call.loss
     if loss.reads in ("embeddings", "views"):
         return _kernel_sources(call, _arranged_vectors(call, labelling, masked), m, masked)
-    assert labelling, "Only losses on views need no labels."
+    if loss.reads == "losses":
+        return Sources([precomputed_source(call.output, call.loss_range, labelling, masked)])
+    assert labelling, "All other losses need labels."
     if loss.reads == "scores":
         return _kernel_sources(call, _arranged_scores(call, labelling, masked), m, masked)
     if loss.unbounded:

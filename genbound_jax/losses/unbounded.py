@@ -159,19 +159,52 @@ def _ask_for_range(loss: str, losses: SampleLosses, labelling: Labelling) -> str
     )
 
 
-def unbounded_source(
-    loss: str, losses: SampleLosses, declared: LossRange | None, labelling: Labelling, masked: MaskedRuns
+def _in_range(
+    losses: Float[np.ndarray, "k1 k2 n 2"],
+    declared: LossRange,
+    labelling: Labelling | None,
+    masked: MaskedRuns,
 ) -> Source:
-    """The losses within the declared range. A broken output takes the worst loss."""
-    if declared is None:
-        raise ValueError(_ask_for_range(loss, losses, labelling))
-    xp = namespace(losses.values)
-    broken = xp.isnan(losses.values)
-    values = xp.where(broken, declared.high, losses.values)
-    counted = labelling.among_counted(np.ones(values.shape, bool))
+    """The source of each sample's loss. A loss that is NaN becomes the worst one."""
+    xp = namespace(losses)
+    broken = xp.isnan(losses)
+    values = xp.where(broken, declared.high, losses)
+    counted = np.ones(values.shape, bool)
+    if labelling:
+        counted = labelling.among_counted(counted)
     values = namespace(values, counted).where(counted, values, declared.low)
 
     source = from_columns(values, masked, declared)
     source.check()
     source.diverged = (counted & broken).any((2, 3))
     return source
+
+
+def unbounded_source(
+    loss: str, losses: SampleLosses, declared: LossRange | None, labelling: Labelling, masked: MaskedRuns
+) -> Source:
+    """The losses within the declared range. A broken output takes the worst loss."""
+    if declared is None:
+        raise ValueError(_ask_for_range(loss, losses, labelling))
+    return _in_range(losses.values, declared, labelling, masked)
+
+
+def precomputed_source(
+    output: Output, declared: LossRange | None, labelling: Labelling | None, masked: MaskedRuns
+) -> Source:
+    """Outputs that are each sample's loss. As with any output, NaN or infinity marks a run that diverged."""
+    array = as_numbers(output.values, "losses")
+    losses = masked.by_column(array, "losses")
+    if losses.shape[4:] not in ((), (1,)):
+        raise ValueError(
+            f"The precomputed loss needs one number for each sample, but each has shape {losses.shape[4:]}. "
+            "For a text, give the mean over its real tokens."
+        )
+    losses = losses.reshape(losses.shape[:4])
+    declared = declared or LossRange()
+    if losses.dtype == bool:
+        source = from_columns(losses, masked, declared)
+        source.check()
+        return source
+    marked = namespace(losses).where(is_broken(losses), np.nan, losses)
+    return _in_range(marked, declared, labelling, masked)
