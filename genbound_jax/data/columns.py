@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from genbound_jax.data import cells, identifiers
-from genbound_jax.data.cells import ColumnText, Mark
+from genbound_jax.reading import cells, identifiers
+from genbound_jax.reading.cells import ColumnText, Mark
 
 # An identifier is asked about once this share of the rows repeats an earlier row's. Below, a note says so.
 _REPEATED_SHARE = 0.05

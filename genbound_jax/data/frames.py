@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from genbound_jax.data import cells
-from genbound_jax.data.cells import MARKS, Mark
+from genbound_jax.reading import cells
+from genbound_jax.reading.cells import MARKS, Mark
 from genbound_jax.data.layout import (
     RowPlaces,
     TableLayout,

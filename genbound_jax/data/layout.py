@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from genbound_jax.data.cells import is_missing, marks_of, tidy
+from genbound_jax.reading.cells import is_missing, marks_of, tidy
 
 # The cells of one line, or of several if a quoted cell wraps.
 Line = list[str]

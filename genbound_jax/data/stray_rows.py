@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from genbound_jax.data import cells
+from genbound_jax.reading import cells
 from genbound_jax.data.frames import Frame
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt", re.IGNORECASE)

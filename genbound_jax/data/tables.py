@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int, Shaped
 
-from genbound_jax.data import cells
-from genbound_jax.data.cells import ColumnText, Mark
+from genbound_jax.reading import cells
+from genbound_jax.reading.cells import ColumnText, Mark
 from genbound_jax.data.columns import ColumnReading, Fault, Feature, LeftOut, RepeatedIdentifier, understand
 from genbound_jax.data.doubts import copies_label, note_doubts
 from genbound_jax.data.frames import Frame, of_dataframe, read_frame

@@ -72,7 +72,7 @@ def _given_labels(labels: ArrayInput, data: PyTree, size: int) -> Shaped[np.ndar
 
 def _repeated_identifier(frame: ArrayInput) -> tuple[str, int] | None:
     """The first column or index of a DataFrame that is a repeated identifier, and its number of values."""
-    from genbound_jax.data.identifiers import is_identifier  # Data without a frame need not wait for pandas.
+    from genbound_jax.reading.identifiers import is_identifier  # Data without a frame need not wait for pandas.
 
     levels = [(name, frame.index.get_level_values(place)) for place, name in enumerate(frame.index.names)]
     for name, column in (*levels, *frame.items()):

@@ -62,6 +62,33 @@ def _stack(entries: Iterable[ArrayInput], name: str) -> Shaped[np.ndarray, "entr
     return namespace(*parts).stack(parts)
 
 
+def _of_lists(cells: Shaped[np.ndarray, " rows"], name: str) -> Shaped[np.ndarray, "rows ..."]:
+    """A column whose cells are lists or arrays, as Arrow, polars and pandas hold embeddings."""
+    lengths = [len(cell) if isinstance(cell, list | tuple | np.ndarray) else None for cell in cells]
+    if odd := next((row for row, length in enumerate(lengths) if length != lengths[0]), 0):
+        found = [f"{length} values" if length is not None else "no list" for length in (lengths[0], lengths[odd])]
+        raise ValueError(
+            f"{name} is a column of lists, which must be equally long, but row 0 has {found[0]} and row "
+            f"{odd} has {found[1]}. Pad the lists, or leave such rows out."
+        )
+    return _stack(cells, name)
+
+
+def _of_objects(array: Shaped[np.ndarray, "..."], name: str, *, is_numpy: bool) -> Shaped[np.ndarray, "..."]:
+    """Text, lists of one length, or the numbers of a table whose columns have several types."""
+    if array.size and all(isinstance(item, str) for item in array.flat):
+        return array.astype(str)
+    if array.size and array.shape[1:] in ((), (1,)) and isinstance(array.flat[0], list | tuple | np.ndarray):
+        return _of_lists(array.ravel(), name)
+    if not is_numpy and all(isinstance(item, int | float | np.number | np.bool_) for item in array.flat):
+        numbers = np.array(array.tolist())
+        if numbers.dtype != object:
+            return numbers
+    raise ValueError(
+        f"{name} is an object array, or has missing values. Convert it to an array of numbers or strings."
+    )
+
+
 def as_array(value: ArrayInput, name: str) -> Shaped[np.ndarray, "..."]:
     """A NumPy view of an array, or the stack of a list of them. A tracer stays what it is."""
     if is_traced(value):
@@ -73,9 +100,7 @@ def as_array(value: ArrayInput, name: str) -> Shaped[np.ndarray, "..."]:
         value = (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
     array = np.asarray(value)
     if array.dtype == object:
-        if array.size and all(isinstance(item, str) for item in array.flat):
-            return array.astype(str)
-        raise ValueError(f"{name} is an object array. Convert it to an array of numbers or strings.")
+        return _of_objects(array, name, is_numpy=isinstance(value, np.ndarray))
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 

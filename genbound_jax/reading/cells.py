@@ -8,12 +8,13 @@ import numbers
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+_Cell = TypeVar("_Cell")
 Mark = Literal["point", "comma"]
 MARKS: tuple[Mark, ...] = ("point", "comma")
 NO_LABEL = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-"})
@@ -91,7 +92,7 @@ def marks_of(cell: str) -> list[Mark]:
     return [mark for mark in MARKS if number(cell, mark) is not None]
 
 
-def sample_of(cells: Sequence[str]) -> Sequence[str]:
+def sample_of(cells: Sequence[_Cell]) -> Sequence[_Cell]:
     """At most `SAMPLE_SIZE` cells, evenly spaced."""
     return cells[:: len(cells) // SAMPLE_SIZE + 1]
 

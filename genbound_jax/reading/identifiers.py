@@ -10,9 +10,9 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from genbound_jax.data import cells
+from genbound_jax.reading import cells
 
 # Whom or what several rows are commonly taken from.
 _PEOPLE = "patient|participant|speaker|respondent|volunteer|donor|person|individual|identity|writer|proband"
@@ -37,6 +37,8 @@ _STORED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: \d
 _RESET_INDEX = ("index", "level_0")
 _SERIAL = re.compile(r"([^\W\d]+[-.#/]?)(\d+)")
 _HASH = re.compile(r"(?=.*[a-f])(?=.*\d)[0-9a-f-]{8,}", re.IGNORECASE)
+# Where the parts of a name such as voice_S07_3 or S07T3 meet.
+_JOINT = re.compile(r"[-_./\\:#]+|(?<=\d)(?=[^\W\d_]+\d+$)")
 # Fewer values than this, under a name such as "patient", are yes, no and the like.
 _LEAST_PEOPLE = 4
 
@@ -123,3 +125,27 @@ def is_identifier(name: str, values: Sequence[str]) -> bool:
         return not _has_fractions(some)
     are_hashes = all(_HASH.fullmatch(value) and not cells.marks_of(value) for value in some)
     return are_hashes or _are_serial_numbers(some)
+
+
+def groups_in_names(names: Sequence[str]) -> Int[np.ndarray, " rows"] | None:
+    """The group of each row, if rows have names of their own that start with what several of them share.
+
+    >>> groups_in_names([f"voice_S{row // 2}_{row % 2}" for row in range(8)]).tolist()
+    [0, 0, 1, 1, 2, 2, 3, 3]
+    >>> groups_in_names([f"image_{row}.png" for row in range(8)]) is None
+    True
+    """
+    some = cells.sample_of(names)
+    if any(" " in name or cells.DATE.fullmatch(name) or cells.marks_of(name) for name in some):
+        return None
+    if 2 * len(set(names)) <= len(names) or all(_HASH.fullmatch(name) for name in some):
+        return None
+    split = [_JOINT.split(name) for name in names]
+    for length in range(1, min(map(len, split))):
+        if not all(re.search(r"\d", "".join(words[length:])) for words in cells.sample_of(split)):
+            return None  # What follows is no number of a take, but a surname or an extension.
+        starts: dict[tuple[str, ...], int] = {}
+        groups = [starts.setdefault(tuple(words[:length]), len(starts)) for words in split]
+        if len(starts) >= _LEAST_PEOPLE:
+            return np.array(groups) if len(starts) <= 0.75 * len(names) else None
+    return None

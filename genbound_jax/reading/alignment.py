@@ -1,0 +1,112 @@
+"""Matching the rows of pandas objects by their indexes. Everything else is matched by position."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, NamedTuple
+
+from genbound_jax.reading import containers
+from genbound_jax.reading.parts import parts_of, with_changed_parts
+from genbound_jax.support.arrays import ArrayInput
+
+if TYPE_CHECKING:
+    import pandas
+    from jaxtyping import PyTree
+
+
+def index_of(data: PyTree) -> pandas.Index | None:
+    """The names of the rows, from the first part that has more than a default index, if any has."""
+    indexes = [part.index for part in parts_of(data) if containers.has_index(part)]
+    return next((index for index in indexes if not _is_default(index)), indexes[0] if indexes else None)
+
+
+def _counts_rows(index: pandas.Index) -> bool:
+    """Whether an index is 0, 1, 2, ..."""
+    return index.equals(sys.modules["pandas"].RangeIndex(len(index)))
+
+
+def _is_default(index: pandas.Index) -> bool:
+    """Whether an index may be one that pandas made up, which says nothing of where the rows came from."""
+    return isinstance(index, sys.modules["pandas"].RangeIndex) and _counts_rows(index)
+
+
+def _names_every_row(given: pandas.Index, wanted: pandas.Index) -> bool:
+    if given.nlevels != wanted.nlevels or not given.is_unique or not wanted.is_unique:
+        return False
+    return bool(wanted.isin(given).all())
+
+
+def _unclear(given: pandas.Index, wanted: pandas.Index, name: str, other: str) -> ValueError:
+    return ValueError(
+        f"The index of {name} starts {given[:3].tolist()} and that of {other} {wanted[:3].tolist()}, so it "
+        "is not clear which row belongs to which sample. If the indexes name the samples, put both in one "
+        "order, as `.loc` or `.sort_index()` does. If the rows are in one order already, give one of the "
+        "two as `.to_numpy()`."
+    )
+
+
+def in_order_of(index: pandas.Index | None, value: ArrayInput, name: str, other: str = "the data") -> ArrayInput:
+    """A Series or DataFrame with its rows looked up by `index`, which is that of `other`.
+
+    An index 0, 1, 2, ... may be a default one. It is taken by position if the two indexes name different
+    rows. If `index` has the same numbers in another order, both readings are possible, so it is refused.
+    """
+    if index is None or not containers.has_index(value) or value.index.equals(index):
+        return value
+    given = value.index
+    if _names_every_row(given, index):
+        if _is_default(given):
+            raise _unclear(given, index, name, other)
+        return value.iloc[given.get_indexer(index)]
+    if len(given) == len(index) and _counts_rows(given):
+        return value
+    raise _unclear(given, index, name, other)
+
+
+def aligned(data: PyTree, name: str) -> PyTree:
+    """The data with the rows of every part in the order of `index_of` it.
+
+    Parts of another length are left for the caller to refuse.
+    """
+    index = index_of(data)
+
+    def in_order(part: ArrayInput) -> ArrayInput:
+        if index is None or not containers.has_index(part) or len(part) != len(index):
+            return part
+        if _counts_rows(index) and not _names_every_row(part.index, index):
+            return part
+        return in_order_of(index, part, f"one of {name}", "another")
+
+    return with_changed_parts(in_order, data)
+
+
+class LabelledOutputs(NamedTuple):
+    """Outputs and labels whose rows are in one order.
+
+    Attributes:
+        index: the names of those rows, if either came with any.
+    """
+
+    outputs: PyTree
+    labels: ArrayInput | None
+    index: pandas.Index | None
+
+
+def _has_samples_as_columns(outputs: PyTree, labels: ArrayInput) -> bool:
+    """Whether outputs are a DataFrame with a row for each run, and a column named after each label's row."""
+    if not containers.has_index(labels) or not containers.has_index(outputs) or outputs.ndim != 2:
+        return False
+    are_named = not _is_default(outputs.columns) and _names_every_row(labels.index, outputs.columns)
+    return are_named and not _names_every_row(labels.index, outputs.index)
+
+
+def read_outputs(outputs: PyTree, labels: ArrayInput | None) -> LabelledOutputs:
+    """Outputs and labels from any library, with the outputs put into the order of the labels' index.
+
+    Tables and columns of polars and Arrow come back as those of pandas.
+    """
+    if _has_samples_as_columns(outputs, labels):
+        return LabelledOutputs(outputs, in_order_of(outputs.columns, labels, "labels", "the columns"), None)
+    labels, outputs = aligned((labels, outputs), "the outputs and labels")
+    index = index_of((labels, outputs))
+    return LabelledOutputs(with_changed_parts(containers.as_pandas, outputs), containers.as_pandas(labels), index)

@@ -1,0 +1,194 @@
+"""A pool of samples, read once: its parts in one order, with its labels, groups and notes."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal, Protocol
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from genbound_jax.reading import containers
+from genbound_jax.reading.alignment import aligned, in_order_of, index_of
+from genbound_jax.reading.grouping import group_numbers, included_positions
+from genbound_jax.reading.labels import classes_of, declared_order, label_part, labels_in, plain_array
+from genbound_jax.reading.parts import (
+    as_jax_data,
+    as_parts,
+    check_positions,
+    count_samples,
+    parts_of,
+    with_changed_parts,
+)
+from genbound_jax.report import Note
+from genbound_jax.support.arrays import ArrayInput
+
+if TYPE_CHECKING:
+    import pandas
+    from jaxtyping import PyTree
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pool:
+    """A checked pool of samples.
+
+    Attributes:
+        samples: as the learners get them.
+        size: the number of samples.
+        labels: those that are measured, in the order of the samples.
+        label_order: the categories of ordered labels, lowest first.
+        classes: the distinct values of the y that an estimator trains on, which are its columns.
+        groups: the number of each sample's group, if there are groups. It is -1 where a design does not say.
+        include: the positions of the samples that every supersample must hold.
+        notes: what every report on this data must say of it.
+    """
+
+    samples: PyTree
+    size: int
+    labels: Shaped[np.ndarray, "samples *tags"] | None
+    label_order: Shaped[np.ndarray, " categories"] | None
+    classes: Shaped[np.ndarray, " classes"] | None
+    groups: Int[np.ndarray, " samples"] | None
+    include: Int[np.ndarray, " included"]
+    notes: tuple[Note, ...]
+
+
+def _tables(data: PyTree) -> list[pandas.DataFrame | pandas.Series]:
+    """The parts that have named columns or rows, as those of pandas."""
+    parts = parts_of(data)
+    return [containers.as_pandas(part) for part in parts if containers.is_table(part) or containers.has_index(part)]
+
+
+def _given_labels(labels: ArrayInput, index: pandas.Index | None, size: int) -> Shaped[np.ndarray, "size *tags"]:
+    array = plain_array(in_order_of(index, labels, "labels"), "labels")
+    if array.shape[:1] != (size,) or array.ndim > 2:
+        raise ValueError(
+            f"`labels` needs a label, or a vector of them, for each of the {size} samples, but has shape "
+            f"{array.shape}."
+        )
+    return array
+
+
+def _named_groups(data: PyTree, name: str) -> tuple[PyTree, ArrayInput]:
+    """The values of a dict's entry, a column or an index, and the data without such a column."""
+    if isinstance(data, Mapping) and name in data:
+        return data, data[name]
+    known: list[object] = list(data) if isinstance(data, Mapping) else []
+    for table in _tables(data):
+        if name in getattr(table, "columns", ()):
+            return with_changed_parts(lambda part: containers.without_column(part, name), data), table[name]
+        if name in table.index.names:
+            return data, table.index.get_level_values(name)
+        known += [*getattr(table, "columns", ()), *filter(None, table.index.names)]
+    found = f"Its names are {known[:12]}" if known else "It has no named columns"
+    raise ValueError(
+        f"`groups` names the column {name!r}, which the data lacks. {found}. Name one that it has, or give "
+        "each sample's group."
+    )
+
+
+def _hidden_groups(data: PyTree, labels: ArrayInput | None, *, may_refuse: bool) -> list[Note]:
+    """Rows that share a patient or a speaker are not independent, so the user must say what they are."""
+    tables = _tables(data)
+    if not tables:  # Data without a table need not wait for pandas.
+        return []
+    from genbound_jax.reading.hidden_groups import groups_inside_names, repeated_identifier
+
+    if not may_refuse:
+        remedy = "To hold out whole groups, draw the design with `groups`."
+    else:
+        remedy = "To hold out whole groups, give it as `groups`. If rows are independent, give `groups=False`."
+    for found in filter(None, map(repeated_identifier, tables)):
+        if may_refuse:
+            raise ValueError(f"{found.finding} {remedy}")
+        return [Note(f"{found.finding} {remedy}", "hidden_groups")]
+    for found in filter(None, (groups_inside_names(table, labels) for table in tables)):
+        return [Note(f"{found.finding} {remedy}", "hidden_groups")]
+    return []
+
+
+def read_pool(
+    data: PyTree,
+    *,
+    labels: ArrayInput | None = None,
+    groups: ArrayInput | str | Literal[False] | None = None,
+    include: ArrayInput | None = None,
+) -> Pool:
+    """The data of a study, with the given labels or else its own. The arguments are those of `study`.
+
+    >>> pool = read_pool((np.arange(4.0), ["b", "a", "b", "a"]), groups=[7, 7, 3, 3], include=[1])
+    >>> pool.size, pool.classes.tolist(), pool.groups.tolist()
+    (4, ['a', 'b'], [0, 0, 1, 1])
+    """
+    data = as_parts(data)
+    size = count_samples(data)
+    data = aligned(data, "the data's parts")
+    index = index_of(data)
+    if isinstance(groups, str):
+        data, groups = _named_groups(data, groups)
+
+    array = labels_in(data) if labels is None else _given_labels(labels, index, size)
+    numbers = None if groups is None or groups is False else group_numbers(groups, size, index)
+    notes = _hidden_groups(data, array, may_refuse=True) if groups is None else []
+    return Pool(
+        samples=data,
+        size=size,
+        labels=array,
+        label_order=declared_order(label_part(data) if labels is None else labels),
+        classes=classes_of(data),
+        groups=numbers,
+        include=included_positions(include, size, index),
+        notes=tuple(notes),
+    )
+
+
+class Drawn(Protocol):
+    """What a design says about its pool."""
+
+    @property
+    def per_group(self) -> int | None: ...
+
+    @property
+    def used_samples(self) -> Int[np.ndarray, "k1 used"]: ...
+
+    @property
+    def training_samples(self) -> Int[np.ndarray, "k1 rows 2 per_group"]: ...
+
+    @property
+    def units(self) -> Int[np.ndarray, "k1 rows 2"]: ...
+
+
+def read_swept_pool(data: PyTree, design: Drawn, *, jit: bool) -> Pool:
+    """The data of a sweep, whose design has been drawn already, and says what the groups are.
+
+    Args:
+        data: as the user gave it.
+        design: a checked design.
+        jit: whether the learner is a JAX function. Its data is a pytree, in which a list may hold parts.
+    """
+    if jit and isinstance(data, list) and all(hasattr(part, "shape") for part in data):
+        data = tuple(data)
+    data = aligned(data if jit else as_parts(data), "the data's parts")
+    labels = labels_in(data)
+    notes = [] if design.per_group else _hidden_groups(data, labels, may_refuse=False)
+    samples = as_jax_data(data) if jit else data
+    arrays = tuple(sys.modules["jax"].tree.leaves(samples)) if jit else samples
+    size = count_samples(arrays)
+    check_positions(size, design.used_samples)
+
+    groups = None
+    if design.per_group:
+        groups = np.full(size, -1)
+        groups[design.training_samples] = design.units[..., None]
+    return Pool(
+        samples=samples,
+        size=size,
+        labels=labels,
+        label_order=declared_order(label_part(data)),
+        classes=classes_of(data),
+        groups=groups,
+        include=np.empty(0, int),
+        notes=tuple(notes),
+    )
