@@ -21,10 +21,10 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import all_estimators
 
 import genbound_jax as gb
+from genbound_jax.reading.labels import labels_in
 from genbound_jax.storage.store import FolderStore
 from genbound_jax.support.arrays import is_broken
-from genbound_jax.training.estimators import Wanted, functions_of
-from genbound_jax.training.python_data import labels_in
+from genbound_jax.training.estimators import MethodChoices, functions_of
 
 pytestmark = pytest.mark.usefixtures("plug_in_only")
 Y = np.arange(80) % 2
@@ -91,7 +91,7 @@ def test_every_estimator_with_defaults_equals_a_plain_loop(kind, tmp_path):
 )
 def test_composed_estimators_give_their_best_scores(estimator, method):
     _, predict = functions_of(
-        estimator, None, (X, Y), Wanted((("decision_function", "predict_proba", "predict"),))
+        estimator, None, (X, Y), MethodChoices((("decision_function", "predict_proba", "predict"),))
     )
     assert predict.needed == (method,)
     np.testing.assert_allclose(looped(estimator, method), plain_loop(estimator, method))
@@ -142,14 +142,14 @@ def test_columns_for_pairs_of_classes_are_no_class_scores():
     pairs, y = Pipeline([("svc", SVC(decision_function_shape="ovo"))]), np.arange(80) % 3
     with pytest.raises(ValueError, match="each pair of classes"):
         looped(pairs, "decision_function", (X, y))
-    assert functions_of(pairs, None, (X, y), Wanted((("predict",),), keep_all=True))[1].spare == ()
+    assert functions_of(pairs, None, (X, y), MethodChoices((("predict",),), keep_all=True))[1].spare == ()
     assert looped(pairs, "decision_function").shape == (2, 60)
 
 
 def test_a_loss_of_ones_own_needs_a_method_unless_there_is_only_one():
-    assert functions_of(Ridge(), None, (X, Y), Wanted(((),)))[1].needed == ("predict",)
+    assert functions_of(Ridge(), None, (X, Y), MethodChoices(((),)))[1].needed == ("predict",)
     with pytest.raises(ValueError, match="predict, decision_function"):
-        functions_of(RidgeClassifier(), None, (X, Y), Wanted(((),)))
+        functions_of(RidgeClassifier(), None, (X, Y), MethodChoices(((),)))
 
 
 def test_a_further_loss_reuses_the_kept_methods_or_names_the_missing_one(tmp_path):

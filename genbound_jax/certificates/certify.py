@@ -12,10 +12,10 @@ from genbound_jax import devices
 from genbound_jax.certificates.certificate import Certificate
 from genbound_jax.certificates.confidence import two_sided
 from genbound_jax.certificates.evidence import Evidence, HeldOut, gather
-from genbound_jax.design.groups import group_numbers
 from genbound_jax.losses.describe import TupleLosses, Weighted
 from genbound_jax.losses.masked_runs import OneModel
 from genbound_jax.plugin.point import checked_losses
+from genbound_jax.reading.grouping import group_numbers
 from genbound_jax.support.arrays import ArrayInput, as_array, check_count
 
 

@@ -5,38 +5,8 @@ from __future__ import annotations
 import numpy as np
 from jaxtyping import Int
 
-from genbound_jax.support.arrays import MAX_MASK_BITS, ArrayInput, as_array, check_count
-
-
-def _identifiers(groups: ArrayInput) -> np.ndarray:
-    if hasattr(groups, "detach"):
-        return as_array(groups, "groups")
-    if isinstance(groups, list | tuple) and all(np.isscalar(each) or each is None for each in groups):
-        return np.array(groups, object)  # Beside text, NumPy would turn NaN into a group called "nan".
-    return np.asarray(groups)
-
-
-def group_numbers(groups: ArrayInput, size: int) -> Int[np.ndarray, " size"]:
-    """Each sample's group as a number from 0, in the order in which the groups first appear.
-
-    >>> group_numbers(["b", "a", "b"], 3).tolist()
-    [0, 1, 0]
-    """
-    import pandas
-
-    identifiers = _identifiers(groups)
-    if identifiers.shape != (size,):
-        raise ValueError(
-            f"`groups` needs a value for each of the {size:,} samples, but has shape {identifiers.shape}."
-        )
-    numbers, _ = pandas.factorize(identifiers)
-    missing = np.flatnonzero(numbers < 0)
-    if len(missing):
-        raise ValueError(
-            f"`groups` has missing values, the first at position {missing[0]}. Give every sample a group, or "
-            "leave those samples out."
-        )
-    return numbers
+from genbound_jax.reading.grouping import group_numbers
+from genbound_jax.support.arrays import MAX_MASK_BITS, ArrayInput, check_count
 
 
 class GroupedPool:

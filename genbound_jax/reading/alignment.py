@@ -45,7 +45,9 @@ def _unclear(given: pandas.Index, wanted: pandas.Index, name: str, other: str) -
     )
 
 
-def in_order_of(index: pandas.Index | None, value: ArrayInput, name: str, other: str = "the data") -> ArrayInput:
+def in_order_of(
+    index: pandas.Index | None, value: ArrayInput, name: str, other: str = "the data"
+) -> ArrayInput:
     """A Series or DataFrame with its rows looked up by `index`, which is that of `other`.
 
     An index 0, 1, 2, ... may be a default one. It is taken by position if the two indexes name different
@@ -109,4 +111,6 @@ def read_outputs(outputs: PyTree, labels: ArrayInput | None) -> LabelledOutputs:
         return LabelledOutputs(outputs, in_order_of(outputs.columns, labels, "labels", "the columns"), None)
     labels, outputs = aligned((labels, outputs), "the outputs and labels")
     index = index_of((labels, outputs))
-    return LabelledOutputs(with_changed_parts(containers.as_pandas, outputs), containers.as_pandas(labels), index)
+    return LabelledOutputs(
+        with_changed_parts(containers.as_pandas, outputs), containers.as_pandas(labels), index
+    )

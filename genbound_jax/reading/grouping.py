@@ -47,15 +47,19 @@ def _check_spellings(names: Shaped[np.ndarray, " groups"]) -> None:
         if has_numbers and isinstance(name, str | bytes) and cells.marks_of(text):
             meaning = int(text) if text.isdecimal() else cells.number(text, cells.marks_of(text)[0])
         if not text:
-            raise ValueError("`groups` has empty names. Give every sample a group, or leave those samples out.")
+            raise ValueError(
+                "`groups` has empty names. Give every sample a group, or leave those samples out."
+            )
         if first_spelling.setdefault(meaning, name) is not name:
             raise ValueError(
-                f"`groups` has both {first_spelling[meaning]!r} and {name!r}, which differ only in type or in "
-                "spaces. If they are one group, spell them alike. If they are two, rename one."
+                f"`groups` has both {first_spelling[meaning]!r} and {name!r}, which differ only in type or "
+                "in spaces. If they are one group, spell them alike. If they are two, rename one."
             )
 
 
-def group_numbers(groups: ArrayInput, size: int, index: pandas.Index | None = None) -> Int[np.ndarray, " size"]:
+def group_numbers(
+    groups: ArrayInput, size: int, index: pandas.Index | None = None
+) -> Int[np.ndarray, " size"]:
     """Each sample's group as a number from 0, in the order in which the groups first appear.
 
     Args:
@@ -70,7 +74,9 @@ def group_numbers(groups: ArrayInput, size: int, index: pandas.Index | None = No
 
     names = _group_names(in_order_of(index, groups, "groups"))
     if names.shape != (size,):
-        raise ValueError(f"`groups` needs a value for each of the {size:,} samples, but has shape {names.shape}.")
+        raise ValueError(
+            f"`groups` needs a value for each of the {size:,} samples, but has shape {names.shape}."
+        )
     try:
         codes, distinct = pandas.factorize(names)
     except TypeError:

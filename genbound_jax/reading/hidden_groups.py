@@ -37,7 +37,9 @@ class HiddenGroups(NamedTuple):
         """What was found, and why it matters. It quotes no value."""
         counts = f"{self.groups:,} values in {self.rows:,} rows"
         if self.is_whole:
-            return f"In the data, {self.place} looks like an identifier, and it repeats, with {counts}. {_HARM}"
+            return (
+                f"In the data, {self.place} looks like an identifier, and it repeats, with {counts}. {_HARM}"
+            )
         return (
             f"In the data, the names in {self.place} start with what looks like the identifier of a patient, "
             f"a speaker or the like, and it repeats, with {counts}. {_HARM}"

@@ -58,10 +58,16 @@ class Pool:
 def _tables(data: PyTree) -> list[pandas.DataFrame | pandas.Series]:
     """The parts that have named columns or rows, as those of pandas."""
     parts = parts_of(data)
-    return [containers.as_pandas(part) for part in parts if containers.is_table(part) or containers.has_index(part)]
+    return [
+        containers.as_pandas(part)
+        for part in parts
+        if containers.is_table(part) or containers.has_index(part)
+    ]
 
 
-def _given_labels(labels: ArrayInput, index: pandas.Index | None, size: int) -> Shaped[np.ndarray, "size *tags"]:
+def _given_labels(
+    labels: ArrayInput, index: pandas.Index | None, size: int
+) -> Shaped[np.ndarray, "size *tags"]:
     array = plain_array(in_order_of(index, labels, "labels"), "labels")
     if array.shape[:1] != (size,) or array.ndim > 2:
         raise ValueError(
@@ -99,7 +105,9 @@ def _hidden_groups(data: PyTree, labels: ArrayInput | None, *, may_refuse: bool)
     if not may_refuse:
         remedy = "To hold out whole groups, draw the design with `groups`."
     else:
-        remedy = "To hold out whole groups, give it as `groups`. If rows are independent, give `groups=False`."
+        remedy = (
+            "To hold out whole groups, give it as `groups`. If rows are independent, give `groups=False`."
+        )
     for found in filter(None, map(repeated_identifier, tables)):
         if may_refuse:
             raise ValueError(f"{found.finding} {remedy}")

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeGuard
 
 import numpy as np
 from jaxtyping import Float, Shaped
 
+from genbound_jax.reading.labels import plain_array
+from genbound_jax.reading.parts import count_samples, take
 from genbound_jax.support.arrays import ArrayInput
-from genbound_jax.training.python_data import count_samples, plain_array, take
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree
@@ -24,15 +25,15 @@ UNSEEN_SCORES = {"predict_proba": 0.0, "predict_log_proba": -np.inf, "decision_f
 class Estimator(Protocol):
     """scikit-learn's interface, which XGBoost, LightGBM and skorch also have."""
 
-    def fit(self, *data: ArrayInput) -> object: ...
+    def fit(self, *data: ArrayInput, **metadata: ArrayInput) -> object: ...
 
     def get_params(self, deep: bool = True) -> dict[str, Any]: ...
 
     def set_params(self, **params: object) -> Self: ...
 
 
-class Wanted(NamedTuple):
-    """What a study needs from an estimator.
+class MethodChoices(NamedTuple):
+    """The methods of an estimator among which a study's measures choose.
 
     Attributes:
         methods: for each measure, the methods that can serve it, the best first. An empty tuple stands for
@@ -61,13 +62,22 @@ def with_params(estimator: Estimator, params: Mapping[str, object]) -> Estimator
     return copied
 
 
+def _listed(values: object) -> list[object]:
+    """The values that a search tries for one setting, as Python's own. A distribution lists none."""
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    if not isinstance(values, Sequence):
+        return []
+    return [value.item() if isinstance(value, np.generic) else value for value in values]
+
+
 def _choices_of_kind(grid: Mapping[str, object]) -> dict[str, list[object]]:
     """The part of a search's grid that can change its methods: steps, names and switches, not numbers."""
-    listed = {name: list(values) for name, values in grid.items() if isinstance(values, list | tuple)}
+    listed = {name: _listed(values) for name, values in grid.items()}
     return {
         name: values
         for name, values in listed.items()
-        if any(isinstance(value, str | bool) or is_estimator(value) for value in values)
+        if any(isinstance(value, str | bool | None) or is_estimator(value) for value in values)
     }
 
 

@@ -3,32 +3,45 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jaxtyping import Int
 
+from genbound_jax.reading.labels import classes_of, labels_in
+from genbound_jax.reading.parts import count_samples
 from genbound_jax.support.arrays import ArrayInput
 from genbound_jax.training.estimator_methods import (
     UNSEEN_SCORES,
     Classes,
     Estimator,
+    MethodChoices,
     OneMethod,
     SeveralMethods,
-    Wanted,
     features_of,
     is_estimator,
     offered_methods,
     scores_pairs_of_classes,
     with_params,
 )
-from genbound_jax.training.python_data import count_samples, labels_in
 from genbound_jax.training.python_run import Refusal
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree
 
-__all__ = ["Estimator", "EstimatorFit", "Wanted", "classes_of", "functions_of", "is_estimator", "with_params"]
+__all__ = [
+    "Estimator",
+    "EstimatorFit",
+    "MethodChoices",
+    "classes_of",
+    "functions_of",
+    "is_estimator",
+    "with_params",
+]
+
+Wanted = MethodChoices
 
 _PREDICTIONS = ("predict", "predict_proba", "decision_function")
 _USUAL_METHODS = (*_PREDICTIONS, "transform")
@@ -56,6 +69,8 @@ def _unseeded(value: Any) -> Iterator[Any]:
         if settings.get("random_state", 0) is None:
             yield value
         yield from _unseeded(settings)
+    elif isinstance(value, np.ndarray) and value.dtype == object:
+        yield from _unseeded(value.tolist())
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _unseeded(item)
@@ -74,10 +89,20 @@ def _seeded_copy(estimator: Estimator, seed: int) -> Estimator:
     return seeded
 
 
-def classes_of(data: PyTree) -> Classes | None:
-    """The classes that the columns of an estimator's scores stand for, if each sample has one label."""
-    labels = labels_in(data)
-    return None if labels is None or labels.size != len(labels) else np.unique(labels)
+def _asks_for_groups(estimator: Estimator) -> bool:
+    """Whether `fit` would hand `groups` on to a splitter, such as GroupKFold, or to a step that asks."""
+    from sklearn import config_context
+    from sklearn.utils.metadata_routing import get_routing_for_object
+
+    settings = estimator.get_params(deep=False)
+    splitter = get_routing_for_object(settings.get("cv"))
+    if "groups" in inspect.signature(estimator.fit).parameters and splitter.consumes("split", ["groups"]):
+        return True  # A search of another library, which may know nothing of routing.
+    with config_context(enable_metadata_routing=True):
+        try:
+            return bool(get_routing_for_object(estimator).consumes("fit", ["groups"]))
+        except Exception:  # Some estimators offer no routing, and each says so in its own way.
+            return False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,15 +119,42 @@ class EstimatorFit:
     classes: Classes | None
     pairwise: bool
 
-    def __call__(self, seed: int, train: PyTree) -> Estimator:
+    @property
+    def takes_groups(self) -> bool:
+        """Whether a run must give it the group of each training sample, if the design has groups."""
+        return _asks_for_groups(self.estimator)
+
+    def __call__(self, seed: int, train: PyTree, groups: Int[np.ndarray, " size"] | None = None) -> Estimator:
+        from sklearn import config_context
+
         fitted = _seeded_copy(self.estimator, seed)
         arguments: tuple[ArrayInput, ...] = train if isinstance(train, tuple) else (train,)
         try:
-            fitted.fit(*arguments)
+            if groups is None:
+                fitted.fit(*arguments)
+            else:
+                with config_context(enable_metadata_routing=True):
+                    fitted.fit(*arguments, groups=groups)
         except ValueError as error:
+            self._check_groups(error)
             self._check_classes(train, error)
             raise
         return fitted
+
+    def _check_groups(self, error: ValueError) -> None:
+        """Says so if the fit failed because a splitter got no groups."""
+        if "'groups' parameter should not be None" not in str(error):
+            return
+        name = type(self.estimator).__name__
+        if self.takes_groups:
+            raise Refusal(
+                f"This {name} splits by groups, but the design has none. Give `groups`, or use a splitter "
+                "that needs none."
+            ) from error
+        raise Refusal(
+            f"This {name} has a splitter that needs groups, but scikit-learn cannot hand them on to it. Use "
+            "a splitter that needs none, or write a `fit` that splits the training half itself."
+        ) from error
 
     def _check_classes(self, train: PyTree, error: ValueError) -> None:
         """Says so if a class that the training half lacks may be why the fit failed."""
@@ -180,7 +232,9 @@ def _classes_by_column(data: PyTree, methods: tuple[str, ...]) -> tuple[Classes,
     return () if labels is None else tuple(map(np.unique, labels.reshape(len(labels), -1).T))
 
 
-def _predict_for_study(fit: EstimatorFit, method: str | None, data: PyTree, wanted: Wanted) -> SeveralMethods:
+def _predict_for_study(
+    fit: EstimatorFit, method: str | None, data: PyTree, wanted: MethodChoices
+) -> SeveralMethods:
     choices = ((method,),) if method else wanted.methods
     offer = _Offer(fit, sum(choices, ()))
     needed = tuple(dict.fromkeys(map(offer.first_of, choices)))
@@ -196,7 +250,7 @@ def functions_of(
     estimator: Estimator,
     predict: Callable[..., PyTree] | str | None,
     data: PyTree,
-    reads: Wanted | None,
+    reads: MethodChoices | None,
 ) -> tuple[EstimatorFit, Callable[..., PyTree]]:
     """The `fit` and `predict` of an estimator, checked as far as can be before any training.
 
@@ -210,7 +264,7 @@ def functions_of(
     fit = _checked_fit(estimator, data)
     if callable(predict):
         return fit, predict
-    if isinstance(reads, Wanted):
+    if isinstance(reads, MethodChoices):
         return fit, _predict_for_study(fit, predict, data, reads)
     choice = (predict,) if predict else ("predict", "transform")
     method = _Offer(fit, choice).first_of(choice)
