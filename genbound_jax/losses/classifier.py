@@ -50,18 +50,18 @@ def predicted_classes(logits: Shaped[np.ndarray, "*samples classes"]) -> Int[np.
 
 def _by_column(output: Output, masked: MaskedRuns) -> Shaped[np.ndarray, "k1 k2 n 2 *classes"]:
     """A label for each sample, or a number for each class, whichever the output's name promises."""
-    name = output.meaning or "logits or predictions"
+    name = output.kind or "logits or predictions"
     array = as_array(output.values, name)
     columns = masked.by_column(array, name)
-    if output.meaning == "margins" and columns.ndim == 4:
+    if output.kind == "margins" and columns.ndim == 4:
         return both_logits(columns)
     if output.has_class_columns and columns.ndim == 4:
         raise ValueError(
             f"{name} has shape {array.shape}, with no axis of 2 or more classes. Add it, or give predictions."
         )
-    if output.meaning == "predictions" and columns.shape[4:] == (1,):
+    if output.kind == "predictions" and columns.shape[4:] == (1,):
         return columns[..., 0]
-    if output.meaning == "predictions" and columns.ndim > 4:
+    if output.kind == "predictions" and columns.ndim > 4:
         raise ValueError(
             f"predictions has shape {array.shape}, not one label a sample. Give class scores as logits."
         )

@@ -16,15 +16,18 @@ from jaxtyping import PyTree, Shaped
 from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.builtin import Builtin, builtin
 from genbound_jax.losses.computed import function_source
-from genbound_jax.losses.labels import Labelling, checked_classes
+from genbound_jax.losses.definition import Definition, UsersFunction, differences
+from genbound_jax.losses.findings import Truth
+from genbound_jax.losses.labels import Labelling, checked_classes, declared_order
 from genbound_jax.losses.left_out import Where
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.options import Distance, Options
-from genbound_jax.losses.outputs import choose_output
+from genbound_jax.losses.outputs import choose_output, named_output, names_for
 from genbound_jax.losses.sources import BuiltinCall, Sources, builtin_sources
 from genbound_jax.losses.stored import column_source, role_source
 from genbound_jax.losses.ties import note_ties
 from genbound_jax.losses.where import Restricted, users_condition
+from genbound_jax.report import Note
 from genbound_jax.support.arrays import ArrayInput, check_count
 
 # A user's loss: from the outputs of one tuple, and perhaps its labels, to one number.
@@ -36,6 +39,22 @@ class Weighted(NamedTuple):
 
     weight: float
     source: Source
+
+
+class BoundLoss(NamedTuple):
+    """A loss on given runs.
+
+    Attributes:
+        parts: the sources of the loss, with their weights.
+        outputs: in a few words, how the outputs were read. It is None for stored losses and a function.
+        notes: what a reader of the result should know about the runs, the outputs and the labels.
+        sound: false if traced values fail a requirement, where others would have been refused.
+    """
+
+    parts: list[Weighted]
+    outputs: str | None
+    notes: tuple[Note, ...]
+    sound: Truth
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,6 +69,7 @@ class TupleLosses:
         labels: as the user gave them, if any.
         builtin: the record of a built-in loss. It is None for a function, stored losses and a mixture.
         where: the user's own condition, if any.
+        definition: the loss and its options, by name.
     """
 
     name: str
@@ -59,6 +79,16 @@ class TupleLosses:
     labels: ArrayInput | None = dataclasses.field(default=None, repr=False)
     builtin: Builtin | None = dataclasses.field(default=None, repr=False)
     where: Where | None = dataclasses.field(default=None, repr=False)
+    definition: Definition = dataclasses.field(default_factory=dict, repr=False)
+
+    def bound_to(self, masked: MaskedRuns) -> BoundLoss:
+        """The loss on these runs. Outputs and labels that do not suit it are refused."""
+        parts = self.bind(masked)
+        return BoundLoss(parts, None, tuple(masked.notes), masked.sound)
+
+    def differences(self, other: TupleLosses) -> list[str]:
+        """In words, each thing in which another loss is defined differently. Thresholds are a model's own."""
+        return differences(self.definition, other.definition)
 
 
 def loss_name(loss: str | TupleFunction) -> str:
@@ -142,6 +172,18 @@ def _declared_range(loss_range: tuple[float, float] | None, clip: bool) -> LossR
     return LossRange(float(loss_range[0]), float(loss_range[1]), clip)
 
 
+def _definition(
+    loss: str | TupleFunction, m: int | None, where: Where | None, declared: LossRange
+) -> Definition:
+    return {
+        "loss": UsersFunction(loss) if callable(loss) else loss,
+        "m": m,
+        "where": UsersFunction(where) if where else None,
+        "loss_range": (declared.low, declared.high),
+        "clip": bool(declared.clip),
+    }
+
+
 class _Labelled(NamedTuple):
     """The labels of a loss, with what the user said about them."""
 
@@ -171,7 +213,14 @@ def _function_losses(
         source = function_source(function, outputs, labels, m, declared, masked)
         return _weighted(Sources([source]), labelled.where, labelling, masked)
 
-    return TupleLosses(name, bind, samples=_first_axis(outputs), labels=labelled.labels, where=labelled.where)
+    return TupleLosses(
+        name,
+        bind,
+        samples=_first_axis(outputs),
+        labels=labelled.labels,
+        where=labelled.where,
+        definition=_definition(function, m, labelled.where, declared),
+    )
 
 
 def _builtin_losses(call: BuiltinCall, labelled: _Labelled, m: int | None) -> TupleLosses:
@@ -188,6 +237,8 @@ def _builtin_losses(call: BuiltinCall, labelled: _Labelled, m: int | None) -> Tu
         labelling = labelled.bind(masked, size) if uses_labels else None
         return _weighted(builtin_sources(call, labelling, size, masked), labelled.where, labelling, masked)
 
+    definition = _definition(record.name, m, labelled.where, call.loss_range or LossRange())
+    options = {name: getattr(call.options, name) for name in record.takes}
     return TupleLosses(
         call.options.named(record.name),
         bind,
@@ -196,6 +247,7 @@ def _builtin_losses(call: BuiltinCall, labelled: _Labelled, m: int | None) -> Tu
         labels=labelled.labels,
         builtin=record,
         where=labelled.where,
+        definition={**definition, **options},
     )
 
 
@@ -204,6 +256,7 @@ def tuple_losses(
     outputs: PyTree[ArrayInput],
     labels: ArrayInput | None = None,
     *,
+    output: str | None = None,
     classes: ArrayInput | None = None,
     m: int | None = None,
     where: Where | None = None,
@@ -222,12 +275,13 @@ def tuple_losses(
             stacked on a first axis, and their labels too if `labels` is given and it takes two arguments.
         outputs: shape (k2, n, 2, ...) or (k1, k2, n, 2, ...), like the masks, or (n, ...) for `certify`.
             A function also takes a dict or tuple of such arrays. A built-in loss takes a dict, and reads the
-            entry that it needs: "logits", "probabilities", "predictions", "scores" or "embeddings".
-            For "cross_entropy", an array without a name holds probabilities if every sample's numbers are at
-            least 0 and sum to 1, and else logits.
+            entry that it needs: "logits", "probabilities", "predictions", "scores", "embeddings" or "losses".
         labels: shape (n, 2) or (k1, n, 2), or (n,) for `certify`. For a function, `where` and
             "squared_error", a further axis gives each sample a vector. A ranking loss follows the order of
             an ordered Categorical.
+        output: what one array holds: "labels", "logits", "probabilities", "scores", "embeddings" or
+            "losses". It is needed only where the numbers could be read in two ways. For a dict, it is the
+            key to read.
         classes: the label of each column of the outputs, such as an estimator's `classes_`. By default the
             labels are the column numbers. With one score for two classes, the score is for the second.
             A function gets text labels as their column numbers.
@@ -262,7 +316,8 @@ def tuple_losses(
     if callable(loss):
         check_count("For a loss of your own, m", m, 1)
         Options.checked(loss_name(loss), (), **given)
-        return _function_losses(loss, outputs, labelled, int(m or 0), declared)
+        values = outputs if output is None else named_output(outputs, output).values
+        return _function_losses(loss, values, labelled, int(m or 0), declared)
 
     record = builtin(loss)
     options = Options.checked(loss, record.takes, **given)
@@ -270,14 +325,10 @@ def tuple_losses(
         raise ValueError(f"The {loss} loss has a range of its own. Leave the loss range out.")
     size = record.checked_m(m, options)
     class_count = None if labelled.classes is None else len(labelled.classes)
-    output = choose_output(outputs, loss, record.reads, class_count)
-    call = BuiltinCall(
-        record,
-        options,
-        output,
-        thresholds,
-        declared if loss_range is not None or not record.unbounded else None,
-    )
+    wanted = names_for(record.reads, class_count, ordered=declared_order(labels) is not None)
+    chosen = choose_output(outputs, loss, wanted) if output is None else named_output(outputs, output)
+    lacks_range = record.unbounded and loss_range is None
+    call = BuiltinCall(record, options, chosen, thresholds, None if lacks_range else declared)
     return _builtin_losses(call, labelled, size)
 
 
@@ -326,8 +377,9 @@ def stored_losses(
         # The pass over the tuples checks the losses of those that are valid.
         return _weighted(Sources([source]), where, Labelling(labels, masked, source.m, where=where), masked)
 
+    definition = _definition("stored", None, where, declared)
     samples = _first_axis(train if losses is None else losses)
-    return TupleLosses("stored", bind, samples=samples, labels=labels, where=where)
+    return TupleLosses("stored", bind, samples=samples, labels=labels, where=where, definition=definition)
 
 
 def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
@@ -360,4 +412,7 @@ def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
     name = " + ".join(f"{weight:g} {losses.name}" for weight, losses in parts)
     thresholds = sum(losses.thresholds for _, losses in parts)
     _, first = parts[0]
-    return TupleLosses(name, bind, thresholds, samples=first.samples)
+    definition: dict[str, object] = {"loss": "a mixture", "weights": weights}
+    for place, (_, losses) in enumerate(parts, 1):
+        definition |= {f"{option} of part {place}": value for option, value in losses.definition.items()}
+    return TupleLosses(name, bind, thresholds, samples=first.samples, definition=definition)

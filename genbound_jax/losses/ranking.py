@@ -62,9 +62,7 @@ def scores_and_ranks(
     array = as_array(output.values, "scores")
     labels = labelling.single(loss)
     # Predicted labels can stand for scores. They are then ranked as the labels are.
-    are_labels = (
-        is_text(labels) if is_text(array) else output.meaning == "predictions" and labelling.is_ordered
-    )
+    are_labels = is_text(labels) if is_text(array) else output.kind == "predictions" and labelling.is_ordered
     scores = masked.by_column(
         _as_ranks(array, labelling) if are_labels else as_numbers(array, "scores"), "scores"
     )
@@ -76,8 +74,8 @@ def scores_and_ranks(
             "of two classes."
         )
     scores = _comparable(scores.reshape(scores.shape[:4]))
-    are_predictions = are_labels or output.meaning == "predictions"
-    if output.meaning == "margins" or (labelling.classes is not None and not are_predictions):
+    are_predictions = are_labels or output.kind == "predictions"
+    if output.kind == "margins" or (labelling.classes is not None and not are_predictions):
         return scores, labelling.two_columns(loss)
     if not are_predictions:
         labelling.note_other_sorting()

@@ -77,15 +77,15 @@ def _cross_entropy_of(
 
 def _class_columns(output: Output, masked: MaskedRuns) -> Shaped[np.ndarray, "k1 k2 n 2 classes"]:
     """A number for each class. One number a sample is for the second of two, if its name says what it is."""
-    name = output.meaning or "logits"
+    name = output.kind or "logits"
     array = as_numbers(output.values, name)
     numbers = masked.by_column(array, name)
     if output.has_class_columns and numbers.shape[4:] in ((), (1,)):
         second = _as_floats(numbers.reshape(numbers.shape[:4]))
-        if output.meaning == "probabilities":
+        if output.kind == "probabilities":
             return namespace(second).stack([1 - second, second], -1)
         return both_logits(second)
-    if output.meaning == "predictions" or numbers.ndim != 5 or numbers.shape[4] < 2:
+    if output.kind == "predictions" or numbers.ndim != 5 or numbers.shape[4] < 2:
         raise ValueError(
             f"The cross_entropy loss needs a logit or probability for each class, but got {name} of shape "
             f"{array.shape}. If one number a sample is for the second of two classes, say what it is: give "
@@ -98,7 +98,7 @@ def cross_entropy(output: Output, labelling: Labelling, masked: MaskedRuns) -> S
     """Minus the logarithm of the probability of each sample's own class, in nats."""
     numbers = _class_columns(output, masked)
     columns = labelling.columns("cross_entropy", numbers.shape[-1])
-    as_probabilities: bool | Bool[np.ndarray, ""] = output.meaning == "probabilities"
+    as_probabilities: bool | Bool[np.ndarray, ""] = output.kind == "probabilities"
     if as_probabilities:
         masked.require(
             are_probabilities(numbers),
