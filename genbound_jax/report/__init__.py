@@ -1,11 +1,11 @@
 """The report and its samples, as values, with their text."""
 
+from genbound_jax.report.notes import Note
 from genbound_jax.report.values import (
     FORMAT,
     REPORT_FORMAT,
     Bound,
     ByMasks,
-    Note,
     Pairing,
     Report,
     RowShares,

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 
-from genbound_jax.report.values import Bound, ByMasks, Note, Report
+from genbound_jax.report.notes import Note
+from genbound_jax.report.values import Bound, ByMasks, Report
 
 # As a share of the loss's range. Losses are added up in float32.
 _ROUNDING = 1e-6

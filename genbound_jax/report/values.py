@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from genbound_jax.report.notes import Note
+from genbound_jax.report.older_formats import recognised_note, thresholds_by_name
 from genbound_jax.report.per_sample import FALSE_DISCOVERY_RATE, Samples
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
 from genbound_jax.support.records import Record, plain
 
 # The format of design and run folders, and that of reports and the results files that hold them.
-FORMAT, REPORT_FORMAT = 1, 3
+FORMAT, REPORT_FORMAT = 1, 4
 # The value of a hyper-parameter, as JSON holds it.
 Setting = bool | int | float | str
 _ON_ESTIMATES = "estimate: for a bound, its limit at unlimited masks. This is the value to quote."
@@ -52,20 +54,13 @@ def _as_setting(value: object) -> Setting:
     return getattr(value, "__name__", str(value))
 
 
-class Note(str):
-    """A note's text. Notes of one `kind` differ only in their figures. Files do not keep it."""
-
-    kind: str
-
-    def __new__(cls, text: str, kind: str = "") -> Self:
-        note = super().__new__(cls, text)
-        note.kind = kind or text
-        return note
-
-
-def _thresholds_by_name(loss: str) -> int:
-    """Reports that were stored without `thresholds` have only the name of their loss to tell by."""
-    return sum(word in ("pair", "triplet", "npair", "quadruplet", "clip") for word in loss.split())
+def _stored_notes(stored: Mapping[str, Any]) -> list[Note]:
+    texts, kinds = stored.get("notes", []), stored.get("note_kinds")
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        raise TypeError(f"its notes are {texts!r:.60}")
+    if kinds is None or len(kinds) != len(texts):
+        return [recognised_note(text) for text in texts]
+    return [Note(text, str(kind)) for text, kind in zip(texts, kinds, strict=True)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -136,12 +131,12 @@ class RowShares:
     A tuple counts towards its first row, whose mask bit it reveals.
 
     Attributes:
-        information: shape (k1, n), in nats.
-        gap: shape (k1, n), in the units of the loss.
+        information: shape (k1, row_count), in nats.
+        gap: shape (k1, row_count), in the units of the loss.
     """
 
-    information: Float[np.ndarray, "k1 n"]
-    gap: Float[np.ndarray, "k1 n"]
+    information: Float[np.ndarray, "k1 rows"]
+    gap: Float[np.ndarray, "k1 rows"]
 
     def __post_init__(self) -> None:
         for name in ("information", "gap"):
@@ -196,6 +191,10 @@ class Report(Record):
         estimator: "plugin" or "reference".
         grid: for losses that are not 0/1, the number of levels behind `information`, `rows` and the
             fast-rate bound. Each bound has a `grid` of its own too.
+        row_count: the number of rows of a supersample, whose masks vary. It is less than n if the design has
+            a base, which every run trains on. It is n unless it is given.
+        outputs: how the outputs were read, such as "logits of 3 classes".
+        test_risk_interval: a 95% confidence interval for the test risk.
         gap_interval: a 95% confidence interval for the gap.
         gap_sampling_error: the gap's standard error from sampling tuples.
         information_estimates: `information` by estimators with less bias, which give no bounds.
@@ -209,7 +208,7 @@ class Report(Record):
         diverged_runs: the number of runs with an output that is not finite.
         epoch: the epoch of the outputs.
         sgld: the mean and standard error of each form of the information that SGLD tracked.
-        notes: what to know before quoting the report.
+        notes: what to know before quoting the report. Each is a text with a `kind` and a `severity`.
         rows: each row's share of the information and of the gap.
         samples: each sample's losses and memorisation, and whether that is more than chance.
 
@@ -243,6 +242,9 @@ class Report(Record):
     pool: str = "none"
     estimator: str = "plugin"
     grid: int | None = None
+    row_count: int = 0
+    outputs: str | None = None
+    test_risk_interval: tuple[float, float] | None = None
     gap_interval: tuple[float, float] | None = None
     gap_sampling_error: float | None = None
     information_estimates: Mapping[str, Mapping[str, float]] | None = None
@@ -256,13 +258,25 @@ class Report(Record):
     diverged_runs: int = 0
     epoch: int | None = None
     sgld: Mapping[str, Any] | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     rows: RowShares | None = None
     samples: Samples | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        notes = (note if isinstance(note, Note) else recognised_note(note) for note in self.notes)
+        object.__setattr__(self, "notes", tuple(notes))
+        if not self.row_count:
+            object.__setattr__(self, "row_count", self.n)
+
     def to_dict(self) -> dict[str, Any]:
         """The report as plain values, ready for `json.dump`."""
-        return {"format": REPORT_FORMAT} | plain(self)
+        notes = {
+            "notes": [str(note) for note in self.notes],
+            "note_kinds": [note.kind for note in self.notes],
+            "note_severities": [note.severity for note in self.notes],
+        }
+        return {"format": REPORT_FORMAT} | plain(self) | notes
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Report:
@@ -279,7 +293,8 @@ class Report(Record):
             records = {"rows": RowShares, "samples": Samples, "by_masks": ByMasks, "pairing": Pairing}
             for name, record in records.items():
                 values[name] = record(**stored[name]) if name in stored else None
-            values.setdefault("thresholds", _thresholds_by_name(stored.get("loss", "")))
+            values["notes"] = _stored_notes(stored)
+            values.setdefault("thresholds", thresholds_by_name(stored.get("loss", "")))
             report = cls(**values)
             report.check_types()
             report._check_shapes()
@@ -288,8 +303,8 @@ class Report(Record):
             raise ValueError(f"This is not a genbound report ({error}). Estimate it again.") from error
 
     def _check_shapes(self) -> None:
-        if self.rows and {self.rows.information.shape, self.rows.gap.shape} != {(self.k1, self.n)}:
-            raise TypeError("its rows do not have the shape (k1, n)")
+        if self.rows and {self.rows.information.shape, self.rows.gap.shape} != {(self.k1, self.row_count)}:
+            raise TypeError("its rows do not have the shape (k1, row_count)")
         if self.by_masks and set(map(len, self.by_masks.bounds.values())) != {len(self.by_masks.k2)}:
             raise TypeError("its by_masks do not have one value for each k2")
         if self.pairing:
