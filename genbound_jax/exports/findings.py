@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.exports.captions import caveats
 from genbound_jax.exports.differences import COMPARED, Contrast, all_pairs
 from genbound_jax.exports.digits import p_text
@@ -106,10 +107,10 @@ def _gap_sentence(report: Report, whose: str) -> str:
 
 
 def _bound_sentence(report: Report) -> str:
-    bound = quoting.standing_bound(report, quoting.USUAL_BOUND)
+    bound = quoting.standing_bound(report, LEADING_BOUND)
     if bound is None:
         return ""
-    subject = f"The {bound_title(quoting.USUAL_BOUND).lower()} bound on the gap"
+    subject = f"The {bound_title(LEADING_BOUND).lower()} bound on the gap"
     plug_in = "is vacuous" if bound.vacuous else f"is {bound.gap:.3g}"
     if bound.limit is None:
         return f"{subject}, as a plug-in value from these runs, {plug_in}."

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
+from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.plots.curves import Curve, CurvePlot, Marks, reach_zero
 from genbound_jax.plots.style import Look, bound_look, plain_axis
 from genbound_jax.report import Report, quoting
@@ -63,7 +64,7 @@ def bound_curves(
 
 
 def _default_bounds(reports: Sequence[Report], plot: CurvePlot) -> list[str]:
-    core = [quoting.USUAL_BOUND] if plot.has_several_learners else list(THREE_BOUNDS)
+    core = [LEADING_BOUND] if plot.has_several_learners else list(THREE_BOUNDS)
     # SGLD's square-root bound can be thousands of times the gap. Its KL bound stays within the loss's range.
     return core + [name for name in quoting.bound_names(reports) if name.startswith("sgld_kl")]
 

@@ -1,12 +1,13 @@
 """The report and its samples, as values, with their text."""
 
+from genbound_jax.report.leakage import Leakage
 from genbound_jax.report.notes import Note
+from genbound_jax.report.pairing import Pairing
 from genbound_jax.report.values import (
     FORMAT,
     REPORT_FORMAT,
     Bound,
     ByMasks,
-    Pairing,
     Report,
     RowShares,
     Setting,
@@ -19,6 +20,7 @@ __all__ = [
     "REPORT_FORMAT",
     "Bound",
     "ByMasks",
+    "Leakage",
     "Note",
     "Pairing",
     "Report",

@@ -19,6 +19,7 @@ _ROUTINE_KINDS = {
     "one_supersample",
     "no_indices",
     "overlap",
+    "old_report",
     # Which runs, samples and files were measured.
     "origin",
     "prefix",
@@ -29,6 +30,7 @@ _ROUTINE_KINDS = {
     # Further figures.
     "sgld",
     "slightly_clipped",
+    "coarse_grid",
     "grid",
     "floor",
 }

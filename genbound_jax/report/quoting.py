@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.report.values import Bound, Report
 from genbound_jax.support.arrays import check_choice
-
-# It is usually the tightest of the core bounds.
-USUAL_BOUND = "fast_rate"
 
 
 class TrackedInformation(NamedTuple):
@@ -57,7 +55,7 @@ def chosen_bounds(reports: Sequence[Report], bounds: str | Sequence[str] | None)
     """The bounds that a user named, or "all". None means the fast-rate bound, with any of SGLD."""
     available = bound_names(reports)
     if bounds is None:
-        return [name for name in available if name == USUAL_BOUND or is_sgld(name)]
+        return [name for name in available if name == LEADING_BOUND or is_sgld(name)]
     names = [bounds] if isinstance(bounds, str) else list(dict.fromkeys(bounds))
     if names == ["all"]:
         return available

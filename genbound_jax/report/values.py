@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from genbound_jax.report.leakage import Leakage
 from genbound_jax.report.notes import Note
 from genbound_jax.report.older_formats import recognised_note, thresholds_by_name
+from genbound_jax.report.pairing import Pairing
 from genbound_jax.report.per_sample import FALSE_DISCOVERY_RATE, Samples
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
 from genbound_jax.support.records import Record, plain
@@ -106,24 +108,6 @@ class ByMasks(Record):
     bounds: Mapping[str, tuple[float, ...]]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Pairing(Record):
-    """What `compare` needs of a report. Mappings are by the name of a core bound, or "gap".
-
-    Attributes:
-        masks: a digest of the masks.
-        indices: a digest of the design's indices, if they were given.
-        changes: how the gap and each limit move when each group of supersamples is left out, or with
-            k1 = 1 each group of masks. The groups depend on the masks alone.
-        errors: the standard errors that those changes do not show, from sampling tuples and from the fit.
-    """
-
-    masks: str
-    indices: str | None = None
-    changes: Mapping[str, tuple[float, ...]]
-    errors: Mapping[str, float]
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class RowShares:
     """Each row's share of I_difference (within supersamples) and of the gap. Shares add up to the totals.
@@ -211,6 +195,7 @@ class Report(Record):
         notes: what to know before quoting the report. Each is a text with a `kind` and a `severity`.
         rows: each row's share of the information and of the gap.
         samples: each sample's losses and memorisation, and whether that is more than chance.
+        leakage: how well the losses tell training samples from held-out ones. At least so much leaks.
 
     >>> import genbound_jax as gb
     >>> report = gb.estimate(np.array([[0], [1]]), gb.stored_losses(np.array([[[0, 1]], [[1, 0]]])))
@@ -261,6 +246,7 @@ class Report(Record):
     notes: tuple[Note, ...] = ()
     rows: RowShares | None = None
     samples: Samples | None = None
+    leakage: Leakage | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -290,7 +276,13 @@ class Report(Record):
             names = [field.name for field in dataclasses.fields(cls)]
             values = {name: stored[name] for name in names if name in stored}
             values["bounds"] = {name: Bound(**bound) for name, bound in stored["bounds"].items()}
-            records = {"rows": RowShares, "samples": Samples, "by_masks": ByMasks, "pairing": Pairing}
+            records = {
+                "rows": RowShares,
+                "samples": Samples,
+                "by_masks": ByMasks,
+                "pairing": Pairing,
+                "leakage": Leakage,
+            }
             for name, record in records.items():
                 values[name] = record(**stored[name]) if name in stored else None
             values["notes"] = _stored_notes(stored)
@@ -307,10 +299,6 @@ class Report(Record):
             raise TypeError("its rows do not have the shape (k1, row_count)")
         if self.by_masks and set(map(len, self.by_masks.bounds.values())) != {len(self.by_masks.k2)}:
             raise TypeError("its by_masks do not have one value for each k2")
-        if self.pairing:
-            changes, errors = self.pairing.changes, self.pairing.errors
-            if changes.keys() != errors.keys() or set(map(len, changes.values())) != {len(changes["gap"])}:
-                raise TypeError("its pairing is incomplete")
 
     def __repr__(self) -> str:
         return self._table(notes=True).text()
