@@ -7,7 +7,6 @@ so it does not import JAX.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import sys
 import time
@@ -155,7 +154,7 @@ class Isolation:
         if after.digest == before.digest:
             return first.arrays
 
-        other_half = self._trial(dataclasses.replace(run, mask=1 - run.mask), learner, own)
+        other_half = self._trial(run.opposite(), learner, own)
         keeps_changing = other_half.snapshot.fingerprint.digest != after.digest
         if keeps_changing and not self._trial(run, learner, own).agrees_with(first):
             changed = after.changes_from(other_half.snapshot.fingerprint)

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import joblib
 import numpy as np
+from jaxtyping import Int
 
-from genbound_jax.design import Key, key_words
+from genbound_jax.design import Key, RunSamples, key_words
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.fingerprint import Fingerprint
 from genbound_jax.storage.store import Store
@@ -23,7 +24,7 @@ from genbound_jax.training.estimators import EstimatorFit
 from genbound_jax.training.isolation import Outcome, by_role
 from genbound_jax.training.python_data import take, take_columns
 from genbound_jax.training.python_run import Learner, PythonRun, seed_of, unflattened
-from genbound_jax.training.trainer import Result
+from genbound_jax.training.trainer import Result, Trainer
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree
@@ -41,7 +42,7 @@ def _add(store: Store, outcomes: Sequence[Outcome]) -> None:
         store.add(np.array([outcome.run for outcome in outcomes]), arrays)
 
 
-class Looped:
+class Looped(Trainer):
     """The `Trainer` of a learner that JAX cannot trace. `chunk_size` is the most runs in one file."""
 
     def __init__(self, key: Key, learner: Learner, data: PyTree, *, chunk_size: int | None = None) -> None:
@@ -77,19 +78,28 @@ class Looped:
     def digest(self) -> str:
         return self.fingerprint.digest
 
+    def samples_at(self, positions: Int[np.ndarray, " count"]) -> PyTree:
+        return take(self.data, positions)
+
     def restore(self, arrays: Arrays) -> Result:
         return Result._make(unflattened(name, arrays) for name in Result._fields)
 
     def _runs(self, store: Store, pending: Sequence[tuple[int, int]]) -> Iterator[PythonRun]:
-        indices, masks = store.design.training_samples, store.design.masks
-        supersample = functools.lru_cache(1)(lambda number: take(self.data, indices[number].ravel()))
+        design, used_samples = store.design, store.design.used_samples
         is_pairwise = isinstance(self._learner.init, EstimatorFit) and self._learner.init.pairwise
+
+        @functools.lru_cache(1)
+        def supersample(number: int) -> tuple[Int[np.ndarray, " used"], PyTree]:
+            used = np.unique(used_samples[number])
+            return used, take(self.data, used)
+
         for run in pending:
-            samples = supersample(run[0])
+            used, samples = supersample(run[0])
+            in_the_data = design.samples_of(*run)
             if is_pairwise:
-                trained_on = indices[run[0], np.arange(masks.shape[2]), masks[run]]
-                samples = take_columns(samples, trained_on.ravel())
-            yield PythonRun(self._key_words, run, masks[run], samples, indices.shape[-1])
+                samples = take_columns(samples, np.asarray(in_the_data.train))
+            positions = RunSamples._make(np.searchsorted(used, each) for each in in_the_data)
+            yield PythonRun(self._key_words, run, samples, positions)
 
     def _outcomes(self, store: Store) -> Generator[Outcome, None, None]:
         """The missing runs, in the order in which they finish."""

@@ -65,3 +65,78 @@ def progress_bar(progress: bool | None, done: int, total: int, name: str = "Runs
             desc=name, initial=done, total=total, leave=bool(progress), bar_format=layout, smoothing=0
         ) as bar:
             yield bar.update
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def _duration(seconds: float) -> str:
+    """A time in the largest unit of which it has at least two.
+
+    >>> _duration(0.2), _duration(100), _duration(4000), _duration(9000)
+    ('1 second', '100 seconds', '67 minutes', '2.5 hours')
+    """
+    if seconds >= 2 * 3600:
+        return f"{seconds / 3600:,.1f} hours"
+    if seconds >= 2 * 60:
+        return _counted(round(seconds / 60), "minute")
+    return _counted(max(1, round(seconds)), "second")
+
+
+def _say(sentence: str) -> None:
+    """Writes a line on standard error, above any bar."""
+    from tqdm import tqdm
+
+    if sys.stderr is not None:
+        tqdm.write(sentence, file=sys.stderr)
+
+
+class Forecast:
+    """Says how many trainings a study will do, and after the first how long the rest will take.
+
+    Make it before anything trains. It is silent if `progress` is False, or if nothing is to be trained.
+
+    Args:
+        new: how many runs are missing.
+        stored: how many are finished.
+        repeated: how many stored runs are trained again, to check that the learner is still theirs.
+        trials: how many trainings only try the learner out, and do not count as runs.
+    """
+
+    def __init__(
+        self, progress: bool | None, *, new: int, stored: int = 0, repeated: int = 0, trials: int = 0
+    ) -> None:
+        self._is_silent = progress is False
+        self._new, self._start = new, time.monotonic()
+        total = new + repeated + trials
+        if self._is_silent or not total:
+            return
+        parts = [_counted(new, "new run")] if new else []
+        if repeated:
+            parts.append(f"{_counted(repeated, 'stored run')} again, to check that the learner is the same")
+        if trials:
+            parts.append(_counted(trials, "trial run"))
+        details = ": " + ", and ".join(parts) if total > new else ""
+        finished = f" The folder already has {_counted(stored, 'run')}." if stored else ""
+        _say(f"This study will do {_counted(total, 'training')}{details}.{finished}")
+
+    def note(self, added: int, seconds_per_run: float | None = None) -> None:
+        """Takes note of finished runs. Call it with 0 when the first new run starts.
+
+        Args:
+            seconds_per_run: the time that each further run will add, if the trainer knows it. Otherwise it
+                is taken to be that of the first ones.
+        """
+        if not added:
+            self._start = time.monotonic()
+            return
+        rest = self._new - added
+        if not self._is_silent and rest > 0:
+            seconds = time.monotonic() - self._start
+            left = rest * (seconds / added if seconds_per_run is None else seconds_per_run)
+            _say(
+                f"The first {'run' if added == 1 else _counted(added, 'run')} took {_duration(seconds)}. "
+                f"At that speed the other {rest:,} will take about {_duration(left)}."
+            )
+        self._is_silent = True

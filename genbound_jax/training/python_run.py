@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import Int, UInt8, UInt32
+from jaxtyping import UInt32
 
+from genbound_jax.design import RunSamples
 from genbound_jax.training import python_state
 from genbound_jax.training.python_data import in_order_of, plain_array, take
 
@@ -69,31 +70,32 @@ def unflattened(name: str, arrays: Arrays) -> PyTree:
     return tuple(parts.values()) if "0" in parts else parts or None
 
 
-def _by_column(outputs: Arrays, n: int) -> Arrays:
-    """Outputs of shape (2n, ...) as (n, 2, ...)."""
+def _by_column(outputs: Arrays, rows: int) -> Arrays:
+    """Outputs of shape (2 * rows, ...) as (rows, 2, ...)."""
     for array in outputs.values() or [np.empty(0)]:
-        if array.shape[:1] != (2 * n,):
+        if array.shape[:1] != (2 * rows,):
             raise ValueError(
-                f"predict must return one output for each of the {2 * n} samples that it is given, but gave "
-                f"shape {array.shape}."
+                f"predict must return one output for each of the {2 * rows} samples that it is given, but "
+                f"gave shape {array.shape}."
             )
-    return {name: array.reshape(n, 2, *array.shape[1:]) for name, array in outputs.items()}
+    return {name: array.reshape(rows, 2, *array.shape[1:]) for name, array in outputs.items()}
 
 
 def _stage(learner: Learner, state: PyTree, run: PythonRun) -> Arrays:
     """The outputs and the summary of one state, and whether it has diverged."""
-    n, samples = len(run.mask), run.measured_samples()
-    predicted = learner.predict(state, take(samples, np.arange(2 * n)))
+    measured = np.asarray(run.positions.measured)
+    samples = take(run.samples, measured)
+    predicted = learner.predict(state, take(run.samples, measured))
     summarized = learner.summarize(state) if learner.summarize else {}
     try:
-        outputs = _by_column(_flattened("outputs", predicted, samples), n)
+        outputs = _by_column(_flattened("outputs", predicted, samples), len(measured) // 2)
         summary = _flattened("summary", summarized)
     except ValueError as error:
         raise Refusal(error) from None
 
     diverged = any(np.isnan(array).any() for array in outputs.values() if array.dtype.kind == "f")
     labels = [name for name, array in outputs.items() if python_state.hides_nan(array)]
-    if labels and python_state.has_diverged(state, run.samples, n * run.per_group):
+    if labels and python_state.has_diverged(state, run.samples, len(run.positions.train)):
         diverged = True
         outputs |= {name: python_state.marked_as_diverged(outputs[name]) for name in labels}
     return outputs | {"diverged": np.array(diverged)} | summary
@@ -113,36 +115,31 @@ class PythonRun:
     Attributes:
         key_words: the key of the whole sweep.
         run: the number of its supersample, and of its mask there.
-        mask: the column that trains in each row.
-        samples: the data at the run's supersample: both columns of each row in turn, and in each of those
-            places `per_group` samples.
-        per_group: how many samples train if a place is chosen. It is 1 without groups.
+        samples: the data at all samples of its supersample, with those of the base.
+        positions: where among `samples` it trains, holds out and predicts.
     """
 
     key_words: UInt32[np.ndarray, " 2"]
     run: tuple[int, int]
-    mask: UInt8[np.ndarray, " n"]
     samples: PyTree
-    per_group: int
-
-    def measured_samples(self) -> PyTree:
-        """The 2n samples to predict on: the first of each place."""
-        if self.per_group == 1:
-            return self.samples
-        return take(self.samples, self.per_group * np.arange(2 * len(self.mask)))
+    positions: RunSamples
 
     def entropy(self) -> np.random.SeedSequence:
         """The source of the seeds of global generators. Its streams are apart from those of `seed_of`."""
         return np.random.SeedSequence(self.key_words.tolist(), spawn_key=self.run)
 
-    def _half(self, role: int) -> Int[np.ndarray, " size"]:
-        """The positions among `samples` of the training half, for role 0, or of the held-out half."""
-        places = 2 * np.arange(len(self.mask)) + (self.mask ^ role)
-        return (self.per_group * places[:, None] + np.arange(self.per_group)).ravel()
+    def opposite(self) -> PythonRun:
+        """A run of the same size that trains on the samples which this one holds out."""
+        train, held_out, measured = map(np.asarray, self.positions)
+        is_in_a_row = np.isin(train, measured)
+        others = np.concatenate([held_out, train[~is_in_a_row], train])[: len(train)]
+        return dataclasses.replace(self, positions=RunSamples(others, held_out, measured))
 
     def _stages(self, learner: Learner) -> Iterator[Trained]:
-        roles = (0, 1) if learner.held_out else (0,)
-        halves = [take(self.samples, self._half(role)) for role in roles]
+        given = (
+            [self.positions.train, self.positions.held_out] if learner.held_out else [self.positions.train]
+        )
+        halves = [take(self.samples, np.asarray(positions)) for positions in given]
         state = learner.init(seed_of(self.key_words, self.run), *halves)
         for start, stop in itertools.pairwise((0, *learner.epochs)):
             for epoch in range(start, stop):
