@@ -6,7 +6,6 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-from jax.extend.core import jaxpr_as_fun
 
 import genbound_jax as gb
 from benchmarks.measuring import show, warm_seconds
@@ -41,12 +40,12 @@ def _compare(model: nn.Module, shape: tuple[int, ...]) -> None:
                 params = jax.tree.map(jax.lax.add, params, updates)
             return (samples, params, state), None
 
-        arguments = (first, params, optimizer.init(params)), batches
-        program = jax.make_jaxpr(lambda carry, batches: jax.lax.scan(step, carry, batches)[0])(*arguments)
-        if devices.on_cpu():  # As in a sweep.
-            program = rewriting.faster_on_cpu(program)
-        loop = jax.jit(jaxpr_as_fun(program))
-        return warm_seconds(lambda: loop(*jax.tree.leaves(arguments)), 5) / _STEPS
+        def train(carry: Any, batches: jax.Array) -> Any:
+            return jax.lax.scan(step, carry, batches)[0]
+
+        passes = [rewriting.faster_on_cpu] if devices.on_cpu() else []  # As in a sweep.
+        loop, start = jax.jit(rewriting.rewritten(train, *passes)), (first, params, optimizer.init(params))
+        return warm_seconds(lambda: loop(start, batches), 5) / _STEPS
 
     first = jax.jit(draw)(params, batches[0])
     drawing = step_seconds(track=False)

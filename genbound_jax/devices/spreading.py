@@ -13,7 +13,6 @@ from typing import TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Compiled, Traced
 from jax.tree_util import PyTreeDef
@@ -129,12 +128,6 @@ def _on_all_devices(
     return jitted.trace(*leaves)
 
 
-def _one_matrix_at_a_time(function: DeviceFunction, shared: PyTree, item: PyTree) -> PyTree:
-    program, shapes = jax.make_jaxpr(function, return_shape=True)(shared, item)
-    results = jaxpr_as_fun(rewriting.one_matrix_at_a_time(program))(*jax.tree.leaves((shared, item)))
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)
-
-
 @functools.lru_cache(maxsize=KEPT_PROGRAMS)
 def _program(
     function: DeviceFunction,
@@ -145,7 +138,8 @@ def _program(
     """`function`, compiled for every device. `settings` only keys the cache."""
     traced = _on_all_devices(function, structure, leaves)
     if on_cpu() and rewriting.can_hang(traced.jaxpr.jaxpr):
-        traced = _on_all_devices(functools.partial(_one_matrix_at_a_time, function), structure, leaves)
+        guarded = rewriting.rewritten(function, rewriting.one_matrix_at_a_time)
+        traced = _on_all_devices(guarded, structure, leaves)
     return compile_once(traced)
 
 

@@ -5,31 +5,32 @@ output channels last (see github.com/jax-ml/jax/issues/12868). The two convoluti
 of a model's have other layouts, and run tens of times slower. So every convolution is first transposed into
 that layout. Some kinds are slow even then, and get a form of their own: depthwise ones, transposed ones, the
 gradients of single samples, and those that are little more than a matrix product.
+
+No form multiplies a pixel by a zero that stands in for a weight, since a NaN would then spread.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
 from jaxtyping import Array, Float, Int
 
 from genbound_jax.rewriting.sums import sum_of_rows
-from genbound_jax.rewriting.windows import (
-    MOST_CELLS,
-    Padding,
-    Replacement,
-    operand_type,
-    padded,
-    window_cells,
-)
+from genbound_jax.rewriting.walk import Replacement
+from genbound_jax.rewriting.windows import MOST_CELLS, Padding, operand_type, padded, window_cells
+
+_Setting = TypeVar("_Setting")
 
 # The layout of this module. Each of the groups is a convolution of its own.
 _Images = Float[Array, "batch *space groups channels"]
@@ -40,6 +41,7 @@ _Responses = Float[Array, "batch *positions groups filters"]
 _MOST_PATCH_NUMBERS = 32
 # With up to so many filters in a group, a matrix product for each group would be too thin to be fast.
 _MOST_DEPTHWISE_FILTERS = 4
+_FLOATS = (jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64)
 
 
 class _Geometry(NamedTuple):
@@ -51,10 +53,24 @@ class _Geometry(NamedTuple):
     window_dilation: Sequence[int]
 
 
+def _padded_beforehand(images: _Images, geometry: _Geometry) -> tuple[_Images, _Geometry]:
+    """The images with their padding and dilation, and the geometry that is left to do.
+
+    JAX 0.10 compiles some negative paddings to wrong numbers, and XLA brings a window that is larger than
+    the images into a slow layout. The barrier keeps it from taking the padding back into the convolution.
+    """
+    spaces = [(*ends, step - 1) for ends, step in zip(geometry.padding, geometry.image_dilation, strict=True)]
+    images = lax.pad(images, np.zeros((), images.dtype), [(0, 0, 0), *spaces, (0, 0, 0), (0, 0, 0)])
+    rest = geometry._replace(padding=[(0, 0)] * len(spaces), image_dilation=[1] * len(spaces))
+    return lax.optimization_barrier(images), rest
+
+
 def _by_xla(images: _Images, filters: _Filters, geometry: _Geometry) -> _Responses:
     """XLA's own convolution, in the one layout that is fast."""
     rank = len(geometry.strides)
     groups = images.shape[-2]
+    if np.min(geometry.padding) < 0 or math.prod(filters.shape[:rank]) > math.prod(images.shape[1:-2]):
+        images, geometry = _padded_beforehand(images, geometry)
     channels_last = (0, rank + 1, *range(1, rank + 1))
     layout = lax.ConvDimensionNumbers(channels_last, (rank + 1, rank, *range(rank)), channels_last)
     responses = lax.conv_general_dilated(
@@ -72,12 +88,6 @@ def _cells(images: _Images, window: Sequence[int], geometry: _Geometry) -> list[
     images = padded(images, [(0, 0), *geometry.padding, (0, 0), (0, 0)])
     settings = (window, geometry.strides, geometry.window_dilation)
     return window_cells(images, *[(1, *setting, 1, 1) for setting in settings])
-
-
-def _taken(filters: _Filters, cells: Int[np.ndarray, "..."], axis: int) -> Float[Array, "..."]:
-    """The weights at some cells along one axis of the window, and zeros for cells outside it."""
-    past_the_end = filters.shape[axis]
-    return jnp.take(filters, np.where(cells < 0, past_the_end, cells), axis, mode="fill", fill_value=0)
 
 
 def _by_patches(images: _Images, filters: _Filters, geometry: _Geometry) -> _Responses:
@@ -102,12 +112,14 @@ def _at_one_position(images: _Images, filters: _Filters, geometry: _Geometry) ->
     return jnp.expand_dims(responses, tuple(range(1, rank + 1)))
 
 
-def _swapped(images: _Images, filters: _Filters, geometry: _Geometry, positions: Sequence[int]) -> _Responses:
-    """A window larger than the images, by sliding the images over the filters instead.
+def _swapped_geometry(
+    images: _Images, filters: _Filters, geometry: _Geometry, positions: Sequence[int]
+) -> _Geometry:
+    """The geometry that slides the images over the filters.
 
-    XLA would make this swap itself, and end in a slow layout. With the dilations l of the images and d of
-    the window, pixel i meets cell k at the position p where i * l + before - p * stride = k * d. Counted
-    from the last position, that is a convolution of the filters in which l and d have changed places.
+    With the dilations l of the images and d of the window, pixel i meets cell k at the position p where
+    i * l + before - p * stride = k * d. Counted from the last position, that is a convolution of the filters
+    in which l and d have changed places.
     """
     before = np.array(geometry.padding)[:, 0]
     image_reach = (np.array(images.shape[1:-2]) - 1) * geometry.image_dilation
@@ -115,9 +127,12 @@ def _swapped(images: _Images, filters: _Filters, geometry: _Geometry, positions:
     new_before = (np.array(positions) - 1) * geometry.strides - before
     new_after = image_reach + before - window_reach
     padding = list(zip(new_before.tolist(), new_after.tolist(), strict=True))
-    swapped = _Geometry(geometry.strides, padding, geometry.window_dilation, geometry.image_dilation)
+    return _Geometry(geometry.strides, padding, geometry.window_dilation, geometry.image_dilation)
 
-    space = range(len(positions))
+
+def _swapped(images: _Images, filters: _Filters, swapped: _Geometry) -> _Responses:
+    """A window larger than the images, by sliding the images over the filters instead."""
+    space = range(len(swapped.strides))
     new_images = filters.transpose(-1, *space, -2, -3)
     new_filters = images.transpose(*[1 + axis for axis in space], -1, -2, 0)
     backwards = _convolve(new_images, new_filters, swapped).swapaxes(0, -1)
@@ -175,39 +190,40 @@ def _by_phases(
 ) -> _Responses:
     """A transposed convolution that does not multiply the zeros which its dilation d puts between pixels.
 
-    Along one axis, with `before` cells of padding, the response at position d * q + r is
+    Along one axis, with `before` cells of padding, the response at position d * q + before - c is
 
-        sum over j of images[q + j - before // d] * filters[d * j + before % d - r].
+        sum over j of images[q + j] * filters[d * j + c].
 
-    For each phase r that is a plain convolution with every d-th weight. The phases are computed as further
-    filters of one convolution, and then interleaved.
+    For each phase c that is a plain convolution with every d-th weight. The phases with equally many
+    weights are computed as further filters of one convolution, and then all are interleaved.
     """
-    rank = len(positions)
-    padding = []
-    for axis, dilation in enumerate(geometry.image_dilation):
-        shift, remainder = divmod(geometry.padding[axis][0], dilation)
-        size = filters.shape[2 * axis]
-        taps = (size + dilation - 2 - remainder) // dilation + 1
-        tap, phase = np.ogrid[:taps, :dilation]
-        filters = _taken(filters, dilation * tap + remainder - phase, 2 * axis)
-        needed = math.ceil(positions[axis] / dilation) + taps - 1
-        padding.append((shift, needed - shift - images.shape[1 + axis]))
+    axis = int(np.argmax(geometry.image_dilation))
+    dilation, size = geometry.image_dilation[axis], filters.shape[axis]
+    first_q, skipped = divmod(dilation - 1 - geometry.padding[axis][0], dilation)
+    steps = math.ceil((skipped + positions[axis]) / dilation)
+    shape = (len(images), *_with(positions, axis, steps), filters.shape[-2])
 
-    # From (tap, phase, ..., channels, groups, filters) to (*taps, channels, groups, phases x filters).
-    tap_axes, phase_axes = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
-    filters = filters.transpose(*tap_axes, -3, -2, *phase_axes, -1)
-    ones = (1,) * rank
-    responses = _convolve(images, lax.collapse(filters, rank + 2), _Geometry(ones, padding, ones, ones))
-
-    # From (batch, *q, groups, *phases, filters) to (batch, q, phase, ..., groups, filters).
-    responses = responses.reshape(*responses.shape[:-1], *geometry.image_dilation, -1)
-    interleaved = [index for axis in range(rank) for index in (1 + axis, rank + 2 + axis)]
-    responses = responses.transpose(0, *interleaved, rank + 1, -1)
-    for axis in range(1, rank + 1):
-        responses = lax.slice_in_dim(
-            lax.collapse(responses, axis, axis + 2), 0, positions[axis - 1], axis=axis
+    def of_phases(cells: Int[np.ndarray, "taps phases"]) -> Float[Array, "... groups phases filters"]:
+        if not len(cells):
+            return jnp.zeros((*shape, cells.shape[1], filters.shape[-1]), images.dtype)
+        weights = jnp.moveaxis(jnp.take(filters, cells, axis, mode="clip"), axis + 1, -2)
+        after = first_q + steps + len(cells) - 1 - images.shape[1 + axis]
+        plain = geometry._replace(
+            padding=_with(geometry.padding, axis, (-first_q, after)),
+            image_dilation=_with(geometry.image_dilation, axis, 1),
         )
-    return responses
+        return _convolve(images, lax.collapse(weights, -2), plain).reshape(*shape, cells.shape[1], -1)
+
+    cells_by_phase = [range(phase, size, dilation) for phase in reversed(range(dilation))]
+    parts = [of_phases(np.array(list(alike)).T) for _, alike in itertools.groupby(cells_by_phase, len)]
+    by_step_and_phase = jnp.moveaxis(jnp.concatenate(parts, -2), -2, axis + 2)
+    responses = lax.collapse(by_step_and_phase, axis + 1, axis + 3)
+    return lax.slice_in_dim(responses, skipped, skipped + positions[axis], axis=axis + 1)
+
+
+def _with(settings: Sequence[_Setting], axis: int, setting: _Setting) -> list[_Setting]:
+    """The settings of all axes, with that of one axis replaced."""
+    return [*settings[:axis], setting, *settings[axis + 1 :]]
 
 
 def _positions(images: _Images, filters: _Filters, geometry: _Geometry) -> list[int]:
@@ -224,7 +240,10 @@ def _convolve(images: _Images, filters: _Filters, geometry: _Geometry) -> _Respo
     positions = _positions(images, filters, geometry)
     places = math.prod(positions)
     if cells > math.prod(images.shape[1:-2]):
-        return _swapped(images, filters, geometry, positions)
+        swapped = _swapped_geometry(images, filters, geometry, positions)
+        adds_no_zeros = np.max(swapped.padding) <= 0 and max(swapped.image_dilation) == 1
+        if adds_no_zeros:
+            return _swapped(images, filters, swapped)
     if max(geometry.image_dilation) > 1:
         if max(*geometry.strides, *geometry.window_dilation) == 1:
             return _by_phases(images, filters, geometry, positions)
@@ -253,12 +272,13 @@ def _in_groups(
 
 
 def convolution_rule(equation: JaxprEqn) -> Replacement | None:
-    """The faster form of a `conv_general_dilated` of floats, in one to three dimensions."""
+    """The faster form of a `conv_general_dilated` of floats of 16 bits or more, in one to three dimensions."""
     params = equation.params
-    result_type = operand_type(equation).dtype
-    if params["preferred_element_type"] is not None:
-        result_type = params["preferred_element_type"]
-    if not 1 <= len(params["window_strides"]) <= 3 or not jnp.issubdtype(result_type, jnp.floating):
+    result_type = cast(ShapedArray, equation.outvars[0].aval).dtype
+    has_floats = operand_type(equation).dtype in _FLOATS and result_type in _FLOATS
+    precision = params["precision"]
+    has_one_precision = precision is None or precision in [(each, each) for each in lax.Precision]
+    if not (has_floats and has_one_precision and 1 <= len(params["window_strides"]) <= 3):
         return None
     (batch, channels, *space), (filters, filter_channels, *window), result_layout = params[
         "dimension_numbers"
@@ -269,12 +289,14 @@ def convolution_rule(equation: JaxprEqn) -> Replacement | None:
     # A grouped convolution splits the channels, and the gradient of its weights splits the batch.
     groups = params["feature_group_count"] * params["batch_group_count"]
     split_axis = batch if params["batch_group_count"] > 1 else channels
-    working_type = jnp.promote_types(result_type, jnp.float32)  # CPUs add up half precision in single.
+    # CPUs add up half precision in single.
+    working_type = jnp.float64 if result_type == jnp.float64 else jnp.float32
 
     def convolution(lhs: Float[Array, "..."], rhs: Float[Array, "..."]) -> Float[Array, "..."]:
         images = _in_groups(lhs.astype(working_type), groups, split_axis, (batch, *space, channels))
         weights = _in_groups(rhs.astype(working_type), groups, filters, (*window, filter_channels, filters))
-        responses = lax.collapse(_convolve(images, weights, geometry), -2)
+        with jax.default_matmul_precision(precision and precision[0].name.lower()):
+            responses = lax.collapse(_convolve(images, weights, geometry), -2)
         order = (result_layout[0], *result_layout[2:], result_layout[1])
         return responses.transpose(np.argsort(order)).astype(result_type)
 

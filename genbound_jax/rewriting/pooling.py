@@ -7,13 +7,15 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 from jaxtyping import Array, Float, Int
 
-from genbound_jax.rewriting.windows import MOST_CELLS, Replacement, operand_type, padded, window_cells
+from genbound_jax.rewriting.walk import Replacement, original
+from genbound_jax.rewriting.windows import MOST_CELLS, operand_type, padded, window_cells
 
 # For each kind of pooling, how it combines two values, and the value that changes nothing.
 _COMBINATIONS = {
@@ -35,6 +37,7 @@ def pooling_rule(equation: JaxprEqn) -> Replacement | None:
         return None
     combine, neutral = _COMBINATIONS[equation.primitive.name]
 
+    @jax.custom_jvp
     def pool(array: Float[Array, "..."]) -> Float[Array, "..."]:
         array = padded(array, params["padding"], neutral)
         cells = window_cells(
@@ -42,6 +45,8 @@ def pooling_rule(equation: JaxprEqn) -> Replacement | None:
         )
         return functools.reduce(combine, cells)
 
+    # For a `grad` around the rewritten program. That of `lax.max` would be shared among equal cells.
+    pool.defjvp(functools.partial(jax.jvp, original(equation)))
     return pool
 
 

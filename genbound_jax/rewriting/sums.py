@@ -1,6 +1,7 @@
 """Sums over the leading axes of an array, as for batch statistics and the gradient of a bias.
 
-XLA adds those up one number at a time, where a product with a vector of ones is vectorized.
+XLA adds those up one number at a time, where a product with a vector of ones is vectorized. But a product
+adds in sequence, and a long sequence of floats loses digits. So each product adds only a few rows.
 """
 
 from __future__ import annotations
@@ -13,17 +14,28 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 from jaxtyping import Array, Float
 
-from genbound_jax.rewriting.windows import Replacement, operand_type
+from genbound_jax.rewriting.walk import Replacement
+from genbound_jax.rewriting.windows import operand_type
 
 # A smaller sum is faster as it is, fused with the operations before it.
 _LEAST_NUMBERS = 2**14
+# XLA's own sums add so many numbers in sequence.
+_BLOCK = 32
+
+
+def _in_blocks(rows: Float[Array, "rows columns"]) -> Float[Array, " columns"]:
+    """The sum of the rows, as a tree in which each node adds at most two blocks of them."""
+    if len(rows) <= 2 * _BLOCK:
+        return jnp.ones(len(rows), rows.dtype) @ rows
+    in_whole_blocks = len(rows) - len(rows) % _BLOCK
+    partial_sums = _in_blocks(rows[:in_whole_blocks].reshape(_BLOCK, -1)).reshape(-1, rows.shape[1])
+    return _in_blocks(jnp.concatenate([partial_sums, rows[in_whole_blocks:]]))
 
 
 def sum_of_rows(array: Float[Array, "..."], kept_axes: int) -> Float[Array, "..."]:
     """The sum over all axes but the last `kept_axes`."""
     kept_shape = array.shape[-kept_axes:]
-    rows = array.reshape(-1, math.prod(kept_shape))
-    return (jnp.ones(len(rows), rows.dtype) @ rows).reshape(kept_shape)
+    return _in_blocks(array.reshape(-1, math.prod(kept_shape))).reshape(kept_shape)
 
 
 def sum_rule(equation: JaxprEqn) -> Replacement | None:

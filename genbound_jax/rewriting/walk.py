@@ -1,29 +1,23 @@
-"""The pass over a traced program. What it does not know, it leaves alone."""
+"""The pass over a traced program. What a rule does not know, it leaves alone."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
-
-from genbound_jax.rewriting import convolutions, matrices, pooling, sums
-from genbound_jax.rewriting.windows import Replacement
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
+from jaxtyping import PyTree
 
 _Value = TypeVar("_Value")
+# What stands in for one operation: a function of its operands that gives its result, or a list of them.
+Replacement = Callable[..., PyTree]
 # From an operation to what stands in for it, or to None if it stays.
-_Rule = Callable[[JaxprEqn], Replacement | None]
+Rule = Callable[[JaxprEqn], Replacement | None]
+# From a program to one with the same results.
+Pass = Callable[[ClosedJaxpr], ClosedJaxpr]
 
-# By an operation's name, the rule that gives its faster form.
-_RULES: dict[str, _Rule] = {
-    "conv_general_dilated": convolutions.convolution_rule,
-    "reduce_window_max": pooling.pooling_rule,
-    "reduce_window_min": pooling.pooling_rule,
-    "reduce_window_sum": pooling.pooling_rule,
-    "select_and_scatter_add": pooling.gradient_rule,
-    "reduce_sum": sums.sum_rule,
-}
 # The operations whose inner programs are ordinary code. Those of a Pallas kernel, for one, are not.
 _CONTAINERS = {
     *("jit", "call", "closed_call", "eval_jaxpr", "checkpoint", "remat2"),
@@ -32,30 +26,36 @@ _CONTAINERS = {
 }
 
 
+def original(equation: JaxprEqn) -> Replacement:
+    """An operation as it is, as a function of its operands."""
+    primitive = equation.primitive
+    return lambda *operands: primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+
+
+@contextlib.contextmanager
+def _usual_settings() -> Iterator[None]:
+    """The settings that replacements are written for. The user's own have had their say in the trace."""
+    with (
+        jax.disable_jit(False),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.default_matmul_precision(None),
+    ):
+        yield
+
+
 def _replaced(equation: JaxprEqn, replacement: Replacement) -> JaxprEqn:
     """An equation that calls `replacement` on the same variables."""
     operand_types = [operand.aval for operand in equation.invars]
-    (call,) = jax.make_jaxpr(jax.jit(replacement))(*operand_types).eqns
+    with _usual_settings():
+        (call,) = jax.make_jaxpr(jax.jit(replacement))(*operand_types).eqns
     return equation.replace(primitive=call.primitive, params=call.params)
-
-
-def _has_plain_operands(equation: JaxprEqn) -> bool:
-    """Whether the operands are arrays with elements, which the user has not split over devices."""
-    types = [variable.aval for variable in (*equation.invars, *equation.outvars)]
-    return all(
-        isinstance(each, jax.core.ShapedArray) and each.size and each.sharding.mesh.empty for each in types
-    )
-
-
-def _faster_form(equation: JaxprEqn) -> Replacement | None:
-    rule = _RULES.get(equation.primitive.name)
-    return rule(equation) if rule and _has_plain_operands(equation) else None
 
 
 class _Walk:
     """One pass. Each method returns its argument itself if nothing in it changes."""
 
-    def __init__(self, rule: _Rule) -> None:
+    def __init__(self, rule: Rule) -> None:
         self._rule = rule
         self._done: dict[Jaxpr, Jaxpr] = {}
 
@@ -67,12 +67,13 @@ class _Walk:
         return self._done[program]
 
     def equation(self, equation: JaxprEqn) -> JaxprEqn:
-        if equation.primitive.name in _CONTAINERS:
-            params = {key: self.parameter(value) for key, value in equation.params.items()}
-            is_same = all(params[key] is value for key, value in equation.params.items())
-            return equation if is_same else equation.replace(params=params)
-        replacement = self._rule(equation)
-        return _replaced(equation, replacement) if replacement else equation
+        if replacement := self._rule(equation):
+            return _replaced(equation, replacement)
+        if equation.primitive.name not in _CONTAINERS:
+            return equation
+        params = {key: self.parameter(value) for key, value in equation.params.items()}
+        is_same = all(params[key] is value for key, value in equation.params.items())
+        return equation if is_same else equation.replace(params=params)
 
     def parameter(self, value: _Value) -> _Value:
         new: object = value
@@ -88,14 +89,19 @@ class _Walk:
         return new  # type: ignore[return-value]
 
 
-def faster_on_cpu(program: ClosedJaxpr) -> ClosedJaxpr:
-    """A program with the same results up to rounding, or the very same one if no rule applies.
-
-    Derivatives that the program takes are a part of it, and so are rewritten too.
-    """
-    return _Walk(_faster_form).parameter(program)
+def apply_rule(rule: Rule, program: ClosedJaxpr) -> ClosedJaxpr:
+    """A program with `rule` applied at any depth, or the very same one if it applies nowhere."""
+    return _Walk(rule).parameter(program)
 
 
-def one_matrix_at_a_time(program: ClosedJaxpr) -> ClosedJaxpr:
-    """An equal program in which no LAPACK operation has a batch. A later `vmap` would give them one again."""
-    return _Walk(matrices.matrix_rule).parameter(program)
+def rewritten(function: Callable[..., _Value], *passes: Pass) -> Callable[..., _Value]:
+    """A function of pytrees of arrays that traces `function`, rewrites it by each pass, and evaluates it."""
+
+    def evaluate(*arguments: PyTree) -> _Value:
+        program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        for rewrite in passes:
+            program = rewrite(program)
+        results = jaxpr_as_fun(program)(*jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return evaluate

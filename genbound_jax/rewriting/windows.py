@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -12,8 +12,6 @@ from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
 from jaxtyping import Array, Shaped
 
-# What stands in for one operation: a function of its operands that gives its result.
-Replacement = Callable[..., Array]
 # For each axis, how much is added before and after. A negative amount cuts.
 Padding = Sequence[tuple[int, int]]
 

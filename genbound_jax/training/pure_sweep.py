@@ -8,7 +8,6 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Bool, PyTree, Shaped
 
 from genbound_jax import devices, rewriting
@@ -22,22 +21,20 @@ from genbound_jax.training.trainer import Result
 def _all_runs(shared: Shared, places: Place, chunk_size: int | None) -> Result:
     """The result of the run at each place. On a CPU, one run is traced and then rewritten."""
 
+    @jax.jit  # The learner is then traced once, though its program is read twice.
     def one_run(place: Place) -> Result:
         return shared.program.run(*run_inputs(shared, place))
 
-    first_place = jax.tree.map(lambda leaf: leaf[0], places)
-    program, shapes = jax.make_jaxpr(one_run, return_shape=True)(first_place)
+    run: Callable[[Place], Result] = one_run
     if devices.on_cpu():
-        if chunk_size is None and sizing.has_convolutions(program.jaxpr):
+        first_place = jax.tree.map(lambda leaf: leaf[0], places)
+        if chunk_size is None and sizing.has_convolutions(jax.make_jaxpr(one_run)(first_place).jaxpr):
             chunk_size = 1
-        program = rewriting.faster_on_cpu(program)
-
-    def traced_run(place: Place) -> Result:
-        return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(program)(*jax.tree.leaves(place)))
+        run = rewriting.rewritten(one_run, rewriting.faster_on_cpu, rewriting.one_matrix_at_a_time)
 
     if chunk_size is None:
-        return jax.vmap(traced_run)(places)
-    return jax.lax.map(traced_run, places, batch_size=chunk_size)
+        return jax.vmap(run)(places)
+    return jax.lax.map(run, places, batch_size=chunk_size)
 
 
 def _marked(output: Shaped[Array, "..."], where: Bool[Array, ""]) -> Shaped[Array, "..."]:
