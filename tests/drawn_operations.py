@@ -22,7 +22,7 @@ from genbound_jax import rewriting
 from genbound_jax.devices import spreading
 
 TYPES = [jnp.float32] * 5 + [jnp.bfloat16, jnp.float16, jnp.float64]
-# A rewritten operation may err so many times as much as plain `jit`, or as the roundings below if that is more.
+# A rewritten operation may err so many times as much as plain `jit`, or as these roundings if they are more.
 MOST_TIMES = 4
 # In units of the type's epsilon. Half precision is added up in single, and in double the loops err too.
 ROUNDINGS = {jnp.float32: 3, jnp.bfloat16: 1, jnp.float16: 1, jnp.float64: 100}
@@ -251,6 +251,4 @@ if __name__ == "__main__":
             jax.clear_caches()
     print(f"JAX {jax.__version__}: {failures} failures")
     for kind, ratios in all_ratios.items():
-        print(
-            f"{kind}: {len(ratios)} passed, with a median ratio of {np.median(ratios):.2f}, at most {max(ratios):.2f}"
-        )
+        print(f"{kind}: {len(ratios)} passed. Ratios: median {np.median(ratios):.2f}, most {max(ratios):.2f}")

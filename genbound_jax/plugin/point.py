@@ -16,6 +16,7 @@ from genbound_jax.counting.means import Means, Recipe, Tree
 from genbound_jax.counting.source import LossRange
 from genbound_jax.counting.tuples import Tuples, are_tuples, as_tuples
 from genbound_jax.losses.describe import TupleLosses, Weighted
+from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.support.arrays import ArrayInput, check_choice, check_count, namespace
 from genbound_jax.support.needs_jax import needs_jax
@@ -76,11 +77,16 @@ def checked_losses(losses: object) -> TupleLosses:
     return losses
 
 
-def listed_tuples(value: ArrayInput, sources: Sequence[Weighted], masked: MaskedRuns) -> Tuples:
-    """A user's tuples, as long as the largest m. A part of a mixture with a smaller m takes their start."""
+def listed_tuples(
+    value: ArrayInput, sources: Sequence[Weighted], masked: MaskedRuns, findings: Findings | None = None
+) -> Tuples:
+    """A user's tuples, as long as the largest m. A part of a mixture with a smaller m takes their start.
+
+    Traced tuples cannot be refused, so `findings` records whether they are right.
+    """
     tuples = as_tuples(value, max(source.m for _, source in sources))
     right = are_tuples(tuples, masked.n)
-    masked.require(
+    (findings or Findings()).require(
         right.all(),
         lambda: f"A tuple needs distinct rows from 0 to {masked.n - 1}, but one is {tuples[~right][0]}.",
     )

@@ -13,6 +13,7 @@ from genbound_jax.counting.means import mix, over_valid
 from genbound_jax.counting.scan import scan
 from genbound_jax.counting.screening import NONE_VALID
 from genbound_jax.losses.describe import TupleLosses
+from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.plugin.point import (
     PlugInEstimate,
@@ -62,7 +63,8 @@ def estimate(
     """
     recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
     masked = MaskedRuns(masks, traced=True)
-    sources = checked_losses(losses).bind(masked)
+    bound_loss = checked_losses(losses).bound_to(masked)
+    sources, findings = bound_loss.parts, Findings()
     if isinstance(tuples, str) and tuples == "all":
         listed = None
     elif np.isscalar(tuples):
@@ -71,7 +73,7 @@ def estimate(
             "gb.functional.sample_tuples."
         )
     else:
-        listed = listed_tuples(tuples, sources, masked)
+        listed = listed_tuples(tuples, sources, masked, findings)
 
     parts = []
     for _, source in sources:
@@ -84,11 +86,11 @@ def estimate(
     for levels in (2,) if binary else recipe.grids:
         of_parts = [part.on_grid(levels) for part in parts]
         for each in of_parts:
-            masked.require(each.valid_share > 0, lambda: NONE_VALID)
+            findings.require(each.valid_share > 0, lambda: NONE_VALID)
         means = mix(over_valid(weights, of_parts), of_parts)
         estimates[levels] = point_estimate(means, recipe, loss_range, binary=binary)
     result, _ = tightest(estimates, loss_range)
 
-    sound = masked.sound & jnp.stack([part.sound for part in parts]).all()
+    sound = bound_loss.sound & findings.sound & jnp.stack([part.sound for part in parts]).all()
     # A product, unlike a choice, makes the gradients NaN too.
     return jax.tree.map(lambda value: value * jnp.where(sound, 1.0, jnp.nan), result)

@@ -272,7 +272,7 @@ def _in_groups(
 
 
 def convolution_rule(equation: JaxprEqn) -> Replacement | None:
-    """The faster form of a `conv_general_dilated` of floats of 16 bits or more, in one to three dimensions."""
+    """The faster form of a `conv_general_dilated` in one to three dimensions, of the usual floats."""
     params = equation.params
     result_type = cast(ShapedArray, equation.outvars[0].aval).dtype
     has_floats = operand_type(equation).dtype in _FLOATS and result_type in _FLOATS
