@@ -25,9 +25,10 @@ _CORES_IN_AN_ACCELERATOR = 300
 SHORTCUT_FROM = 1e9
 # For a few tuples, the most rows that are looked through, and that are kept.
 _PROBED_ROWS, _HELD_ROWS = 2**27, 2**23
-# After a pass that stayed on the devices, single samples are tested on this share of its tuples, within
-# these limits for each row.
-_TESTED_SHARE, _LEAST_TESTED, _MOST_TESTED = 2**-8, 16, 128
+# Single samples are tested on all the counted tuples up to this number.
+_ALL_TESTED = 2**18
+# Past it they are tested on this share of them, within these limits for each row.
+_TESTED_SHARE, _LEAST_TESTED, _MOST_TESTED = 2**-6, 16, 128
 
 
 class Plan(NamedTuple):
@@ -153,25 +154,34 @@ def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide:
     return Plan(source.route(sample, count, levels), count, sampled=True)
 
 
-def route_for_tests(source: Source, listed: streams.Tuples | None, counted: int, seed: int) -> StreamedRoute:
-    """A few tuples for each row, to test single samples on after a pass that kept no losses by run.
+def tested_tuples(source: Source, counted: int) -> int:
+    """How many of the counted tuples test single samples. It depends on neither the route nor the device.
 
     Any tuples that were chosen without a look at the runs give valid tests. More give more power.
+    """
+    if source.validity or counted <= _ALL_TESTED:
+        return counted
+    per_row = int(np.clip(_TESTED_SHARE * counted / source.n, _LEAST_TESTED, _MOST_TESTED))
+    return min(per_row * source.n, counted)
+
+
+def route_for_tests(source: Source, listed: streams.Tuples | None, counted: int, seed: int) -> StreamedRoute:
+    """The route over the `tested_tuples`. Where those are all that were counted, they are the very same.
 
     Args:
         source: the loss.
-        listed: the tuples of that pass, if the user listed them.
-        counted: how many tuples it had.
-        seed: for the choice.
+        listed: the counted tuples, if the user listed them.
+        counted: how many tuples were counted.
+        seed: that of the `plan`.
     """
-    n, m = source.n, source.m
-    per_row = int(np.clip(_TESTED_SHARE * counted / n, _LEAST_TESTED, _MOST_TESTED))
-    count = min(per_row * n, counted)
+    n, m, count = source.n, source.m, tested_tuples(source, counted)
 
     def blocks() -> Iterable[streams.Tuples]:
-        rng = np.random.default_rng([seed, 3])
+        rng = np.random.default_rng([seed, 0])
         if listed is not None:
             return [listed[np.sort(rng.choice(counted, count, replace=False))]]
-        return streams.rotations(n) if source.by_first_row else streams.all_or_sample(rng, n, m, count)
+        if source.by_first_row and count == n:
+            return streams.rotations(n)
+        return streams.all_or_sample(rng, n, m, count)
 
     return source.streamed_route(blocks, count, 2)

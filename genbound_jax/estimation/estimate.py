@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from genbound_jax import devices
-from genbound_jax.core.catalog import CORE, Term
+from genbound_jax.core.catalog import CORE, LEADING_BOUND, Term
 from genbound_jax.counting.eager import Counted
 from genbound_jax.counting.means import Recipe, Tree, mix, over_valid, weighted_sum
 from genbound_jax.design import Design, Provenance, checked_design
@@ -18,7 +18,6 @@ from genbound_jax.estimation.passes import CountedLoss, count_loss
 from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.losses.masked_runs import MaskedRuns, Memberships
 from genbound_jax.plugin.point import (
-    LEADING_BOUND,
     BoundValue,
     checked_losses,
     listed_tuples,

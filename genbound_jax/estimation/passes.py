@@ -12,7 +12,7 @@ from genbound_jax.counting import eager, stream, wide
 from genbound_jax.counting.by_run import RunLosses
 from genbound_jax.counting.eager import Counted, Masks
 from genbound_jax.counting.means import Recipe
-from genbound_jax.counting.planning import few_tuples, plan, route_for_tests
+from genbound_jax.counting.planning import few_tuples, plan, route_for_tests, tested_tuples
 from genbound_jax.counting.source import Source
 from genbound_jax.counting.tuples import Tuples
 from genbound_jax.uncertainty.measured import Part
@@ -27,7 +27,8 @@ class CountedLoss(NamedTuple):
         recipe: how it was counted.
         by_levels: the result on each grid, by its number of levels.
         by_run: each row's losses in each run.
-        few_first_rows: the first rows of a few tuples that are held whole, for the uncertainty.
+        listed: the tuples that were counted, if the user listed them.
+        few_tuples: a few tuples that are held whole, for the uncertainty.
         few_losses: their training and test losses.
         tuples: how many tuples were counted.
         sampled: whether those were drawn at random.
@@ -37,10 +38,16 @@ class CountedLoss(NamedTuple):
     recipe: Recipe
     by_levels: dict[int, Counted]
     by_run: RunLosses
-    few_first_rows: Int[np.ndarray, " few"]
+    listed: Tuples | None
+    few_tuples: Tuples
     few_losses: Shaped[np.ndarray, "2 k1 k2 few"]
     tuples: int
     sampled: bool
+
+    @property
+    def few_first_rows(self) -> Int[np.ndarray, " few"]:
+        """The first row of each of the few tuples."""
+        return self.few_tuples[:, 0]
 
     @property
     def binary(self) -> bool:
@@ -86,7 +93,7 @@ def count_loss(
 
     chosen = plan(source, tuples, seed, wide=mixed is not None, levels=recipe.levels)
     by_levels, by_run = eager.count(source, chosen.route, masks, recipe, mixed)
-    if by_run is None:
+    if by_run is None or tested_tuples(source, chosen.size) < chosen.size:
         by_run = stream.run_losses(route_for_tests(source, listed, chosen.size, seed), source)
     recipe = dataclasses.replace(recipe, ever_valid=by_levels[recipe.levels].ever_valid)
-    return CountedLoss(source, recipe, by_levels, by_run, few[:, 0], few_losses, chosen.size, chosen.sampled)
+    return CountedLoss(source, recipe, by_levels, by_run, listed, few, few_losses, chosen.size, chosen.sampled)
