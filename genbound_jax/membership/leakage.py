@@ -1,0 +1,205 @@
+"""How often a row's mask is guessed, and how well a membership test does, with confidence intervals."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import stdtrit
+
+from genbound_jax.counting.source import LossRange
+from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.membership import attacks
+from genbound_jax.membership.attacks import ByRole, Targets
+from genbound_jax.membership.matching import Matching, Pairs
+from genbound_jax.membership.run_losses import Block, RowLosses, block_of
+from genbound_jax.report.leakage import FALSE_POSITIVE_RATE, Leakage
+
+ByPair = Float[np.ndarray, " pairs"]
+# Of a larger design, a random sample is attacked: rows with so many losses, and so many pairs of those.
+_MOST_LOSSES, _MOST_PAIRS = 2**20, 2**16
+_LEAST_ROWS = 64
+_FOLDS = 5
+_LARGEST = 1e30
+
+
+class Rate(NamedTuple):
+    """A share, with its 95% confidence interval."""
+
+    value: float
+    interval: tuple[float, float]
+
+
+class _Clusters(NamedTuple):
+    """What the attacked pairs have in common.
+
+    Attributes:
+        row: each pair's row, numbered through all supersamples.
+        run: one of its runs, numbered in the same way.
+        repeats: in how many supersamples a sample stands, on average.
+    """
+
+    row: Int[np.ndarray, " pairs"]
+    run: Int[np.ndarray, " pairs"]
+    repeats: float
+
+
+def _variance_of_mean(values: ByPair, cluster: Int[np.ndarray, " pairs"]) -> float:
+    """If the clusters are independent."""
+    count = np.count_nonzero(np.bincount(cluster))
+    totals = np.bincount(cluster, values - values.mean())
+    return float(totals @ totals / len(values) ** 2 * count / max(count - 1, 1))
+
+
+def _rate(successes: ByPair, clusters: _Clusters) -> Rate:
+    """The mean of the pairs' successes, with Wilson's interval for as many trials as its variance is worth.
+
+    The variance adds the luck of the rows to that of the runs. A sample that stands in several supersamples
+    brings the same luck to each.
+    """
+    rate = float(np.clip(successes.mean(), 0, 1))
+    of_rows = _variance_of_mean(successes, clusters.row)
+    of_samples = max(of_rows - successes.var() / len(successes), 0)
+    variance = of_rows + (clusters.repeats - 1) * of_samples + _variance_of_mean(successes, clusters.run)
+
+    # Where every attack ends alike there is no spread to see, and each row is taken for one trial.
+    rows = np.count_nonzero(np.bincount(clusters.row))
+    trials = rows / clusters.repeats
+    if rows > 1 and variance > 0 and 0 < rate < 1:
+        # A rate near 0 or 1 rests on a few rows, and its spread is no guide to how much they vary.
+        unseen = 1 / trials**2
+        trials = max(min(rate * (1 - rate) / (variance + unseen), 2 * len(successes)), trials)
+    spread = stdtrit(max(rows - 1, 1), 0.975) ** 2 / trials
+    middle = (rate + spread / 2) / (1 + spread)
+    margin = np.sqrt(spread * rate * (1 - rate) + spread**2 / 4) / (1 + spread)
+    return Rate(rate, (float(np.clip(middle - margin, 0, rate)), float(np.clip(middle + margin, rate, 1))))
+
+
+def _targets(
+    block: Block, pairs: Pairs, repeats: float, rng: np.random.Generator | None = None
+) -> tuple[Targets, _Clusters] | None:
+    """The pairs of a block that have a loss in both runs. With `rng`, not too many of them."""
+    _, rows, columns, k2 = block.losses.shape
+    valid = np.broadcast_to(pairs.valid[:, :, None], (*block.losses.shape[:3], pairs.valid.shape[-1]))
+    chosen = np.flatnonzero(valid)
+    if rng and len(chosen) > _MOST_PAIRS:
+        chosen = np.sort(rng.choice(chosen, _MOST_PAIRS, replace=False, shuffle=False))
+    sample, pair = np.divmod(chosen, valid.shape[-1])
+    row, column = np.divmod(sample, columns)
+    zero, one = (each.reshape(-1, valid.shape[-1])[row, pair] for each in (pairs.zero, pairs.one))
+    runs = np.where(column == 0, [zero, one], [one, zero])
+
+    losses = block.losses.reshape(-1, k2)
+    kept = ~np.isnan(losses[sample, runs]).any(0)
+    if not kept.any():
+        return None
+    targets = Targets(losses, block.held_out.reshape(-1, k2), sample[kept], runs[:, kept])
+    run = row // rows * k2 + np.minimum(zero, one)
+    return targets, _Clusters(row[kept], run[kept], repeats)
+
+
+def guess_rate(block: Block, pairs: Pairs, repeats: float) -> Rate | None:
+    """Guesses that column 0 trained if its loss, less column 1's, is lower than in the row's other runs."""
+    lean = block.losses
+    if lean.shape[2] == 2:
+        lean = lean[:, :, :1] - lean[:, :, 1:]
+    found = _targets(block._replace(losses=lean), pairs, repeats)
+    if found is None:
+        return None
+    targets, clusters = found
+    if_trained, if_held_out = np.sign(attacks.centred(targets))
+    return _rate(1 / 2 + (if_trained - if_held_out) / 4, clusters)
+
+
+class _Ranked:
+    """One test's scores, as their places among the scores of the held-out runs and among all scores."""
+
+    def __init__(self, scores: ByRole) -> None:
+        _, level = np.unique(scores, return_inverse=True)
+        self._level = level.reshape(scores.shape)
+        self._counts = np.bincount(level.ravel())
+        self._held_out = np.bincount(self._level[1], minlength=len(self._counts))
+
+    def wins(self) -> ByPair:
+        """Each pair's part in the AUC, which is their mean: one half, plus the difference of its ranks."""
+        ranks = (self._counts.cumsum() - self._counts / 2) / self._level.size
+        trained, held_out = ranks[self._level]
+        return 1 / 2 + trained - held_out
+
+    def positives(self, false_positive_rate: float) -> ByRole:
+        """The chance that each run is called a member, if ties are broken at random.
+
+        A new held-out run would take any place among the held-out runs with equal chance.
+        """
+        count = self._held_out.sum()
+        above = count - self._held_out.cumsum()
+        chance = (false_positive_rate * (count + 1) - above) / (self._held_out + 1)
+        return chance.clip(0, 1)[self._level]
+
+
+def _best_on_other_rows(merits: Float[np.ndarray, "tests pairs"], clusters: _Clusters) -> Int[np.ndarray, " pairs"]:
+    """For each pair, the test that does best on other rows than its own. So choosing adds no success."""
+    fold = clusters.row % _FOLDS
+    by_fold = np.array([np.bincount(fold, merit, _FOLDS) for merit in merits])
+    on_others = by_fold.sum(1, keepdims=True) - by_fold
+    return on_others.argmax(0)[fold]
+
+
+def _auc(tests: list[_Ranked], clusters: _Clusters) -> Rate:
+    wins = np.array([test.wins() for test in tests])
+    return _rate(np.choose(_best_on_other_rows(wins, clusters), wins), clusters)
+
+
+def _true_positive_rate(tests: list[_Ranked], clusters: _Clusters) -> Rate:
+    """Its interval allows for the luck of the training runs, and for that of the threshold."""
+    positives = np.array([test.positives(FALSE_POSITIVE_RATE) for test in tests])
+    best = _best_on_other_rows(positives[:, 0] - positives[:, 1], clusters)
+    found, false_alarms = np.choose(best, positives)
+    rate, (low, high) = _rate(found, clusters)
+
+    def found_at(false_positive_rate: float) -> float:
+        return float(np.choose(best, [test.positives(false_positive_rate)[0] for test in tests]).mean())
+
+    least, most = _rate(false_alarms, clusters).interval
+    below = np.hypot(rate - low, rate - found_at(min(least, FALSE_POSITIVE_RATE)))
+    above = np.hypot(high - rate, found_at(max(most, FALSE_POSITIVE_RATE)) - rate)
+    return Rate(rate, (max(float(rate - below), 0.0), min(float(rate + above), 1.0)))
+
+
+def leakage_of(
+    losses: RowLosses, masked: MaskedRuns, matching: Matching, loss_range: LossRange, repeats: float, seed: int
+) -> Leakage | None:
+    """The success of the attacks, or None if no sample has a loss in both runs of any pair.
+
+    Args:
+        losses: the unclipped ones.
+        masked: the runs.
+        matching: how they are paired.
+        loss_range: what gives the losses their units again.
+        repeats: in how many supersamples a sample stands, on average.
+        seed: for the rows and pairs that are attacked, if there are too many.
+    """
+    rng = np.random.default_rng([seed, 6])
+    count = min(max(_MOST_LOSSES // (masked.k1 * masked.k2), _LEAST_ROWS), _MOST_PAIRS, masked.n)
+    rows = np.sort(rng.choice(masked.n, count, replace=False))
+    in_units = loss_range.low + loss_range.span * losses(rows).astype(float)
+    block = block_of(in_units.clip(-_LARGEST, _LARGEST).astype(np.float32), masked, rows)
+    pairs = matching.pairs(block.bits)
+
+    guesses = guess_rate(block, pairs, repeats)
+    found = _targets(block, pairs, repeats, rng)
+    if found is None:
+        return None
+    targets, clusters = found
+    tests = [_Ranked(scores) for scores in attacks.scores(targets)]
+    auc, true_positives = _auc(tests, clusters), _true_positive_rate(tests, clusters)
+    guesses = guesses or Rate(0.5, (0.0, 1.0))
+    return Leakage(
+        guess_rate=guesses.value,
+        auc=auc.value,
+        true_positive_rate=true_positives.value,
+        guess_rate_interval=guesses.interval,
+        auc_interval=auc.interval,
+        true_positive_rate_interval=true_positives.interval,
+    )

@@ -1,0 +1,183 @@
+"""Each sample's loss in each single run, in the three forms that are needed of it.
+
+At m > 1 that loss is a mean over tuples that start with the sample. All are on the scale on which the
+declared range is [0, 1].
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from genbound_jax import devices
+from genbound_jax.counting import tuples as streams
+from genbound_jax.counting.by_run import RunLineSums, RunLosses
+from genbound_jax.counting.eager import Counted
+from genbound_jax.counting.source import Source
+from genbound_jax.counting.tuples import Tile, Tuples
+from genbound_jax.losses.masked_runs import MaskedRuns
+
+Rows = slice | Int[np.ndarray, " rows"]
+# From some rows to the training and held-out loss of each in each run. It is NaN without a valid tuple.
+RowLosses = Callable[[Rows], Float[np.ndarray, "rows k1 k2 2"]]
+
+# So many of the rows' losses in single runs are held at once.
+_BLOCK_LOSSES = 2**18
+# A further pass takes about so many valid tuples in all, within these limits for each row.
+_TUPLES, _LEAST_A_ROW, _MOST_A_ROW = 2**13, 16, 128
+# An infinite loss is cut to this, whose square still fits in 32 bits.
+_LARGEST = 1e15
+
+
+class MeasuredLoss(NamedTuple):
+    """One loss of a mixture, after it was counted.
+
+    Attributes:
+        weight: its share of the mixture.
+        source: the loss.
+        counted: the result of its pass.
+        by_run: each row's clipped losses in each run.
+        binary: whether every loss is 0 or 1, once clipped.
+        listed: the tuples that the user listed, sorted by first row, or None.
+    """
+
+    weight: float
+    source: Source
+    counted: Counted
+    by_run: RunLosses
+    binary: bool
+    listed: Tuples | None
+
+
+class Block(NamedTuple):
+    """For some rows, each sample's loss in each run, and each row's mask bit."""
+
+    rows: Rows
+    losses: Float[np.ndarray, "k1 rows columns k2"]
+    bits: Bool[np.ndarray, "k1 rows k2"]
+
+    @property
+    def held_out(self) -> Bool[np.ndarray, "k1 rows columns k2"]:
+        """Which runs did not train on each sample."""
+        return _held_out(self.bits, self.losses.shape[2])
+
+
+def _held_out(bits: Bool[np.ndarray, "k1 rows k2"], columns: int) -> Bool[np.ndarray, "k1 rows columns k2"]:
+    return np.stack([bits, ~bits][:columns], 2)
+
+
+def block_of(by_role: Float[np.ndarray, "rows k1 k2 2"], masked: MaskedRuns, rows: Rows) -> Block:
+    """Losses by role, rearranged by column. Without pairs a row holds one sample."""
+    train, test = np.transpose(by_role, (3, 1, 0, 2))[:, :, :, None]
+    bits = np.ascontiguousarray(masked.masks[:, :, rows].swapaxes(1, 2))
+    held_out = _held_out(bits, 1 if masked.unpaired else 2)
+    return Block(rows, np.where(held_out, test, train), bits)
+
+
+def blocks(losses: RowLosses, masked: MaskedRuns) -> Iterator[Block]:
+    """The losses of all rows, a few rows at a time."""
+    step = max(_BLOCK_LOSSES // (masked.k1 * masked.k2), 1)
+    for start in range(0, masked.n, step):
+        rows = slice(start, min(start + step, masked.n))
+        yield block_of(losses(rows), masked, rows)
+
+
+def _tiles(loss: MeasuredLoss, seed: int) -> Iterator[Tile]:
+    """A few tuples for each row. Any that are chosen without a look at the losses give valid tests."""
+    source, listed = loss.source, loss.listed
+    n, m = source.n, source.m
+    valid_a_row = np.clip(_TUPLES // n, _LEAST_A_ROW, _MOST_A_ROW)
+    counted = int(loss.counted.row_tuples.sum())
+    count = min(math.ceil(n * valid_a_row / source.shares.valid), counted)
+
+    def chosen() -> Iterable[Tuples]:
+        rng = np.random.default_rng([seed, 4])
+        if listed is not None:
+            return [listed[np.sort(rng.choice(len(listed), count, replace=False))]]
+        return streams.rotations(n) if source.by_first_row else streams.all_or_sample(rng, n, m, count)
+
+    return source.streamed_route(chosen, count, 2).batches()
+
+
+def _line_sums(
+    sources: Sequence[Source], batch: Tile, low: float, high: float
+) -> Float[np.ndarray, "devices lines runs 2"]:
+    """The sums along each line of a tile, averaged over the sources."""
+    on_devices = [source.losses(batch.where) for source in sources]
+    entries = batch.valid.astype(np.float32)
+    sums = []
+    for losses in devices.to_host(on_devices):
+        within = np.asarray(losses, np.float32).clip(low, high)
+        sums.append(np.einsum("drslw,dlw->dlrs", within, entries))
+    return np.mean(sums, 0)
+
+
+def _further_pass(
+    loss: MeasuredLoss, sources: Sequence[Source], seed: int, low: float, high: float
+) -> RowLosses:
+    """The mean of the losses of several sources on the same tuples, each loss cut to [low, high]."""
+    validities = [source.validity.source for source in sources if source.validity]
+    by_run = RunLosses(loss.source)
+    for batch in _tiles(loss, seed):
+        satisfied = _line_sums(validities, batch, 0, 1) if validities else None
+        by_run.add(batch, RunLineSums(_line_sums(sources, batch, low, high), satisfied))
+    return by_run.means
+
+
+def as_counted(loss: MeasuredLoss) -> RowLosses:
+    """The losses behind the report's risks."""
+    return loss.by_run.means
+
+
+def unclipped(loss: MeasuredLoss, seed: int) -> RowLosses:
+    """The losses as they were before any was moved into the range."""
+    if not loss.counted.means.clipped:
+        return as_counted(loss)
+    return _further_pass(loss, [loss.source], seed, -_LARGEST, _LARGEST)
+
+
+def without_partners(loss: MeasuredLoss, seed: int) -> RowLosses:
+    """Losses in which only the sample's own role differs between training and held out.
+
+    As counted, a training sample has training partners in its tuples, and a held-out one has held-out
+    partners. A sample that the learner ignores then shows its partners' gap. So here it gets the partners of
+    both halves in every run. Losses that were stored by role have no such tuples. Their held-out loss is
+    lowered by the partners' share of the mean gap, which is m - 1 parts in m.
+    """
+    source = loss.source
+    if source.m == 1:
+        return as_counted(loss)
+    if crossed := source.crossed():
+        return _further_pass(loss, [source, crossed], seed, 0, 1)
+    sums = loss.counted.samples
+    means = loss.counted.means
+    gap = (sums.losses.held_out - sums.losses.trained).sum() / (source.k1 * source.k2 * means.valid_share)
+    partners_gap = max(gap / loss.counted.row_tuples.sum(), 0) * (source.m - 1) / source.m
+    by_role = np.array([0, partners_gap], np.float32)
+    return lambda rows: loss.by_run.means(rows) - by_role
+
+
+def single_tuples(loss: MeasuredLoss, masked: MaskedRuns) -> Block:
+    """For some rows, the losses of one tuple that starts with each."""
+    source = loss.source
+    rng = np.random.default_rng(0)
+    count = min(source.n, max(_BLOCK_LOSSES // max(masked.k1 * masked.k2, source.m), 1))
+    drawn = loss.listed
+    if drawn is None:
+        drawn = np.concatenate(list(streams.all_or_sample(rng, source.n, source.m, count)))
+    rows, firsts = np.unique(drawn[:, 0], return_index=True)
+    rows, firsts = rows[:count], firsts[:count]
+    by_role = source.dense(drawn[firsts]).astype(np.float32)
+    return block_of(by_role.transpose(3, 1, 2, 0), masked, rows)
+
+
+def mixture(losses: Sequence[MeasuredLoss], form: Callable[[MeasuredLoss], RowLosses]) -> RowLosses:
+    """The weighted sum of one form of each loss."""
+    parts = [(np.float32(loss.weight), form(loss)) for loss in losses]
+    if len(parts) == 1:
+        return parts[0][1]
+    return lambda rows: np.sum([weight * of_rows(rows) for weight, of_rows in parts], 0)
