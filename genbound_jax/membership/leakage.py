@@ -138,7 +138,9 @@ class _Ranked:
         return chance.clip(0, 1)[self._level]
 
 
-def _best_on_other_rows(merits: Float[np.ndarray, "tests pairs"], clusters: _Clusters) -> Int[np.ndarray, " pairs"]:
+def _best_on_other_rows(
+    merits: Float[np.ndarray, "tests pairs"], clusters: _Clusters
+) -> Int[np.ndarray, " pairs"]:
     """For each pair, the test that does best on other rows than its own. So choosing adds no success."""
     fold = clusters.row % _FOLDS
     by_fold = np.array([np.bincount(fold, merit, _FOLDS) for merit in merits])
@@ -168,7 +170,12 @@ def _true_positive_rate(tests: list[_Ranked], clusters: _Clusters) -> Rate:
 
 
 def leakage_of(
-    losses: RowLosses, masked: MaskedRuns, matching: Matching, loss_range: LossRange, repeats: float, seed: int
+    losses: RowLosses,
+    masked: MaskedRuns,
+    matching: Matching,
+    loss_range: LossRange,
+    repeats: float,
+    seed: int,
 ) -> Leakage | None:
     """The success of the attacks, or None if no sample has a loss in both runs of any pair.
 
