@@ -12,6 +12,7 @@ from jaxtyping import Int, Shaped
 
 from genbound_jax.reading import containers
 from genbound_jax.reading.alignment import aligned, in_order_of, index_of
+from genbound_jax.reading.copies import find_copies
 from genbound_jax.reading.grouping import group_numbers, included_positions
 from genbound_jax.reading.labels import classes_of, declared_order, label_part, labels_in, plain_array
 from genbound_jax.reading.parts import (
@@ -42,6 +43,7 @@ class Pool:
         classes: the distinct values of the y that an estimator trains on, which are its columns.
         groups: the number of each sample's group, if there are groups. It is -1 where a design does not say.
         include: the positions of the samples that every supersample must hold.
+        originals: for each sample, the position of the first one that it is a copy of, or else its own.
         notes: what every report on this data must say of it.
     """
 
@@ -52,6 +54,7 @@ class Pool:
     classes: Shaped[np.ndarray, " classes"] | None
     groups: Int[np.ndarray, " samples"] | None
     include: Int[np.ndarray, " included"]
+    originals: Int[np.ndarray, " samples"]
     notes: tuple[Note, ...]
 
 
@@ -140,6 +143,7 @@ def read_pool(
     array = labels_in(data) if labels is None else _given_labels(labels, index, size)
     numbers = None if groups is None or groups is False else group_numbers(groups, size, index)
     notes = _hidden_groups(data, array, may_refuse=True) if groups is None else []
+    copies = find_copies(data, array, numbers)
     return Pool(
         samples=data,
         size=size,
@@ -148,12 +152,16 @@ def read_pool(
         classes=classes_of(data),
         groups=numbers,
         include=included_positions(include, size, index),
-        notes=tuple(notes),
+        originals=copies.originals,
+        notes=(*notes, *copies.notes),
     )
 
 
 class Drawn(Protocol):
     """What a design says about its pool."""
+
+    @property
+    def masks(self) -> Int[np.ndarray, "k1 k2 rows"]: ...
 
     @property
     def per_group(self) -> int | None: ...
@@ -190,6 +198,7 @@ def read_swept_pool(data: PyTree, design: Drawn, *, jit: bool) -> Pool:
     if design.per_group:
         groups = np.full(size, -1)
         groups[design.training_samples] = design.units[..., None]
+    copies = find_copies(arrays, labels, groups)
     return Pool(
         samples=samples,
         size=size,
@@ -198,5 +207,6 @@ def read_swept_pool(data: PyTree, design: Drawn, *, jit: bool) -> Pool:
         classes=classes_of(data),
         groups=groups,
         include=np.empty(0, int),
-        notes=tuple(notes),
+        originals=copies.originals,
+        notes=(*notes, *copies.notes),
     )

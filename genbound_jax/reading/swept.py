@@ -1,0 +1,121 @@
+"""Carrying the notes on a sweep's data to the estimate of its outputs.
+
+`sweep` returns plain arrays, and `estimate` never sees the data. So this process remembers its latest sweeps,
+and finds the one that some outputs came from: by their values, or, if the user has changed them since, by the
+design and by whether the copies in that sweep's data still have the same outputs.
+"""
+
+from __future__ import annotations
+
+import collections
+import hashlib
+import weakref
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from genbound_jax.reading.parts import parts_of
+from genbound_jax.reading.pool import Drawn, Pool
+from genbound_jax.report import Note
+from genbound_jax.support.arrays import ArrayInput, as_array, is_text, ranks
+
+if TYPE_CHECKING:
+    from jaxtyping import PyTree
+
+_MOST_SWEEPS = 1000
+_MOST_TWINS = 200
+_MOST_VALUES = 2**16
+# Copies have the same outputs if these differ by at most this share of what they vary by from run to run.
+_SAME_OUTPUTS = 0.25
+
+
+class _Sweep(NamedTuple):
+    """What is remembered of one sweep. It holds no sample and no output.
+
+    Attributes:
+        masks: the array in the user's design, as long as that lives.
+        digests: one for each array of the outputs.
+        twins: pairs of places in the first supersample that hold copies. Place 2i + c is row i, column c.
+    """
+
+    masks: weakref.ref[ArrayInput]
+    digests: frozenset[bytes]
+    twins: Int[np.ndarray, "pairs 2"]
+    notes: tuple[Note, ...]
+
+
+_SWEEPS: collections.deque[_Sweep] = collections.deque(maxlen=_MOST_SWEEPS)
+
+
+def _owner(array: ArrayInput) -> ArrayInput:
+    """The array that a view was taken from."""
+    return array.base if isinstance(getattr(array, "base", None), np.ndarray) else array
+
+
+def _arrays(outputs: PyTree) -> list[Shaped[np.ndarray, "..."]]:
+    return [as_array(part, "outputs") for part in parts_of(outputs) if hasattr(part, "shape")]
+
+
+def _digest(array: Shaped[np.ndarray, "..."]) -> bytes:
+    """A digest of evenly spaced values, which a reshape leaves as it is."""
+    some = array.flat[:: array.size // _MOST_VALUES + 1]
+    return hashlib.sha256(some.tobytes()).digest()
+
+
+def _twins(pool: Pool, design: Drawn) -> Int[np.ndarray, "pairs 2"]:
+    originals = pool.originals[design.training_samples[0, ..., 0].ravel()]
+    _, first_places, kinds = np.unique(originals, return_index=True, return_inverse=True)
+    pairs = np.column_stack([first_places[kinds], np.arange(len(originals))])
+    return pairs[pairs[:, 0] != pairs[:, 1]][:_MOST_TWINS]
+
+
+def remember_sweep(pool: Pool, design: Drawn, outputs: PyTree) -> None:
+    """Keeps the notes of a sweep's data.
+
+    Args:
+        pool: its data.
+        design: the very object that the user gave.
+        outputs: what the user gets, for one epoch or as a dict by epoch.
+    """
+    if not hasattr(design.masks, "shape"):
+        return
+    digests = frozenset(map(_digest, _arrays(outputs)))
+    twins = _twins(pool, design) if pool.notes else np.empty((0, 2), int)
+    _SWEEPS.append(_Sweep(weakref.ref(_owner(design.masks)), digests, twins, pool.notes))
+
+
+def _twins_agree(sweep: _Sweep, outputs: Shaped[np.ndarray, "..."], masks: ArrayInput) -> bool | None:
+    """Whether a sweep's copies have the same outputs in every run. It is None if the outputs cannot tell."""
+    *runs, rows = masks.shape
+    if outputs.shape[: len(runs) + 2] != (*runs, rows, 2) or sweep.twins.max(initial=0) >= 2 * rows:
+        return None
+    by_run = outputs[0] if len(runs) == 2 else outputs
+    of_twins = by_run[:, sweep.twins // 2, sweep.twins % 2]
+    values = ranks(of_twins) if is_text(of_twins) else of_twins.astype(float)
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    apart = np.abs(values[:, :, 0] - values[:, :, 1]).sum()
+    over_runs = np.abs(values[:, :, 0] - values[:, :, 0].mean(0)).sum()
+    return None if apart == 0 and np.all(values == values[:1]) else bool(apart <= _SAME_OUTPUTS * over_runs)
+
+
+def notes_of_sweep(masks: ArrayInput, outputs: PyTree) -> tuple[Note, ...]:
+    """The notes on the data of the sweep that gave these outputs, if this process made it.
+
+    Args:
+        masks: the very array that the user gave, alone or in a design.
+        outputs: as the user gave them, or None if there are none by column.
+    """
+    if not any(sweep.notes for sweep in _SWEEPS):
+        return ()
+    arrays = _arrays(outputs)
+    digests = set(map(_digest, arrays))
+    of_design = [sweep for sweep in reversed(_SWEEPS) if sweep.masks() is _owner(masks)]
+    for sweep in of_design or reversed(_SWEEPS):
+        if sweep.digests & digests:
+            return sweep.notes
+
+    verdicts = [_twins_agree(sweep, arrays[0], masks) if arrays else None for sweep in of_design]
+    if True in verdicts:
+        return of_design[verdicts.index(True)].notes
+    return of_design[0].notes if verdicts and verdicts[0] is None else ()
