@@ -13,7 +13,7 @@ from scipy.stats import chisquare
 
 import genbound_jax as gb
 from genbound_jax.design import checked_design, design_arrays, pop_design, prefix
-from genbound_jax.design.groups import group_numbers
+from genbound_jax.reading.grouping import group_numbers
 
 PATIENTS = np.arange(60) // 3
 
@@ -88,7 +88,7 @@ def test_a_report_counts_overlap_in_groups_and_states_their_size():
         pd.Categorical(["z", "a", "z"]),
         pd.Series([2**60 + 1, 2**60, 2**60 + 1], dtype="Int64"),
         pd.to_datetime(["2020-01-02", "2020-01-01", "2020-01-02"]),
-        ["1", 1, "1"],
+        ["1", "01", "1"],
     ],
 )
 def test_any_identifiers_name_groups(identifiers):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -13,11 +13,12 @@ from genbound_jax.design.groups import GroupedPool
 from genbound_jax.design.keys import Key, branch, key_words
 from genbound_jax.design.sizes import row_count, training_size
 from genbound_jax.design.supersamples import Design, Provenance, design_of
+from genbound_jax.reading.alignment import index_of
+from genbound_jax.reading.grouping import included_positions
 from genbound_jax.support.arrays import (
     MAX_MASK_BITS,
     AnyArray,
     ArrayInput,
-    as_numbers,
     check_count,
     check_sizes,
     is_traced,
@@ -46,24 +47,6 @@ def _check_included_fit(included: int, n: int, pool: int) -> None:
             f"`include` has {included} samples, but at n = {n} the rows of a supersample hold {2 * rows}. "
             f"Include fewer, or use n of {remedy}."
         )
-
-
-def _included_positions(include: ArrayInput | None, pool_size: int) -> Int[np.ndarray, " included"]:
-    """The distinct positions that `include` names, in rising order."""
-    if include is None:
-        return np.empty(0, int)
-    given = np.atleast_1d(as_numbers(list(include) if isinstance(include, Set) else include, "include"))
-    if given.dtype == bool and given.shape == (pool_size,):
-        given = np.flatnonzero(given)
-    if given.size and (given.ndim != 1 or given.dtype.kind not in "iu"):
-        raise ValueError(
-            f"`include` must be a list of positions in the pool, or {pool_size} booleans, but is "
-            f"{given.dtype} with shape {given.shape}."
-        )
-    outside = given[(given < 0) | (given >= pool_size)]
-    if len(outside):
-        raise ValueError(f"`include` must hold positions from 0 to {pool_size - 1}, but holds {outside[0]}.")
-    return np.unique(given).astype(int)
 
 
 def _with_included(
@@ -207,7 +190,7 @@ def draw_design(
     n = training_size(n, unit_count, "groups" if pool else "samples")
     rows = row_count(n, unit_count)
     _check_request(n, rows, k1, k2, antithetic)
-    included = _included_positions(include, pool_size)
+    included = included_positions(include, pool_size, index_of(groups))
     included_units = pool.groups_of_included(included) if pool else included
     _check_included_fit(len(included), n, unit_count)
 

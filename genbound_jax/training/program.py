@@ -15,11 +15,11 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UIn
 
 from genbound_jax import devices
 from genbound_jax.design import Design, RunSamples, checked_design, key_of
-from genbound_jax.support.arrays import AnyArray, as_numbers, diverged_mark, is_broken
+from genbound_jax.reading.parts import as_jax_data, check_positions, count_samples
+from genbound_jax.support.arrays import AnyArray, diverged_mark, is_broken
 from genbound_jax.support.precision import check_survives
 from genbound_jax.training.carrying import is_array, results_by_stage
 from genbound_jax.training.divergence import state_has_diverged
-from genbound_jax.training.python_data import check_pool
 from genbound_jax.training.trainer import Result
 
 
@@ -179,8 +179,9 @@ def make_program(
 def checked_inputs(program: Program, data: PyTree, design: Design) -> tuple[PyTree, Design, int]:
     """A user's data and design, unless they disagree or JAX would change them, and the pool's size."""
     design = checked_design(design)
-    data = jax.tree.map(lambda leaf: as_numbers(leaf, "data"), data)
-    size = check_pool({leaf.shape[:1] for leaf in jax.tree.leaves(data)}, design)
+    data = as_jax_data(data)
+    size = count_samples(tuple(jax.tree.leaves(data)))
+    check_positions(size, design.used_samples)
     for leaf in jax.tree.leaves(data):
         check_survives(leaf, "data", by_column=True)
     for leaf in jax.tree.leaves(program):
