@@ -23,9 +23,10 @@ MODULES = {
 }
 # A package may import only from those before it.
 LAYERS = [
-    *("support", "rewriting", "devices", "core", "bounds", "design", "report", "objectives", "exact"),
-    *("storage", "counting", "losses", "training", "langevin", "plugin", "uncertainty", "estimation"),
-    *("certificates", "functional", "plots", "exports", "data", "studies", "models", "tasks", "cli"),
+    *("support", "rewriting", "devices", "core", "bounds", "report", "reading", "design", "objectives"),
+    *("exact", "runs", "storage", "counting", "losses", "training", "langevin", "plugin", "uncertainty"),
+    *("membership", "estimation", "certificates", "functional", "plots", "exports", "data", "studies"),
+    *("models", "tasks", "cli"),
     "__main__",
 ]
 
