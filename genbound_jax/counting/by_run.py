@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from genbound_jax.counting.source import Source
 from genbound_jax.counting.tuples import Tile
@@ -58,7 +58,7 @@ class RunLosses:
                 np.add.at(totals.reshape(-1), places, by_line.reshape(-1, row_size)[lines].ravel())
                 release(totals)
 
-    def means(self, rows: slice) -> Float[np.ndarray, "rows k1 k2 2"]:
+    def means(self, rows: slice | Int[np.ndarray, " rows"]) -> Float[np.ndarray, "rows k1 k2 2"]:
         """The mean training and test loss over the valid tuples of some rows. It is NaN without any."""
         counts = (
             self._row_tuples[rows, None, None, None] if self._satisfied is None else self._satisfied[rows]

@@ -82,7 +82,7 @@ class Recipe:
             by_supersample = namespace(counts).moveaxis(counts, 3, 0)
             counts = total(by_supersample)[:, :, :, None]
         if self.pool == "all" and self.ever_valid < 1:
-            counts = self._with_never_valid(counts)
+            counts = self.with_never_valid(counts)
         tables = self.tables(counts)
         further = {name: term(tables) for name, term in (*self.further, *self.custom)}
         for name, values in further.items():
@@ -94,7 +94,7 @@ class Recipe:
             terms = jax.tree.map(lambda values: self.ever_valid * values, terms)
         return terms
 
-    def _with_never_valid(self, counts: Float[np.ndarray, "2 ..."]) -> Float[np.ndarray, "2 ..."]:
+    def with_never_valid(self, counts: Float[np.ndarray, "2 ..."]) -> Float[np.ndarray, "2 ..."]:
         """The pooled table of all tuples."""
         whole = self.ever_valid * counts
         whole[:, 0, 0] += (1 - self.ever_valid) * counts.sum((1, 2))

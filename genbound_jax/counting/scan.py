@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from genbound_jax import devices, rewriting
 from genbound_jax.counting import tilings
 from genbound_jax.counting.fold import TileSummary, fold_tiles
 from genbound_jax.counting.means import Means, Recipe, means_by_levels
@@ -70,6 +71,8 @@ def scan(
         sums = counter(TileInput(losses_of(tile.where), sides[..., tile.first], tile.valid, satisfied))
         return TileSummary(sums.totals(), jax.lax.stop_gradient(sums.peaks()))
 
+    if devices.on_cpu():  # A user's loss or bound can factorize matrices.
+        summarize = rewriting.rewritten(summarize, rewriting.one_matrix_at_a_time)
     # Zeros like a real tile's sums vary over the devices of a `shard_map` as the loop's own do.
     sums, peaks = fold_tiles(summarize, 0, tiling.tiles, like=summarize(jnp.int32(0)))
     totals = sums.total()

@@ -184,6 +184,10 @@ class Source(abc.ABC):
         """With all 2^m mixtures of training and held-out samples as its roles, if those losses are known."""
         return self if self.m == 1 else None
 
+    def crossed(self) -> Source | None:
+        """With each tuple's first sample in its role and the others in the opposite one, if that is known."""
+        return None
+
     def tile_size(self, levels: int) -> int:
         """The most tuples in a tile: a power of two that bounds the inputs, the losses and the tables."""
         runs, tables = self.k1 * self.k2, self.k1 * levels**2

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+from genbound_jax.core.catalog import LEADING_BOUND
+from genbound_jax.design import n_for_rows
+from genbound_jax.estimation.given_runs import GivenRuns
 from genbound_jax.report import Note, Report
 from genbound_jax.uncertainty.assessment import Uncertainty
 from genbound_jax.uncertainty.constants import CONSTANTS
-from genbound_jax.uncertainty.overlap import scope
-from genbound_jax.uncertainty.shortage import Shortage
+from genbound_jax.uncertainty.spread import Error
 
-# The bound that notes speak of. It is usually the tightest.
-_QUOTED = "fast_rate"
 # An interval is wide if it reaches twice the limit, and passes it by this share of the loss's range.
 _NEGLIGIBLE = 0.01
-_REMEDIES: dict[Shortage, str] = {
+_REMEDIES = {
     "masks": "Most of that is noise in the runs: use more masks (k2).",
-    "supersamples": "For the same cost, supersamples narrow that more than masks do: use more of them (k1).",
-    "data": "The supersamples share many samples: use more data, or a smaller n.",
+    "supersamples": "Most of that is the luck of the rows: examine more, with more supersamples (k1).",
+    "data": "Most of that is the luck of the data set, and only more data would narrow it.",
     "tuples": "Most of that comes from sampling tuples: ask for more `tuples`.",
 }
 
@@ -24,10 +24,38 @@ def advise(report: Report, uncertainty: Uncertainty) -> list[Note]:
     """The notes on a report's limits and intervals."""
     if not uncertainty.floors:  # Nothing was assessed.
         return []
-    notes = [_no_limit(report), _wide_interval(report, uncertainty.shortage)]
-    if report.gap_interval and not _is_unpaired(report):
-        notes.append(scope(report.overlap, report.k1))
+    leading = uncertainty.figures.get(LEADING_BOUND)
+    notes = [_no_limit(report), leading and _wide_interval(report, leading.error)]
     return [note for note in notes if note]
+
+
+def on_the_rows(report: Report, runs: GivenRuns) -> list[Note]:
+    """The notes on what the design's rows cannot show."""
+    notes = [_few_rows(report, runs)] if report.gap_interval or report.row_count == 1 else []
+    if report.gap_interval and runs.may_hide_overlap:
+        text = (
+            "It is not known how many samples or groups the supersamples share, so the intervals allow for "
+            "all. For narrower ones give the design as it was drawn, with its `indices` and `provenance`."
+        )
+        notes.append(Note(text, "no_indices"))
+    return [note for note in notes if note]
+
+
+def _few_rows(report: Report, runs: GivenRuns) -> Note | None:
+    rows, m = report.row_count, report.m
+    # A gallery of all the others has one tuple for each row, however many rows there are.
+    places = 1 if m == rows == report.tuples else m
+    needed = max(CONSTANTS.least_rows, CONSTANTS.rows_a_place * places)
+    if rows >= needed:
+        return None
+    if _is_unpaired(report):
+        finding, remedy = f"there are {rows}", "Give more samples."
+    elif runs.design is None:
+        finding, remedy = f"the masks have {rows}", f"Use n of at least {needed}."
+    else:
+        finding, remedy = f"n = {report.n:,} gives {rows}", n_for_rows(runs.design, needed)
+    what = "samples" if _is_unpaired(report) else "rows"
+    return Note(f"Useful intervals need at least {needed} {what}, but {finding}. {remedy}", "few_rows")
 
 
 def _is_unpaired(report: Report) -> bool:
@@ -36,10 +64,10 @@ def _is_unpaired(report: Report) -> bool:
 
 
 def _no_limit(report: Report) -> Note | None:
-    if report.bounds[_QUOTED].limit is not None:
+    if report.bounds[LEADING_BOUND].limit is not None:
         return None
     least_masks, least_tables = CONSTANTS.least_masks, CONSTANTS.least_tables
-    if report.k2 < least_masks:
+    if report.k2 < least_masks and report.row_count > 1:
         missing = "limits" if report.gap_interval else "limits or intervals"
         runs, option = ("runs", "") if _is_unpaired(report) else ("masks", " (k2)")
         finding = f"No {missing}: {report.k2} {runs} are too few to estimate them."
@@ -53,14 +81,26 @@ def _no_limit(report: Report) -> Note | None:
     )
 
 
-def _wide_interval(report: Report, shortage: Shortage | None) -> Note | None:
-    bound, (low, high) = report.bounds[_QUOTED], report.loss_range
-    if shortage is None or bound.limit is None or bound.interval is None:
+def _shortage(report: Report, error: Error) -> str:
+    """What the largest part of the leading bound's variance comes from."""
+    of_tuples = (report.bounds[LEADING_BOUND].sampling_error or 0.0) ** 2
+    is_mostly_examined = report.unexamined is not None and 2 * report.unexamined <= (report.pool_size or 0)
+    # Supersamples that share nothing are drawn afresh, or dealt until the pool is used up.
+    is_fresh = report.overlap == 0 and report.row_count == report.n
+    of_rows = "data" if is_mostly_examined and not is_fresh else "supersamples"
+    variances = {"masks": error.runs + error.fit, of_rows: error.data - of_tuples, "tuples": of_tuples}
+    return max(variances, key=variances.__getitem__)
+
+
+def _wide_interval(report: Report, error: Error) -> Note | None:
+    bound, (low, high) = report.bounds[LEADING_BOUND], report.loss_range
+    if bound.limit is None or bound.interval is None:
         return None
     most = bound.interval[1]
     if most - bound.limit < max(bound.limit, _NEGLIGIBLE * (high - low)):
         return None
-    finding = f"The limit of {_QUOTED} is estimated at {bound.limit:.3f}, but could be {most:.3f}."
+    finding = f"The limit of {LEADING_BOUND} is estimated at {bound.limit:.3f}, but could be {most:.3f}."
+    shortage = _shortage(report, error)
     remedy = _REMEDIES[shortage]
     if _is_unpaired(report):
         remedy = remedy.replace("masks (k2)", "runs")

@@ -12,11 +12,13 @@ from genbound_jax import devices
 from genbound_jax.core.catalog import CORE, LEADING_BOUND, Term
 from genbound_jax.counting.eager import Counted
 from genbound_jax.counting.means import Recipe, Tree, mix, over_valid, weighted_sum
-from genbound_jax.design import Design, Provenance, checked_design
+from genbound_jax.design import Design
+from genbound_jax.estimation.advice import on_the_rows
+from genbound_jax.estimation.given_runs import GivenRuns
 from genbound_jax.estimation.notes import reviewed
 from genbound_jax.estimation.passes import CountedLoss, count_loss
-from genbound_jax.losses.describe import TupleLosses
-from genbound_jax.losses.masked_runs import MaskedRuns, Memberships
+from genbound_jax.losses.describe import BoundLoss, TupleLosses
+from genbound_jax.membership.findings import examine
 from genbound_jax.plugin.point import (
     BoundValue,
     checked_losses,
@@ -26,46 +28,11 @@ from genbound_jax.plugin.point import (
     tightest,
 )
 from genbound_jax.report import Bound, Report, RowShares, as_params
-from genbound_jax.support.arrays import ArrayInput, as_numbers, check_count
+from genbound_jax.support.arrays import ArrayInput, check_count
 from genbound_jax.uncertainty.assessment import Uncertainty, assess
-from genbound_jax.uncertainty.memorisation import ScoredLoss, samples_of, scores_of
 from genbound_jax.uncertainty.runs import RunLayout
 
 _OUT_OF_MEMORY = "Counting does not fit. Lower `grid`, or measure fewer runs or smaller outputs at a time."
-
-
-class _GivenRuns:
-    """The runs of an estimate, from a design, its masks alone, or membership masks.
-
-    Attributes:
-        masked: their masks.
-        indices: the position in the data of each sample, if that is known.
-        units: the same for what was drawn independently, which is the groups if there are any.
-        per_group: how many samples each group gave, if there are any.
-        provenance: what is known of the pool.
-    """
-
-    def __init__(self, masks: Design | ArrayInput | None, members: ArrayInput | None) -> None:
-        if (masks is None) == (members is None):
-            raise ValueError(
-                "Give a design or its masks, or else runs without pairs as estimate(members=..., losses=...)."
-            )
-        self.masked: MaskedRuns
-        self.indices = self.units = self.per_group = None
-        self.provenance = Provenance()
-        if members is not None:
-            members = as_numbers(members, "members")
-            self.masked = Memberships(members)
-            self.provenance = Provenance(pool_size=members.shape[1])
-        elif isinstance(masks, Design):
-            self.masked = MaskedRuns(masks.masks, traced=False)
-            indices = as_numbers(masks.indices, "indices")
-            by_supersample = indices[None] if indices.ndim == 2 else indices
-            design = checked_design(masks._replace(indices=by_supersample, masks=self.masked.masks))
-            self.indices, self.units = design.indices, design.units
-            self.per_group, self.provenance = design.per_group, design.provenance
-        else:
-            self.masked = MaskedRuns(masks, traced=False)
 
 
 def _bound(name: str, value: BoundValue, grid: int | None, uncertainty: Uncertainty, largest: float) -> Bound:
@@ -75,7 +42,7 @@ def _bound(name: str, value: BoundValue, grid: int | None, uncertainty: Uncertai
         risk=float(value.risk),
         limit=uncertainty.limits.get(name),
         floor=uncertainty.floors.get(name),
-        interval=uncertainty.intervals.get(name),
+        interval=uncertainty.interval(name),
         sampling_error=uncertainty.sampling_errors.get(name),
         vacuous=bool(value.risk >= largest),
         grid=grid,
@@ -88,20 +55,15 @@ def _with_bound_from(whole: Uncertainty, other: Uncertainty, name: str) -> Uncer
     def merged(ours: Mapping[str, Tree], theirs: Mapping[str, Tree]) -> dict[str, Tree]:
         return {**ours, name: theirs[name]} if name in theirs else dict(ours)
 
-    by_masks, pairing = whole.by_masks, whole.pairing
+    by_masks = whole.by_masks
     if by_masks and other.by_masks:
         by_masks = dataclasses.replace(by_masks, bounds=merged(by_masks.bounds, other.by_masks.bounds))
-    if pairing and other.pairing:
-        changes = merged(pairing.changes, other.pairing.changes)
-        errors = merged(pairing.errors, other.pairing.errors)
-        pairing = dataclasses.replace(pairing, changes=changes, errors=errors)
     return whole._replace(
         floors=merged(whole.floors, other.floors),
         limits=merged(whole.limits, other.limits),
-        intervals=merged(whole.intervals, other.intervals),
+        figures=merged(whole.figures, other.figures),
         sampling_errors=merged(whole.sampling_errors, other.sampling_errors),
         by_masks=by_masks,
-        pairing=pairing,
     )
 
 
@@ -109,17 +71,17 @@ def _uncertainty(
     weights: Sequence[float],
     counted: Sequence[CountedLoss],
     levels: Mapping[str, int],
-    runs: _GivenRuns,
+    runs: GivenRuns,
     seed: int,
 ) -> Uncertainty:
     """The uncertainty of the gap and of each core bound on its own `levels`, for a loss in [0, 1]."""
     masks = runs.masked.masks
-    layout = RunLayout(masks, runs.units)
+    layout = RunLayout(masks)
 
     @functools.cache
     def on_grid(grid: int) -> Uncertainty:
         parts = [loss.as_part(weight, grid, masks) for weight, loss in zip(weights, counted, strict=True)]
-        return assess(parts, layout, seed)
+        return assess(parts, layout, runs.sampling, seed)
 
     leading = levels[LEADING_BOUND]
     uncertainty = on_grid(leading)
@@ -135,21 +97,16 @@ def _row_shares(weights: Sequence[float], counted: Sequence[Counted], scale: flo
     return RowShares(information=sums.information / k1, gap=scale * (sums.test - sums.train) / k1)
 
 
-def _scored(weight: float, loss: CountedLoss, masked: MaskedRuns) -> ScoredLoss:
-    scores = scores_of(loss.on_grid(loss.recipe.levels), masked)
-    has_one_tuple_a_row = loss.source.m == 1 or loss.source.by_first_row
-    return ScoredLoss(weight, scores, loss.by_run, is_one_bit=loss.binary and has_one_tuple_a_row)
-
-
 def _report(
     losses: TupleLosses,
-    given_weights: Sequence[float],
+    bound: BoundLoss,
     counted: Sequence[CountedLoss],
-    runs: _GivenRuns,
+    runs: GivenRuns,
     recipe: Recipe,
     seed: int,
 ) -> Report:
-    """The report of a mixture, whose parts have the `given_weights` over their own valid tuples."""
+    """The report of a mixture, each of whose parts has its weight over its own valid tuples."""
+    given_weights = [part.weight for part in bound.parts]
     masked, loss_range = runs.masked, counted[0].source.loss_range
     binary = all(loss.binary for loss in counted)
 
@@ -171,20 +128,20 @@ def _report(
         name: _bound(name, value, None if binary else levels[name], uncertainty, largest)
         for name, value in point.bounds.items()
     }
-    gap_interval = uncertainty.intervals.get("gap")
-    if gap_interval and means.valid is not None:
-        widest = max(loss_range.span, abs(float(point.gap)))
-        gap_interval = max(gap_interval[0], -widest), min(gap_interval[1], widest)
+    above_least = uncertainty.interval("test_risk")
+    test_risk_interval = above_least and (loss_range.low + above_least[0], loss_range.low + above_least[1])
 
     # Single rows and samples.
     rows = _row_shares(weights, [loss.on_grid(levels[LEADING_BOUND]) for loss in counted], scale)
-    scored = [_scored(weight, loss, masked) for weight, loss in zip(given_weights, counted, strict=True)]
-    samples = samples_of(scored, masked, runs.indices, loss_range)
+    measured = [loss.as_measured(weight) for weight, loss in zip(given_weights, counted, strict=True)]
+    revealed = float(point.information["pair"])
+    found = examine(measured, masked, indices=runs.indices, units=runs.units, information=revealed, seed=seed)
     pool_size = runs.provenance.pool_size
 
     diverged = np.any([loss.source.diverged for loss in counted], 0)
     report = Report(
-        n=masked.n,
+        n=runs.n,
+        row_count=masked.n,
         m=max(loss.source.m for loss in counted),
         k1=masked.k1,
         k2=masked.k2,
@@ -204,21 +161,28 @@ def _report(
         pool=recipe.pool,
         estimator="reference" if recipe.reference else "plugin",
         grid=bounds[LEADING_BOUND].grid,
-        gap_interval=gap_interval,
+        test_risk_interval=test_risk_interval,
+        gap_interval=uncertainty.interval("gap"),
         gap_sampling_error=uncertainty.sampling_errors.get("gap"),
         information_estimates=uncertainty.information_estimates,
-        overlap=uncertainty.overlap,
+        overlap=runs.overlap,
         pool_size=pool_size,
-        unexamined=None if pool_size is None else max(pool_size - len(samples), 0),
+        unexamined=None if pool_size is None else max(pool_size - len(found.samples), 0),
         included=len(runs.provenance.included),
         per_group=runs.per_group,
         by_masks=uncertainty.by_masks,
-        pairing=uncertainty.pairing,
+        pairing=runs.pairing(uncertainty.figures, uncertainty.one_sample),
         diverged_runs=int(diverged.sum()),
         rows=None if masked.unpaired else rows,
-        samples=samples,
+        samples=found.samples,
+        leakage=found.leakage,
+        outputs=bound.outputs,
     )
-    return reviewed(report, masked, runs.indices, scored[0].scores, uncertainty)
+    notes = (*runs.notes_on_the_data(losses), *bound.notes, *found.notes, *on_the_rows(report, runs))
+    report = reviewed(
+        dataclasses.replace(report, notes=notes), masked, runs.indices, found.scores, uncertainty
+    )
+    return dataclasses.replace(report, notes=tuple(dict.fromkeys((*notes, *report.notes))))
 
 
 def estimate(
@@ -257,7 +221,7 @@ def estimate(
         params: its hyper-parameters, such as {"width": 512}. Plots can take any of them as x.
 
     Returns:
-        The risks, the gap and its bounds with their intervals, and each sample's memorisation.
+        Both risks, the gap and its bounds, with their intervals, and each sample's memorisation.
 
     A learner that is right on just the samples that it trained on has a gap of 1:
 
@@ -272,16 +236,15 @@ def estimate(
     recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
     check_count("The seed", seed, 0)
     settings = as_params(params)
-    runs = _GivenRuns(masks, members)
+    runs = GivenRuns(masks, members)
     masked = runs.masked
     recipe = dataclasses.replace(recipe, unpaired=masked.unpaired)
     losses = checked_losses(losses)
     with devices.memory_errors(_OUT_OF_MEMORY):
-        sources = losses.bind(masked)
+        bound = losses.bound_to(masked)
         if not isinstance(tuples, str | int | float | np.number):
-            listed = listed_tuples(tuples, sources, masked)
+            listed = listed_tuples(tuples, bound.parts, masked)
             tuples = listed[listed[:, 0].argsort(kind="stable")]
-        counted = [count_loss(source, masked.masks, recipe, tuples, seed) for _, source in sources]  # type: ignore[arg-type]
-        weights = [weight for weight, _ in sources]
-        report = _report(losses, weights, counted, runs, recipe, seed)
+        counted = [count_loss(source, masked.masks, recipe, tuples, seed) for _, source in bound.parts]  # type: ignore[arg-type]
+        report = _report(losses, bound, counted, runs, recipe, seed)
     return dataclasses.replace(report, name=None if name is None else str(name), params=settings)

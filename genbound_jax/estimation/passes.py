@@ -6,7 +6,7 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Shaped
 
 from genbound_jax.counting import eager, stream, wide
 from genbound_jax.counting.by_run import RunLosses
@@ -15,6 +15,7 @@ from genbound_jax.counting.means import Recipe
 from genbound_jax.counting.planning import few_tuples, plan, route_for_tests, tested_tuples
 from genbound_jax.counting.source import Source
 from genbound_jax.counting.tuples import Tuples
+from genbound_jax.membership.run_losses import MeasuredLoss
 from genbound_jax.uncertainty.measured import Part
 from genbound_jax.uncertainty.subset import TupleSubset, subset_size
 
@@ -45,11 +46,6 @@ class CountedLoss(NamedTuple):
     sampled: bool
 
     @property
-    def few_first_rows(self) -> Int[np.ndarray, " few"]:
-        """The first row of each of the few tuples."""
-        return self.few_tuples[:, 0]
-
-    @property
     def binary(self) -> bool:
         """Whether every loss is 0 or 1."""
         return self.recipe.grid is None
@@ -58,11 +54,27 @@ class CountedLoss(NamedTuple):
         """The result on one of the grids. 0/1 losses have the same on all."""
         return self.by_levels[2 if self.binary else levels]
 
+    def as_measured(self, weight: float) -> MeasuredLoss:
+        """What the figures of single samples need of this loss."""
+        counted = self.on_grid(self.recipe.levels)
+        return MeasuredLoss(weight, self.source, counted, self.by_run, self.binary, self.listed)
+
     def as_part(self, weight: float, levels: int, masks: Masks) -> Part:
         """What the uncertainty needs of this loss, on one grid."""
         recipe = self.recipe.on_grid(None if self.binary else levels)
-        subset = TupleSubset(self.few_first_rows, self.few_losses, masks, recipe)
-        return Part(weight, recipe, self.on_grid(levels), subset, self.tuples, self.sampled, self.binary)
+        subset = TupleSubset(self.few_tuples[:, 0], self.few_losses, masks, recipe)
+        validity = self.source.validity
+        return Part(
+            weight=weight,
+            recipe=recipe,
+            counted=self.on_grid(levels),
+            subset=subset,
+            few_tuples=self.few_tuples,
+            few_valid=validity and validity.source.dense(self.few_tuples),
+            tuples=self.tuples,
+            sampled=self.sampled,
+            binary=self.binary,
+        )
 
 
 def count_loss(
@@ -96,4 +108,6 @@ def count_loss(
     if by_run is None or tested_tuples(source, chosen.size) < chosen.size:
         by_run = stream.run_losses(route_for_tests(source, listed, chosen.size, seed), source)
     recipe = dataclasses.replace(recipe, ever_valid=by_levels[recipe.levels].ever_valid)
-    return CountedLoss(source, recipe, by_levels, by_run, listed, few, few_losses, chosen.size, chosen.sampled)
+    return CountedLoss(
+        source, recipe, by_levels, by_run, listed, few, few_losses, chosen.size, chosen.sampled
+    )

@@ -1,4 +1,4 @@
-"""How far to trust plug-in values: floors, limits, intervals, paired tests and tests of single samples.
+"""How far to trust plug-in values: floors, limits, intervals and paired tests.
 
 `assessment.assess` is the entry. To check the method, read the modules in this order.
 
@@ -16,12 +16,11 @@ The limit, which estimates a bound's value at unlimited masks:
     limits: from that bias to the limit of each bound.
 
 The intervals:
-    variances: the sources of error, and the formula of a margin.
-    overlap: the variance that supersamples from one data set hide.
-    widening: each rule that widens a limit's interval.
-    intervals: the intervals of the gap, of limits, and of bounds without limits.
-    shortage: what would narrow them most.
-    compare: paired tests of two reports.
+    spread: the one rule, from a figure's spread over rows and runs to its error on new data.
+    influence: each row's part in a mean over tuples.
+    intervals: the intervals of the test risk, of the gap and of the bounds.
+    compare: the same rule on the differences between two reports.
+    stored_changes: comparisons of reports that earlier releases made.
 
-`constants` holds every value that was set by hand, and says where it came from.
+`constants` holds every value that was set by experiment, and says where it came from.
 """

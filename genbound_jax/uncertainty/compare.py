@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr
 
 from genbound_jax.core.catalog import CORE
 from genbound_jax.report import Pairing, Report
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
+from genbound_jax.uncertainty import stored_changes
 from genbound_jax.uncertainty.constants import CONSTANTS
-from genbound_jax.uncertainty.overlap import hidden_variance, scope
-from genbound_jax.uncertainty.variances import Variances, jackknife_variance, margin
+from genbound_jax.uncertainty.spread import Error, Sampling, error_of
 
 # Differences below this share of the loss's range are rounding.
 _ROUNDING = 1e-6
@@ -29,7 +28,7 @@ class Difference(NamedTuple):
 
 
 class Comparison(Mapping[str, Difference]):
-    """The differences by name: "gap", each core bound that has a limit in both reports, and "test_risk"."""
+    """The differences by name: "test_risk", "gap", and each core bound with a limit in both reports."""
 
     def __init__(self, differences: Mapping[str, Difference], title: str, notes: tuple[str, ...]) -> None:
         self._differences, self._title, self.notes = dict(differences), title, notes
@@ -67,8 +66,8 @@ def _pairing(report: Report, which: str) -> Pairing:
         raise ValueError(f"compare takes two reports, but `{which}` is a {type(report).__name__}. Give one.")
     if report.pairing is None:
         raise ValueError(
-            f"A comparison needs the replicates of both reports, but `{which}` has none: it has one pair of "
-            "masks, or an earlier release made it. Estimate it again, with k2 of at least 4."
+            f"A comparison needs the spread of both reports, but `{which}` has none: it has one pair of "
+            "masks or one row, or an earlier release made it. Estimate it again, with k2 of at least 4."
         )
     return report.pairing
 
@@ -77,7 +76,7 @@ def _check_one_design(a: Report, b: Report, ours: Pairing, theirs: Pairing) -> N
     sizes = [f"n = {report.n} with {report.k1} x {report.k2} runs" for report in (a, b)]
     if sizes[0] != sizes[1]:
         found = f"one has {sizes[0]} and the other {sizes[1]}"
-    elif ours.masks != theirs.masks or len(ours.changes["gap"]) != len(theirs.changes["gap"]):
+    elif ours.masks != theirs.masks:
         found = "their masks differ"
     elif ours.indices and theirs.indices and ours.indices != theirs.indices:
         found = "their supersamples differ"
@@ -116,61 +115,46 @@ def _check_one_question(a: Report, b: Report) -> None:
         )
 
 
-class _PairedFigure(NamedTuple):
-    """A figure of one report, with its jackknife changes and the two standard errors that those miss."""
-
-    value: float
-    changes: tuple[float, ...]
-    sampling_error: float
-    fit_error: float
+def _values(report: Report, pairing: Pairing) -> dict[str, float]:
+    """The figures that can be compared, by name."""
+    limits = {name: report.bounds[name].limit for name in CORE if name in report.bounds}
+    values = {"test_risk": report.test_risk, "gap": report.gap} | limits
+    return {name: value for name, value in values.items() if value is not None and name in pairing.errors}
 
 
-def _figures(report: Report, pairing: Pairing) -> dict[str, _PairedFigure]:
-    changes, errors = pairing.changes, pairing.errors
-    figures = {"gap": _PairedFigure(report.gap, changes["gap"], errors["gap"], 0.0)}
-    for name in CORE:
-        bound = report.bounds.get(name)
-        if bound and bound.limit is not None and name in changes:
-            # A report keeps the two errors as one, and the sampling error beside it.
-            sampling_error = min(bound.sampling_error or 0.0, errors[name])
-            fit_error = np.sqrt(errors[name] ** 2 - sampling_error**2)
-            figures[name] = _PairedFigure(bound.limit, changes[name], sampling_error, fit_error)
-    if "test_risk" in changes:
-        figures["test_risk"] = _PairedFigure(report.test_risk, changes["test_risk"], errors["test_risk"], 0.0)
-    return figures
+def _fit_error(first: float, second: float, correlation: float) -> float:
+    """The standard error of a difference, from those of its two sides."""
+    return float(np.sqrt(first**2 + second**2 - 2 * correlation * first * second))
 
 
-def _difference(a: _PairedFigure, b: _PairedFigure, hidden: float, rounding: float) -> Difference:
-    """A paired t-test. Overlap hides a variance that is `hidden` times that of the paired jackknife."""
-    design = jackknife_variance(np.subtract(a.changes, b.changes)) + rounding**2
-    fit_covariance = CONSTANTS.fit_correlation * a.fit_error * b.fit_error
-    variances = Variances(
-        design=design,
-        overlap=hidden * design,
-        tuples=a.sampling_error**2 + b.sampling_error**2,
-        fit=a.fit_error**2 + b.fit_error**2 - 2 * fit_covariance,
-    )
-    difference, groups = a.value - b.value, len(a.changes)
-    half = margin(variances, groups)
-    p_value = 2 * stdtr(groups - 1, -abs(difference) / np.sqrt(sum(variances)))
-    return Difference(difference, (difference - half, difference + half), float(p_value))
+def _error(name: str, a: Report, ours: Pairing, theirs: Pairing, overlap: float | None) -> Error:
+    """The error of one figure's difference: the same rule as for one report, on the differences."""
+    correlation = CONSTANTS.fit_correlation if name in CORE else 0.0
+    fit = _fit_error(ours.errors[name], theirs.errors[name], correlation)
+    if ours.tables is None or theirs.tables is None:
+        changes = stored_changes.changes_of(ours, name) - stored_changes.changes_of(theirs, name)
+        rounding = _ROUNDING * float(np.ptp(a.loss_range))
+        return stored_changes.jackknife_error(changes, a.k1, overlap, fit + rounding)
+    sampling = Sampling(k1=a.k1, rows=a.row_count, n=a.n, overlap=min(ours.overlap, theirs.overlap))
+    table = np.subtract(ours.tables[name], theirs.tables[name])
+    return error_of(table, sampling, one_sample=max(ours.one_sample, theirs.one_sample), fit=fit)
 
 
 def compare(a: Report, b: Report) -> Comparison:
     """Tests whether two learners differ, from their reports on one design.
 
-    The test is a paired t-test over supersamples, or over masks if k1 = 1. What both learners owe to the
-    design cancels, so a difference can be clear where the reports' own intervals overlap. The p-values are
-    not corrected for the number of comparisons.
+    Like a report's own intervals, the test speaks of new data from the same distribution, and rests on the
+    spread over rows. What both learners owe to the same rows cancels, so a difference can be clear where the
+    reports' intervals overlap. The p-values are not corrected for the number of comparisons.
 
     Args:
         a: a report, fresh or loaded.
         b: another report, of the same design, data, loss and loss range.
 
     Returns:
-        A mapping from "gap", from each core bound that has a limit, and from "test_risk", to that figure of
+        A mapping from "test_risk", from "gap" and from each core bound that has a limit, to that figure of
         `a` less that of `b`. Each has a `difference`, its 95% `interval` and a two-sided `p_value`.
-        "test_risk" is absent if a stored report is too old to have its replicates.
+        "test_risk" is absent if a stored report is too old to have its spread.
 
     Raises:
         ValueError: if the designs, the data, the losses or their ranges differ.
@@ -187,12 +171,13 @@ def compare(a: Report, b: Report) -> Comparison:
     _check_one_design(a, b, ours, theirs)
     _check_one_question(a, b)
     overlap = b.overlap if a.overlap is None else a.overlap
-    rounding = _ROUNDING * float(np.ptp(a.loss_range))
 
-    hidden = hidden_variance(overlap, a.k1)
-    first, second = _figures(a, ours), _figures(b, theirs)
-    shared = [name for name in first if name in second]
-    differences = {name: _difference(first[name], second[name], hidden, rounding) for name in shared}
+    first, second = _values(a, ours), _values(b, theirs)
+    differences = {}
+    for name in filter(second.__contains__, first):
+        difference, error = first[name] - second[name], _error(name, a, ours, theirs, overlap)
+        interval = difference - error.margin, difference + error.margin
+        differences[name] = Difference(difference, interval, error.p_value(difference))
     title = f"{a.learner or 'a'} less {b.learner or 'b'}: n = {a.n}, {a.k1} x {a.k2} runs"
-    note = scope(overlap, a.k1)
-    return Comparison(differences, title, (note,) if note else ())
+    is_old = ours.tables is None or theirs.tables is None
+    return Comparison(differences, title, (stored_changes.note_on_changes(a.k1, overlap),) if is_old else ())

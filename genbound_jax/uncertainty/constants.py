@@ -30,20 +30,14 @@ class Constants:
             tuning learners' intervals cover where rows are so many that no other error is left.
         root_error: the standard error of the square-root limit from how evenly the tuples leak, as a share
             of sqrt(2 bias). It was chosen for coverage on the tuning learners that are networks.
-        root_power: the power of the mean information that the square-root bound is taken to grow as. The true
-            one lies between 1/2 and 1, and this is halfway. Without it, the enumerated nearest neighbour at
-            m = 2 was covered in only 90% of reports.
-        level: the level of Student's quantile in a limit's interval. Informations are skewed, so 0.975
-            covered less than 95% for the enumerated tuning learners at k1 = 5.
-        slope_start: the least information at which a bound's slope is taken, as a share of its margin. For
-            a square root, the slope at 1/4 equals that of the chord from 0 to the margin.
         fit_correlation: the correlation of the fit's errors in two reports of one design. Both lean the
             same way, and each has errors of its own, so it is halfway between none and 1. It is a
-            judgement, whose false alarms `benchmarks.pools` counts.
+            judgement, whose false alarms `benchmarks.coverage` counts.
         least_masks: the least k2 that gets limits. It is a judgement: fewer were not measured.
+        least_rows: the least number of rows that gets no note, and `rows_a_place` times m if that is more.
+            Both are judgements: with fewer, the spread of the rows is itself too uncertain.
+        rows_a_place: see `least_rows`.
         least_tables: the least k1 x tuples that gets limits, which is one table for each cluster.
-        most_overlap: the largest overlap f at which intervals speak of new data. It is a judgement: past
-            it f / (1 - f) is over 19, and multiplies little but the noise of the runs.
     """
 
     components: int = 32
@@ -53,13 +47,11 @@ class Constants:
     quiet_leak: float = 1 / 8
     fit_error: float = 0.08
     root_error: float = 0.1
-    root_power: float = 0.75
-    level: float = 0.9825
-    slope_start: float = 0.25
     fit_correlation: float = 0.5
     least_masks: int = 16
+    least_rows: int = 10
+    rows_a_place: int = 3
     least_tables: int = 32
-    most_overlap: float = 0.95
 
 
 CONSTANTS = Constants()

@@ -53,7 +53,6 @@ class Correction(NamedTuple):
 
     Attributes:
         bias: each information's plug-in value less its limit.
-        bias_changes: how that moves when each of the design's groups is left out. The clusters stay.
         modelled_bias: the part of the bias that rests on the clusters.
         read: the plug-in terms of the tables that were fitted.
         laws: the terms of their estimated laws.
@@ -61,7 +60,6 @@ class Correction(NamedTuple):
     """
 
     bias: ByInformation
-    bias_changes: Float[np.ndarray, "4 groups"]
     modelled_bias: ByInformation
     read: CoreTerms
     laws: CoreTerms
@@ -85,7 +83,7 @@ def correct(
 ) -> Correction:
     """The correction of one loss. `without_units` is how its means move without each group of units."""
     if part.recipe.pool == "all":
-        return _of_one_table(part, layout, without_units)
+        return _of_one_table(part, without_units)
     of_valid_tuples = _of_many_tables(rng, part, layout, constants)
     return weighted_sum([part.recipe.ever_valid], [of_valid_tuples])
 
@@ -132,7 +130,6 @@ def _of_many_tables(
 
     # 4. The bias.
     bias = _over_all_tuples(ratios[:, None] * noise + imbalance, counts, read, part)
-    noise_changes = _reported(_noise_changes(units, sums, cells, layout, pooled=pooled), recipe)
 
     # 5. The laws.
     drawn_laws = cluster_laws[:, :, :, 0].take(draw_clusters(rng, responsibilities), -1).reshape(counts.shape)
@@ -142,7 +139,6 @@ def _of_many_tables(
     roots = _concentrated_roots(law_terms.square_root, drawn_laws, _mean(counts.sum((0, 1, 2))), constants)
     return Correction(
         bias=bias,
-        bias_changes=ratios[:, None] * noise_changes,
         modelled_bias=ratios * noise.mean(1, float),
         read=jax.tree.map(_mean, read),
         laws=jax.tree.map(_mean, law_terms._replace(square_root=roots)),
@@ -150,7 +146,7 @@ def _of_many_tables(
     )
 
 
-def _of_one_table(part: Part, layout: RunLayout, without_units: Replicates) -> Correction:
+def _of_one_table(part: Part, without_units: Replicates) -> Correction:
     """With `pool="all"` there is one table. It is large, so a jackknife over units finds its small bias."""
     changes = np.array(without_units.core[:4])
     bias = (changes.shape[1] - 1) * changes.mean(1)
@@ -160,8 +156,7 @@ def _of_one_table(part: Part, layout: RunLayout, without_units: Replicates) -> C
     of_laws = _mean(_core_terms(laws, part.recipe).difference)
     dependence = _dependence_kept(max(read.difference - bias[0], 0.0), of_laws)
     further_bias = _further_bias(counts, laws, dependence, part.recipe)
-    no_changes = np.zeros((4, len(layout.design_groups)))
-    return Correction(bias, no_changes, np.zeros(4), read, read, further_bias)
+    return Correction(bias, np.zeros(4), read, read, further_bias)
 
 
 def _mean(values: Float[np.ndarray, "*tables"]) -> float:
@@ -258,21 +253,6 @@ def _over_all_tuples(
     centred = known - known.mean(1, keepdims=True)
     slopes, *_ = np.linalg.lstsq(centred @ centred.T + 1e-6 * np.eye(len(known)), centred @ values.T, 1e-6)
     return values.mean(1, float) + (over_all - known.mean(1)) @ slopes
-
-
-def _noise_changes(
-    units: UnitLosses, sums: CellSums, cells: CellLayout, layout: RunLayout, *, pooled: bool
-) -> Float[np.ndarray, "4 groups"]:
-    """How the mean noise moves without each of the design's groups. The changes have the mean 0."""
-    means = []
-    for group in layout.design_groups:
-        if layout.k1 == 1:
-            rest = CellSums._make(map(np.subtract, sums, cell_sums(units.only(group), cells)))
-        else:
-            rest = CellSums._make(np.delete(each, group, 2) for each in sums)
-        of_cells = cell_noise(rest, paired=units.paired, pooled=pooled)
-        means.append(cells.to_information @ of_cells.mean((1, 2), float))
-    return np.transpose(means - np.mean(means, 0))
 
 
 def _further_bias(

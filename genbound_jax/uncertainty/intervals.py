@@ -1,161 +1,176 @@
-"""95% confidence intervals: of the gap, of the limits, and of bounds that have no limit.
-
-Each is a value plus or minus `variances.margin`. A limit's is then widened by the rules in `widening`.
-"""
+"""95% confidence intervals of the test risk, the gap and the bounds, each from its `spread.error_of`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from operator import itemgetter
+import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Float
 
 from genbound_jax.core import formulas
-from genbound_jax.core.catalog import CoreTerms, Risks
-from genbound_jax.uncertainty import widening
-from genbound_jax.uncertainty.constants import Constants
-from genbound_jax.uncertainty.correction import Correction
-from genbound_jax.uncertainty.limits import LimitTerms, limit_terms
-from genbound_jax.uncertainty.measured import ByFigure, Measured
-from genbound_jax.uncertainty.runs import RunLayout
+from genbound_jax.core.catalog import CoreTerms
+from genbound_jax.core.numerics import ratio
+from genbound_jax.uncertainty.measured import Measured
+from genbound_jax.uncertainty.spread import Error, Interval, RowTable, Sampling, error_of
 from genbound_jax.uncertainty.subset import Replicates
-from genbound_jax.uncertainty.variances import ErrorSource, Variances, mapped, margin, variances_of
-from genbound_jax.uncertainty.widening import Informations, Interval
+
+# An event that was not seen in N trials has a chance below this over N, at 95% confidence.
+_RULE_OF_THREE = 3.0
+_INFORMATIONS = ("difference", "pair", "minus", "plus", "least")
 
 
-class FigureError(NamedTuple):
-    """A figure's interval, its variances, and its value without each of the design's groups."""
+class Figure(NamedTuple):
+    """A figure's interval, and what it came from."""
 
     interval: Interval
-    variances: Variances
-    replicates: Float[np.ndarray, " groups"]
+    table: RowTable
+    error: Error
+
+    def scaled(self, factor: float) -> Figure:
+        """The same for a loss that is so many times as large."""
+        (low, high), (data, runs, fit, degrees) = self.interval, self.error
+        error = Error(factor**2 * data, factor**2 * runs, factor**2 * fit, degrees)
+        return Figure((factor * low, factor * high), factor * self.table, error)
 
 
-class LimitChanges(NamedTuple):
-    """For each replicate, the risks, and how far the limits of the terms are from their mean."""
+class Spread(NamedTuple):
+    """All that the rows show of a loss in [0, 1].
 
-    risks: Risks
-    changes: LimitTerms
-
-
-def _around(
-    value: float, name: str, sources: Sequence[ErrorSource[ByFigure]], level: float = 0.975, fit: float = 0.0
-) -> FigureError:
-    """The interval value +- margin, for the figure of this name. The design is the first source."""
-    replicates = sources[0].replicates[name]
-    variances = variances_of(sources, itemgetter(name))
-    variances = variances._replace(fit=variances.fit + fit)
-    half = margin(variances, len(replicates), level)
-    return FigureError((value - half, value + half), variances, replicates)
-
-
-def gap_errors(measured: Measured, sources: Sequence[ErrorSource[Replicates]]) -> dict[str, FigureError]:
-    """The errors of the gap and of the test risk."""
-    figures = mapped(measured.gaps_after, sources)
-    gap = _around(measured.gap, "gap", figures)
-    low, high = gap.interval
-    return {
-        "gap": gap._replace(interval=(max(low, -1.0), min(high, 1.0))),
-        "test_risk": _around(measured.risks.test, "test_risk", figures),
-    }
-
-
-def plug_in_intervals(
-    measured: Measured,
-    sources: Sequence[ErrorSource[Replicates]],
-    without_units: Replicates,
-    floors: Mapping[str, float],
-    gap: Interval,
-) -> dict[str, Interval]:
-    """Intervals around the plug-in values, for when there is too little to fit the limits.
-
-    Each end moves out by twice the jackknife's bias if that points its way: near zero information a bound
-    grows as a square root, so the jackknife sees only half of the bias. With rare errors it even gets the
-    sign wrong. The lower end therefore allows for the whole floor as well.
+    Attributes:
+        measured: its means.
+        tables: the `RowTable` of each of those.
+        sampling: how the rows were drawn.
+        one_sample: how far one sample can move a supersample's risk.
     """
-    values = measured.bounds_at(measured.risks, measured.core)
-    figures = mapped(measured.bounds_after, sources)
-    intervals = {}
-    for name, replicates in measured.bounds_after(without_units).items():
-        value = float(values[name])
-        bias = (len(replicates) - 1) * (replicates.mean() - value)
-        low, high = _around(value, name, figures).interval
-        low = max(low - max(2 * bias, floors[name]), gap[0], 0.0)
-        intervals[name] = min(low, value), high + max(-2 * bias, 0.0)
-    return intervals
+
+    measured: Measured
+    tables: Replicates
+    sampling: Sampling
+    one_sample: float
+
+    def error(self, table: RowTable, fit: float = 0.0) -> Error:
+        """The error of the figure that has this table."""
+        return error_of(table, self.sampling, one_sample=self.one_sample, fit=fit)
 
 
-def limit_sources(
-    measured: Measured,
-    sources: Sequence[ErrorSource[Replicates]],
-    correction: Correction,
-    constants: Constants,
-) -> list[ErrorSource[LimitChanges]]:
-    """How the limits of the terms move in each source of error, and by the error of the fit."""
+def wilson_interval(risk: float, margin: float) -> Interval:
+    """Wilson's (1927) interval, in which the variance grows with risk x (1 - risk) as that of a count does.
 
-    def corrected(changes: Replicates, bias_changes: Float[np.ndarray, "4 groups"]) -> LimitChanges:
-        bias = correction.bias[:, None] + bias_changes
-        terms = limit_terms(measured.core_after(changes), bias, correction)
-        centred = jax.tree.map(lambda values: values - values.mean(), terms)
-        return LimitChanges(measured.risks_after(changes), centred)
+    It is near risk +- margin where the margin is small, and is skewed away from 0 and 1.
 
-    found = []
-    for name, changes, weight in sources:
-        bias_changes = np.zeros((4, 1)) if name == "tuples" else correction.bias_changes
-        found.append(ErrorSource(name, corrected(changes, bias_changes), weight))
-    # Two replicates, a standard error either side, have just that standard error.
-    unchanged = jax.tree.map(lambda _: np.zeros(2), sources[0].replicates)
-    either_side = np.outer(constants.fit_error * correction.modelled_bias, [-1, 1])
-    return [*found, ErrorSource("fit", corrected(unchanged, either_side))]
+    >>> [round(end, 3) for end in wilson_interval(0.02, 0.02)]
+    [0.008, 0.052]
+    """
+    spread = risk * (1 - risk)
+    if spread <= 0:
+        return risk, risk
+    pull = margin**2 / spread
+    middle, half = risk + pull / 2, np.sqrt(margin**2 + pull**2 / 4)
+    return float((middle - half) / (1 + pull)), float((middle + half) / (1 + pull))
 
 
-def _information_margins(sources: Sequence[ErrorSource[LimitChanges]], level: float) -> Informations:
-    groups = len(sources[0].replicates.risks.train)
-    terms = [ErrorSource(name, replicates.changes, weight) for name, replicates, weight in sources]
-    return np.array([margin(variances_of(terms, itemgetter(place)), groups, level) for place in range(5)])
+def of_test_risk(spread: Spread) -> Figure:
+    """The test risk's interval. It allows for errors so rare that none was seen."""
+    error, risk = spread.error(spread.tables.test), float(spread.measured.risks.test)
+    top = max(float(spread.measured.means.valid_share), risk)
+    low, high = (top * end for end in wilson_interval(risk / top, error.margin / top))
+    unseen = min(_RULE_OF_THREE * spread.one_sample * spread.sampling.variance_kept, top)
+    return Figure((min(low, top - unseen, risk), max(high, unseen, risk)), spread.tables.test, error)
 
 
-def limit_errors(
-    measured: Measured,
-    layout: RunLayout,
-    correction: Correction,
-    sources: Sequence[ErrorSource[LimitChanges]],
-    shuffled: CoreTerms,
-    gap: Interval,
-    constants: Constants,
-) -> dict[str, FigureError]:
-    """The error of each core bound's limit."""
-    terms = limit_terms(measured.core, correction.bias, correction)
-    informations = np.maximum(terms[:5], 0)
+def of_gap(spread: Spread) -> Figure:
+    """The gap's interval."""
+    table, gap = spread.tables.test - spread.tables.train, spread.measured.gap
+    error = spread.error(table)
+    widest = max(float(spread.measured.means.valid_share), abs(gap))
+    return Figure((max(gap - error.margin, -widest), min(gap + error.margin, widest)), table, error)
 
-    # The interval of each information, and the bounds at its ends.
-    of_rows = widening.margin_of_the_rows(measured, layout)
-    margins = _information_margins(sources, constants.level)
-    margins = np.maximum(margins, np.multiply(of_rows, measured.core[:5]))
-    lower = widening.zero_unless_clear(informations - margins, margins, measured.core, shuffled)
-    ends = np.column_stack([lower, informations, informations + margins])
-    at_ends = measured.bounds_at(measured.risks, LimitTerms._make([*ends, terms.evenness]).as_core())
 
-    # The bounds in each replicate. A bound's slope is infinite at zero information, so start further up.
-    start = LimitTerms._make([*np.maximum(informations, constants.slope_start * margins), terms.evenness])
+class _Chord(NamedTuple):
+    """A bound across the interval of one of its inputs: its slope, and how far it sags at the middle."""
 
-    def bounds(replicates: LimitChanges) -> ByFigure:
-        moved = jax.tree.map(np.add, start, replicates.changes)
-        return measured.bounds_at(replicates.risks, moved.as_core())
+    slope: float
+    sag: float
 
-    figures = mapped(bounds, sources)
-    # Noise also hides how evenly the tuples leak, which only the square-root bound depends on.
-    of_evenness = (constants.root_error * formulas.square_root(correction.modelled_bias[0])) ** 2
-    errors = {}
-    for name, (lowest, value, highest) in at_ends.items():
-        fit = of_evenness if name == "square_root" else 0.0
-        error = _around(value, name, figures, constants.level, fit=fit)
-        interval = widening.with_information_scale(error.interval, (lowest, highest))
-        if name == "square_root":
-            plug_in, share = float(measured.core.square_root), constants.root_power * of_rows
-            interval = widening.with_margin_of_the_roots(interval, value, plug_in, share)
-        errors[name] = error._replace(interval=widening.above_the_gap(interval, gap))
-    return errors
+
+def _chords(
+    measured: Measured, terms: CoreTerms, margins: Mapping[str, float]
+) -> dict[str, dict[str, _Chord]]:
+    """By bound, its chord over each input that has a margin: "train", or an information.
+
+    A bound's slope is infinite at zero information, so a tangent would be no guide.
+    """
+    # The first place moves no input. Then each in turn goes down by its margin, and up.
+    moves = {name: np.zeros(1 + 2 * len(margins)) for name in margins}
+    for place, name in enumerate(margins):
+        moves[name][1 + 2 * place : 3 + 2 * place] = -margins[name], margins[name]
+    informations = {name: np.maximum(getattr(terms, name) + moves[name], 0) for name in _INFORMATIONS}
+    evenness = ratio(terms.square_root, formulas.square_root(terms.difference)) or 1.0
+    moved = CoreTerms(**informations, square_root=evenness * formulas.square_root(informations["difference"]))
+    risks = measured.risks_after(Replicates(train=moves["train"], test=0.0, core=moved))
+
+    chords = {}
+    for bound, values in measured.bounds_at(risks, moved).items():
+        ends = zip(margins, values[1::2], values[2::2], strict=True)
+        chords[bound] = {
+            name: _Chord((high - low) / (2 * margins[name]), (high + low) / 2 - values[0])
+            for name, low, high in ends
+        }
+    return chords
+
+
+def of_bounds(spread: Spread, terms: CoreTerms, fit: CoreTerms) -> dict[str, Figure]:
+    """The interval of each core bound, around its value at some terms.
+
+    Args:
+        spread: that of the plug-in terms.
+        terms: the estimates of the terms.
+        fit: their further standard errors.
+    """
+    measured = spread.measured
+    tables = {"train": spread.tables.train} | {
+        name: getattr(spread.tables.core, name) for name in _INFORMATIONS
+    }
+    fits = {"train": 0.0} | fit._asdict()
+    margins = {name: spread.error(table, fits[name]).margin for name, table in tables.items()}
+    values = measured.bounds_at(measured.risks, terms)
+
+    figures = {}
+    for bound, chords in _chords(measured, terms, margins).items():
+        candidates = [np.sum([chord.slope * tables[name] for name, chord in chords.items()], 0)]
+        of_fit = sum(chord.slope * fits[name] for name, chord in chords.items())
+        if bound == "square_root":
+            # A mean of roots grows as a root if all tuples leak more, but in proportion if more tuples leak.
+            candidates.append(spread.tables.core.square_root)
+            of_fit = np.hypot(of_fit, fit.square_root)
+        error_at = functools.partial(spread.error, fit=float(of_fit))
+        table = max(candidates, key=lambda table, error_at=error_at: error_at(table).margin)  # type: ignore[misc]
+        error, value = error_at(table), float(values[bound])
+        middle = value + sum(chords[name].sag for name in _INFORMATIONS)
+        interval = min(middle - error.margin, value), max(middle + error.margin, value)
+        figures[bound] = Figure(interval, table, error)
+    return figures
+
+
+def of_plug_ins(spread: Spread, floors: Mapping[str, float]) -> dict[str, Figure]:
+    """The intervals of the bounds where there is too little to fit their limits.
+
+    A plug-in information reads too high, by up to its floor. A mean of their roots can also read too low, but
+    by Jensen's inequality it is truly at most the root of their mean.
+    """
+    read = spread.measured.core
+    as_if_even = read._replace(square_root=formulas.square_root(read.difference))
+    no_fit = CoreTerms._make(np.zeros(len(read)))
+    values = spread.measured.bounds_at(spread.measured.risks, read)
+    figures = of_bounds(spread, as_if_even, no_fit)
+    for bound, figure in figures.items():
+        low = float(values[bound]) - floors[bound] - figure.error.margin
+        figures[bound] = figure._replace(interval=(low, figure.interval[1]))
+    return figures
+
+
+def above_the_gap(figure: Figure, gap: Figure) -> Figure:
+    """Raises each end to that of the gap's interval, and to 0, since no true bound is below either."""
+    low, high = np.maximum(figure.interval, gap.interval).tolist()
+    return figure._replace(interval=(max(low, 0.0), high))

@@ -9,6 +9,7 @@ import numpy as np
 from genbound_jax.core import catalog, formulas
 from genbound_jax.core.catalog import CoreTerms, Risks
 from genbound_jax.core.numerics import Values
+from genbound_jax.uncertainty.constants import Constants
 from genbound_jax.uncertainty.correction import ByInformation, Correction
 from genbound_jax.uncertainty.measured import Measured
 
@@ -47,7 +48,7 @@ def _shapes(means: CoreTerms) -> tuple[Values, Values]:
 
 
 def limit_terms(read: CoreTerms, bias: ByInformation, correction: Correction) -> LimitTerms:
-    """Corrects the plug-in means over all tuples, or each of their replicates.
+    """Corrects the plug-in means over all tuples.
 
     The four informations lose their bias. The two shapes are multiplied by the factor by which they
     change from the fitted tables to those tables' estimated laws.
@@ -59,6 +60,17 @@ def limit_terms(read: CoreTerms, bias: ByInformation, correction: Correction) ->
     )
     least = least_shape * np.minimum(pair, minus + plus)
     return LimitTerms(difference, pair, minus, plus, least, evenness)
+
+
+def fit_errors(read: CoreTerms, correction: Correction, constants: Constants) -> CoreTerms:
+    """The standard errors that the terms' limits owe to the model of their bias.
+
+    That of `square_root` is only the part that comes from how evenly the tuples leak, which noise hides.
+    """
+    errors = constants.fit_error * correction.modelled_bias
+    low, high = (limit_terms(read, correction.bias + sign * errors, correction) for sign in (1, -1))
+    of_evenness = constants.root_error * formulas.square_root(correction.modelled_bias[0])
+    return CoreTerms(*errors, least=(high.least - low.least) / 2, square_root=of_evenness)
 
 
 def limit_values(measured: Measured, terms: LimitTerms, correction: Correction) -> dict[str, float]:

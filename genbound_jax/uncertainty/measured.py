@@ -1,4 +1,4 @@
-"""The measured means of a loss or a mixture, and how they move when runs, supersamples or tuples change."""
+"""The measured means of a loss or a mixture, and how they move when runs or tuples change."""
 
 from __future__ import annotations
 
@@ -7,16 +7,14 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
-from genbound_jax.core.numerics import ratio
 from genbound_jax.counting.eager import Counted
 from genbound_jax.counting.means import Recipe, Tree, mix, weighted_sum
+from genbound_jax.counting.tuples import Tuples
 from genbound_jax.plugin.point import overall
-from genbound_jax.uncertainty.runs import Partition
 from genbound_jax.uncertainty.subset import Replicates, TupleSubset
-from genbound_jax.uncertainty.variances import ErrorSource
 
 # By the name of a figure, such as a core bound, its value in each replicate.
 ByFigure: TypeAlias = dict[str, Float[np.ndarray, " replicates"]]
@@ -30,6 +28,8 @@ class Part(NamedTuple):
         recipe: how its losses became terms.
         counted: the result of the pass over its tuples.
         subset: some of its tuples, held whole.
+        few_tuples: the rows of those.
+        few_valid: for a risk over valid tuples, whether each of those is one, in each half of each run.
         tuples: the number of tuples in the pass.
         sampled: whether those were a random sample.
         binary: whether every loss is 0 or 1.
@@ -39,6 +39,8 @@ class Part(NamedTuple):
     recipe: Recipe
     counted: Counted
     subset: TupleSubset
+    few_tuples: Tuples
+    few_valid: Bool[np.ndarray, "2 k1 k2 few"] | None
     tuples: int
     sampled: bool
     binary: bool
@@ -75,11 +77,6 @@ class Measured:
         """The means of the core terms after each change."""
         return jax.tree.map(lambda mean, change: np.maximum(mean + change, 0), self.core, changes.core)
 
-    def gaps_after(self, changes: Replicates) -> ByFigure:
-        """The gap and the test risk after each change."""
-        risks = self.risks_after(changes)
-        return {"gap": risks.test - risks.train, "test_risk": risks.test}
-
     def bounds_after(self, changes: Replicates) -> ByFigure:
         """The plug-in core bounds after each change."""
         return self.bounds_at(self.risks_after(changes), self.core_after(changes))
@@ -88,38 +85,17 @@ class Measured:
         """The core bounds of other means."""
         return gap_bounds(risks, core, binary=self.binary)
 
-    def without_supersamples(self, groups: Partition) -> Replicates:
-        """The changes of leaving out each group of supersamples."""
+    def sampling_errors(self, rng: np.random.Generator) -> dict[str, float]:
+        """The standard errors of the gap and the plug-in bounds from sampling tuples, if any were sampled.
 
-        def changes(values: Float[np.ndarray, " k1"]) -> Float[np.ndarray, " groups"]:
-            return np.array([np.delete(values, group).mean() for group in groups]) - values.mean()
-
-        if self.parts[0].recipe.pool == "none":
-            core = jax.tree.map(changes, self.means.terms.core)
-        else:  # Pooled terms have to be counted again.
-            core = self.from_subsets(lambda subset: subset.without_supersamples(groups)).core
-        result = Replicates(changes(self.means.train), changes(self.means.test), core)
-
-        # A risk over valid tuples is divided by their share, which changes too.
-        for part in self.parts:
-            means = part.counted.means
-            if means.valid is not None:
-                share_changes = changes(means.valid)
-                growth = ratio(-share_changes, means.valid_share + share_changes)
-                risks, terms = overall(means)
-                of_part = Replicates(risks.train, risks.test, terms)
-                result = weighted_sum([1, part.weight * growth], [result, of_part])
-        return result
-
-    def sampling_sources(self, rng: np.random.Generator) -> list[ErrorSource[Replicates]]:
-        """A jackknife over tuples, for each part whose tuples were sampled.
-
-        It gives the variance of a mean over the subset, which falls as one over the number of tuples.
+        A jackknife gives the variance of a mean over the subset, which falls as one over its size.
         """
-        sources = []
+        variances: dict[str, float] = {}
         for part in self.parts:
             if part.sampled and part.subset.size > 1:
                 changes = weighted_sum([part.weight], [part.subset.without_tuples(rng)])
-                valid_tuples = part.tuples * part.counted.ever_valid
-                sources.append(ErrorSource("tuples", changes, part.subset.size / valid_tuples))
-        return sources
+                risks = self.risks_after(changes)
+                share = part.subset.size / (part.tuples * part.counted.ever_valid)
+                for name, values in (self.bounds_after(changes) | {"gap": risks.test - risks.train}).items():
+                    variances[name] = variances.get(name, 0.0) + share * (len(values) - 1) * values.var()
+        return {name: float(np.sqrt(variance)) for name, variance in variances.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
@@ -16,7 +17,7 @@ from genbound_jax.core.tables import KINDS, count_levels
 from genbound_jax.counting import packing
 from genbound_jax.counting.eager import Masks
 from genbound_jax.counting.means import Recipe
-from genbound_jax.uncertainty.runs import ChosenRuns, Partition
+from genbound_jax.uncertainty.runs import ChosenRuns
 from genbound_jax.uncertainty.units import CountTables
 
 # The training and the test loss of each tuple in each run.
@@ -25,7 +26,7 @@ _TUPLE_GROUPS = 32
 
 
 class Replicates(NamedTuple):
-    """Both risks and the means of the core terms, or changes of them, with one entry a replicate."""
+    """Both risks and the means of the core terms, or changes of them. All have the same further axes."""
 
     train: Values
     test: Values
@@ -134,9 +135,46 @@ class TupleSubset:
         """The change of keeping only each group of runs."""
         return self._changes(self._count(self._masks, group) for group in groups)
 
-    def without_supersamples(self, groups: Partition) -> Replicates:
-        """Leaves out each group of supersamples in turn."""
-        return self._changes(np.delete(self._counts, group, 3) for group in groups)
+    def _without(self, group: ChosenRuns) -> CountTables:
+        rest = self._counts - self._count(self._masks, group)
+        if (
+            self._recipe.unpaired
+        ):  # A sample keeps the runs in, or out, if they are the only ones that it has.
+            rest = np.where(rest.sum((1, 2), keepdims=True) > 0.5, rest, self._counts)
+        return self._reweighted(rest)
+
+    def _of_each_table(self, own: CountTables, pooled: CountTables) -> Replicates:
+        """For each supersample and tuple, the risks of its `own` table and the terms of its `pooled` one."""
+        recipe = self._recipe
+        tables = recipe.tables(own)
+        train, test = (recipe.ever_valid * ratio(tables.loss_sum(role), tables.runs) for role in (0, 1))
+        if recipe.pool == "all":
+            pooled, recipe = recipe.with_never_valid(pooled), dataclasses.replace(recipe, ever_valid=1.0)
+        elif recipe.pool == "none":
+            pooled = pooled.astype(np.float32)
+        return Replicates(train, test, dataclasses.replace(recipe, pool="none").apply(pooled).core)
+
+    def pseudo_values(self, groups: list[ChosenRuns]) -> Replicates:
+        """The jackknife's value of each supersample, group of runs and tuple, along those three axes.
+
+        A risk's is the mean loss of those runs. A term's mean over all that goes into one table is that
+        table's plug-in term, and they vary as the means of independent values would.
+        """
+        counts = self._reweighted(self._counts)
+        pooled_axes = {"none": (), "supersamples": (3,), "all": (3, 4)}[self._recipe.pool]
+        pooled = counts.sum(pooled_axes, keepdims=True)
+        whole = self._of_each_table(counts, pooled)
+        rests = (self._without(group) for group in groups)
+        left = _stacked(self._of_each_table(rest, np.maximum(pooled - counts + rest, 0)) for rest in rests)
+
+        def jackknife(whole: Values, left: Values, axes: tuple[int, ...] = (0,)) -> Values:
+            items = np.prod([left.shape[axis] for axis in axes])
+            deviations = left - left.mean(axes, float, keepdims=True)
+            return (whole - (items - 1) * deviations).swapaxes(0, 1)
+
+        of_terms = functools.partial(jackknife, axes=(0, *(axis - 2 for axis in pooled_axes)))
+        core = jax.tree.map(of_terms, whole.core, left.core)
+        return Replicates(jackknife(whole.train, left.train), jackknife(whole.test, left.test), core)
 
     def without_tuples(self, rng: np.random.Generator) -> Replicates:
         """The change of leaving out each of some equal, random groups of tuples."""

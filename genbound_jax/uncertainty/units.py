@@ -31,10 +31,6 @@ class UnitLosses(NamedTuple):
     paired: bool
     has_columns: bool = True
 
-    def only(self, units: Int[np.ndarray, " size"]) -> UnitLosses:
-        """The losses of some of the units."""
-        return self._replace(losses=self.losses[:, :, units])
-
     def shares(self, levels: int) -> Float[np.ndarray, "2 levels*levels units k1 tuples"]:
         """Each run's share of each (minus, plus) cell. A loss is split between the two levels next to it."""
         steps = np.arange(levels, dtype=np.float32).reshape(-1, 1, 1, 1)
