@@ -238,7 +238,7 @@ class Source(abc.ABC):
             return self.route(lambda: all_tuples(self.n, self.m), count, levels)
         return ResidentRoute(lambda: [tiling], self.traced(), size)
 
-    def dense(self, tuples: Tuples) -> Bool[np.ndarray, "2 k1 k2 count"] | Float[np.ndarray, "2 k1 k2 count"]:
+    def unclipped(self, tuples: Tuples) -> Shaped[np.ndarray, "2 k1 k2 count"]:
         """The checked losses of a few tuples, sorted by first row, on the host. Booleans stay booleans."""
         lines, width = self._tile_shape(len(tuples), 2)
         route = StreamedRoute(lambda: tile([tuples], lines, width), self.losses)
@@ -249,5 +249,9 @@ class Source(abc.ABC):
         losses = np.concatenate(parts, -1)
         if losses.dtype != bool:
             self.loss_range.check(losses.min(), losses.max())
-            losses = losses.clip(0, 1).astype(np.float32)
         return losses.swapaxes(0, 1).reshape(2, self.k1, self.k2, -1)
+
+    def dense(self, tuples: Tuples) -> Bool[np.ndarray, "2 k1 k2 count"] | Float[np.ndarray, "2 k1 k2 count"]:
+        """The same, moved into [0, 1]."""
+        losses = self.unclipped(tuples)
+        return losses if losses.dtype == bool else losses.clip(0, 1).astype(np.float32)
