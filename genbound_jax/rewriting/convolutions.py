@@ -41,6 +41,8 @@ _Responses = Float[Array, "batch *positions groups filters"]
 _MOST_PATCH_NUMBERS = 32
 # With up to so many filters in a group, a matrix product for each group would be too thin to be fast.
 _MOST_DEPTHWISE_FILTERS = 4
+# So many numbers can be added one after another with hardly a loss.
+_MOST_IN_SEQUENCE = 64
 _FLOATS = (jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64)
 
 
@@ -146,10 +148,8 @@ def _depthwise(images: _Images, filters: _Filters, geometry: _Geometry) -> _Resp
     return functools.reduce(operator.add, [cell * weights[k] for k, cell in enumerate(cells)])
 
 
-def _depthwise_gradient(
-    images: _Images, filters: _Filters, geometry: _Geometry, positions: Sequence[int]
-) -> _Responses:
-    """A batch of one at few positions, as in the gradient of a depthwise convolution's weights.
+def _by_sums(images: _Images, filters: _Filters, geometry: _Geometry, positions: Sequence[int]) -> _Responses:
+    """Few responses with long sums, as in the gradient of a depthwise convolution's weights.
 
     A response is the sum over k of images[p * stride + k * dilation] * filters[k]. That is symmetric in
     the position p and the cell k, so this takes one slice for each of the few positions.
@@ -162,8 +162,9 @@ def _depthwise_gradient(
     responses = []
     for seen in _cells(images, positions, swapped):
         seen = lax.slice(seen, [0] * seen.ndim, (len(seen), *window, *seen.shape[-2:]))
-        responses.append(sum_of_rows(seen * filters, kept_axes=2))
-    return jnp.stack(responses).reshape(1, *positions, *filters.shape[-2:])
+        responses.append(sum_of_rows(seen[..., None] * filters[..., None, :], kept_axes=3))
+    by_position = jnp.stack(responses).reshape(*positions, *responses[0].shape)
+    return jnp.moveaxis(by_position, -2, 0)
 
 
 def _grouped_gradient(
@@ -171,7 +172,7 @@ def _grouped_gradient(
 ) -> _Responses:
     """Several groups at few positions, as in the gradient of the weights for each sample on its own.
 
-    As in `_depthwise_gradient`, there is one slice for each position. Each group is then a matrix product.
+    As in `_by_sums`, there is one slice for each position. Each group is then a matrix product.
     """
     *window, _, groups, width = filters.shape
     swapped = geometry._replace(strides=geometry.window_dilation, window_dilation=geometry.strides)
@@ -239,6 +240,8 @@ def _convolve(images: _Images, filters: _Filters, geometry: _Geometry) -> _Respo
     cells = math.prod(window)
     positions = _positions(images, filters, geometry)
     places = math.prod(positions)
+    # XLA adds up a product of a matrix with a vector in sequence, and so loses digits in a long one.
+    is_long_and_thin = cells * channels > _MOST_IN_SEQUENCE and 1 in (len(images) * places, width)
     if cells > math.prod(images.shape[1:-2]):
         swapped = _swapped_geometry(images, filters, geometry, positions)
         adds_no_zeros = np.max(swapped.padding) <= 0 and max(swapped.image_dilation) == 1
@@ -249,15 +252,17 @@ def _convolve(images: _Images, filters: _Filters, geometry: _Geometry) -> _Respo
             return _by_phases(images, filters, geometry, positions)
     elif groups == 1:
         if places == 1:
+            if is_long_and_thin:
+                return _by_sums(images, filters, geometry, positions)
             return _at_one_position(images, filters, geometry)
-        if cells == 1 or cells * channels <= _MOST_PATCH_NUMBERS:
+        if (cells == 1 and not is_long_and_thin) or cells * channels <= _MOST_PATCH_NUMBERS:
             return _by_patches(images, filters, geometry)
     elif channels == 1 and cells <= MOST_CELLS:
         return _depthwise(images, filters, geometry)
     elif places <= MOST_CELLS and len(images) == 1 and width <= _MOST_DEPTHWISE_FILTERS:
-        return _depthwise_gradient(images, filters, geometry, positions)
+        return _by_sums(images, filters, geometry, positions)
     elif places <= min(cells, MOST_CELLS):  # With more places than cells, XLA's own is faster.
-        return _grouped_gradient(images, filters, geometry, positions)
+        return (_by_sums if is_long_and_thin else _grouped_gradient)(images, filters, geometry, positions)
     return _by_xla(images, filters, geometry)
 
 
