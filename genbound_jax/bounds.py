@@ -1,5 +1,6 @@
 """The theorems as pure functions. They take NumPy or JAX arrays, and work under `jit` and `vmap`."""
 
+from genbound_jax.core.bound import Bound
 from genbound_jax.core.catalog import table_bounds
 from genbound_jax.core.formulas import (
     binary_js,
@@ -22,6 +23,7 @@ from genbound_jax.core.formulas import (
 from genbound_jax.core.tables import Joint, Tables, count_tables
 
 __all__ = [
+    "Bound",
     "Joint",
     "Tables",
     "binary_js",

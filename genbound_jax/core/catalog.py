@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from genbound_jax.core import formulas
+from genbound_jax.core.bound import Bound, NamedBounds, Term
 from genbound_jax.core.numerics import Values, sqrt
 from genbound_jax.core.tables import PerTable, Tables
 from genbound_jax.support.arrays import namespace
 
-Term = Callable[[Tables], PerTable]
-CORE = ("square_root", "binary_kl", "fast_rate", "variance")
 # Usually the tightest. It is the bound that is quoted where there is room for one, and sets a report's grid.
 LEADING_BOUND = "fast_rate"
 
@@ -82,7 +81,7 @@ def _solved(tables: Tables) -> PerTable:
 
 # The mean over tuples of each of these is itself a bound on the gap. With v the second moment of the
 # difference, those named f_ are Wang and Mao's (2024), and those named cs_ follow from Cauchy and Schwarz.
-FURTHER_TERMS: dict[str, Term] = {
+_TERMS_THAT_BOUND: dict[str, Term] = {
     "single_loss": lambda t: formulas.single_loss(t.minus.information, t.plus.information),
     "wasserstein_difference": lambda t: t.difference.wasserstein,
     "wasserstein_single": lambda t: t.minus.wasserstein + t.plus.wasserstein,
@@ -96,33 +95,79 @@ FURTHER_TERMS: dict[str, Term] = {
     "cs_jensen_shannon": lambda t: 2 * sqrt(_moment(t) * t.difference.jensen_shannon),
     "cs_chi_square": lambda t: sqrt(_moment(t) * t.difference.chi_square),
 }
-_OF_MEANS = (*CORE, "two_sided_fast_rate", "single_fast_rate", "binary_js", "interpolating")
-# Bounds whose variables are too wide for a count table.
-WIDE = ("all_losses", "f_cmi")
-RESERVED = frozenset({*CoreTerms._fields, *Risks._fields, *_OF_MEANS, *FURTHER_TERMS, *WIDE, "counts", "gap"})
 
 
-def gap_bounds(risks: Risks, mean: CoreTerms, *, binary: bool, further: bool = False) -> dict[str, Values]:
-    """The bounds that follow from the risks and the means of the core terms. `binary` losses are 0 or 1."""
-    gaps = {
-        "square_root": mean.square_root,
-        "binary_kl": formulas.binary_kl(risks.train, mean.pair),
-        "fast_rate": formulas.fast_rate(risks.train, mean.least),
-    }
-    if binary:
-        gaps["variance"] = formulas.variance(risks.train, risks.train_square, mean.least)
-    if further:
-        single = mean.minus + mean.plus
-        gaps["two_sided_fast_rate"] = formulas.two_sided_fast_rate(risks.train, mean.difference)
-        gaps["single_fast_rate"] = formulas.fast_rate(risks.train, single)
-        gaps["binary_js"] = formulas.binary_js(risks.train, single)
-    return gaps
+def _of_sum(formula: Callable[[Values, Values], Values], *informations: str) -> Bound:
+    """`formula(train_risk, J)`, where J is the sum of the means of some core terms."""
+    terms = {name: name for name in informations}
+    return Bound(terms, lambda train_risk, means: formula(train_risk, sum(means.values())))
+
+
+def _variance(train_risk: Values, means: Mapping[str, Values]) -> Values:
+    return formulas.variance(train_risk, means["square"], means["information"])
+
+
+def _interpolating(train_risk: Values, means: Mapping[str, Values]) -> Values | None:
+    """Theorem 4.3 where it is known to apply. Of a traced training risk, that is never known."""
+    is_zero = namespace(train_risk) is np and train_risk == 0
+    return formulas.interpolating(means["information"]) if is_zero else None
+
+
+# Every estimate has these, with intervals.
+_CORE_BOUNDS = {
+    "square_root": Bound.mean_of("square_root"),
+    "binary_kl": _of_sum(formulas.binary_kl, "pair"),
+    "fast_rate": _of_sum(formulas.fast_rate, "least"),
+    "variance": Bound({"square": "train_square", "information": "least"}, _variance),
+}
+CORE = tuple(_CORE_BOUNDS)
+# `bounds="all"` adds these. The terms "all_losses" and "f_cmi" are of variables too wide for a count table,
+# and only some passes give them.
+FURTHER: NamedBounds = (
+    ("two_sided_fast_rate", _of_sum(formulas.two_sided_fast_rate, "difference")),
+    ("single_fast_rate", _of_sum(formulas.fast_rate, "minus", "plus")),
+    ("binary_js", _of_sum(formulas.binary_js, "minus", "plus")),
+    ("interpolating", Bound({"information": "difference"}, _interpolating)),
+    *((name, Bound.mean_of(name)) for name in ("all_losses", "f_cmi")),
+    *((name, Bound.mean_of(term)) for name, term in _TERMS_THAT_BOUND.items()),
+)
+_FOR_ZERO_ONE_LOSSES = ("variance", "interpolating")
+RESERVED = frozenset({*CoreTerms._fields, *Risks._fields, *CORE, *dict(FURTHER), "counts", "gap"})
+
+
+def gap_bounds(
+    risks: Risks,
+    mean: CoreTerms,
+    *,
+    binary: bool,
+    besides: NamedBounds = (),
+    own_means: Mapping[str, Values] | None = None,
+    further: bool = False,
+) -> dict[str, Values]:
+    """The core bounds on the gap, and those `besides` them, as far as they apply and their terms are known.
+
+    Args:
+        risks: the mean risks.
+        mean: the means of the core terms.
+        binary: whether the losses are 0 or 1.
+        besides: further bounds.
+        own_means: the means of their `own_terms`.
+    """
+    known = {**mean._asdict(), "train_square": risks.train_square, **(own_means or {})}
+    gaps = {}
+    for name, given in (*_CORE_BOUNDS.items(), *(FURTHER[:4] if further else ()), *besides):
+        bound = given if isinstance(given, Bound) else Bound.mean_of(given)
+        sources = bound.sources(name)
+        if (binary or name not in _FOR_ZERO_ONE_LOSSES) and set(sources.values()) <= set(known):
+            gaps[name] = bound.formula(risks.train, {label: known[key] for label, key in sources.items()})
+    return {name: gap for name, gap in gaps.items() if gap is not None}
+
+
+FURTHER_TERMS, WIDE = _TERMS_THAT_BOUND, ("all_losses", "f_cmi")
 
 
 def interpolating_bound(risks: Risks, mean: CoreTerms, *, binary: bool) -> dict[str, Values]:
-    """Theorem 4.3 where it is known to apply, which a traced training risk never is."""
-    if binary and namespace(risks.train) is np and risks.train == 0:
-        return {"interpolating": formulas.interpolating(mean.difference)}
+    """Nothing, since `gap_bounds` gives that bound."""
     return {}
 
 
@@ -140,5 +185,5 @@ def table_bounds(tables: Tables) -> dict[str, PerTable]:
     >>> float(table_bounds(tables)["cs_chi_square"])
     1.0
     """
-    further = {name: term(tables) for name, term in FURTHER_TERMS.items()}
+    further = {name: term(tables) for name, term in _TERMS_THAT_BOUND.items()}
     return {"square_root": formulas.square_root(_information(tables)), **further}

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from genbound_jax.core import formulas
-from genbound_jax.core.catalog import FURTHER_TERMS, CoreTerms
+from genbound_jax.core.bound import NamedBounds, own_terms
+from genbound_jax.core.catalog import CoreTerms
 from genbound_jax.core.tables import KINDS, Joint, Tables
 from genbound_jax.exact.laws import MaskLaw, information_of, keep_rows, tally, without_rounding_noise
 from genbound_jax.exact.problem import Problem, digits
@@ -95,7 +96,9 @@ def _conditional_terms(problem: Problem, outcomes: _Outcomes) -> dict[str, float
     return {f"conditional_{name}": problem.weights @ values for name, values in terms.items()}
 
 
-def tuple_terms(problem: Problem, law: MaskLaw, rows: tuple[int, ...]) -> tuple[dict[str, float], Tables]:
+def tuple_terms(
+    problem: Problem, law: MaskLaw, rows: tuple[int, ...], bounds: NamedBounds
+) -> tuple[dict[str, float], Tables]:
     """One ordered tuple's risks and terms by name, and its table of probabilities over all supersamples."""
     outcomes = _outcomes(problem, law, rows)
     size = len(problem.levels)
@@ -103,7 +106,7 @@ def tuple_terms(problem: Problem, law: MaskLaw, rows: tuple[int, ...]) -> tuple[
     tables = Tables(tally(cells, outcomes.mass, (2, size, size)), problem.levels)
 
     terms = CoreTerms.of(tables)._asdict()
-    terms |= {name: term(tables) for name, term in FURTHER_TERMS.items()}
+    terms |= own_terms(bounds, tables)
     terms |= {"train": tables.loss_sum(0), "test": tables.loss_sum(1)}
     terms["all_losses"] = _all_losses_information(outcomes)
     terms |= _conditional_terms(problem, outcomes)

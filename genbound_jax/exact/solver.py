@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from genbound_jax.core import formulas
-from genbound_jax.core.catalog import FURTHER_TERMS, CoreTerms, Risks, gap_bounds, interpolating_bound
+from genbound_jax.core.bound import NamedBounds
+from genbound_jax.core.catalog import FURTHER, CoreTerms, Risks, gap_bounds
+from genbound_jax.core.custom import CustomBounds, checked_bounds
 from genbound_jax.core.tables import KINDS, Tables
 from genbound_jax.exact.hypotheses import SubsetResults, subset_results
 from genbound_jax.exact.predictions import mean_square_risk, tuple_terms
@@ -20,14 +22,17 @@ _REPORTED_INFORMATIONS = (*KINDS, "least", "all_losses", *(f"conditional_{kind}"
 
 
 def _prediction_bounds(
-    risks: Risks, mean: Mapping[str, float], all_losses: Sequence[float], *, binary: bool
+    risks: Risks,
+    mean: Mapping[str, float],
+    all_losses: Sequence[float],
+    besides: NamedBounds,
+    *,
+    binary: bool,
 ) -> dict[str, float]:
     """The bounds on the gap, from the `mean` of each term over tuples and each tuple's `all_losses`."""
     core = CoreTerms._make(mean[name] for name in CoreTerms._fields)
-    gaps = gap_bounds(risks, core, binary=binary, further=True)
-    gaps |= interpolating_bound(risks, core, binary=binary)
-    gaps |= {name: mean[name] for name in FURTHER_TERMS}
-    gaps["all_losses"] = formulas.square_root(np.array(all_losses)).mean()
+    own_means = {**mean, "all_losses": formulas.square_root(np.array(all_losses)).mean()}
+    gaps = gap_bounds(risks, core, binary=binary, besides=besides, own_means=own_means)
 
     conditional_core = CoreTerms._make(mean[f"conditional_{name}"] for name in CoreTerms._fields)
     conditional = gap_bounds(risks, conditional_core, binary=binary)
@@ -48,7 +53,10 @@ def _for_json(results: SubsetResults, train_risk: float) -> dict[str, object]:
 
 
 def solve_exact(
-    problem: Mapping[str, ArrayInput], *, supersample: ArrayInput | None = None
+    problem: Mapping[str, ArrayInput],
+    *,
+    supersample: ArrayInput | None = None,
+    custom_bounds: CustomBounds | None = None,
 ) -> dict[str, Any]:
     """True risks, every information and every bound of a finite problem, ready for JSON.
 
@@ -57,6 +65,7 @@ def solve_exact(
             and then by the m values in lexicographic order; and `algorithm_table`, indexed by the n training
             values in lexicographic order and then by hypothesis.
         supersample: n rows of 2 sample values to hold fixed. By default the supersample is random.
+        custom_bounds: as for `estimate`. The true value of each is given beside the library's own.
 
     Returns:
         A dict with `train_risk`, `test_risk` and `gap`; the `information` and `bounds` of the tuples' losses;
@@ -68,10 +77,11 @@ def solve_exact(
     (0.5, 0.5)
     """
     finite = parse_problem(problem, supersample)
+    besides = FURTHER + checked_bounds(custom_bounds)
     n, m = finite.n, finite.m
     law = finite.algorithm[finite.select(finite.supersamples)] / 2**n
     tuples = list(itertools.permutations(range(n), m))
-    terms, tables = zip(*(tuple_terms(finite, law, rows) for rows in tuples), strict=True)
+    terms, tables = zip(*(tuple_terms(finite, law, rows, besides) for rows in tuples), strict=True)
     mean = {name: float(np.mean([each[name] for each in terms])) for name in terms[0]}
     risks = Risks(min(mean["train"], 1.0), mean["test"], mean_square_risk(finite, law, tuples))
 
@@ -80,7 +90,7 @@ def solve_exact(
     information |= {f"pooled_{kind}": float(getattr(pooled, kind).information) for kind in KINDS}
 
     binary = bool(np.isin(finite.levels, (0, 1)).all())
-    gaps = _prediction_bounds(risks, mean, [each["all_losses"] for each in terms], binary=binary)
+    gaps = _prediction_bounds(risks, mean, [each["all_losses"] for each in terms], besides, binary=binary)
     by_k = {k: subset_results(finite, law, k, risks.train) for k in range(1, n // m + 1)}
     return {
         "format": 1,

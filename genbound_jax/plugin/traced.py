@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from genbound_jax.core.catalog import Term
+from genbound_jax.core.custom import CustomBounds
 from genbound_jax.counting.means import mix, over_valid
 from genbound_jax.counting.scan import scan
 from genbound_jax.counting.screening import NONE_VALID
@@ -34,7 +32,7 @@ def estimate(
     pool: str = "none",
     estimator: str = "plugin",
     bounds: str = "core",
-    custom_bounds: Mapping[str, Term] | None = None,
+    custom_bounds: CustomBounds | None = None,
     grid: int | None = None,
 ) -> PlugInEstimate:
     """The risks, informations and plug-in bounds of `gb.estimate`, as a pytree of scalars.
@@ -49,7 +47,7 @@ def estimate(
         pool: add count tables over "supersamples", over "all" tuples too, or over "none".
         estimator: "plugin", or "reference", which stays above the gap even with unbalanced masks.
         bounds: "core" for four bounds, or "all" for every one that count tables give.
-        custom_bounds: functions of `bounds.Tables`, by name. The mean of each over tuples is reported.
+        custom_bounds: by name, each a `bounds.Bound`, or a function of `bounds.Tables` whose mean is one.
         grid: the number of levels for losses that are not booleans. By default each bound is the
             tighter of those on 2 and on 5 levels.
 
