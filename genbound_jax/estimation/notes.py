@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -21,6 +21,8 @@ from genbound_jax.uncertainty.memorisation import PlaceScores
 _FALSE_ALARMS = 1e-3
 # As a share of the loss's range. Losses are added up in float32.
 _ROUNDING = 1e-6
+# From this share of clipped losses on, the clipped loss is no longer a close stand-in for the loss.
+_MUCH_CLIPPING = 0.01
 _UNBALANCED = (
     "The plug-in estimate assumes that each row trains on both columns equally often, but the masks are "
     "unbalanced. Use antithetic masks, or `estimator='reference'`."
@@ -102,7 +104,8 @@ def _included(report: Report) -> Note | None:
     if not report.included:
         return None
     return Note(
-        f"`include` put {report.included:,} of each supersample's {2 * report.n:,} samples there by choice. "
+        f"`include` put {report.included:,} of each supersample's {2 * report.row_count:,} samples there by "
+        "choice. "
         "Their own scores and tests are valid, but the risks, the gap and the bounds are for data that holds "
         "them, and not for a random draw. To quote those, use a design without `include`.",
         "included",
@@ -126,7 +129,7 @@ def _clipped(report: Report) -> Note | None:
     return Note(
         f"{100 * report.clipped:.4g}% of the losses were clipped to [{low:g}, {high:g}], and every "
         "figure is for the clipped loss. To measure more of the loss, widen `loss_range`.",
-        "clipped",
+        "clipped" if report.clipped >= _MUCH_CLIPPING else "slightly_clipped",
     )
 
 
@@ -152,6 +155,7 @@ def reviewed(
     indices: Int[np.ndarray, "k1 n 2"] | None,
     scores: PlaceScores,
     uncertainty: Uncertainty,
+    found: Sequence[Note] = (),
 ) -> Report:
     """The report with its notes, and without any bound that its measured gap refutes.
 
@@ -161,13 +165,14 @@ def reviewed(
         indices: the design's, if they were given.
         scores: those of its loss, or of one loss of its mixture.
         uncertainty: what its intervals came from.
+        found: the notes of the earlier stages, on the data, the outputs and the loss.
     """
     is_balanced = masked.unpaired or bool((masked.masks.mean(1) == 0.5).all())
     assumption = _WRONG_FORMULA if is_balanced or report.estimator == "reference" else _UNBALANCED
     notes = [
         None if masked.unpaired else _looks_unpaired(scores),
         _reversed(report),
-        *masked.notes,
+        *(found or getattr(masked, "notes", ())),
         _repeated_samples(indices),
         _included(report),
         _diverged(report),

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from genbound_jax.exports.short_table import PLUG_IN_MARK, VACUOUS_MARK, WITHHELD, ShortTable, has_limits
 from genbound_jax.report import Report, quoting, series
+from genbound_jax.report.shared_notes import shared_notes
 from genbound_jax.report.titles import bound_title, listed, loss_title, range_text, shown
-from genbound_jax.uncertainty.overlap import scope
 
 CITATION = """@inproceedings{dong2024beyond,
   title     = {Towards Generalization beyond Pointwise Learning: A Unified Information-theoretic Perspective},
@@ -18,12 +18,6 @@ CITATION = """@inproceedings{dong2024beyond,
   volume    = {235},
   year      = {2024}
 }"""
-# By the kind of note that a report gets, what its confidence intervals and tests are limited to.
-_SCOPES = {
-    "one_supersample": "Intervals and tests hold for this one supersample only.",
-    "overlap": "Supersamples share nearly all samples, so intervals and tests hold for this data set only.",
-    "no_indices": "Intervals and tests assume that the supersamples share no samples.",
-}
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:
@@ -96,32 +90,6 @@ def _meaning_of_n(reports: Sequence[Report]) -> str:
     return "n is the size of the training set"
 
 
-def scope_sentences(reports: Sequence[Report]) -> list[str]:
-    """What the intervals and tests are limited to, where that is less than the learner on new data."""
-    sentences = []
-    for report in reports:
-        if report.gap_interval and report.keep_ratio is not None:
-            sentences.append("Intervals and tests hold for these samples only.")
-        elif report.gap_interval and (note := scope(report.overlap, report.k1)):
-            sentences.append(_SCOPES.get(note.kind, note))
-    return _distinct(sentences)
-
-
-def caveats(reports: Sequence[Report]) -> list[str]:
-    """What a reader must know before trusting any of the figures."""
-    sentences = scope_sentences(reports)
-    if included := max(report.included for report in reports):
-        sentences.append(
-            f"Every supersample held {included:,} chosen samples, so the figures are for training sets that "
-            "may hold those."
-        )
-    if diverged := max(report.diverged_runs for report in reports):
-        sentences.append(
-            f"Up to {diverged:,} of a learner's runs diverged, and their outputs count as the worst loss."
-        )
-    return sentences
-
-
 def _bound_sentences(table: ShortTable) -> list[str]:
     reports = table.reports()
     counted = [name for name in table.bounds if not quoting.is_sgld(name)]
@@ -189,8 +157,8 @@ def caption(table: ShortTable) -> str:
             *_bound_sentences(table),
             *_sgld_sentences(reports),
             _baseline_sentence(table),
-            *caveats(reports),
             *_mark_sentences(table),
+            *(note.marked() for note in table.notes),
         ]
     )
 
@@ -213,9 +181,7 @@ def _design_sentences(reports: Sequence[Report]) -> list[str]:
 def _interval_sentence(reports: Sequence[Report]) -> str:
     if not any(report.gap_interval for report in reports):
         return ""
-    overlap = ", and allow for the overlap of the supersamples (Nadeau and Bengio, 2003)"
-    is_corrected = any(report.overlap and not scope(report.overlap, report.k1) for report in reports)
-    return f"Confidence intervals are at 95%{overlap if is_corrected else ''}."
+    return "Confidence intervals are at 95%."
 
 
 def methods_paragraph(table: ShortTable, versions: Mapping[str, str], *, has_tests: bool) -> str:
@@ -233,6 +199,6 @@ def methods_paragraph(table: ShortTable, versions: Mapping[str, str], *, has_tes
             *_sgld_sentences(reports),
             _interval_sentence(reports),
             tests if has_tests else "",
-            *caveats(reports),
+            *(note.named() for note in shared_notes(reports)),
         ]
     )

@@ -35,6 +35,11 @@ def sgld_figures(report: Report) -> dict[str, Setting | None]:
     return figures
 
 
+def serious_notes(report: Report) -> str:
+    """All that undermines a report's figures, as one cell."""
+    return " ".join(note for note in report.notes if note.is_serious)
+
+
 def _bound_figures(report: Report, name: str) -> dict[str, float]:
     figures = dict.fromkeys(("limit", "low", "high", "plugin"))
     if bound := quoting.standing_bound(report, name):
@@ -50,7 +55,7 @@ def _frame_row(report: Report) -> dict[str, Setting | None]:
     row["clipped"] = report.clipped or 0.0
     for name in report.bounds:
         row |= _bound_figures(report, name)
-    return row | sgld_figures(report)
+    return row | sgld_figures(report) | {"notes": serious_notes(report)}
 
 
 class Reports(list[Report]):
@@ -73,7 +78,7 @@ class Reports(list[Report]):
             `fast_rate_low` to `fast_rate_high`, and `fast_rate_plugin`. SGLD's bounds have no limit, so their
             values are `sgld_kl_plugin` and `sgld_square_root_plugin`. The information behind them is
             `sgld_information`, in nats, with the standard error `sgld_information_error`. What a report
-            lacks or withholds is NaN.
+            lacks or withholds is NaN. `notes` has the text of its serious notes, and is empty without any.
         """
         import pandas
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from genbound_jax.core.catalog import LEADING_BOUND
-from genbound_jax.exports.captions import caveats
 from genbound_jax.exports.differences import COMPARED, Contrast, all_pairs
 from genbound_jax.exports.digits import p_text
 from genbound_jax.report import Report, quoting, series
@@ -147,7 +146,7 @@ def _conclusion(block: series.MeasureBlock, name: series.Labeller, *, has_learne
         own = [each for each in block.reports if name(each) == name(report)]
         whose = f" of {name(report)}" if has_learners else ""
         sentences = [_gap_sentence(report, whose), _bound_sentence(report), _trend_sentence(report, own)]
-    said = [sentence for sentence in (*sentences, *caveats(rivals)) if sentence]
+    said = [sentence for sentence in sentences if sentence]
     return Conclusion(block.title, said, _shown_contrasts(rivals, contrasts))
 
 

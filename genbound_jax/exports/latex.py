@@ -60,7 +60,7 @@ def _has_room_for_learners(part: TablePart) -> bool:
     lines = part.lines()
     widths = [
         max(map(_points, [heading, *names.values()])),
-        max(_points(str(line.n)) for line in lines),
+        max(_points(f"{line.n}{line.marks}") for line in lines),
     ]
     for place, column in enumerate(part.columns):
         scale = _INTERVAL_SCALE if column.is_interval else 1
@@ -120,7 +120,8 @@ def _body_rows(part: TablePart, *, has_learners: bool) -> Iterator[_BodyRow]:
         title = "\\midrule\n" + _across(rf"\textbf{{{latex_text(section.title)}}}", len(headings))
         for line in section.lines:
             name = latex_text(names[line.learner] if in_column else line.learner)
-            cells = [f"${line.n}$", *map(_cell, line.entries, part.columns)]
+            notes = rf"\textsuperscript{{{line.marks}}}" if line.marks else ""
+            cells = [f"${line.n}${notes}", *map(_cell, line.entries, part.columns)]
             if in_column:
                 yield _BodyRow(top, title, "", _row([name, *cells]))
             else:

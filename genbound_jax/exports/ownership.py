@@ -7,6 +7,7 @@ behaves like its original. A symbolic link is never ours, whatever it points to.
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
 import json
@@ -24,6 +25,8 @@ LEDGER_FILE = ".genbound-exports.json"
 CHECKSUM_KEY = "checksum"
 # For each batch of files that are written together, the checksum of each file by its name.
 Ledger = dict[str, dict[str, str]]
+# A batch is entered under its name and this ending before any of its files takes its place.
+_UNFINISHED = " (unfinished)"
 
 
 def _checksum(content: bytes) -> str:
@@ -67,8 +70,21 @@ def _read_ledger(folder: Path) -> Ledger:
     return ledger
 
 
-def _write_ledger(folder: Path, ledger: Ledger) -> None:
-    if ledger:
+def _untouched(folder: Path, batch: str) -> dict[str, str]:
+    """The checksums of a batch's files that are still as we wrote them, even if that was interrupted."""
+    ledger = _read_ledger(folder)
+    recorded = {*ledger.get(batch, {}).items(), *ledger.get(batch + _UNFINISHED, {}).items()}
+    present = {path.name for path in folder.glob("*")}
+    return {
+        name: checksum
+        for name, checksum in sorted(recorded)
+        if name in present and _checksum_of_file(folder / name) == checksum
+    }
+
+
+def _record(folder: Path, batch: str, written: dict[str, str], unfinished: dict[str, str]) -> None:
+    entries = _read_ledger(folder) | {batch: written, batch + _UNFINISHED: unfinished}
+    if ledger := {name: checksums for name, checksums in entries.items() if checksums}:
         write_json(folder / LEDGER_FILE, {"format": FORMAT, "batches": ledger})
     else:
         (folder / LEDGER_FILE).unlink(missing_ok=True)
@@ -76,9 +92,7 @@ def _write_ledger(folder: Path, ledger: Ledger) -> None:
 
 def untouched_files(folder: Path, batch: str) -> list[Path]:
     """The files of a batch that are in the folder, and still as we wrote them."""
-    recorded = _read_ledger(folder).get(batch, {})
-    present = [path for path in sorted(folder.glob("*")) if path.name in recorded]
-    return [path for path in present if _checksum_of_file(path) == recorded[path.name]]
+    return [folder / name for name in _untouched(folder, batch)]
 
 
 def _place_for(wanted: Path, content: bytes, replaceable: list[Path]) -> Path:
@@ -110,13 +124,17 @@ def write_batch(folder: Path, batch: str, contents: Mapping[str, bytes]) -> list
         )
     earlier = untouched_files(folder, batch)
     places = {name: _place_for(folder / name, content, earlier) for name, content in contents.items()}
-    for name, path in places.items():
-        with atomically(path) as file:
+    checksums = {path.name: _checksum(contents[name]) for name, path in places.items()}
+    # Every file is whole, and in the ledger, before the first takes its name.
+    with contextlib.ExitStack() as staged:
+        for name, path in places.items():
+            file = staged.enter_context(atomically(path))
             file.write(contents[name])
+            file.flush()
+        _record(folder, batch, written=_untouched(folder, batch), unfinished=checksums)
     for superseded in set(earlier) - set(places.values()):
         superseded.unlink()
-    checksums = {path.name: _checksum(contents[name]) for name, path in places.items()}
-    _write_ledger(folder, _read_ledger(folder) | {batch: checksums})
+    _record(folder, batch, written=checksums, unfinished={})
 
     renamed = {name: path.name for name, path in places.items() if path.name != name}
     if renamed:
@@ -129,17 +147,17 @@ def write_batch(folder: Path, batch: str, contents: Mapping[str, bytes]) -> list
     return list(places.values())
 
 
-def set_aside(folder: Path, files: list[Path], batch: str | None = None) -> None:
-    """Moves files of ours, and those of a batch that are untouched, to the first free `previous-N`."""
-    of_batch = untouched_files(folder, batch) if batch else []
+def set_aside(folder: Path, results: Path, batch: str | None = None) -> None:
+    """Moves a results file of ours, and the untouched files of a batch, to the first free `previous-N`."""
     numbered = (folder / f"previous-{number}" for number in itertools.count(1))
     target = next(path for path in numbered if not os.path.lexists(path))
     target.mkdir()
-    moved = [*files, *of_batch]
-    for path in moved:
-        path.replace(target / path.name)
-    if batch and of_batch:
-        ledger = _read_ledger(folder)
-        _write_ledger(target, {batch: ledger.pop(batch)})
-        _write_ledger(folder, ledger)
-    warnings.warn(f"The earlier {', '.join(path.name for path in moved)} moved to {target}.", stacklevel=4)
+    exports = _untouched(folder, batch) if batch else {}
+    if batch:
+        _record(target, batch, written=exports, unfinished={})
+        for name in exports:
+            (folder / name).replace(target / name)
+        _record(folder, batch, written={}, unfinished={})
+    # The results go last. While they stay, the next save knows that the exports beside them are outdated.
+    results.replace(target / results.name)
+    warnings.warn(f"The earlier {', '.join([results.name, *exports])} moved to {target}.", stacklevel=5)

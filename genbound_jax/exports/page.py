@@ -16,6 +16,8 @@ from genbound_jax.exports.privacy import without_folders
 from genbound_jax.exports.results import Results
 from genbound_jax.exports.short_table import ShortTable
 from genbound_jax.report import quoting, series
+from genbound_jax.report.printed import CAUTION, sample_verdict
+from genbound_jax.report.shared_notes import shared_notes
 from genbound_jax.report.titles import bound_title, shown
 
 
@@ -29,7 +31,7 @@ def _template() -> jinja2.Template:
         "flagged_list": cards.flagged_list,
         "number": full_number,
         "p_text": p_text,
-        "sample_verdict": cards.sample_verdict,
+        "sample_verdict": sample_verdict,
         "tracked_information": quoting.tracked_information,
     }
     return environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
@@ -64,6 +66,9 @@ def page(results: Results, table: ShortTable, picture: bytes) -> str:
     has_tests = any(contrast.tests for conclusion in found for contrast in conclusion.contrasts)
     return _template().render(
         subject=_subject(results),
+        caution=CAUTION,
+        serious_notes=shared_notes(reports),
+        routine_notes=shared_notes(reports, "routine"),
         conclusions=found,
         has_tests=has_tests,
         picture=picture,

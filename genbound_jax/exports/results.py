@@ -6,7 +6,7 @@ import importlib.metadata
 import json
 import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
@@ -17,30 +17,31 @@ from genbound_jax.exports import ownership
 from genbound_jax.exports.collection import Reports
 from genbound_jax.exports.privacy import with_short_paths, without_folders
 from genbound_jax.report import REPORT_FORMAT, Report, check_format
-from genbound_jax.storage.files import RESULTS_FILE, read_json, write_text
+from genbound_jax.storage.files import RESULTS_FILE, atomically, read_json
 from genbound_jax.storage.run_folder import read_settings, stored_cells
 
 # How many of each report's most memorised samples a results file describes, and the page shows.
 SHOWN_SAMPLES = 10
 # The name under which the files of `export_reports` are recorded as ours.
 EXPORTS_BATCH = "report"
+RowSamples = dict
 _KEYS = {"format", "config", "cells", "versions"}
 
 
 class Sample(TypedDict):
-    """What the page shows of a sample. The thumbnail is a PNG file in base 64."""
+    """What the page shows of a sample.
+
+    Attributes:
+        index: its position in the data.
+        label: its label, or the description that the user gave.
+        thumbnail: a PNG file in base 64.
+        row: its supersample and row. Only files of formats 1 to 3 say it.
+    """
 
     index: int
     label: str
     thumbnail: NotRequired[str]
-
-
-class RowSamples(TypedDict):
-    """The two samples of a row."""
-
-    supersample: int
-    row: int
-    samples: list[Sample]
+    row: NotRequired[list[int]]
 
 
 class Results(NamedTuple):
@@ -50,13 +51,13 @@ class Results(NamedTuple):
         reports: the file's "cells".
         config: the settings that made them.
         versions: the releases that made them.
-        samples: for each report, the rows of its most memorised samples, if the user asked to show them.
+        samples: for each report, its most memorised samples, if the user asked to show them.
     """
 
     reports: Sequence[Report]
     config: Mapping[str, object]
     versions: Mapping[str, str]
-    samples: Sequence[Sequence[RowSamples]] = ()
+    samples: Sequence[Sequence[Sample]] = ()
 
     def to_dict(self) -> dict[str, object]:
         """The file's content."""
@@ -67,6 +68,25 @@ class Results(NamedTuple):
             "versions": self.versions,
             "samples": self.samples,
         }
+
+
+def shown_samples(report: Report, describe: Callable[[int], Sample]) -> list[Sample]:
+    """The samples that the page shows, and no others. `describe` takes an index of `report.samples`."""
+    if report.samples is None:
+        return []
+    top = report.samples.most_memorised(SHOWN_SAMPLES)
+    return [describe(index) for index in top.index[top.memorisation > 0].tolist()]
+
+
+def _out_of_rows(entries: Sequence[Mapping[str, Any]]) -> list[object]:
+    """Formats 1 to 3 kept both samples of each row that held a memorised one."""
+    samples: list[object] = []
+    for entry in entries:
+        if "samples" in entry:
+            samples += [each | {"row": [entry["supersample"], entry["row"]]} for each in entry["samples"]]
+        else:
+            samples.append(entry)
+    return samples
 
 
 def versions() -> dict[str, str]:
@@ -89,14 +109,15 @@ def read_results(path: Path) -> Results:
         reports = [Report.from_dict(cell) for cell in cells]
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    others = (stored.get("config", {}), stored.get("versions", {}), stored.get("samples", []))
     try:
+        samples = [_out_of_rows(entries) for entries in stored.get("samples", [])]
+        others: tuple[Any, ...] = (stored.get("config", {}), stored.get("versions", {}), samples)
         typeguard.check_type(
             others,
-            tuple[dict[str, object], dict[str, str], list[list[RowSamples]]],
+            tuple[dict[str, object], dict[str, str], list[list[Sample]]],
             collection_check_strategy=typeguard.CollectionCheckStrategy.ALL_ITEMS,
         )
-    except typeguard.TypeCheckError as error:
+    except (typeguard.TypeCheckError, TypeError, KeyError) as error:
         raise ValueError(
             f"The config, versions or samples of {path} are damaged. Run or estimate again."
         ) from error
@@ -160,17 +181,24 @@ def _includes(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
     return has_reports and has_samples
 
 
+def _set_aside_outdated(folder: Path, new: Mapping[str, Any], old: Mapping[str, Any]) -> None:
+    has_changed = any(old.get(key) != new[key] for key in ("cells", "samples"))
+    if has_changed and ownership.untouched_files(folder, EXPORTS_BATCH):
+        ownership.set_aside(folder, folder / RESULTS_FILE, EXPORTS_BATCH)
+    elif not _includes(new, old):
+        ownership.set_aside(folder, folder / RESULTS_FILE)
+
+
 def write_results(folder: Path, results: Results) -> None:
     """Writes the file. Reports that it would lose, and exports that it outdates, move to a subfolder."""
     path, old = folder / RESULTS_FILE, _replaceable_content(folder)
     new = json.loads(ownership.json_text(results.to_dict()))
-    if old is not None:
-        has_changed = any(old.get(key) != new[key] for key in ("cells", "samples"))
-        if has_changed and ownership.untouched_files(folder, EXPORTS_BATCH):
-            ownership.set_aside(folder, [path], EXPORTS_BATCH)
-        elif not _includes(new, old):
-            ownership.set_aside(folder, [path])
-    write_text(path, ownership.json_text(ownership.with_checksum(new)))
+    # Nothing moves until the new file is whole, so a full disk leaves the folder as it was.
+    with atomically(path) as file:
+        file.write(ownership.json_text(ownership.with_checksum(new)).encode())
+        file.flush()
+        if old is not None:
+            _set_aside_outdated(folder, new, old)
 
 
 def save_reports(

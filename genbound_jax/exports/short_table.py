@@ -12,6 +12,7 @@ from typing import NamedTuple
 from genbound_jax.exports.differences import COMPARED, Baseline
 from genbound_jax.exports.digits import Digits, p_number
 from genbound_jax.report import Bound, Report, quoting, series
+from genbound_jax.report.shared_notes import SharedNote, marks_of, shared_notes
 from genbound_jax.report.titles import bound_title
 
 PLUG_IN_MARK, VACUOUS_MARK = "\N{DAGGER}", "*"
@@ -36,10 +37,11 @@ class ColumnSpec(NamedTuple):
 
 
 class TableLine(NamedTuple):
-    """One learner at one n."""
+    """One learner at one n, with the letters of its serious notes."""
 
     learner: str
     n: int
+    marks: str
     entries: list[Entry]
 
 
@@ -62,12 +64,13 @@ class TablePart(NamedTuple):
 
 
 class ShortTable(NamedTuple):
-    """The table's parts, with the reports and bounds that they show."""
+    """The table's parts, with the reports, bounds and serious notes that they show."""
 
     parts: list[TablePart]
     blocks: list[series.MeasureBlock]
     bounds: Sequence[str]
     baseline: Baseline | None
+    notes: list[SharedNote]
     has_learners: bool
 
     def reports(self) -> list[Report]:
@@ -183,6 +186,7 @@ def short_table(reports: Sequence[Report], bounds: Sequence[str], baseline: Base
     """The table of the reports after their last epoch."""
     last = series.last_epochs(reports)
     blocks, learner = series.into_blocks(last), series.learner_labeller(reports)
+    notes = shared_notes(last)
     counted = [name for name in bounds if not quoting.is_sgld(name)]
 
     def part(columns: list[ColumnSpec], *, has_unit: bool = True) -> TablePart:
@@ -193,7 +197,9 @@ def short_table(reports: Sequence[Report], bounds: Sequence[str], baseline: Base
                 for report in sorted(own, key=lambda report: report.n):
                     entries = [column.entry(report, digits) for column in columns]
                     if any(entry.text for entry in entries):
-                        lines.append(TableLine(label or "unnamed", report.n, entries))
+                        lines.append(
+                            TableLine(label or "unnamed", report.n, marks_of(report, notes), entries)
+                        )
             if lines:
                 sections.append(TableSection(block.title + (digits.unit() if has_unit else ""), lines))
         return TablePart(columns, sections)
@@ -207,4 +213,4 @@ def short_table(reports: Sequence[Report], bounds: Sequence[str], baseline: Base
         tested = [name for name in COMPARED if any(name in each.tests for each in baseline.contrasts)]
         parts.append(part([column for name in tested for column in _difference_columns(baseline, name)]))
     filled = [each for each in parts if each.sections]
-    return ShortTable(filled, blocks, bounds, baseline, has_learners=len(set(map(learner, last))) > 1)
+    return ShortTable(filled, blocks, bounds, baseline, notes, has_learners=len(set(map(learner, last))) > 1)

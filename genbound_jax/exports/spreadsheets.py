@@ -6,7 +6,7 @@ import csv
 import io
 from collections.abc import Mapping, Sequence
 
-from genbound_jax.exports.collection import identifying_columns, sgld_figures
+from genbound_jax.exports.collection import identifying_columns, serious_notes, sgld_figures
 from genbound_jax.exports.differences import COMPARED, Baseline
 from genbound_jax.report import Bound, Report
 from genbound_jax.report.per_sample import FALSE_DISCOVERY_RATE
@@ -90,7 +90,7 @@ def _bound_lines(report: Report, baseline: Baseline | None) -> list[Fields]:
     lines = []
     for name, bound in report.bounds.items():
         grid = None if is_sgld(name) else bound.grid or report.grid
-        counting = {"grid": grid, "withheld": bound.withheld}
+        counting = {"grid": grid, "withheld": bound.withheld, "notes": serious_notes(report)}
         lines.append(start | _bound_fields(name, bound) | end | counting)
     return lines
 
@@ -107,7 +107,7 @@ def bounds_csv(reports: Sequence[Report], baseline: Baseline | None = None) -> s
 
 def samples_csv(reports: Sequence[Report]) -> str:
     """One line for each sample of each report. `flagged` says whether its q-value is at most 0.05."""
-    of_report = (*_SIZES, "measure", "loss_low", "loss_high", "pool_size", "unexamined")
+    of_report = (*_SIZES, "measure", "loss_low", "loss_high", "pool_size", "unexamined", "notes")
     learners = _learner_fields(reports, taken=(*of_report, *_SCORES, "flagged"))
     file = io.StringIO()
     writer = csv.writer(file)
@@ -117,6 +117,7 @@ def samples_csv(reports: Sequence[Report]) -> str:
             continue
         start = [_inert(value) for value in (learner | _fields(report, _SIZES)).values()]
         end = [*map(_inert, _measure_fields(report).values()), report.pool_size, report.unexamined]
+        end.append(_inert(" ".join(note.finding for note in report.notes if note.is_serious)))
         scores = [getattr(report.samples, name) for name in _SCORES]
         q_values = report.samples.q_value
         scores.append(None if q_values is None else q_values <= FALSE_DISCOVERY_RATE)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
-from genbound_jax.report import Bound, Note, Report, quoting, series
+from genbound_jax.report import Report, quoting, series
+from genbound_jax.report.printed import figures_table
+from genbound_jax.report.shared_notes import marks_of, shared_notes
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
 from genbound_jax.report.titles import shown
 
+# A heading, and the cell of a report.
+Columns = list[tuple[str, series.Labeller]]
 _OVERVIEW_LEGEND = "Each bound is shown by its limit. Where it has none, its plug-in value is in parentheses."
 _SUMMARY_LEGEND = "Each bound has its limit, then its plug-in value in parentheses, and a 95% interval."
 
@@ -22,7 +27,8 @@ def _with_interval(figures: str, interval: tuple[float, float] | None) -> str:
     return f"{figures}\n{interval_cell(interval)}" if interval else figures
 
 
-def _bound_cell(bound: Bound | None) -> str:
+def _bound_cell(name: str, report: Report) -> str:
+    bound = report.bounds.get(name)
     if bound is None:
         return ""
     if bound.withheld:
@@ -47,57 +53,66 @@ def _key_columns(reports: Sequence[Report]) -> dict[str, series.Labeller]:
     return keys
 
 
-def _short_bound_cell(report: Report, name: str) -> str:
+def _short_bound_cell(name: str, report: Report) -> str:
     bound = report.bounds.get(name)
     if bound is None or bound.limit is None:
-        return _bound_cell(bound).partition("\n")[0]
+        return _bound_cell(name, report).partition("\n")[0]
     return number_cell(bound.limit)
+
+
+def _line_for_each(reports: Sequence[Report], figures: Columns, title: str, legend: str) -> TextTable:
+    """A table that says which report each line is of, and marks those with a serious note."""
+    notes = shared_notes(reports)
+    columns = [*_key_columns(reports).items(), *figures, ("notes", lambda report: marks_of(report, notes))]
+    rows = [[heading for heading, _ in columns]]
+    rows += [[cell(report) for _, cell in columns] for report in reports]
+    return TextTable(title, rows, [*(note.marked() for note in notes), legend])
 
 
 def overview(reports: Sequence[Report]) -> TextTable:
     """One line for each report, with the fast-rate bound and any of SGLD."""
-    keys, names = _key_columns(reports), quoting.chosen_bounds(reports, None)
-    rows = [[*keys, "train", "test", "gap", "95% interval", *names]]
-    for report in reports:
-        labels = [label(report) for label in keys.values()]
-        risks = map(number_cell, (report.train_risk, report.test_risk, report.gap))
-        bounds = [_short_bound_cell(report, name) for name in names]
-        rows.append([*labels, *risks, interval_cell(report.gap_interval), *bounds])
     title = "1 report" if len(reports) == 1 else f"{len(reports)} reports"
-    return TextTable(title, rows, [_OVERVIEW_LEGEND]) if reports else TextTable(title, [[""]])
-
-
-def _summary_rows(reports: Sequence[Report]) -> list[list[str]]:
-    """A header, and a row for each report. A cell's second line is its interval."""
-    keys, names = _key_columns(reports), quoting.bound_names(reports)
-    rows = [[*keys, "train", "test", "gap", *names]]
-    for report in reports:
-        labels = [label(report) for label in keys.values()]
-        risks = [number_cell(report.train_risk), number_cell(report.test_risk)]
-        gap = _with_interval(number_cell(report.gap), report.gap_interval)
-        bounds = [_bound_cell(report.bounds.get(name)) for name in names]
-        rows.append([*labels, *risks, gap, *bounds])
-    return rows
+    if not reports:
+        return TextTable(title, [[""]])
+    figures: Columns = [
+        ("train", lambda report: number_cell(report.train_risk)),
+        ("test", lambda report: number_cell(report.test_risk)),
+        ("gap", lambda report: number_cell(report.gap)),
+        ("95% interval", lambda report: interval_cell(report.gap_interval)),
+    ]
+    for name in quoting.chosen_bounds(reports, None):
+        figures.append((name, functools.partial(_short_bound_cell, name)))
+    return _line_for_each(reports, figures, title, _OVERVIEW_LEGEND)
 
 
 def print_summary(reports: Sequence[Report], file: IO[str]) -> None:
-    """All reports in one table."""
-    print(TextTable("", _summary_rows(reports), [_SUMMARY_LEGEND]).text(), file=file)
+    """All reports in one table, with every bound. A cell's second line is its interval."""
+    figures: Columns = [
+        ("train", lambda report: number_cell(report.train_risk)),
+        ("test", lambda report: number_cell(report.test_risk)),
+        ("gap", lambda report: _with_interval(number_cell(report.gap), report.gap_interval)),
+    ]
+    for name in quoting.bound_names(reports):
+        figures.append((name, functools.partial(_bound_cell, name)))
+    print(_line_for_each(reports, figures, "", _SUMMARY_LEGEND).text(), file=file, flush=True)
 
 
-def summary_notes(reports: Sequence[Report]) -> list[str]:
-    """The last epoch's notes. Of many of one kind, one is shown and the others are counted."""
+def print_each(reports: Sequence[Report], file: IO[str]) -> None:
+    """A table for each report. Their serious notes follow the last one."""
+    notes = shared_notes(reports)
+    for report in reports:
+        marks = marks_of(report, notes)
+        cautions = [f"Before you quote these figures, read note {marks} below."] if marks else []
+        print(figures_table(report, cautions).text(), file=file, flush=True)
+    for note in notes:
+        print(note.marked(), file=file, flush=True)
+
+
+def summary_notes(reports: Sequence[Report], *, serious: bool = True) -> list[str]:
+    """The last epoch's notes, each once. Without `serious`, only those that the tables leave out."""
     last = series.last_epochs(reports)
-    kinds: dict[str, list[tuple[Report, str]]] = {}
-    for report in last:
-        for note in report.notes:
-            kind = note.kind if isinstance(note, Note) else note
-            kinds.setdefault(kind, []).append((report, note))
-    label, lines = series.report_labeller(last), []
-    for (report, note), *others in kinds.values():
-        more = f" (and likewise {len(others)} more)" if others else ""
-        lines.append(f"{label(report)}{more}: {note}")
-    return lines
+    notes = (shared_notes(last) if serious else []) + shared_notes(last, "routine")
+    return [note.named() for note in notes]
 
 
 def _exact_part(title: str, part: Mapping[str, Any]) -> str:

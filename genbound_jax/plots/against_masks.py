@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-from genbound_jax.plots.style import Look, bound_look, plain_axis
+from genbound_jax.plots.style import Look, add_cautions, bound_look, plain_axis
 from genbound_jax.report import Report
 from genbound_jax.report.titles import bound_title
 from genbound_jax.support.arrays import check_choice
@@ -56,4 +56,5 @@ def plot_masks(
     ax.set(xlabel="Masks $k_2$", ylabel="Generalization gap")
     ax.set_ylim(bottom=min(0, 1.05 * report.gap))
     ax.legend(handles=keys, frameon=False, fontsize="small")
+    add_cautions(ax, [report])
     return ax

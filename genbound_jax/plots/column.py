@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 from genbound_jax.plots.curves import Curve, CurvePlot, Marks, reach_zero
 from genbound_jax.plots.gaps import bound_curves, gap_curve
 from genbound_jax.plots.places import usual_x
-from genbound_jax.plots.style import Look, literal, plain_axis
+from genbound_jax.plots.style import VERMILION, Look, caution_lines, literal, plain_axis
 from genbound_jax.report import Report, quoting, series
 
 # Columns are 3.03 to 3.5 inches wide. Shrunk to the narrowest, this text is still over 7 points.
@@ -128,7 +128,9 @@ def column_figure(reports: Sequence[Report], bounds: Sequence[str]) -> Figure:
     rows = _rows(blocks, counted, sgld)
 
     above, below = _legend(plot.learner_keys()), _legend(plot.curve_keys(counted + sgld))
-    legend_inches = above.inches + below.inches
+    cautions = caution_lines(reports, _CHARACTERS + 4)
+    caution_inches = len(cautions) * _KEY_LINE_INCHES
+    legend_inches = above.inches + below.inches + caution_inches
     share_of_page = (_PAGE_INCHES - legend_inches) / len(rows)
     row_inches = min(_ROW_INCHES, max(share_of_page, _LEAST_ROW_INCHES))
     height = len(rows) * row_inches + legend_inches
@@ -143,5 +145,8 @@ def column_figure(reports: Sequence[Report], bounds: Sequence[str]) -> Figure:
                 ax.set_title(literal(textwrap.fill(row.title, _CHARACTERS - 14)))
     if above.keys:
         figure.legend(handles=above.keys, ncols=above.columns, loc="outside upper center")
-    figure.legend(handles=below.keys, ncols=below.columns, loc="outside lower center")
+    legend = figure.legend(handles=below.keys, ncols=below.columns, loc="outside lower center")
+    if cautions:
+        legend.set_title("\n".join(cautions))
+        legend.get_title().set_color(VERMILION)
     return figure

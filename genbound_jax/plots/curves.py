@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
 from genbound_jax.plots.places import Places
-from genbound_jax.plots.style import GREY, Look, learner_colours
+from genbound_jax.plots.style import CAUTION_MARK, GREY, VERMILION, Look, learner_colours
 from genbound_jax.report import Report, series
 from genbound_jax.support.arrays import check_choice
 
@@ -122,6 +122,10 @@ def _draw_curve(ax: Axes, curve: Curve, reports: Sequence[Report], places: Place
     for y, part_look, label in parts:
         if any(value is not None for value in y):
             ax.add_line(part_look.drawn(x, y, label)).set_transform(moved)
+    for report, place, value in zip(reports, x, values, strict=True):
+        if value is not None and any(note.is_serious for note in report.notes):
+            beside = {"xytext": (shift + 2.5, 1), "textcoords": "offset points"}
+            ax.annotate(CAUTION_MARK, (place, value), color=VERMILION, weight="bold", **beside)
     if any(intervals):
         low, high = np.array([interval or (np.nan, np.nan) for interval in intervals]).T
         ax.vlines(x, low, high, color=look.colour, alpha=0.4, linewidth=1.6).set_transform(moved)

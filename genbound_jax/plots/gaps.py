@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.plots.curves import Curve, CurvePlot, Marks, reach_zero
-from genbound_jax.plots.style import Look, bound_look, plain_axis
+from genbound_jax.plots.style import Look, add_cautions, bound_look, plain_axis
 from genbound_jax.report import Report, quoting
 from genbound_jax.report.titles import bound_title
 
@@ -110,4 +110,5 @@ def plot_bounds(
     ax.set_ylabel("Generalization gap")
     reach_zero(ax)
     ax.legend(handles=plot.learner_keys() + plot.curve_keys(curves), frameon=False, fontsize="small")
+    add_cautions(ax, reports)
     return ax

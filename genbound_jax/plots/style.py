@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -9,7 +10,11 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
+
+from genbound_jax.report import Report
+from genbound_jax.report.shared_notes import shared_notes
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
@@ -22,6 +27,7 @@ _BOUND_LOOKS = {
     "variance": (PURPLE, "v"),
 }
 _OTHER_MARKERS = "PX*hp<>"
+CAUTION_MARK = "!"
 
 
 def literal(text: str) -> str:
@@ -39,6 +45,30 @@ def plain_axis(ax: Axes | None) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(axis="y", linewidth=0.4, alpha=0.5)
     return ax
+
+
+def caution_lines(reports: Sequence[Report], characters: int) -> list[str]:
+    """What the reports' serious notes found, in lines of at most so many characters."""
+    findings = [f"{CAUTION_MARK} {note.named(short=True)}" for note in shared_notes(reports)]
+    return [literal(line) for finding in findings for line in textwrap.wrap(finding, characters)]
+
+
+def add_cautions(ax: Axes, reports: Sequence[Report]) -> None:
+    """Writes below an axis what the serious notes of its reports found."""
+    points = ax.get_position().width * ax.figure.bbox.width * 72 / ax.figure.dpi
+    size = FontProperties(size="small").get_size_in_points()
+    if lines := caution_lines(reports, max(int(1.7 * points / size), 20)):
+        below_the_label = ("axes fraction", ax.xaxis.label)
+        ax.annotate(
+            "\n".join(lines),
+            xy=(0, 0),
+            xycoords=below_the_label,
+            xytext=(0, -4),
+            textcoords="offset points",
+            verticalalignment="top",
+            fontsize=size,
+            color=VERMILION,
+        )
 
 
 class Look(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, Self
 
 Severity = Literal["serious", "routine"]
@@ -18,7 +19,6 @@ _ROUTINE_KINDS = {
     # What the intervals are for.
     "one_supersample",
     "no_indices",
-    "overlap",
     "old_report",
     # Which runs, samples and files were measured.
     "origin",
@@ -27,6 +27,7 @@ _ROUTINE_KINDS = {
     "no_logits",
     "passed_over",
     "queries",
+    "alike_samples",
     # Further figures.
     "sgld",
     "slightly_clipped",
@@ -62,3 +63,8 @@ class Note(str):
     def is_serious(self) -> bool:
         """Whether its severity is "serious"."""
         return self.severity == "serious"
+
+    @property
+    def finding(self) -> str:
+        """Its first sentence, which says what was found."""
+        return re.split(r"(?<=\.) (?=[A-Z`])", self, maxsplit=1)[0]

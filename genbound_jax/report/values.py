@@ -13,16 +13,14 @@ from genbound_jax.report.leakage import Leakage
 from genbound_jax.report.notes import Note
 from genbound_jax.report.older_formats import recognised_note, thresholds_by_name
 from genbound_jax.report.pairing import Pairing
-from genbound_jax.report.per_sample import FALSE_DISCOVERY_RATE, Samples
-from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
+from genbound_jax.report.per_sample import Samples
+from genbound_jax.report.printed import short_print, whole_print
 from genbound_jax.support.records import Record, plain
 
 # The format of design and run folders, and that of reports and the results files that hold them.
 FORMAT, REPORT_FORMAT = 1, 4
 # The value of a hyper-parameter, as JSON holds it.
 Setting = bool | int | float | str
-_ON_ESTIMATES = "estimate: for a bound, its limit at unlimited masks. This is the value to quote."
-_ON_PLUG_INS = "plug-in: the bound on the counts of these masks, with no correction for their small number."
 
 
 def check_format(stored: object, what: object, newest: int = FORMAT) -> None:
@@ -91,13 +89,6 @@ class Bound(Record):
     vacuous: bool = False
     grid: int | None = None
     withheld: bool = False
-
-
-def _bound_cells(bound: Bound) -> list[str]:
-    if bound.withheld:
-        return ["", "", "", "withheld"]
-    remark = "vacuous" if bound.vacuous else ""
-    return [number_cell(bound.limit), interval_cell(bound.interval), number_cell(bound.gap), remark]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -301,57 +292,17 @@ class Report(Record):
             raise TypeError("its by_masks do not have one value for each k2")
 
     def __repr__(self) -> str:
-        return self._table(notes=True).text()
+        return whole_print(self).text()
 
     def _repr_html_(self) -> str:
-        return self._table(notes=True).html()
+        return whole_print(self).html()
 
     def table(self) -> str:
-        """The report as printed, without its notes."""
-        return self._table(notes=False).text()
-
-    def _table(self, *, notes: bool) -> TextTable:
-        rows = [
-            ["", "estimate", "95% interval", "plug-in", ""],
-            ["measured gap", number_cell(self.gap), interval_cell(self.gap_interval), "", ""],
-        ]
-        for name, bound in self.bounds.items():
-            rows.append([name, *_bound_cells(bound)])
-        has_limits = any(bound.limit is not None for bound in self.bounds.values())
-        legend = [_ON_ESTIMATES, _ON_PLUG_INS] if has_limits else [_ON_PLUG_INS]
-        if notes:
-            legend += self._about_samples()
-            legend += [f"Note: {note}" for note in self.notes]
-        return TextTable(self._title(), rows, legend)
-
-    def _about_samples(self) -> list[str]:
-        if self.samples is None or self.samples.q_value is None:
-            return []
-        flagged = len(self.samples.flagged())
-        line = (
-            f"Samples memorised beyond chance (q <= {FALSE_DISCOVERY_RATE}): {flagged:,} of the "
-            f"{len(self.samples):,} examined."
-        )
-        if self.unexamined:
-            line += f" Never examined: {self.unexamined:,} of the pool's {self.pool_size:,}."
-        return [line]
+        """The figures as printed, with the serious notes and no others."""
+        return short_print(self).text()
 
     @property
     def learner(self) -> str:
         """The name with the hyper-parameters, such as "wide (width=512)". It is empty without both."""
         settings = ", ".join(f"{name}={value}" for name, value in self.params.items())
         return f"{self.name} ({settings})" if self.name and settings else self.name or settings
-
-    def _title(self) -> str:
-        learner = f"{self.learner}: " if self.learner else ""
-        epoch = "" if self.epoch is None else f", epoch {self.epoch}"
-        if self.keep_ratio is not None:
-            sizes = f"{self.n:,} samples{epoch}: {self.k2} runs that each kept {self.keep_ratio:.0%}"
-        else:
-            tuples = "sampled tuples" if self.sampled else "tuples"
-            groups = "" if self.per_group is None else f" groups of {self.per_group}"
-            runs = f"{self.k1} x {self.k2} runs"
-            sizes = f"m = {self.m}, n = {self.n}{groups}{epoch}: {runs}, {self.tuples:,} {tuples}"
-        valid = "" if self.valid_share is None else f", {100 * self.valid_share:.3g}% valid"
-        risks = f"training risk {self.train_risk:.4f}, test risk {self.test_risk:.4f}"
-        return f"{learner}{self.loss} loss, {sizes}{valid}\n{risks}"
