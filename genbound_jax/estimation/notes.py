@@ -12,10 +12,10 @@ from scipy.special import stdtrit
 
 from genbound_jax.estimation.advice import advise
 from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.membership.places import PlaceScores
 from genbound_jax.report import Note, Report
 from genbound_jax.report.refuted import refuted_bounds, withhold_refuted
 from genbound_jax.uncertainty.assessment import Uncertainty
-from genbound_jax.uncertainty.memorisation import PlaceScores
 
 # The chance that noise alone makes a mean look clear of zero.
 _FALSE_ALARMS = 1e-3
@@ -160,7 +160,7 @@ def reviewed(
     """The report with its notes, and without any bound that its measured gap refutes.
 
     Args:
-        report: a report without notes.
+        report: a report with only the notes on its single samples.
         masked: its runs, with what was found while the loss was bound to them.
         indices: the design's, if they were given.
         scores: those of its loss, or of one loss of its mixture.
@@ -173,6 +173,7 @@ def reviewed(
         None if masked.unpaired else _looks_unpaired(scores),
         _reversed(report),
         *(found or getattr(masked, "notes", ())),
+        *report.notes,
         _repeated_samples(indices),
         _included(report),
         _diverged(report),
