@@ -62,6 +62,8 @@ def _loss_sentence(block: series.MeasureBlock, bounds: Sequence[str]) -> str:
         valid = "" if first.valid_share is None else "valid "
         which = "a random sample of" if any(report.sampled for report in reports) else "all"
         facts.append(f"it is averaged over {which} {valid}tuples of m samples")
+    if readings := _distinct(filter(None, (report.outputs for report in reports))):
+        facts.append(f"outputs were read as {' or as '.join(readings)}")
     if grids := _grids(reports, bounds):
         facts.append(f"bounds count it on {_alternatives(grids)} levels")
     return "; ".join(filter(None, facts)) + "."
@@ -88,6 +90,28 @@ def _meaning_of_n(reports: Sequence[Report]) -> str:
     if all(report.keep_ratio is not None for report in reports):
         return "n is the number of samples"
     return "n is the size of the training set"
+
+
+def _base_sentence(reports: Sequence[Report]) -> str:
+    sizes = sorted({(report.n, report.row_count) for report in reports if report.has_base})
+    if not sizes:
+        return ""
+    unit = "groups" if any(report.per_group for report in reports) else "samples"
+    cases = listed([f"r = {rows:,} at n = {n:,}" for n, rows in sizes])
+    return (
+        f"Where n is more than half of the data, masks choose only r of the training {unit} ({cases}), and "
+        "the others train in every run of their supersample. Risks and counts come from those r pairs."
+    )
+
+
+def _scope_sentence(reports: Sequence[Report]) -> str:
+    """Reports from before the test risk had an interval had another rule for the others."""
+    with_intervals = [report for report in reports if report.gap_interval]
+    if not with_intervals:
+        return ""
+    if all(report.test_risk_interval for report in with_intervals):
+        return "Intervals and tests are for new data from the same distribution."
+    return "Intervals and tests from an earlier release may hold only for the samples that were drawn."
 
 
 def _bound_sentences(table: ShortTable) -> list[str]:
@@ -147,12 +171,15 @@ def caption(table: ShortTable) -> str:
     reports = table.reports()
     names = _distinct(shown(report.name) for report in reports)
     whose = f" of {names[0]}" if len(names) == 1 and names[0] else ""
-    interval = " with its 95% confidence interval (CI)" if any(each.gap_interval for each in reports) else ""
+    has_intervals = any(report.gap_interval for report in reports)
+    interval = ", with 95% confidence intervals in brackets" if has_intervals else ""
     runs = " or ".join(_distinct(map(_runs, reports)))
     return _joined(
         [
             f"Training and held-out (test) risk{whose}, and their gap{interval}.",
             f"Each line averages {runs}{_epochs(reports)}; {_meaning_of_n(reports)}.",
+            _base_sentence(reports),
+            _scope_sentence(reports),
             *(_loss_sentence(block, table.bounds) for block in table.blocks),
             *_bound_sentences(table),
             *_sgld_sentences(reports),
@@ -171,24 +198,29 @@ def _design_sentences(reports: Sequence[Report]) -> list[str]:
     unit = "groups" if any(report.per_group for report in reports) else "samples"
     pools = [report.pool_size for report in reports if report.pool_size]
     source = f", drawn from a pool of {_alternatives(pools)}" if pools and unit == "samples" else ""
+    pairs = "a set of pairs" if any(report.has_base for report in reports) else "n pairs"
     return [
-        f"A supersample is n pairs of {unit}{source}. A random mask trains a model on one of each pair, and "
+        f"A supersample is {pairs} of {unit}{source}. A random mask trains a model on one of each pair, and "
         "holds out the other.",
         f"For n = {sizes} we made {runs} of each learner{_epochs(reports)}; {_meaning_of_n(reports)}.",
+        _base_sentence(reports),
     ]
 
 
 def _interval_sentence(reports: Sequence[Report]) -> str:
-    if not any(report.gap_interval for report in reports):
-        return ""
-    return "Confidence intervals are at 95%."
+    if any(report.test_risk_interval for report in reports):
+        return (
+            "Confidence intervals are at 95%. They come from the spread of the losses over samples and over "
+            "runs, and allow for the samples that supersamples share."
+        )
+    return "Confidence intervals are at 95%." if any(report.gap_interval for report in reports) else ""
 
 
 def methods_paragraph(table: ShortTable, versions: Mapping[str, str], *, has_tests: bool) -> str:
     """How the figures were made, for the methods section of a paper."""
     reports = table.reports()
     program = " ".join(filter(None, ["genbound-jax", versions.get("genbound-jax")]))
-    tests = "Learners shared their masks, and were compared by paired t-tests with Holm's correction."
+    tests = "Learners shared their masks, and were compared in held-out risk and in gap by paired t-tests with Holm's correction."
     return _joined(
         [
             "We measured the generalization gap, the held-out risk less the training risk, and the "
@@ -198,6 +230,7 @@ def methods_paragraph(table: ShortTable, versions: Mapping[str, str], *, has_tes
             *_bound_sentences(table),
             *_sgld_sentences(reports),
             _interval_sentence(reports),
+            _scope_sentence(reports),
             tests if has_tests else "",
             *(note.named() for note in shared_notes(reports)),
         ]

@@ -39,7 +39,9 @@ def _sample_card(samples: Samples, place: int, sample: Sample) -> Card:
         details.append(f"training loss {samples.train_loss[place]:.3g}")
         details.append(f"held-out loss {samples.test_loss[place]:.3g}")
     if samples.p_value is not None and samples.q_value is not None:
-        details.append(f"p = {samples.p_value[place]:.2g}, q = {samples.q_value[place]:.2g}")
+        # The mirror statistic's q-values do not come from the p-values.
+        p_value = "" if samples.method == "mirror" else f"p = {samples.p_value[place]:.2g}, "
+        details.append(f"{p_value}q = {samples.q_value[place]:.2g}")
         is_flagged = bool(samples.q_value[place] <= FALSE_DISCOVERY_RATE)
     details.append(f"{samples.information[place]:.3f} nats, {samples.runs[place]} runs")
     return Card([sample], f"memorisation {samples.memorisation[place]:.3g}", details, is_flagged)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas
 
 _FIELDS = ("measure", "loss", "m", "n", "epoch", "k1", "k2", "tuples", "train_risk", "test_risk", "gap")
+_LEAKAGE = ("guess_rate", "auc", "true_positive_rate")
 
 
 def identifying_columns(reports: Sequence[Report], taken: Collection[str]) -> dict[str, list[Setting | None]]:
@@ -23,7 +24,7 @@ def identifying_columns(reports: Sequence[Report], taken: Collection[str]) -> di
     return columns
 
 
-def sgld_figures(report: Report) -> dict[str, Setting | None]:
+def _sgld_figures(report: Report) -> dict[str, Setting | None]:
     """`report.sgld` as columns. The valid form, which the bounds use, is `sgld_information`."""
     figures = {}
     for name, value in (report.sgld or {}).items():
@@ -33,6 +34,27 @@ def sgld_figures(report: Report) -> dict[str, Setting | None]:
         else:
             figures[title] = value
     return figures
+
+
+def _ends(name: str, interval: tuple[float, float] | None) -> dict[str, Setting | None]:
+    low, high = interval or (None, None)
+    return {f"{name}_low": low, f"{name}_high": high}
+
+
+def _leakage_figures(report: Report) -> dict[str, Setting | None]:
+    """Their names say that they are what an attack reached, and no ceiling."""
+    figures: dict[str, Setting | None] = {}
+    for name in _LEAKAGE if report.leakage else ():
+        figures[f"attack_{name}"] = getattr(report.leakage, name)
+        figures |= _ends(f"attack_{name}", getattr(report.leakage, f"{name}_interval"))
+    return figures
+
+
+def further_figures(report: Report) -> dict[str, Setting | None]:
+    """The columns that DataFrames and CSV files share, beyond the sizes, the risks and the bounds."""
+    intervals = _ends("gap", report.gap_interval) | _ends("test_risk", report.test_risk_interval)
+    reading = _ends("loss", report.loss_range) | {"row_count": report.row_count, "outputs": report.outputs}
+    return intervals | reading | _sgld_figures(report) | _leakage_figures(report)
 
 
 def serious_notes(report: Report) -> str:
@@ -49,13 +71,11 @@ def _bound_figures(report: Report, name: str) -> dict[str, float]:
 
 
 def _frame_row(report: Report) -> dict[str, Setting | None]:
-    row = {key: getattr(report, key) for key in _FIELDS}
-    row["gap_low"], row["gap_high"] = report.gap_interval or (None, None)
-    row["loss_low"], row["loss_high"] = report.loss_range
+    row = {key: getattr(report, key) for key in _FIELDS} | further_figures(report)
     row["clipped"] = report.clipped or 0.0
     for name in report.bounds:
         row |= _bound_figures(report, name)
-    return row | sgld_figures(report) | {"notes": serious_notes(report)}
+    return row | {"notes": serious_notes(report)}
 
 
 class Reports(list[Report]):
@@ -73,12 +93,13 @@ class Reports(list[Report]):
 
         Returns:
             A frame with the `name`, each hyper-parameter, the `measure`, the loss with its range (`loss_low`,
-            `loss_high`) and `clipped` share, the sizes, the risks, and the `gap` with its confidence interval
-            (`gap_low`, `gap_high`). Each bound has four columns, such as `fast_rate_limit`, the interval
-            `fast_rate_low` to `fast_rate_high`, and `fast_rate_plugin`. SGLD's bounds have no limit, so their
-            values are `sgld_kl_plugin` and `sgld_square_root_plugin`. The information behind them is
-            `sgld_information`, in nats, with the standard error `sgld_information_error`. What a report
-            lacks or withholds is NaN. `notes` has the text of its serious notes, and is empty without any.
+            `loss_high`) and `clipped` share, the sizes, the risks and the `gap`. The confidence intervals are
+            `test_risk_low` to `test_risk_high`, and `gap_low` to `gap_high`. Each bound has four columns,
+            such as `fast_rate_limit`, the interval `fast_rate_low` to `fast_rate_high`, and
+            `fast_rate_plugin`. SGLD's bounds have no limit, so their values are `sgld_kl_plugin` and
+            `sgld_square_root_plugin`. The information behind them is `sgld_information`, in nats, with the
+            standard error `sgld_information_error`. The figures of `report.leakage` start with `attack_`.
+            What a report lacks or withholds is NaN. `notes` has the text of its serious notes, if any.
         """
         import pandas
 

@@ -36,6 +36,12 @@ def _size(report: Report) -> str:
     return f"n = {report.n:,}" + (" groups" if report.per_group else "")
 
 
+def _with_interval(report: Report, figure: str) -> str:
+    interval = getattr(report, f"{figure}_interval")
+    ends = " (95% confidence interval {:z.3g} to {:z.3g})".format(*interval) if interval else ""
+    return f"{getattr(report, figure):z.3g}{ends}"
+
+
 def _named(rivals: Sequence[_Rival]) -> str:
     """The nearest rivals with their figures, and the number of the others."""
     texts = []
@@ -79,9 +85,8 @@ def _ranking(
     trailing = others[len(tied) :]
     rivals = [_Rival(name(each), getattr(each, figure), p_values.get(id(each))) for each in trailing]
     tie = f", tied with {listed(tied)}" if tied else ""
-    return " ".join(
-        [f"At {_size(best)}, {name(best)} has the least {words}, {least:z.3g}{tie}.", *_verdicts(rivals)]
-    )
+    leader = f"At {_size(best)}, {name(best)} has the least {words}, {_with_interval(best, figure)}{tie}."
+    return " ".join([leader, *_verdicts(rivals)])
 
 
 def _comparison(rivals: Sequence[Report], contrasts: Sequence[Contrast], name: series.Labeller) -> list[str]:
@@ -96,12 +101,9 @@ def _comparison(rivals: Sequence[Report], contrasts: Sequence[Contrast], name: s
 
 
 def _gap_sentence(report: Report, whose: str) -> str:
-    interval = ""
-    if report.gap_interval:
-        interval = " (95% confidence interval {:z.3g} to {:z.3g})".format(*report.gap_interval)
     return (
         f"At {_size(report)}, the risk{whose} is {report.train_risk:.3g} on training samples and "
-        f"{report.test_risk:.3g} on held-out ones, a gap of {report.gap:z.3g}{interval}."
+        f"{_with_interval(report, 'test_risk')} on held-out ones, a gap of {_with_interval(report, 'gap')}."
     )
 
 
@@ -146,6 +148,8 @@ def _conclusion(block: series.MeasureBlock, name: series.Labeller, *, has_learne
         own = [each for each in block.reports if name(each) == name(report)]
         whose = f" of {name(report)}" if has_learners else ""
         sentences = [_gap_sentence(report, whose), _bound_sentence(report), _trend_sentence(report, own)]
+        if report.leakage and report.leakage.beyond_chance:
+            sentences.append(report.leakage.summary())
     said = [sentence for sentence in sentences if sentence]
     return Conclusion(block.title, said, _shown_contrasts(rivals, contrasts))
 

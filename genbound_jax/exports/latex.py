@@ -63,9 +63,9 @@ def _has_room_for_learners(part: TablePart) -> bool:
         max(_points(f"{line.n}{line.marks}") for line in lines),
     ]
     for place, column in enumerate(part.columns):
-        scale = _INTERVAL_SCALE if column.is_interval else 1
-        entries = [scale * _points(line.entries[place].text) for line in lines]
-        widths.append(max(*entries, *map(_points, _heading_lines(column))))
+        entries = [_points(line.entries[place].text) for line in lines]
+        intervals = [_INTERVAL_SCALE * _points(line.entries[place].interval) for line in lines]
+        widths.append(max(*entries, *intervals, *map(_points, _heading_lines(column))))
     return sum(widths) + _SEPARATION * len(widths) <= _COLUMN
 
 
@@ -76,15 +76,21 @@ def _heading(column: ColumnSpec) -> str:
     return r"\begin{tabular}[b]{@{}r@{}}" + r"\\{}".join(lines) + r"\end{tabular}"
 
 
-def _cell(entry: Entry, column: ColumnSpec) -> str:
+def _figure(text: str) -> str:
+    plain = text.replace("\N{MINUS SIGN}", "-").replace("<", "{<}")
+    is_number = re.search("[a-z]", plain) is None
+    return f"${plain}$" if is_number else latex_text(text)
+
+
+def _cell(entry: Entry) -> str:
     if not entry.text:
         return "--"
-    plain = entry.text.replace("\N{MINUS SIGN}", "-").replace("<", "{<}")
-    is_number = re.search("[a-z]", plain) is None
-    text = f"${plain}$" if is_number else latex_text(entry.text)
-    if column.is_interval:
-        return rf"{{\fontsize{{7}}{{9.5}}\selectfont{text}}}"
-    return text + (rf"\rlap{{\textsuperscript{{{latex_text(entry.marks)}}}}}" if entry.marks else "")
+    marks = rf"\rlap{{\textsuperscript{{{latex_text(entry.marks)}}}}}" if entry.marks else ""
+    return _figure(entry.text) + marks
+
+
+def _interval_cell(entry: Entry) -> str:
+    return rf"{{\fontsize{{7}}{{9.5}}\selectfont{_figure(entry.interval)}}}" if entry.interval else ""
 
 
 def _row(cells: Sequence[str]) -> str:
@@ -121,12 +127,13 @@ def _body_rows(part: TablePart, *, has_learners: bool) -> Iterator[_BodyRow]:
         for line in section.lines:
             name = latex_text(names[line.learner] if in_column else line.learner)
             notes = rf"\textsuperscript{{{line.marks}}}" if line.marks else ""
-            cells = [f"${line.n}${notes}", *map(_cell, line.entries, part.columns)]
-            if in_column:
-                yield _BodyRow(top, title, "", _row([name, *cells]))
-            else:
-                above = _across(rf"\textit{{{name}}}", len(headings)) if has_learners else ""
-                yield _BodyRow(top, title, above, _row(cells))
+            keys = [*([name] if in_column else []), f"${line.n}${notes}"]
+            source = _row([*keys, *map(_cell, line.entries)])
+            if any(entry.interval for entry in line.entries):
+                source += "\n" + _row([""] * len(keys) + list(map(_interval_cell, line.entries)))
+            is_named_above = has_learners and not in_column
+            above = _across(rf"\textit{{{name}}}", len(headings)) if is_named_above else ""
+            yield _BodyRow(top, title, above, source)
 
 
 def _source(rows: Sequence[_BodyRow]) -> list[str]:

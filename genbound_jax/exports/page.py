@@ -16,7 +16,8 @@ from genbound_jax.exports.privacy import without_folders
 from genbound_jax.exports.results import Results
 from genbound_jax.exports.short_table import ShortTable
 from genbound_jax.report import quoting, series
-from genbound_jax.report.printed import CAUTION, sample_verdict
+from genbound_jax.report.leakage import NO_GUARANTEE
+from genbound_jax.report.printed import CAUTION, outputs_sentence, sample_verdict
 from genbound_jax.report.shared_notes import shared_notes
 from genbound_jax.report.titles import bound_title, shown
 
@@ -30,6 +31,7 @@ def _template() -> jinja2.Template:
         "bound_title": bound_title,
         "flagged_list": cards.flagged_list,
         "number": full_number,
+        "outputs_sentence": outputs_sentence,
         "p_text": p_text,
         "sample_verdict": sample_verdict,
         "tracked_information": quoting.tracked_information,
@@ -67,6 +69,7 @@ def page(results: Results, table: ShortTable, picture: bytes) -> str:
     return _template().render(
         subject=_subject(results),
         caution=CAUTION,
+        no_guarantee=NO_GUARANTEE,
         serious_notes=shared_notes(reports),
         routine_notes=shared_notes(reports, "routine"),
         conclusions=found,
@@ -81,6 +84,7 @@ def page(results: Results, table: ShortTable, picture: bytes) -> str:
         label=series.report_labeller(reports),
         reports=reports,
         last=last,
+        shows_samples=any(results.samples),
         cards=lambda report: cards.cards(report, described.get(id(report), ())),
         masks_picture=masks_picture(last[-1]) if last[-1].by_masks else None,
         settings=_settings(results),

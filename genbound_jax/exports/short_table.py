@@ -21,10 +21,11 @@ _BOUNDS_A_PART = 3
 
 
 class Entry(NamedTuple):
-    """The text of one cell, and the marks after it that the caption explains."""
+    """The text of one cell, the marks after it that the caption explains, and the interval below it."""
 
     text: str = ""
     marks: str = ""
+    interval: str = ""
 
 
 class ColumnSpec(NamedTuple):
@@ -33,7 +34,6 @@ class ColumnSpec(NamedTuple):
     title: str
     subtitle: str
     entry: Callable[[Report, Digits], Entry]
-    is_interval: bool = False
 
 
 class TableLine(NamedTuple):
@@ -87,18 +87,17 @@ def has_limits(reports: Sequence[Report], name: str) -> bool:
     return any(name in report.bounds and report.bounds[name].limit is not None for report in reports)
 
 
-def _risk_columns(reports: Sequence[Report]) -> list[ColumnSpec]:
-    def interval(report: Report, digits: Digits) -> Entry:
-        return Entry(digits.interval(report.gap_interval)) if report.gap_interval else Entry()
+def _measured(value: float, interval: tuple[float, float] | None, digits: Digits) -> Entry:
+    return Entry(digits.number(value), interval=digits.interval(interval) if interval else "")
 
-    columns = [
-        ColumnSpec("Train", "risk", lambda report, digits: Entry(digits.number(report.train_risk))),
-        ColumnSpec("Test", "risk", lambda report, digits: Entry(digits.number(report.test_risk))),
-        ColumnSpec("", "Gap", lambda report, digits: Entry(digits.number(report.gap))),
-    ]
-    if any(report.gap_interval for report in reports):
-        columns.append(ColumnSpec("", "95% CI", interval, is_interval=True))
-    return columns
+
+_RISK_COLUMNS = [
+    ColumnSpec("Train", "risk", lambda report, digits: _measured(report.train_risk, None, digits)),
+    ColumnSpec(
+        "Test", "risk", lambda report, digits: _measured(report.test_risk, report.test_risk_interval, digits)
+    ),
+    ColumnSpec("", "Gap", lambda report, digits: _measured(report.gap, report.gap_interval, digits)),
+]
 
 
 def _bound_entry(report: Report, name: str, number: Callable[[float], str], *, among_limits: bool) -> Entry:
@@ -205,7 +204,7 @@ def short_table(reports: Sequence[Report], bounds: Sequence[str], baseline: Base
         return TablePart(columns, sections)
 
     bound_columns = [_bound_column(last, name) for name in counted]
-    parts = [part(_risk_columns(last) + bound_columns[:1]), *map(part, _in_threes(bound_columns[1:]))]
+    parts = [part(_RISK_COLUMNS + bound_columns[:1]), *map(part, _in_threes(bound_columns[1:]))]
     if any(map(quoting.tracked_information, last)):
         sgld = [_sgld_bound_column(last, name) for name in bounds if quoting.is_sgld(name)]
         parts += [part(columns, has_unit=False) for columns in _in_threes([_information_column(last), *sgld])]

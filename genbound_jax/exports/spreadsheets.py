@@ -5,11 +5,15 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Mapping, Sequence
+from itertools import chain, repeat
 
-from genbound_jax.exports.collection import identifying_columns, serious_notes, sgld_figures
+import numpy as np
+
+from genbound_jax.exports.collection import further_figures, identifying_columns, serious_notes
 from genbound_jax.exports.differences import COMPARED, Baseline
+from genbound_jax.exports.results import Sample
 from genbound_jax.report import Bound, Report
-from genbound_jax.report.per_sample import FALSE_DISCOVERY_RATE
+from genbound_jax.report.per_sample import Samples
 from genbound_jax.report.quoting import is_sgld
 from genbound_jax.report.titles import shown
 
@@ -23,12 +27,14 @@ _HOW_MEASURED = (
 _SCORES = ("index", "memorisation", "information", "runs", "train_loss", "test_loss", "p_value", "q_value")
 
 
-def _inert(cell: object) -> object:
+def _as_text(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running text as a formula."""
-    if not isinstance(cell, str):
-        return cell
-    is_formula = cell.lstrip().startswith(("=", "+", "-", "@"))
-    return "'" + shown(cell) if is_formula else shown(cell)
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@"))
+    return "'" + text if is_formula else text
+
+
+def _inert(cell: object) -> object:
+    return _as_text(shown(cell)) if isinstance(cell, str) else cell
 
 
 def _csv(lines: Sequence[Mapping[str, object]]) -> str:
@@ -42,11 +48,6 @@ def _csv(lines: Sequence[Mapping[str, object]]) -> str:
 
 def _fields(report: Report, names: Sequence[str]) -> Fields:
     return {name: getattr(report, name) for name in names}
-
-
-def _measure_fields(report: Report) -> Fields:
-    low, high = report.loss_range
-    return {"measure": report.measure, "loss_low": low, "loss_high": high}
 
 
 def _bound_fields(name: str, bound: Bound) -> Fields:
@@ -81,10 +82,8 @@ def _learner_fields(reports: Sequence[Report], taken: Sequence[str]) -> list[Fie
 
 
 def _bound_lines(report: Report, baseline: Baseline | None) -> list[Fields]:
-    gap_low, gap_high = report.gap_interval or (None, None)
     start = _fields(report, _SIZES + _RISKS)
-    end = {"gap_low": gap_low, "gap_high": gap_high, **_measure_fields(report)}
-    end |= _fields(report, _HOW_MEASURED) | sgld_figures(report)
+    end = further_figures(report) | _fields(report, ("measure", *_HOW_MEASURED))
     if baseline:
         end |= _baseline_fields(report, baseline)
     lines = []
@@ -105,22 +104,40 @@ def bounds_csv(reports: Sequence[Report], baseline: Baseline | None = None) -> s
     )
 
 
-def samples_csv(reports: Sequence[Report]) -> str:
-    """One line for each sample of each report. `flagged` says whether its q-value is at most 0.05."""
-    of_report = (*_SIZES, "measure", "loss_low", "loss_high", "pool_size", "unexamined", "notes")
-    learners = _learner_fields(reports, taken=(*of_report, *_SCORES, "flagged"))
+def _sample_columns(samples: Samples) -> dict[str, list[object]]:
+    scores = {name: getattr(samples, name) for name in _SCORES}
+    scores["flagged"] = None if samples.q_value is None else np.isin(samples.index, samples.flagged().index)
+    return {name: [None] * len(samples) if each is None else each.tolist() for name, each in scores.items()}
+
+
+def _about_samples(report: Report) -> Fields:
+    """Of a note only the first sentence is given, since every line has it."""
+    low, high = report.loss_range
+    measure: Fields = {"measure": report.measure, "loss_low": low, "loss_high": high}
+    findings = " ".join(note.finding for note in report.notes if note.is_serious)
+    return measure | _fields(report, ("pool_size", "unexamined")) | {"notes": findings}
+
+
+def samples_csv(reports: Sequence[Report], described: Sequence[Sequence[Sample]] = ()) -> str:
+    """One line for each sample of each report. `flagged` says whether its q-value is at most 0.05.
+
+    Args:
+        reports: those without samples have no lines.
+        described: for each report, the samples that the user asked to show. They get a `description`.
+    """
+    of_samples, of_report = [*_SCORES, "flagged"], list(_about_samples(reports[0]))
+    learners = _learner_fields(reports, taken=(*_SIZES, *of_samples, *of_report, "description"))
+    last_heading = ["description"] if any(described) else []
     file = io.StringIO()
     writer = csv.writer(file)
-    writer.writerow(map(_inert, [*learners[0], *_SIZES, *_SCORES, "flagged", *of_report[len(_SIZES) :]]))
-    for report, learner in zip(reports, learners, strict=True):
+    writer.writerow(map(_inert, [*learners[0], *_SIZES, *of_samples, *of_report, *last_heading]))
+    for report, learner, shown_ones in zip(reports, learners, chain(described, repeat([])), strict=False):
         if not report.samples:
             continue
         start = [_inert(value) for value in (learner | _fields(report, _SIZES)).values()]
-        end = [*map(_inert, _measure_fields(report).values()), report.pool_size, report.unexamined]
-        end.append(_inert(" ".join(note.finding for note in report.notes if note.is_serious)))
-        scores = [getattr(report.samples, name) for name in _SCORES]
-        q_values = report.samples.q_value
-        scores.append(None if q_values is None else q_values <= FALSE_DISCOVERY_RATE)
-        columns = [[None] * len(report.samples) if each is None else each.tolist() for each in scores]
-        writer.writerows([*start, *values, *end] for values in zip(*columns, strict=True))
+        end = [_inert(value) for value in _about_samples(report).values()]
+        texts = {sample["index"]: _as_text(sample["label"]) for sample in shown_ones}
+        for index, *scores in zip(*_sample_columns(report.samples).values(), strict=True):
+            description = [texts.get(index)] if last_heading else []
+            writer.writerow([*start, index, *scores, *end, *description])
     return file.getvalue()

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 from genbound_jax.report import Report, quoting, series
-from genbound_jax.report.printed import figures_table
+from genbound_jax.report.printed import figures_table, with_findings
 from genbound_jax.report.shared_notes import marks_of, shared_notes
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
 from genbound_jax.report.titles import shown
@@ -45,7 +45,7 @@ def _key_columns(reports: Sequence[Report]) -> dict[str, series.Labeller]:
         keys["learner"] = learner
     if len(set(map(measure, reports))) > 1:
         keys["measure"] = measure
-    else:
+    if "measure" not in keys or any(report.has_base and report.m == report.row_count for report in reports):
         keys["m"] = lambda report: str(report.m)
     keys["n"] = lambda report: str(report.n)
     if series.varies(reports, "epoch"):
@@ -77,6 +77,7 @@ def overview(reports: Sequence[Report]) -> TextTable:
     figures: Columns = [
         ("train", lambda report: number_cell(report.train_risk)),
         ("test", lambda report: number_cell(report.test_risk)),
+        ("95% interval", lambda report: interval_cell(report.test_risk_interval)),
         ("gap", lambda report: number_cell(report.gap)),
         ("95% interval", lambda report: interval_cell(report.gap_interval)),
     ]
@@ -89,7 +90,7 @@ def print_summary(reports: Sequence[Report], file: IO[str]) -> None:
     """All reports in one table, with every bound. A cell's second line is its interval."""
     figures: Columns = [
         ("train", lambda report: number_cell(report.train_risk)),
-        ("test", lambda report: number_cell(report.test_risk)),
+        ("test", lambda report: _with_interval(number_cell(report.test_risk), report.test_risk_interval)),
         ("gap", lambda report: _with_interval(number_cell(report.gap), report.gap_interval)),
     ]
     for name in quoting.bound_names(reports):
@@ -103,7 +104,7 @@ def print_each(reports: Sequence[Report], file: IO[str]) -> None:
     for report in reports:
         marks = marks_of(report, notes)
         cautions = [f"Before you quote these figures, read note {marks} below."] if marks else []
-        print(figures_table(report, cautions).text(), file=file, flush=True)
+        print(with_findings(report, figures_table(report, cautions)).text(), file=file, flush=True)
     for note in notes:
         print(note.marked(), file=file, flush=True)
 

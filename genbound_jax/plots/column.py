@@ -68,6 +68,10 @@ class _PanelRow(NamedTuple):
     panels: list[_Panel]
 
 
+def _test_risk(report: Report) -> Marks:
+    return Marks(report.test_risk, report.test_risk_interval)
+
+
 def _information(report: Report) -> Marks:
     tracked = quoting.tracked_information(report)
     return Marks(tracked.mean if tracked else None)
@@ -76,7 +80,7 @@ def _information(report: Report) -> Marks:
 def _rows(blocks: Sequence[series.MeasureBlock], counted: list[Curve], sgld: list[Curve]) -> list[_PanelRow]:
     """A row for each measure. SGLD's bounds can dwarf the gap, so they get a row of their own."""
     look = Look("black", "o")
-    risk = _Panel("Held-out risk", [Curve("Held-out risk", look, lambda report: Marks(report.test_risk))])
+    risk = _Panel("Held-out risk", [Curve("Held-out risk", look, _test_risk)])
     gap = _Panel("Gap and bound" if len(counted) > 1 else "Gap", counted)
     information = _Panel("Information (nats)", [Curve("Information", look, _information)], True)
     on_weights = [information, _Panel("SGLD bound", sgld, True)] if sgld else [information]

@@ -23,8 +23,9 @@ def _title(report: Report) -> str:
     else:
         tuples = "sampled tuples" if report.sampled else "tuples"
         groups = "" if report.per_group is None else f" groups of {report.per_group}"
+        rows = f" ({report.row_count} rows masked)" if report.has_base else ""
         runs = f"{report.k1} x {report.k2} runs"
-        sizes = f"m = {report.m}, n = {report.n}{groups}{epoch}: {runs}, {report.tuples:,} {tuples}"
+        sizes = f"m = {report.m}, n = {report.n}{groups}{rows}{epoch}: {runs}, {report.tuples:,} {tuples}"
     valid = "" if report.valid_share is None else f", {100 * report.valid_share:.3g}% valid"
     risks = f"training risk {report.train_risk:.4f}, test risk {report.test_risk:.4f}"
     return f"{learner}{report.loss} loss, {sizes}{valid}\n{risks}"
@@ -39,15 +40,22 @@ def _bound_cells(bound: Bound) -> list[str]:
 
 def figures_table(report: Report, cautions: Sequence[str]) -> TextTable:
     """The report's figures, under these lines on its serious notes."""
-    rows = [
-        ["", "estimate", "95% interval", "plug-in", ""],
-        ["measured gap", number_cell(report.gap), interval_cell(report.gap_interval), "", ""],
-    ]
+    rows = [["", "estimate", "95% interval", "plug-in", ""]]
+    if report.test_risk_interval:
+        rows.append(
+            ["test risk", number_cell(report.test_risk), interval_cell(report.test_risk_interval), "", ""]
+        )
+    rows.append(["measured gap", number_cell(report.gap), interval_cell(report.gap_interval), "", ""])
     for name, bound in report.bounds.items():
         rows.append([name, *_bound_cells(bound)])
     has_limits = any(bound.limit is not None for bound in report.bounds.values())
     legend = [_ON_ESTIMATES, _ON_PLUG_INS] if has_limits else [_ON_PLUG_INS]
     return TextTable("\n".join([_title(report), *cautions]), rows, legend)
+
+
+def outputs_sentence(report: Report) -> str:
+    """How the outputs were read, if the report says so."""
+    return f"The outputs were read as {report.outputs}." if report.outputs else ""
 
 
 def sample_verdict(report: Report) -> str:
@@ -68,9 +76,15 @@ def short_print(report: Report) -> TextTable:
     return figures_table(report, [CAUTION, *serious] if serious else [])
 
 
+def with_findings(report: Report, table: TextTable) -> TextTable:
+    """The table, and below it how the outputs were read, what was memorised and what leaks."""
+    leakage = report.leakage.summary() if report.leakage else ""
+    findings = filter(None, [outputs_sentence(report), sample_verdict(report), leakage])
+    return table._replace(legend=[*table.legend, *findings])
+
+
 def whole_print(report: Report) -> TextTable:
-    """The same, and below it all else that the report has to say."""
-    table = short_print(report)
+    """All that the report has to say. Its routine notes come last."""
+    table = with_findings(report, short_print(report))
     routine = [f"Note: {note}" for note in report.notes if not note.is_serious]
-    below = [*table.legend, sample_verdict(report), *routine]
-    return table._replace(legend=list(filter(None, below)))
+    return table._replace(legend=[*table.legend, *routine])

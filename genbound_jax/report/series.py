@@ -68,8 +68,8 @@ def learner_labeller(reports: Sequence[Report], x: str | None = None) -> Labelle
 
 
 def _has_whole_galleries(reports: Sequence[Report]) -> bool:
-    """A loss whose gallery is the whole half has m = n, and is one measure although its m varies."""
-    return varies(reports, "m") and all(report.m == report.n for report in reports)
+    """A loss whose gallery is all the rows is one measure, although its m varies with their number."""
+    return varies(reports, "m") and all(report.m == report.row_count for report in reports)
 
 
 # What can differ between two measures of one title.
@@ -84,7 +84,8 @@ _QUALIFIERS: tuple[Labeller, ...] = (
 def _qualifiers(namesakes: Sequence[Report]) -> list[Labeller]:
     """What to add to a title: the size of a tuple, and all that differs among the reports of that title."""
     if _has_whole_galleries(namesakes):
-        size: list[Labeller] = [lambda report: "m = n"]
+        whole = "m = r" if any(report.has_base for report in namesakes) else "m = n"
+        size: list[Labeller] = [lambda report: whole]
         candidates = _QUALIFIERS
     else:
         has_tuples = any(report.m > 1 for report in namesakes)

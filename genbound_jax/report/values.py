@@ -302,6 +302,11 @@ class Report(Record):
         return short_print(self).text()
 
     @property
+    def has_base(self) -> bool:
+        """Whether some samples trained in every run of a supersample, so that only the others were masked."""
+        return self.row_count < self.n
+
+    @property
     def learner(self) -> str:
         """The name with the hyper-parameters, such as "wide (width=512)". It is empty without both."""
         settings = ", ".join(f"{name}={value}" for name, value in self.params.items())
