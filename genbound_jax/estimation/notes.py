@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -155,24 +155,21 @@ def reviewed(
     indices: Int[np.ndarray, "k1 n 2"] | None,
     scores: PlaceScores,
     uncertainty: Uncertainty,
-    found: Sequence[Note] = (),
 ) -> Report:
     """The report with its notes, and without any bound that its measured gap refutes.
 
     Args:
-        report: a report with only the notes on its single samples.
-        masked: its runs, with what was found while the loss was bound to them.
+        report: a report with the notes of the earlier stages.
+        masked: its runs.
         indices: the design's, if they were given.
         scores: those of its loss, or of one loss of its mixture.
         uncertainty: what its intervals came from.
-        found: the notes of the earlier stages, on the data, the outputs and the loss.
     """
     is_balanced = masked.unpaired or bool((masked.masks.mean(1) == 0.5).all())
     assumption = _WRONG_FORMULA if is_balanced or report.estimator == "reference" else _UNBALANCED
     notes = [
         None if masked.unpaired else _looks_unpaired(scores),
         _reversed(report),
-        *(found or getattr(masked, "notes", ())),
         *report.notes,
         _repeated_samples(indices),
         _included(report),

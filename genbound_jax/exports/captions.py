@@ -99,8 +99,8 @@ def _base_sentence(reports: Sequence[Report]) -> str:
     unit = "groups" if any(report.per_group for report in reports) else "samples"
     cases = listed([f"r = {rows:,} at n = {n:,}" for n, rows in sizes])
     return (
-        f"Where n is more than half of the data, masks choose only r of the training {unit} ({cases}), and "
-        "the others train in every run of their supersample. Risks and counts come from those r pairs."
+        f"Masks choose only r of the training {unit} ({cases}). The others are a base that trains in every "
+        "run of its supersample. Risks and bounds are measured on the r pairs."
     )
 
 
@@ -162,7 +162,7 @@ def _baseline_sentence(table: ShortTable) -> str:
         return ""
     return (
         f"Each difference is a learner less the baseline, {table.baseline.label or 'unnamed'}. Its p-value "
-        "is from a paired t-test, with Holm's correction over each column of a measure."
+        "is from a paired test, with Holm's correction over each column of a measure."
     )
 
 
@@ -220,7 +220,10 @@ def methods_paragraph(table: ShortTable, versions: Mapping[str, str], *, has_tes
     """How the figures were made, for the methods section of a paper."""
     reports = table.reports()
     program = " ".join(filter(None, ["genbound-jax", versions.get("genbound-jax")]))
-    tests = "Learners shared their masks, and were compared in held-out risk and in gap by paired t-tests with Holm's correction."
+    tests = (
+        "Learners shared their samples and masks, and were compared in held-out risk and in gap by paired "
+        "tests with Holm's correction."
+    )
     return _joined(
         [
             "We measured the generalization gap, the held-out risk less the training risk, and the "
