@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from genbound_jax.exports.short_table import PLUG_IN_MARK, VACUOUS_MARK, WITHHELD, ShortTable, has_limits
 from genbound_jax.report import Report, quoting, series
-from genbound_jax.report.shared_notes import shared_notes
 from genbound_jax.report.titles import bound_title, listed, loss_title, range_text, shown
 
 CITATION = """@inproceedings{dong2024beyond,
@@ -166,7 +165,7 @@ def _baseline_sentence(table: ShortTable) -> str:
     )
 
 
-def caption(table: ShortTable) -> str:
+def caption(table: ShortTable, *, with_notes: bool = True) -> str:
     """All that a reader needs to follow the table without the rest of the paper."""
     reports = table.reports()
     names = _distinct(shown(report.name) for report in reports)
@@ -185,7 +184,7 @@ def caption(table: ShortTable) -> str:
             *_sgld_sentences(reports),
             _baseline_sentence(table),
             *_mark_sentences(table),
-            *(note.marked() for note in table.notes),
+            *(note.marked() for note in table.notes if with_notes),
         ]
     )
 
@@ -235,6 +234,6 @@ def methods_paragraph(table: ShortTable, versions: Mapping[str, str], *, has_tes
             _interval_sentence(reports),
             _scope_sentence(reports),
             tests if has_tests else "",
-            *(note.named() for note in shared_notes(reports)),
+            *(note.caution() for note in table.notes),
         ]
     )

@@ -18,7 +18,7 @@ from genbound_jax.exports.short_table import ShortTable
 from genbound_jax.report import quoting, series
 from genbound_jax.report.leakage import NO_GUARANTEE
 from genbound_jax.report.printed import CAUTION, outputs_sentence, sample_verdict
-from genbound_jax.report.shared_notes import shared_notes
+from genbound_jax.report.shared_notes import marks_of, shared_notes
 from genbound_jax.report.titles import bound_title, shown
 
 
@@ -64,19 +64,22 @@ def page(results: Results, table: ShortTable, picture: bytes) -> str:
     """
     reports, last = results.reports, series.last_epochs(results.reports)
     described = dict(zip(map(id, reports), results.samples, strict=False))
+    # With the last epochs first, their notes get the letters that they have in the table.
+    notes = shared_notes(sorted(reports, key=lambda report: not any(report is each for each in last)))
     found = conclusions(reports)
     has_tests = any(contrast.tests for conclusion in found for contrast in conclusion.contrasts)
     return _template().render(
         subject=_subject(results),
         caution=CAUTION,
         no_guarantee=NO_GUARANTEE,
-        serious_notes=shared_notes(reports),
+        serious_notes=notes,
+        marks=lambda report: marks_of(report, notes),
         routine_notes=shared_notes(reports, "routine"),
         conclusions=found,
         has_tests=has_tests,
         picture=picture,
         table=table,
-        caption=captions.caption(table),
+        caption=captions.caption(table, with_notes=False),
         methods=captions.methods_paragraph(table, results.versions, has_tests=has_tests),
         citation=captions.CITATION,
         compared=COMPARED,

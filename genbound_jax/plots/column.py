@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 from genbound_jax.plots.curves import Curve, CurvePlot, Marks, reach_zero
 from genbound_jax.plots.gaps import bound_curves, gap_curve
 from genbound_jax.plots.places import usual_x
-from genbound_jax.plots.style import VERMILION, Look, caution_lines, literal, plain_axis
+from genbound_jax.plots.style import Look, caution_lines, literal, plain_axis
 from genbound_jax.report import Report, quoting, series
 
 # Columns are 3.03 to 3.5 inches wide. Shrunk to the narrowest, this text is still over 7 points.
@@ -149,8 +149,6 @@ def column_figure(reports: Sequence[Report], bounds: Sequence[str]) -> Figure:
                 ax.set_title(literal(textwrap.fill(row.title, _CHARACTERS - 14)))
     if above.keys:
         figure.legend(handles=above.keys, ncols=above.columns, loc="outside upper center")
-    legend = figure.legend(handles=below.keys, ncols=below.columns, loc="outside lower center")
-    if cautions:
-        legend.set_title("\n".join(cautions))
-        legend.get_title().set_color(VERMILION)
+    caution = "\n".join(cautions) or None
+    figure.legend(handles=below.keys, ncols=below.columns, loc="outside lower center", title=caution)
     return figure

@@ -11,8 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
 from genbound_jax.plots.places import Places
-from genbound_jax.plots.style import CAUTION_MARK, GREY, VERMILION, Look, learner_colours
+from genbound_jax.plots.style import CAUTION_MARK, GREY, Look, learner_colours
 from genbound_jax.report import Report, series
+from genbound_jax.report.shared_notes import marks_of, shared_notes
 from genbound_jax.support.arrays import check_choice
 
 _POINTS_AN_INCH = 72
@@ -53,6 +54,7 @@ class CurvePlot:
         self._label = series.line_labeller(panels, x)
         learners = list(series.grouped(self._reports, self._label))
         self._colours = dict(zip(learners, learner_colours(len(learners)), strict=True))
+        self._notes = [note for note in shared_notes(self._reports) if note.subject]
         self.has_several_learners = len(learners) > 1
 
     def _coloured(self, look: Look, colour: str) -> Look:
@@ -104,7 +106,9 @@ class CurvePlot:
                 look = self._coloured(curve.look, self._colours[label])
                 if not places.are_numbers:
                     look = look._replace(line="none")
-                _draw_curve(ax, curve._replace(look=look), own, places, next(shifts))
+                shift = next(shifts)
+                _draw_curve(ax, curve._replace(look=look), own, places, shift)
+                _mark(ax, curve, [report for report in own if marks_of(report, self._notes)], places, shift)
         places.label_axis(ax, self._room)
         ax.autoscale_view()
 
@@ -122,13 +126,16 @@ def _draw_curve(ax: Axes, curve: Curve, reports: Sequence[Report], places: Place
     for y, part_look, label in parts:
         if any(value is not None for value in y):
             ax.add_line(part_look.drawn(x, y, label)).set_transform(moved)
-    for report, place, value in zip(reports, x, values, strict=True):
-        if value is not None and any(note.is_serious for note in report.notes):
-            beside = {"xytext": (shift + 2.5, 1), "textcoords": "offset points"}
-            ax.annotate(CAUTION_MARK, (place, value), color=VERMILION, weight="bold", **beside)
     if any(intervals):
         low, high = np.array([interval or (np.nan, np.nan) for interval in intervals]).T
         ax.vlines(x, low, high, color=look.colour, alpha=0.4, linewidth=1.6).set_transform(moved)
+
+
+def _mark(ax: Axes, curve: Curve, reports: Sequence[Report], places: Places, shift: float) -> None:
+    for report in reports:
+        if (value := curve.marks(report).value) is not None:
+            point, beside = (places(report), value), (shift + 2.5, 1)
+            ax.annotate(CAUTION_MARK, point, beside, textcoords="offset points", weight="bold")
 
 
 def reach_zero(ax: Axes) -> None:

@@ -26,7 +26,9 @@ _BOUND_LOOKS = {
     "fast_rate": (BLUE, "D"),
     "variance": (PURPLE, "v"),
 }
+_CHARACTERS_AN_EM = 1.8
 _OTHER_MARKERS = "PX*hp<>"
+# It stands beside each result with a serious note that some other results lack.
 CAUTION_MARK = "!"
 
 
@@ -49,7 +51,8 @@ def plain_axis(ax: Axes | None) -> Axes:
 
 def caution_lines(reports: Sequence[Report], characters: int) -> list[str]:
     """What the reports' serious notes found, in lines of at most so many characters."""
-    findings = [f"{CAUTION_MARK} {note.named(short=True)}" for note in shared_notes(reports)]
+    notes = shared_notes(reports)
+    findings = [f"{CAUTION_MARK} {note.caution()}" if note.subject else note.caution() for note in notes]
     return [literal(line) for finding in findings for line in textwrap.wrap(finding, characters)]
 
 
@@ -57,7 +60,7 @@ def add_cautions(ax: Axes, reports: Sequence[Report]) -> None:
     """Writes below an axis what the serious notes of its reports found."""
     points = ax.get_position().width * ax.figure.bbox.width * 72 / ax.figure.dpi
     size = FontProperties(size="small").get_size_in_points()
-    if lines := caution_lines(reports, max(int(1.7 * points / size), 20)):
+    if lines := caution_lines(reports, max(int(_CHARACTERS_AN_EM * points / size), 20)):
         below_the_label = ("axes fraction", ax.xaxis.label)
         ax.annotate(
             "\n".join(lines),
@@ -67,7 +70,6 @@ def add_cautions(ax: Axes, reports: Sequence[Report]) -> None:
             textcoords="offset points",
             verticalalignment="top",
             fontsize=size,
-            color=VERMILION,
         )
 
 

@@ -32,10 +32,14 @@ class SharedNote(NamedTuple):
     subject: str
     mark: str
 
-    def named(self, *, short: bool = False) -> str:
-        """The note, or only its first sentence, after the words that say whom it is about."""
-        text = self.note.finding if short else str(self.note)
-        return f"{self.subject}: {text}" if self.subject else text
+    def named(self) -> str:
+        """The note after the words that say whom it is about."""
+        return f"{self.subject}: {self.note}" if self.subject else str(self.note)
+
+    def caution(self) -> str:
+        """Only what it found, for a figure or a paragraph."""
+        subject = f" ({self.subject})" if self.subject else ""
+        return f"Caution{subject}: {self.note.finding}"
 
     def marked(self) -> str:
         """The note as it stands below a table."""
