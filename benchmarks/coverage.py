@@ -1,134 +1,214 @@
-"""How often the 95% intervals cover the truth, on learners small enough to enumerate every mask."""
+"""How often the 95% intervals cover the truth about new data, how wide they are, and how `gb.compare` fares.
+
+Each *case* is a learner, an n and a design, with or without groups. Each of its repeats draws a new data set.
+The test risk's interval is also set beside those of cross-validation.
+"""
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
 
-import jax
 import numpy as np
 import tyro
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
+from scipy import stats
 
 import genbound_jax as gb
-from genbound_jax.core.catalog import CORE, CoreTerms, Risks, gap_bounds
+from benchmarks.new_learners import NEW_LEARNERS
+from benchmarks.simulation import BOUNDS, POOL, DataSet, Learner, truth, tuple_values
+from benchmarks.tuning_learners import TUNING_LEARNERS
+from genbound_jax.counting.tuples import at_most
+from genbound_jax.design import prefix
 from genbound_jax.exports.text import print_table
 
-N = 12
-MASKS = np.array(list(itertools.product((0, 1), repeat=N)), np.uint8)
-Points = Float[np.ndarray, "n 2 2"]
-Labels = Int[np.ndarray, "n 2"]
-# For every mask and each of a few equally likely training seeds, the (training, test) loss of every tuple.
-Losses = Bool[np.ndarray, "2 seeds masks *rows"]
-Learner = Callable[[Points, Labels, np.random.Generator], Losses]
+SHARES = (0.1, 0.5, 0.9)
+DESIGNS = ((1, 4), (1, 16), (5, 8))
+FOLDS, ROUNDS = 10, 4
+# One repeat in so many also trains a second learner of equal risk.
+_COMPARED_EVERY = 3
+_METHODS = {"test_risk": "ours", "corrected": "Nadeau and Bengio", "naive": "naive"}
 
 
-def _halves(values: np.ndarray) -> np.ndarray:
-    return np.stack([values[np.arange(N), MASKS ^ role] for role in (0, 1)])
+class Outcome(NamedTuple):
+    """One interval of one repeat. `p_value` is that against a learner of equal risk, if there was one."""
+
+    learner: str
+    share: float
+    design: str
+    grouped: bool
+    figure: str
+    truth: float
+    estimate: float
+    low: float
+    high: float
+    is_limit: bool = False
+    p_value: float | None = None
+
+    @property
+    def kind(self) -> str:
+        """The figure, with the bounds taken together."""
+        if self.figure not in BOUNDS:
+            return self.figure
+        return "limits" if self.is_limit else "plug-ins"
 
 
-def _neighbour_labels(points: Points, labels: Labels) -> Int[np.ndarray, "2 masks n"]:
-    x, y = _halves(points), _halves(labels)
-    nearest = ((x[:, :, :, None] - x[0, :, None]) ** 2).sum(-1).argmin(-1)
-    return np.take_along_axis(y[:1], nearest, -1)
+def _figures(report: gb.Report) -> dict[str, tuple]:
+    """By name: the estimate, both ends of its interval, and whether it is a limit."""
+    assert report.test_risk_interval and report.gap_interval
+    found: dict[str, tuple] = {
+        "test_risk": (report.test_risk, *report.test_risk_interval, False),
+        "gap": (report.gap, *report.gap_interval, False),
+    }
+    for name in BOUNDS:
+        bound = report.bounds[name]
+        if bound.interval:  # A withheld bound has none.
+            found[name] = bound.gap if bound.limit is None else bound.limit, *bound.interval, bound.limit is not None
+    return found
 
 
-def _nearest_neighbour(points: Points, labels: Labels, rng: np.random.Generator) -> Losses:
-    return (_neighbour_labels(points, labels) != _halves(labels))[:, None]
+def _cross_validation(data: DataSet, rng: np.random.Generator) -> dict[str, tuple]:
+    """Four rounds of ten folds, with the naive t-interval of a round and with Nadeau and Bengio's."""
+    learner, view, size = data.learner, data.view(), POOL // FOLDS
+    tuples, risks = at_most(rng, size, learner.m, 4096), []
+    for order, fold in itertools.product([rng.permutation(POOL) for _ in range(ROUNDS)], range(FOLDS)):
+        held_out, trained = np.split(np.roll(order, fold * size), [size])
+        outputs = learner.rule(rng, view[trained][None], data.labels[trained][None], view[held_out])
+        losses, valid = tuple_values(learner, outputs, data.labels[held_out][None], tuples)
+        risks.append(losses.sum() / valid.sum())
+    mean, variance = float(np.mean(risks)), float(np.var(risks, ddof=1))
+    margins = {
+        "naive": stats.t.ppf(0.975, FOLDS - 1) * np.sqrt(variance / FOLDS),
+        "corrected": stats.t.ppf(0.975, len(risks) - 1) * np.sqrt(variance * (1 / len(risks) + 1 / (FOLDS - 1))),
+    }
+    return {name: (mean, mean - margin, mean + margin, False) for name, margin in margins.items()}
 
 
-def _pair_neighbour(points: Points, labels: Labels, rng: np.random.Generator) -> Losses:
-    wrong = _nearest_neighbour(points, labels, rng)
-    return wrong[..., None] != wrong[..., None, :]
+def _reports(data: DataSet, design: gb.Design, designs: Iterable[tuple[int, int]]) -> list[gb.Report]:
+    """A learner's reports. The smaller designs are the first runs of the largest."""
+    outputs = data.outputs(data.view(), design)
+    return [data.report(prefix(design, k1, k2), outputs[:k1, :k2]) for k1, k2 in designs]
 
 
-def _class_means(points: Points, labels: Labels, rng: np.random.Generator, noise: float) -> Losses:
-    x, signs = _halves(points), 2 * _halves(labels) - 1
-    weights = (x[0] * signs[0, ..., None]).mean(1) + noise * rng.normal(size=(8 if noise else 1, 1, 2))
-    return np.einsum("smd,rmnd->rsmn", weights, x) * signs[:, None] < 0
+def outcomes_of(
+    name: str, learner: Learner, repeats: int, designs: tuple[tuple[int, int], ...], folder: Path | None
+) -> Iterable[Outcome]:
+    """The outcomes of all of one learner's cases."""
+    for share, grouped in itertools.product(SHARES, (False, True)):
+        n = round(share * POOL)
+        path = folder and folder / f"{name} {n} {grouped} truth.json"
+        true = _kept(path, lambda: truth(learner, n, grouped=grouped))  # noqa: B023
+        for repeat in range(repeats):
+            rng = np.random.default_rng([1, n, grouped, repeat])
+            data = DataSet(learner, rng, grouped=grouped)
+            design = data.design(n, *np.max(designs, 0).tolist())
+            reports = _reports(data, design, designs)
+            rivals = _reports(data, design, designs) if repeat % _COMPARED_EVERY == 0 else []
+            for report, rival in itertools.zip_longest(reports, rivals):
+                case = name, share, f"{report.k1} x {report.k2}", grouped
+                tests = gb.compare(report, rival) if rival else {}
+                for figure, found in _figures(report).items():
+                    p_value = tests[figure].p_value if figure in tests else None
+                    yield Outcome(*case, figure, true[figure], *found, p_value)  # type: ignore[call-arg]
+            if n == POOL - POOL // FOLDS and not grouped:
+                for method, found in _cross_validation(data, rng).items():
+                    yield Outcome(name, share, "5 x 8", False, method, true["test_risk"], *found)
 
 
-def _guessing(points: Points, labels: Labels, rng: np.random.Generator, rate: float) -> Losses:
-    return np.stack([_halves(errors) for errors in rng.random((64, N, 2)) < rate], 1)
+def _kept(path: Path | None, compute: Callable[[], object]) -> dict:
+    """The value in the file, which is computed first if it is not there."""
+    if path and path.exists():
+        return json.loads(path.read_text())
+    text = json.dumps(compute())
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return json.loads(text)
 
 
-LEARNERS: dict[str, Learner] = {
-    "nearest neighbour": _nearest_neighbour,
-    "class means": functools.partial(_class_means, noise=0.0),
-    "noisy class means": functools.partial(_class_means, noise=0.5),
-    "nearest neighbour, m = 2": _pair_neighbour,
-    "guessing": functools.partial(_guessing, rate=0.3),
-    "rare errors": functools.partial(_guessing, rate=0.02),
-}
+def _split(outcomes: Iterable[Outcome], key: Callable[[Outcome], object]) -> dict[object, list[Outcome]]:
+    parts: dict[object, list[Outcome]] = {}
+    for outcome in outcomes:
+        parts.setdefault(key(outcome), []).append(outcome)
+    return parts
 
 
-def _true_means(losses: Losses) -> tuple[Risks, CoreTerms]:
-    """The means of one supersample over every mask and seed."""
-    rows = np.array(list(itertools.permutations(range(N), losses.ndim - 3))).T
-    train, test = losses[(slice(None),) * 3 + tuple(rows)].reshape(2, -1, rows.shape[1])
-    tables = gb.bounds.count_tables(np.tile(MASKS[:, rows[0]], (losses.shape[1], 1)), train, test)
-    risks = Risks(train.mean(), test.mean(), (train.mean(1) ** 2).mean())
-    return risks, jax.tree.map(np.mean, CoreTerms.of(tables))
+def _by_case(outcomes: list[Outcome]) -> Float[np.ndarray, "cases 3"]:
+    """The coverage, the width as a multiple of the narrowest that would cover, and the half-width itself.
 
-
-@functools.lru_cache(1)
-def population(learner: Learner, size: int) -> tuple[list[Losses], list[tuple[Risks, CoreTerms]]]:
-    """Some supersamples, with the losses of every mask and the true means."""
-    rng = np.random.default_rng(0)
-    labels = rng.integers(2, size=(size, N, 2))
-    losses = [
-        learner(rng.normal(size=(N, 2, 2)) + 1.2 * (each[..., None] - 0.5), each, rng) for each in labels
-    ]
-    return losses, list(map(_true_means, losses))
-
-
-def reports(
-    learner: Learner, *, k1: int, k2: int, repeats: int, size: int = 40
-) -> Iterator[tuple[gb.Report, dict[str, float]]]:
-    """Reports of random runs, each with its true core bounds.
-
-    Supersamples come from a population of `size`. With k1 = 1 the truth is that of the supersample drawn;
-    with more it is that of the population.
+    The narrowest is the estimate plus or minus the 95% quantile of its error.
     """
-    (losses, means), rng = population(learner, size), np.random.default_rng([k1, k2])
-    of_population = gap_bounds(*jax.tree.map(lambda *each: np.mean(each), *means), binary=True)
-    for repeat in range(repeats):
-        chosen, half = rng.integers(size, size=k1), rng.integers(len(MASKS), size=(k1, k2 // 2))
-        runs = np.hstack([half, len(MASKS) - 1 - half])
-        drawn = []
-        for supersample, masks in zip(chosen, runs, strict=True):
-            seeds = rng.integers(losses[supersample].shape[1], size=k2)
-            drawn.append(losses[supersample][:, seeds, masks])
-        train, test = np.stack(drawn, 1)
-        report = gb.estimate(MASKS[runs], gb.stored_losses(train=train, test=test), seed=repeat)
-        yield report, gap_bounds(*means[chosen[0]], binary=True) if k1 == 1 else of_population
+    found = []
+    for case in _split(outcomes, lambda outcome: outcome[:5]).values():
+        true, estimate, low, high = np.array([outcome[5:9] for outcome in case]).T
+        half = (high - low).mean() / 2
+        narrowest = np.quantile(abs(estimate - true), 0.95, method="weibull")
+        found.append([((low <= true) & (true <= high)).mean(), half / narrowest, half])
+    return np.array(found)
 
 
-def study(
-    learner: Learner, *, k1: int, k2: int, repeats: int, size: int = 40
-) -> tuple[dict[str, float], dict[str, float]]:
-    """The coverage and the mean width of each core bound's interval, over some `reports`."""
-    hits, widths = [], []
-    for report, of_bounds in reports(learner, k1=k1, k2=k2, repeats=repeats, size=size):
-        truth = np.array([of_bounds[name] for name in CORE])
-        low, high = np.array([report.bounds[name].interval for name in CORE]).T
-        hits.append((low - 1e-6 <= truth) & (truth <= high + 1e-6))
-        widths.append(high - low)
-    return dict(zip(CORE, np.mean(hits, 0), strict=True)), dict(zip(CORE, np.mean(widths, 0), strict=True))
+def _cell(outcomes: list[Outcome]) -> str:
+    if not outcomes:
+        return ""
+    coverage, width, _ = _by_case(outcomes).mean(0)
+    return f"{coverage:.1%} ({width:.2f})"
 
 
-def main(repeats: int = 400) -> None:
-    """Prints each bound's coverage, and in brackets its interval's mean width."""
-    rows, least = [], 1.0
-    for (name, learner), k1, k2 in itertools.product(LEARNERS.items(), (1, 5), (30, 100)):
-        covered, widths = study(learner, k1=k1, k2=k2, repeats=repeats)
-        rows.append(
-            [name, str(k1), str(k2), *(f"{covered[bound]:.1%} ({widths[bound]:.3f})" for bound in CORE)]
-        )
-        least = min(least, *covered.values())
-    print_table(["learner", "k1", "k2", *CORE], rows)
-    print(f"Least coverage: {least:.1%}. Target: 93%.")
+def _false_alarms(outcomes: list[Outcome]) -> str:
+    p_values = np.array([outcome.p_value for outcome in outcomes if outcome.p_value is not None])
+    return f"{(p_values < 0.05).mean():.1%} of {len(p_values)}" if len(p_values) else ""
+
+
+def show(outcomes: list[Outcome]) -> None:
+    """Prints the coverage, and in brackets the width as a multiple of the narrowest that would cover."""
+    kinds = ("test_risk", "gap", "limits", "plug-ins")
+    ours = [outcome for outcome in outcomes if outcome.kind in kinds]
+    parts = _split(ours, lambda each: each.learner) | _split(ours, lambda each: f"n = {each.share}, {each.design}")
+    parts |= _split(ours, lambda each: "groups" if each.grouped else "no groups") | {"all": ours}
+    rows = []
+    for label, part in parts.items():
+        of_kinds = [[outcome for outcome in part if outcome.kind == kind] for kind in kinds]
+        rows.append([str(label), *map(_cell, of_kinds), *map(_false_alarms, of_kinds[:3])])
+    print_table(["", *kinds, *(f"false alarms: {kind}" for kind in kinds[:3])], rows)
+    print("Targets: 93% on average and 90% for each learner, a width of 1.6, and 6% of false alarms.")
+    for kind in kinds:
+        if of_kind := [outcome for outcome in ours if outcome.kind == kind]:
+            coverages = _by_case(of_kind)[:, 0]
+            print(f"{kind}: {(coverages < 0.9).sum()} of {len(coverages)} cases cover under 90%,", end=" ")
+            print(f"and the worst covers {coverages.min():.0%}.")
+
+    beside = [each for each in outcomes if each[1:4] == (0.9, "5 x 8", False) and each.figure in _METHODS]
+    rows = []
+    for label, part in (_split(beside, lambda each: each.learner) | {"all": beside}).items():
+        by_method = [_by_case(each).mean(0) for each in _split(part, lambda each: each.figure).values()]
+        rows.append([str(label), *(f"{coverage:.1%} ({half:.4f})" for coverage, _, half in by_method)])
+    methods = [_METHODS[str(figure)] for figure in _split(beside, lambda each: each.figure)]
+    print_table(["test risk from 40 trainings (half-width)", *methods], rows)
+
+
+def main(
+    repeats: int = 60,
+    designs: tuple[tuple[int, int], ...] = DESIGNS,
+    tuning: bool = False,
+    cache: Path | None = None,
+) -> None:
+    """Runs every case. With the defaults that takes about half an hour of one core.
+
+    Args:
+        repeats: the number of data sets for each case.
+        designs: k1 and k2 of each design.
+        tuning: use the learners that the rule was chosen on, in place of the new ones.
+        cache: a folder in which to keep the truths and each learner's outcomes.
+    """
+    outcomes = []
+    for name, learner in (TUNING_LEARNERS if tuning else NEW_LEARNERS).items():
+        path = cache and cache / f"{name} {repeats} {designs}.json"
+        kept = _kept(path, lambda: list(outcomes_of(name, learner, repeats, designs, cache)))  # noqa: B023
+        outcomes += map(Outcome._make, kept)
+    show(outcomes)
 
 
 if __name__ == "__main__":

@@ -1,27 +1,27 @@
 """Learners that played no part in choosing any rule or constant of the limits and their intervals.
 
 Keep it so. If a change is made because of what these show, they have become tuning learners, and
-`benchmarks.new_coverage` needs others. Each rule trains on many training sets at once, in NumPy.
+`benchmarks.coverage` needs others. Each rule trains on many training sets at once, in NumPy.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
+from numpy.random import Generator
 
-Sample: TypeAlias = tuple[Float[np.ndarray, "samples features"], Int[np.ndarray, " samples"]]
-TrainPoints: TypeAlias = Float[np.ndarray, "runs n features"]
-TrainLabels: TypeAlias = Int[np.ndarray, "runs n"]
-Queries: TypeAlias = Float[np.ndarray, "samples features"]
-Answers: TypeAlias = Float[np.ndarray, "runs samples outputs"]
-TupleOutputs: TypeAlias = Float[Array, "m outputs"]
-TupleLabels: TypeAlias = Int[Array, " m"]
-Generator = np.random.Generator
+from benchmarks.simulation import (
+    Answers,
+    Learner,
+    Queries,
+    Sample,
+    TrainLabels,
+    TrainPoints,
+    TupleLabels,
+    TupleOutputs,
+)
 
 
 def _moons(rng: Generator, count: int) -> Sample:
@@ -60,8 +60,10 @@ def _class_centres(train: TrainPoints, labels: TrainLabels) -> Float[np.ndarray,
 
 
 def _kernel_ridge(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
-    gram = np.exp(-3 * _squared_distances(train, train)) + 0.1 * np.eye(train.shape[1])
-    return np.exp(-3 * _squared_distances(train, points)) @ np.linalg.solve(gram, _signs(labels))
+    landmarks = train[:, :24]
+    across = np.exp(-3 * _squared_distances(train, landmarks))
+    weights = np.linalg.solve(across @ across.swapaxes(1, 2) + 0.01 * np.eye(24), across @ _signs(labels))
+    return np.exp(-3 * _squared_distances(landmarks, points)) @ weights
 
 
 def _five_neighbours(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
@@ -130,6 +132,14 @@ def _kernel_votes(rng: Generator, train: TrainPoints, labels: TrainLabels, point
     return closeness @ np.eye(3)[labels] / closeness.sum(2, keepdims=True)
 
 
+def _prototypes(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    """The vote of the nearest of 12 training samples, each of which stands for those nearest to it."""
+    prototypes = train[:, :12]
+    cells = np.eye(12)[_squared_distances(prototypes, train).argmin(2)]
+    means = cells.swapaxes(1, 2) @ _signs(labels) / cells.sum(1)[..., None]
+    return np.eye(12)[_squared_distances(prototypes, points).argmin(2)] @ means
+
+
 def _wrong_sign(scores: TupleOutputs, labels: TupleLabels) -> Array:
     return (scores[0, 0] > 0) != (labels[0] == 1)
 
@@ -146,44 +156,34 @@ def _wrong_about_a_match(scores: TupleOutputs, labels: TupleLabels) -> Array:
     return (scores[0].argmax() == scores[1].argmax()) != (labels[0] == labels[1])
 
 
-def _wrong_side(points: TupleOutputs, labels: TupleLabels, second: int) -> Array:
-    """Positive where one of two pairs has matching labels, and it is the farther apart."""
-    farther = ((points[0] - points[1]) ** 2 - (points[second] - points[-1]) ** 2).sum()
-    return farther * (1.0 * (labels[0] == labels[1]) - (labels[second] == labels[-1]))
+def _labels_differ(labels: TupleLabels) -> Array:
+    return labels[0] != labels[1]
+
+
+def _wrong_side(points: TupleOutputs, labels: TupleLabels) -> Array:
+    """Positive where just one of two samples has the anchor's label, and it is the farther from it."""
+    farther = ((points[0] - points[1]) ** 2 - (points[0] - points[2]) ** 2).sum()
+    return farther * (1.0 * (labels[0] == labels[1]) - (labels[0] == labels[2]))
 
 
 def _wrong_triplet(points: TupleOutputs, labels: TupleLabels) -> Array:
-    return _wrong_side(points, labels, second=0) > 0
-
-
-def _wrong_quadruplet(points: TupleOutputs, labels: TupleLabels) -> Array:
-    return _wrong_side(points, labels, second=2) > 0
+    return _wrong_side(points, labels) > 0
 
 
 def _triplet_ramp(points: TupleOutputs, labels: TupleLabels) -> Array:
-    return jnp.clip(0.3 + 3 * _wrong_side(points, labels, second=0), 0, 1)
-
-
-class NewLearner(NamedTuple):
-    """A training rule, its data, and the loss of a tuple of m samples that is measured on it."""
-
-    rule: Callable[[Generator, TrainPoints, TrainLabels, Queries], Answers]
-    data: Callable[[Generator, int], Sample]
-    n: int
-    loss: Callable[[TupleOutputs, TupleLabels], Array]
-    m: int
-    antithetic: bool = True
+    return jnp.clip(0.3 + 3 * _wrong_side(points, labels), 0, 1)
 
 
 NEW_LEARNERS = {
-    "kernel ridge": NewLearner(_kernel_ridge, _moons, 40, _wrong_sign, 1),
-    "five neighbours": NewLearner(_five_neighbours, _moons, 60, _wrong_sign, 1),
-    "stump": NewLearner(_stump, _rare_class, 80, _wrong_sign, 1),
-    "perceptron, independent masks": NewLearner(_perceptron, _thin_margin, 80, _wrong_sign, 1, False),
-    "naive Bayes, Brier score": NewLearner(_naive_bayes, _rare_class, 50, _brier, 1),
-    "Langevin logistic, ranking": NewLearner(_langevin_logistic, _rare_class, 50, _misordered, 2),
-    "random features, matching": NewLearner(_random_features, _heavy_tails, 40, _wrong_about_a_match, 2),
-    "discriminant, triplets": NewLearner(_discriminant, _heavy_tails, 40, _wrong_triplet, 3),
-    "kernel votes, triplet ramp": NewLearner(_kernel_votes, _heavy_tails, 30, _triplet_ramp, 3),
-    "principal plane, quadruplets": NewLearner(_principal_plane, _heavy_tails, 40, _wrong_quadruplet, 4),
+    "kernel ridge": Learner(_kernel_ridge, _moons, _wrong_sign, 1),
+    "five neighbours": Learner(_five_neighbours, _moons, _wrong_sign, 1),
+    "stump": Learner(_stump, _rare_class, _wrong_sign, 1),
+    "perceptron, independent masks": Learner(_perceptron, _thin_margin, _wrong_sign, 1, antithetic=False),
+    "naive Bayes, Brier score": Learner(_naive_bayes, _rare_class, _brier, 1),
+    "Langevin logistic, 1 - AUC": Learner(_langevin_logistic, _rare_class, _misordered, 2, _labels_differ),
+    "random features, matching": Learner(_random_features, _heavy_tails, _wrong_about_a_match, 2),
+    "prototypes, ranking": Learner(_prototypes, _moons, _misordered, 2),
+    "discriminant, triplets": Learner(_discriminant, _heavy_tails, _wrong_triplet, 3),
+    "kernel votes, triplet ramp": Learner(_kernel_votes, _heavy_tails, _triplet_ramp, 3),
+    "principal plane, triplets": Learner(_principal_plane, _heavy_tails, _wrong_triplet, 3),
 }

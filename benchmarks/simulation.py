@@ -1,0 +1,144 @@
+"""Cheap learners on made-up data: their reports on new data sets, and the truth that those estimate."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+from numpy.random import Generator
+
+import genbound_jax as gb
+from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
+from genbound_jax.counting.tuples import at_most
+
+Sample: TypeAlias = tuple[Float[np.ndarray, "samples features"], Int[np.ndarray, " samples"]]
+TrainPoints: TypeAlias = Float[np.ndarray, "runs n features"]
+TrainLabels: TypeAlias = Int[np.ndarray, "runs n"]
+Queries: TypeAlias = Float[np.ndarray, "samples features"]
+Answers: TypeAlias = Float[np.ndarray, "runs samples outputs"]
+TupleOutputs: TypeAlias = Float[Array, "m outputs"]
+TupleLabels: TypeAlias = Int[Array, " m"]
+ByTuple: TypeAlias = Float[np.ndarray, "runs tuples"]
+
+# The number of samples in a data set, or of groups. Each group has RECORDS, of which PER_GROUP train.
+POOL, RECORDS, PER_GROUP = 320, 3, 2
+BOUNDS = ("square_root", "binary_kl", "fast_rate")
+GRID = 2
+# The noise with which a learner sees each feature.
+_NOISE = 0.2
+_COUNTED_TUPLES, _TRUE_TUPLES = 4096, 512
+# The true risks come from so many rows in all, and the true bounds from so many rows with so many masks.
+_ROWS_FOR_RISKS, _ROWS_FOR_BOUNDS, _TRUE_MASKS = 16_000, 1600, 256
+
+
+class Learner(NamedTuple):
+    """A rule that trains on many training sets at once, its data, and a loss over m samples."""
+
+    rule: Callable[[Generator, TrainPoints, TrainLabels, Queries], Answers]
+    data: Callable[[Generator, int], Sample]
+    loss: Callable[[TupleOutputs, TupleLabels], Array]
+    m: int
+    where: Callable[[TupleLabels], Array] | None = None
+    antithetic: bool = True
+
+
+@functools.cache
+def _of_tuples(learner: Learner) -> Callable[..., tuple[Array, Array]]:
+    def one(outputs: Array, labels: Array, rows: Array) -> tuple[Array, Array]:
+        valid = learner.where(labels[rows]) if learner.where else True
+        return 1.0 * valid * learner.loss(outputs[rows], labels[rows]), 1.0 * valid
+
+    return jax.jit(jax.vmap(jax.vmap(one, (None, None, 0)), (0, 0, None)))
+
+
+def tuple_values(
+    learner: Learner, outputs: Answers, labels: TrainLabels, tuples: Int[np.ndarray, "tuples m"]
+) -> tuple[ByTuple, ByTuple]:
+    """Each run's loss on each tuple, which is 0 if it is not valid, and whether it is valid."""
+    losses, valid = _of_tuples(learner)(outputs, labels, tuples)
+    return np.asarray(losses), np.asarray(valid)
+
+
+class DataSet:
+    """A new data set. Each `view` of it has noise of its own, so two views give learners of equal risk."""
+
+    def __init__(self, learner: Learner, rng: Generator, *, grouped: bool) -> None:
+        self.learner, self._rng = learner, rng
+        owners = np.arange(POOL).repeat(RECORDS if grouped else 1)
+        points, labels = learner.data(rng, POOL)
+        self._points, self.labels = points[owners], labels[owners]
+        self._groups = {"groups": owners, "per_group": PER_GROUP} if grouped else {}
+
+    def view(self) -> Queries:
+        """The features, as one learner sees them."""
+        return self._rng.normal(self._points, _NOISE).astype(np.float32)
+
+    def design(self, n: int, k1: int, k2: int) -> gb.Design:
+        """A new design."""
+        key, antithetic = int(self._rng.integers(2**31)), self.learner.antithetic
+        pool_size = len(self.labels)
+        return gb.draw_design(key, pool_size=pool_size, n=n, k1=k1, k2=k2, antithetic=antithetic, **self._groups)  # type: ignore[arg-type]
+
+    def outputs(self, view: Queries, design: gb.Design) -> Float[np.ndarray, "k1 k2 rows 2 outputs"]:
+        """Trains every run of a design."""
+        answers = [
+            self.learner.rule(self._rng, view[trained], self.labels[trained], view[rows.ravel()])
+            for trained, rows in zip(design.train_indices, design.indices, strict=True)
+        ]
+        return np.reshape(answers, (*design.masks.shape, 2, -1)).astype(np.float32)
+
+    def report(self, design: gb.Design, outputs: Float[np.ndarray, "k1 k2 rows 2 outputs"]) -> gb.Report:
+        """The report of those runs."""
+        learner = self.learner
+        losses = gb.tuple_losses(learner.loss, outputs, self.labels[design.indices], m=learner.m, where=learner.where)
+        return gb.estimate(design, losses, tuples=_COUNTED_TUPLES, grid=GRID)
+
+
+def _fresh_runs(learner: Learner, rng: Generator, n: int, k2: int, *, grouped: bool) -> list[ByTuple]:
+    """On one supersample of a new data set: the mask bits, both losses, and which tuples are valid."""
+    data = DataSet(learner._replace(antithetic=True), rng, grouped=grouped)
+    design = data.design(n, 1, k2)
+    outputs, labels, masks = data.outputs(data.view(), design)[0], data.labels[design.indices[0]], design.masks[0]
+    runs, rows = np.ogrid[:k2, : design.row_count]
+    tuples = at_most(rng, design.row_count, learner.m, _TRUE_TUPLES)
+    (train, valid), (test, _) = (
+        tuple_values(learner, outputs[runs, rows, columns], labels[rows, columns], tuples)
+        for columns in (masks, 1 - masks)
+    )
+    return [masks[:, tuples[:, 0]], train, test, valid]
+
+
+def _mean_terms(bits: ByTuple, train: ByTuple, test: ByTuple) -> Float[np.ndarray, " terms"]:
+    tables = gb.bounds.count_tables(bits, train, test, grid=GRID)
+    return np.mean(CoreTerms.of(tables), 1)
+
+
+def truth(learner: Learner, n: int, *, grouped: bool) -> dict[str, float]:
+    """The test risk, the gap and the bounds at unlimited masks, over new data sets."""
+    rng, rows = np.random.default_rng([0, n, grouped]), min(n, POOL - n)
+    means = []
+    for _ in range(_ROWS_FOR_RISKS // rows):
+        means.append(np.mean(_fresh_runs(learner, rng, n, 2, grouped=grouped)[1:], (1, 2)))
+    train_risk, test_risk, valid_share = np.mean(means, 0)
+
+    whole, halves, risks = [], [], []
+    for _ in range(max(_ROWS_FOR_BOUNDS // rows, 24)):
+        *runs, valid = _fresh_runs(learner, rng, n, _TRUE_MASKS, grouped=grouped)
+        whole.append(_mean_terms(*runs))
+        halves += [_mean_terms(*half) for half in zip(*(np.split(each, 2) for each in runs), strict=True)]
+        risks.append([runs[1].mean(), valid.mean()])
+    own_train_risk, own_valid_share = np.mean(risks, 0)
+    at_whole, at_half = (
+        gap_bounds(Risks(own_train_risk, 0.0, 0.0), CoreTerms(*np.mean(terms, 0)), binary=False)
+        for terms in (whole, halves)
+    )
+    # The bias of a bound's square falls as 1 / k2, even at zero information.
+    gap = (test_risk - train_risk) / valid_share
+    squares = {name: 2 * at_whole[name] ** 2 - at_half[name] ** 2 for name in BOUNDS}
+    bounds = {name: max(np.sqrt(max(square, 0)) / own_valid_share, gap) for name, square in squares.items()}
+    figures = {"test_risk": test_risk / valid_share, "gap": gap} | bounds
+    return {name: float(value) for name, value in figures.items()}
