@@ -13,26 +13,44 @@ from genbound_jax.counting.tuples import Tile
 from genbound_jax.support.arrays import AnyArray
 from genbound_jax.support.scratch import allocate, release
 
+# An infinite loss is cut to this, so that sums and their squares still fit in 32 bits.
+_LARGEST = 1e12
+
 
 class RunLineSums(NamedTuple):
-    """Sums along each line of a tile, by run and role: of the losses, and of the tuples that are valid."""
+    """Sums along each line of a tile, by run and role.
+
+    Attributes:
+        losses: of the losses, clipped to [0, 1].
+        satisfied: of the tuples that are valid, for a risk over those.
+        unclipped: of the losses as they are, if the range clips them.
+    """
 
     losses: Float[AnyArray, "*devices lines runs 2"]
     satisfied: Float[AnyArray, "*devices lines runs 2"] | None
+    unclipped: Float[AnyArray, "*devices lines runs 2"] | None = None
 
 
 def sum_lines(
     losses: Shaped[AnyArray, "runs 2 lines width"],
     valid: Bool[AnyArray, "lines width"],
     satisfied: Bool[AnyArray, "runs 2 lines width"] | None,
+    *,
+    clips: bool = False,
 ) -> RunLineSums:
-    """The sums of one tile, whose losses are clipped to [0, 1] first."""
+    """The sums of one tile. `clips` says that its losses may lie outside [0, 1]."""
 
-    def along_lines(values: Shaped[AnyArray, "runs 2 lines width"]) -> Float[Array, "lines runs 2"]:
-        clipped = jnp.clip(values.astype(jnp.float32), 0, 1)
+    def along_lines(
+        values: Shaped[AnyArray, "runs 2 lines width"], low: float = 0, high: float = 1
+    ) -> Float[Array, "lines runs 2"]:
+        clipped = jnp.clip(values.astype(jnp.float32), low, high)
         return jnp.moveaxis(jnp.where(valid, clipped, 0).sum(-1), -1, 0)
 
-    return RunLineSums(along_lines(losses), None if satisfied is None else along_lines(satisfied))
+    return RunLineSums(
+        losses=along_lines(losses),
+        satisfied=None if satisfied is None else along_lines(satisfied),
+        unclipped=along_lines(losses, -_LARGEST, _LARGEST) if clips else None,
+    )
 
 
 class RunLosses:
@@ -42,6 +60,7 @@ class RunLosses:
         shape = (source.n, source.k1, source.k2, 2)
         self._losses = allocate(shape, np.float32)
         self._satisfied = allocate(shape, np.float32) if source.validity else None
+        self._unclipped = allocate(shape, np.float32) if source.loss_range.clip else None
         self._row_tuples = np.zeros(source.n, np.float32)
 
     def add(self, batch: Tile, sums: RunLineSums) -> None:
@@ -53,17 +72,20 @@ class RunLosses:
         # `np.add.at` is quick only on flat arrays.
         row_size = self._losses[0].size
         places = (row_size * rows[:, None] + np.arange(row_size)).ravel()
-        for totals, by_line in zip((self._losses, self._satisfied), sums, strict=True):
+        for totals, by_line in zip((self._losses, self._satisfied, self._unclipped), sums, strict=True):
             if totals is not None and by_line is not None:
                 np.add.at(totals.reshape(-1), places, by_line.reshape(-1, row_size)[lines].ravel())
                 release(totals)
 
-    def means(self, rows: slice | Int[np.ndarray, " rows"]) -> Float[np.ndarray, "rows k1 k2 2"]:
+    def means(
+        self, rows: slice | Int[np.ndarray, " rows"], *, clipped: bool = True
+    ) -> Float[np.ndarray, "rows k1 k2 2"]:
         """The mean training and test loss over the valid tuples of some rows. It is NaN without any."""
         counts = (
             self._row_tuples[rows, None, None, None] if self._satisfied is None else self._satisfied[rows]
         )
-        means = self._losses[rows] / np.where(counts > 0, counts, np.nan)
-        release(self._losses)
+        sums = self._losses if clipped or self._unclipped is None else self._unclipped
+        means = sums[rows] / np.where(counts > 0, counts, np.nan)
+        release(sums)
         release(counts)
         return means

@@ -43,16 +43,22 @@ def is_binary(route: StreamedRoute) -> bool:
     return not any(found.any() for _, found in _pipelined(route.batches(), start))
 
 
-def _sum_all_lines(_: None, item: tuple[TileLosses, Bool[Array, "lines width"]]) -> RunLineSums:
-    losses, valid = item
-    return sum_lines(losses, valid, None)
+@dataclasses.dataclass(frozen=True)
+class _SumLines:
+    clips: bool
+
+    def __call__(self, _: None, item: tuple[TileLosses, Bool[Array, "lines width"]]) -> RunLineSums:
+        losses, valid = item
+        return sum_lines(losses, valid, None, clips=self.clips)
 
 
 def run_losses(route: StreamedRoute, source: Source) -> RunLosses:
     """Only the losses by run, of a source whose tuples are all valid. `count` gives them too."""
 
     def start(batch: Tile) -> RunLineSums:
-        return devices.spread(_sum_all_lines, None, (route.losses(batch.where), batch.valid))
+        return devices.spread(
+            _SumLines(source.loss_range.clip), None, (route.losses(batch.where), batch.valid)
+        )
 
     by_run = RunLosses(source)
     for batch, sums in _pipelined(route.batches(), start):
@@ -65,9 +71,10 @@ class _CountAndSum:
     """Both things that a device does with a tile, as one program."""
 
     counter: TileCounter
+    clips: bool
 
     def __call__(self, _: None, item: TileInput) -> tuple[TileSums, RunLineSums]:
-        return self.counter(item), sum_lines(item.losses, item.valid, item.satisfied)
+        return self.counter(item), sum_lines(item.losses, item.valid, item.satisfied, clips=self.clips)
 
 
 def _repeated(sums: TileSums, repeats: Int[np.ndarray, "devices lines"]) -> TileSums:
@@ -123,7 +130,7 @@ def count(
         sides_by_device = np.moveaxis(sides[..., batch.first], 3, 0)
         satisfied = source.validity.source.losses(batch.where) if source.validity else None
         items = TileInput(route.losses(batch.where), sides_by_device, batch.valid, satisfied)
-        sums, run_sums = devices.spread(_CountAndSum(counter), None, items)
+        sums, run_sums = devices.spread(_CountAndSum(counter, source.loss_range.clip), None, items)
         wide_lines = None
         if all_losses and mixed:
             wide_lines = devices.spread(all_losses, sides, (mixed.losses(batch.where), batch))
