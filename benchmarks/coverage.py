@@ -66,7 +66,11 @@ def _figures(report: gb.Report) -> dict[str, tuple]:
     for name in BOUNDS:
         bound = report.bounds[name]
         if bound.interval:  # A withheld bound has none.
-            found[name] = bound.gap if bound.limit is None else bound.limit, *bound.interval, bound.limit is not None
+            found[name] = (
+                bound.gap if bound.limit is None else bound.limit,
+                *bound.interval,
+                bound.limit is not None,
+            )
     return found
 
 
@@ -82,7 +86,8 @@ def _cross_validation(data: DataSet, rng: np.random.Generator) -> dict[str, tupl
     mean, variance = float(np.mean(risks)), float(np.var(risks, ddof=1))
     margins = {
         "naive": stats.t.ppf(0.975, FOLDS - 1) * np.sqrt(variance / FOLDS),
-        "corrected": stats.t.ppf(0.975, len(risks) - 1) * np.sqrt(variance * (1 / len(risks) + 1 / (FOLDS - 1))),
+        "corrected": stats.t.ppf(0.975, len(risks) - 1)
+        * np.sqrt(variance * (1 / len(risks) + 1 / (FOLDS - 1))),
     }
     return {name: (mean, mean - margin, mean + margin, False) for name, margin in margins.items()}
 
@@ -166,7 +171,9 @@ def show(outcomes: list[Outcome]) -> None:
     """Prints the coverage, and in brackets the width as a multiple of the narrowest that would cover."""
     kinds = ("test_risk", "gap", "limits", "plug-ins")
     ours = [outcome for outcome in outcomes if outcome.kind in kinds]
-    parts = _split(ours, lambda each: each.learner) | _split(ours, lambda each: f"n = {each.share}, {each.design}")
+    parts = _split(ours, lambda each: each.learner) | _split(
+        ours, lambda each: f"n = {each.share}, {each.design}"
+    )
     parts |= _split(ours, lambda each: "groups" if each.grouped else "no groups") | {"all": ours}
     rows = []
     for label, part in parts.items():

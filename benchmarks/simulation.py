@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
+from unittest import mock
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.random import Generator
 import genbound_jax as gb
 from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
 from genbound_jax.counting.tuples import at_most
+from genbound_jax.uncertainty import assessment
 
 Sample: TypeAlias = tuple[Float[np.ndarray, "samples features"], Int[np.ndarray, " samples"]]
 TrainPoints: TypeAlias = Float[np.ndarray, "runs n features"]
@@ -30,7 +32,7 @@ BOUNDS = ("square_root", "binary_kl", "fast_rate")
 GRID = 2
 # The noise with which a learner sees each feature.
 _NOISE = 0.2
-_COUNTED_TUPLES, _TRUE_TUPLES = 4096, 512
+_COUNTED_TUPLES, _TRUE_TUPLES = 2048, 512
 # The true risks come from so many rows in all, and the true bounds from so many rows with so many masks.
 _ROWS_FOR_RISKS, _ROWS_FOR_BOUNDS, _TRUE_MASKS = 16_000, 1600, 256
 
@@ -81,7 +83,9 @@ class DataSet:
         """A new design."""
         key, antithetic = int(self._rng.integers(2**31)), self.learner.antithetic
         pool_size = len(self.labels)
-        return gb.draw_design(key, pool_size=pool_size, n=n, k1=k1, k2=k2, antithetic=antithetic, **self._groups)  # type: ignore[arg-type]
+        return gb.draw_design(
+            key, pool_size=pool_size, n=n, k1=k1, k2=k2, antithetic=antithetic, **self._groups
+        )  # type: ignore[arg-type]
 
     def outputs(self, view: Queries, design: gb.Design) -> Float[np.ndarray, "k1 k2 rows 2 outputs"]:
         """Trains every run of a design."""
@@ -94,15 +98,23 @@ class DataSet:
     def report(self, design: gb.Design, outputs: Float[np.ndarray, "k1 k2 rows 2 outputs"]) -> gb.Report:
         """The report of those runs."""
         learner = self.learner
-        losses = gb.tuple_losses(learner.loss, outputs, self.labels[design.indices], m=learner.m, where=learner.where)
-        return gb.estimate(design, losses, tuples=_COUNTED_TUPLES, grid=GRID)
+        losses = gb.tuple_losses(
+            learner.loss, outputs, self.labels[design.indices], m=learner.m, where=learner.where
+        )
+        # Half of the time would go to the curve against fewer masks, and to the last digits of the floors.
+        with mock.patch.multiple(assessment, _by_masks=lambda *_: None, _MOST_SHUFFLES=4):
+            return gb.estimate(design, losses, tuples=_COUNTED_TUPLES, grid=GRID)
 
 
 def _fresh_runs(learner: Learner, rng: Generator, n: int, k2: int, *, grouped: bool) -> list[ByTuple]:
     """On one supersample of a new data set: the mask bits, both losses, and which tuples are valid."""
     data = DataSet(learner._replace(antithetic=True), rng, grouped=grouped)
     design = data.design(n, 1, k2)
-    outputs, labels, masks = data.outputs(data.view(), design)[0], data.labels[design.indices[0]], design.masks[0]
+    outputs, labels, masks = (
+        data.outputs(data.view(), design)[0],
+        data.labels[design.indices[0]],
+        design.masks[0],
+    )
     runs, rows = np.ogrid[:k2, : design.row_count]
     tuples = at_most(rng, design.row_count, learner.m, _TRUE_TUPLES)
     (train, valid), (test, _) = (

@@ -54,7 +54,7 @@ class Trained(NamedTuple):
     def losses(self, runs: slice) -> Shaped[np.ndarray, "2 1 k2 count"]:
         """The training and test loss of every tuple in some of the runs."""
         losses = losses_of(self.case, self.logits[:, runs], self.labels)
-        (weighted,) = losses.bind(MaskedRuns(self.design.masks[:, runs], traced=False))
+        (weighted,) = losses.bound_to(MaskedRuns(self.design.masks[:, runs], traced=False)).parts
         return weighted.source.dense(self.tuples)
 
     def _all_blocks(self) -> Float[np.ndarray, "blocks figures"]:

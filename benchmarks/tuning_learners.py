@@ -30,7 +30,9 @@ def _neighbour(rng: Generator, train: TrainPoints, signs: TrainLabels, points: Q
     return np.take_along_axis(signs, distances.argmin(-1), -1)[..., None]
 
 
-def _ridge(rng: Generator, train: TrainPoints, signs: TrainLabels, points: Queries, noise: float = 0) -> Answers:
+def _ridge(
+    rng: Generator, train: TrainPoints, signs: TrainLabels, points: Queries, noise: float = 0
+) -> Answers:
     across = train.swapaxes(1, 2)
     weights = np.linalg.solve(across @ train + np.eye(train.shape[2]), across @ signs[..., None])
     return points @ (weights + noise * rng.normal(size=weights.shape))

@@ -16,7 +16,7 @@ from scipy.stats import chisquare
 
 import genbound_jax as gb
 from genbound_jax import devices
-from genbound_jax.core.catalog import FURTHER_TERMS
+from genbound_jax.core.catalog import FURTHER
 from genbound_jax.counting import packing, planning, tuples
 from genbound_jax.counting.means import Recipe
 from genbound_jax.losses.thresholds import balanced_threshold
@@ -267,7 +267,7 @@ def test_tuple_streams(n, m):
 @pytest.mark.parametrize(("k1", "grid"), [(1, 2), (1, 5), (3, 5), (1, 9)])
 def test_every_compiled_term_equals_numpy_on_a_full_tile(k1, grid):
     """Compilers fuse sums differently at this size than in small tests, and one release did it wrongly."""
-    recipe = Recipe("none", False, grid, tuple(FURTHER_TERMS.items()))
+    recipe = Recipe("none", False, grid, FURTHER)
     shape = (jax.device_count(), 2, grid, grid, k1, 128, 32)
     counts = np.random.default_rng(grid).integers(1, 5, shape).astype(np.float32)
     compiled = devices.spread(lambda _, tile: recipe.apply(tile), None, counts)

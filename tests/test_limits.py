@@ -7,7 +7,7 @@ import pytest
 from scipy.special import rel_entr
 
 import genbound_jax as gb
-from benchmarks import coverage
+from benchmarks import enumerated
 from genbound_jax.core.catalog import CORE, gap_bounds
 from genbound_jax.uncertainty.correction import fitted_tuples
 
@@ -116,13 +116,13 @@ def test_further_bounds_and_users_terms_have_limits():
 
 def test_limits_of_an_enumerated_learner():
     """Nearest neighbour's pair loss, whose tuples and runs are dependent, against all its 4,096 masks."""
-    (losses,), (means,) = coverage.population(coverage.LEARNERS["nearest neighbour, m = 2"], 1)
+    (losses,), (means,) = enumerated.population(enumerated.LEARNERS["nearest neighbour, m = 2"], 1)
     truth, rng, limits = gap_bounds(*means, binary=True), np.random.default_rng(0), []
     for seed in range(12):
-        half = rng.integers(len(coverage.MASKS), size=10)
-        runs = np.r_[half, len(coverage.MASKS) - 1 - half]
+        half = rng.integers(len(enumerated.MASKS), size=10)
+        runs = np.r_[half, len(enumerated.MASKS) - 1 - half]
         train, test = losses[:, 0, runs]
-        report = gb.estimate(coverage.MASKS[runs], gb.stored_losses(train=train, test=test), seed=seed)
+        report = gb.estimate(enumerated.MASKS[runs], gb.stored_losses(train=train, test=test), seed=seed)
         limits.append([report.bounds[name].limit for name in CORE])
     assert np.mean(limits, 0) == pytest.approx([truth[name] for name in CORE], rel=0.08)
 

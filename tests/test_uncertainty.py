@@ -8,7 +8,7 @@ import pytest
 from helpers import draw_masks
 
 import genbound_jax as gb
-from benchmarks import coverage
+from benchmarks import enumerated
 from genbound_jax.counting.means import Recipe
 from genbound_jax.uncertainty.subset import TupleSubset
 
@@ -85,12 +85,12 @@ def test_replicates_equal_plain_recounts(grid, pool, k2):
 
 @pytest.mark.parametrize("k1", [1, 5])
 def test_intervals_cover_known_truth(k1):
-    covered, _ = coverage.study(coverage.LEARNERS["nearest neighbour"], k1=k1, k2=30, repeats=60, size=12)
+    covered, _ = enumerated.study(enumerated.LEARNERS["nearest neighbour"], k1=k1, k2=30, repeats=60, size=12)
     assert min(covered.values()) >= 0.9
 
 
 def test_rare_errors_in_few_tables_are_not_taken_for_a_leak():
-    covered, _ = coverage.study(coverage.LEARNERS["rare errors"], k1=5, k2=30, repeats=60)
+    covered, _ = enumerated.study(enumerated.LEARNERS["rare errors"], k1=5, k2=30, repeats=60)
     assert min(covered.values()) >= 0.93
 
 

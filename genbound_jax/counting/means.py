@@ -10,7 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from genbound_jax.core.catalog import CoreTerms, Risks, Term
+from genbound_jax.core.bound import NamedBounds, own_terms
+from genbound_jax.core.catalog import CoreTerms, Risks
 from genbound_jax.core.numerics import Values, ratio, total
 from genbound_jax.core.tables import Tables, on_two_levels, paired_with_itself
 from genbound_jax.support.arrays import namespace
@@ -19,7 +20,7 @@ Tree = TypeVar("Tree")
 
 
 class Terms(NamedTuple):
-    """The core terms, and by name the further ones, each of which is a bound by itself."""
+    """The core terms, and the `own_terms` of further bounds and of users' bounds."""
 
     core: CoreTerms
     further: dict[str, Values]
@@ -33,8 +34,8 @@ class Recipe:
         pool: what count tables are added over.
         reference: see `Joint`.
         grid: the number of levels, or None for 0/1 losses.
-        further: the library's terms besides the core ones.
-        custom: users' terms.
+        further: the library's bounds besides the core ones.
+        custom: users' bounds.
         unpaired: s says whether a sample was left out, at any rate, and `minus` is its loss.
         ever_valid: the share of all tuples that the tables stand for. The loss of the others is always 0.
         also_two_levels: the losses are counted on `grid`, and give terms on two levels as well.
@@ -43,8 +44,8 @@ class Recipe:
     pool: str
     reference: bool
     grid: int | None
-    further: tuple[tuple[str, Term], ...] = ()
-    custom: tuple[tuple[str, Term], ...] = ()
+    further: NamedBounds = ()
+    custom: NamedBounds = ()
     unpaired: bool = False
     ever_valid: float = 1.0
     also_two_levels: bool = False
@@ -84,10 +85,7 @@ class Recipe:
         if self.pool == "all" and self.ever_valid < 1:
             counts = self.with_never_valid(counts)
         tables = self.tables(counts)
-        further = {name: term(tables) for name, term in (*self.further, *self.custom)}
-        for name, values in further.items():
-            if np.shape(values) != counts.shape[3:]:
-                raise ValueError(f"The bound {name!r} must return one number for each table.")
+        further = own_terms(self.further + self.custom, tables)
         core = CoreTerms.of_unpaired(tables) if self.unpaired else CoreTerms.of(tables)
         terms = Terms(core, further)
         if self.pool != "all" and self.ever_valid < 1:

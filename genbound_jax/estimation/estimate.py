@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from genbound_jax import devices
-from genbound_jax.core.catalog import CORE, LEADING_BOUND, Term
+from genbound_jax.core.catalog import CORE, LEADING_BOUND
+from genbound_jax.core.custom import CustomBounds
 from genbound_jax.counting.eager import Counted
 from genbound_jax.counting.means import Recipe, Tree, mix, over_valid, weighted_sum
 from genbound_jax.design import Design
@@ -179,10 +180,7 @@ def _report(
         outputs=bound.outputs,
     )
     notes = (*runs.notes_on_the_data(losses), *bound.notes, *found.notes, *on_the_rows(report, runs))
-    report = reviewed(
-        dataclasses.replace(report, notes=notes), masked, runs.indices, found.scores, uncertainty
-    )
-    return dataclasses.replace(report, notes=tuple(dict.fromkeys((*notes, *report.notes))))
+    return reviewed(dataclasses.replace(report, notes=notes), masked, runs.indices, found.scores, uncertainty)
 
 
 def estimate(
@@ -194,7 +192,7 @@ def estimate(
     pool: str = "none",
     estimator: str = "plugin",
     bounds: str = "core",
-    custom_bounds: Mapping[str, Term] | None = None,
+    custom_bounds: CustomBounds | None = None,
     grid: int | None = None,
     seed: int = 0,
     name: str | None = None,
@@ -213,7 +211,7 @@ def estimate(
         pool: add count tables over "supersamples", over "all" tuples too, or over "none".
         estimator: "plugin", or "reference", which stays above the gap even with unbalanced masks.
         bounds: "core" for four bounds, or "all".
-        custom_bounds: functions of `bounds.Tables`, by name. The mean of each over tuples is reported.
+        custom_bounds: by name, each a `bounds.Bound`, or a function of `bounds.Tables` whose mean is one.
         grid: the number of levels for losses that are not 0/1. Every grid gives valid bounds, so by default
             each bound is the tighter of those on 2 and on 5 levels, and its `grid` says which.
         seed: for sampled tuples, shuffled masks and the fit of the limits.

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from genbound_jax.core.catalog import CORE
-from genbound_jax.report import Pairing, Report
+from genbound_jax.report import Note, Pairing, Report
+from genbound_jax.report.printed import CAUTION
+from genbound_jax.report.shared_notes import shared_notes
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
 from genbound_jax.uncertainty import stored_changes
 from genbound_jax.uncertainty.constants import CONSTANTS
@@ -30,7 +32,7 @@ class Difference(NamedTuple):
 class Comparison(Mapping[str, Difference]):
     """The differences by name: "test_risk", "gap", and each core bound with a limit in both reports."""
 
-    def __init__(self, differences: Mapping[str, Difference], title: str, notes: tuple[str, ...]) -> None:
+    def __init__(self, differences: Mapping[str, Difference], title: str, notes: tuple[Note, ...]) -> None:
         self._differences, self._title, self.notes = dict(differences), title, notes
 
     def __getitem__(self, name: str) -> Difference:
@@ -43,22 +45,26 @@ class Comparison(Mapping[str, Difference]):
         return len(self._differences)
 
     def __repr__(self) -> str:
-        return self._table(notes=True).text()
+        return self._table(routine=True).text()
 
     def _repr_html_(self) -> str:
-        return self._table(notes=True).html()
+        return self._table(routine=True).html()
 
     def table(self) -> str:
-        """The comparison as printed, without its notes."""
-        return self._table(notes=False).text()
+        """The comparison as printed, with its serious notes and without the routine ones."""
+        return self._table(routine=False).text()
 
-    def _table(self, *, notes: bool) -> TextTable:
+    def _table(self, *, routine: bool) -> TextTable:
         rows = [["", "difference", "95% interval", "p"]]
         for name, (difference, interval, p_value) in self.items():
             label = _LABELS.get(name, f"{name} limit")
             chance = "<0.0001" if p_value < 1e-4 else number_cell(p_value)
             rows.append([label, number_cell(difference), interval_cell(interval), chance])
-        return TextTable(self._title, rows, [f"Note: {note}" for note in self.notes if notes])
+        serious = [f"Note: {note}" for note in self.notes if note.is_serious]
+        title = "\n".join([self._title, CAUTION, *serious] if serious else [self._title])
+        return TextTable(
+            title, rows, [f"Note: {note}" for note in self.notes if routine and not note.is_serious]
+        )
 
 
 def _pairing(report: Report, which: str) -> Pairing:
@@ -179,5 +185,7 @@ def compare(a: Report, b: Report) -> Comparison:
         interval = difference - error.margin, difference + error.margin
         differences[name] = Difference(difference, interval, error.p_value(difference))
     title = f"{a.learner or 'a'} less {b.learner or 'b'}: n = {a.n}, {a.k1} x {a.k2} runs"
-    is_old = ours.tables is None or theirs.tables is None
-    return Comparison(differences, title, (stored_changes.note_on_changes(a.k1, overlap),) if is_old else ())
+    notes = [Note(each.named(), each.note.kind) for each in shared_notes([a, b])]
+    if ours.tables is None or theirs.tables is None:
+        notes.append(stored_changes.note_on_changes(a.k1, overlap))
+    return Comparison(differences, title, tuple(notes))

@@ -77,13 +77,15 @@ def limit_values(measured: Measured, terms: LimitTerms, correction: Correction) 
     """The limit of every bound that count tables give."""
     recipe, core = measured.parts[0].recipe, terms.as_core()
     risks: Risks = measured.risks
-    values = catalog.gap_bounds(risks, core, binary=measured.binary, further=bool(recipe.further))
-    if recipe.further:
-        values |= catalog.interpolating_bound(risks, core, binary=measured.binary)
-    for name, bias in correction.further_bias.items():
-        values[name] = measured.means.terms.further[name].mean() - bias
+    users_own, own_means = dict(recipe.custom), {}
+    for key, bias in correction.further_bias.items():
+        read = measured.means.terms.further[key].mean()
+        # A formula may take the root of a term. A user's bare term, which has its bound's name, meets none.
+        own_means[key] = read - bias if read < 0 or key in users_own else max(read - bias, np.float64(0))
+    besides = recipe.further + recipe.custom
+    values = catalog.gap_bounds(risks, core, binary=measured.binary, besides=besides, own_means=own_means)
 
     # No bound can truly be below the gap, or below 0. A user's formula may be no bound, and should show it.
-    least, users_own = max(measured.gap, 0.0), dict(recipe.custom)
+    least = max(measured.gap, 0.0)
     finite = {name: float(value) for name, value in values.items() if np.isfinite(value)}
     return {name: value if name in users_own else max(value, least) for name, value in finite.items()}
