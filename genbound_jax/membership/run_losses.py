@@ -27,8 +27,8 @@ RowLosses = Callable[[Rows], Float[np.ndarray, "rows k1 k2 2"]]
 
 # So many of the rows' losses in single runs are held at once.
 _BLOCK_LOSSES = 2**18
-# A further pass takes about so many valid tuples in all, within these limits for each row.
-_TUPLES, _LEAST_A_ROW, _MOST_A_ROW = 2**13, 16, 128
+# A further pass takes about so many losses of valid tuples, within these limits on the tuples of each row.
+_FURTHER_LOSSES, _LEAST_A_ROW, _MOST_A_ROW = 2**21, 16, 256
 # An infinite loss is cut to this, whose square still fits in 32 bits.
 _LARGEST = 1e15
 
@@ -90,7 +90,7 @@ def _tiles(loss: MeasuredLoss, seed: int) -> Iterator[Tile]:
     """A few tuples for each row. Any that are chosen without a look at the losses give valid tests."""
     source, listed = loss.source, loss.listed
     n, m = source.n, source.m
-    valid_a_row = np.clip(_TUPLES // n, _LEAST_A_ROW, _MOST_A_ROW)
+    valid_a_row = np.clip(_FURTHER_LOSSES // (n * source.k1 * source.k2), _LEAST_A_ROW, _MOST_A_ROW)
     counted = int(loss.counted.row_tuples.sum())
     count = min(math.ceil(n * valid_a_row / source.shares.valid), counted)
 
