@@ -20,6 +20,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score, roc_curve
 
 import genbound_jax as gb
+from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.uncertainty.assessment import Uncertainty
 
 RUNS = (4, 8, 16, 40, 200)
@@ -44,11 +45,12 @@ def _fit_classes(kernel: Kernel, labels: Labels, rng: np.random.Generator) -> np
 
 def _fit_pairs(kernel: Kernel, labels: Labels, rng: np.random.Generator) -> np.ndarray:
     """A kernel embedding from a random start, by gradient descent on the logistic loss of all pairs."""
-    weights = 0.1 * rng.standard_normal((len(labels), CLASSES), np.float32)
+    weights = 0.05 * rng.standard_normal((len(labels), CLASSES), np.float32)
     same = (labels[:, None] == labels).astype(np.float32)
     for _ in range(60):
         embeddings = kernel @ weights
-        weights -= 6 / len(labels) * (expit(embeddings @ embeddings.T - 3) - same) @ embeddings
+        gradient = (expit(embeddings @ embeddings.T - 3) - same) @ embeddings
+        weights -= 0.05 * gradient / np.sqrt(1 + (gradient**2).sum(1, keepdims=True))
     return weights
 
 
@@ -97,17 +99,17 @@ def _train(fit: Callable[[Kernel, Labels, np.random.Generator], np.ndarray], see
     return Trained(design, np.reshape(outputs, (-1, ROWS, 2, CLASSES)), *by_row)
 
 
-def _cross_entropy(runs: Trained) -> tuple[gb.TupleLosses, SampleLosses]:
+def _cross_entropy(runs: Trained) -> tuple[TupleLosses, SampleLosses]:
     losses = -np.take_along_axis(log_softmax(runs.outputs, -1), runs.labels[None, ..., None], -1)[..., 0]
     return gb.stored_losses(losses[None], loss_range=(0, 4.6), clip=True), losses
 
 
-def _zero_one(runs: Trained) -> tuple[gb.TupleLosses, SampleLosses]:
+def _zero_one(runs: Trained) -> tuple[TupleLosses, SampleLosses]:
     errors = runs.outputs.argmax(-1) != runs.labels
     return gb.stored_losses(errors[None]), errors.astype(float)
 
 
-def _pairs(runs: Trained) -> tuple[gb.TupleLosses, SampleLosses]:
+def _pairs(runs: Trained) -> tuple[TupleLosses, SampleLosses]:
     """With each sample's mean loss over the pairs that it makes in its own half."""
     means = np.empty(runs.members.shape)
     for run, (outputs, members) in enumerate(zip(runs.outputs, runs.members, strict=True)):
@@ -136,7 +138,7 @@ def _likelihood_ratios(losses: SampleLosses, members: Bool[np.ndarray, "k2 rows 
         yield (outside - inside).reshape(losses.shape)
 
 
-def _figures(runs: Trained, losses: gb.TupleLosses, by_sample: SampleLosses) -> Figures:
+def _figures(runs: Trained, losses: TupleLosses, by_sample: SampleLosses) -> Figures:
     report = gb.estimate(runs.design, losses, grid=2)
     assert report.samples and report.leakage
     flagged = np.isin(runs.design.indices[0], report.samples.flagged().index)
