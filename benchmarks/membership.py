@@ -115,13 +115,17 @@ def _pairs(runs: Trained) -> tuple[TupleLosses, SampleLosses]:
     for run, (outputs, members) in enumerate(zip(runs.outputs, runs.members, strict=True)):
         for half in (members, ~members):
             logits = outputs[half] @ outputs[half].T - 3
-            losses = np.logaddexp(0, np.where(runs.labels[half][:, None] == runs.labels[half], -logits, logits))
+            losses = np.logaddexp(
+                0, np.where(runs.labels[half][:, None] == runs.labels[half], -logits, logits)
+            )
             means[run, half] = (losses.sum(1) - losses.diagonal()) / (ROWS - 1)
     losses = gb.tuple_losses(_pair_loss, runs.outputs[None], runs.labels, m=2, loss_range=(0, 4.6), clip=True)
     return losses, means
 
 
-def _likelihood_ratios(losses: SampleLosses, members: Bool[np.ndarray, "k2 rows 2"]) -> Iterator[SampleLosses]:
+def _likelihood_ratios(
+    losses: SampleLosses, members: Bool[np.ndarray, "k2 rows 2"]
+) -> Iterator[SampleLosses]:
     """The online attack of Carlini et al. (2022), with one variance for all samples and with each one's own.
 
     Its shadow models are all runs but the target and its antithetic partner.
@@ -196,7 +200,9 @@ def membership(seeds: range = range(100, 120), cases: tuple[str, ...] = tuple(CA
     """A table for each learner and loss, beside a threshold on the loss and a likelihood-ratio attack."""
     for case in cases:
         train, kinds = CASES[case]
-        figures: dict[str, dict[int, list[Figures]]] = {kind.__name__: collections.defaultdict(list) for kind in kinds}
+        figures: dict[str, dict[int, list[Figures]]] = {
+            kind.__name__: collections.defaultdict(list) for kind in kinds
+        }
         for trained in map(train, seeds):
             for kind in kinds:
                 for k2 in RUNS:

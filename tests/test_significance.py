@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import plain
 import pytest
+import runs_by_hand
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -12,7 +13,8 @@ from sklearn.datasets import load_digits
 
 import genbound_jax as gb
 from genbound_jax.counting import planning
-from genbound_jax.uncertainty import memorisation, significance
+from genbound_jax.membership import run_losses, significance
+from genbound_jax.report.per_sample import Samples
 
 pytestmark = pytest.mark.usefixtures("plug_in_only", "quick_compilation")
 seeds = st.integers(0, 10**6)
@@ -47,17 +49,32 @@ def tail_bound(d):
     return min(3.18 * stats.norm.sf(d.sum() / np.sqrt((d**2).sum())), 1) if d.any() else 1
 
 
+def rank_among_rows(design, by_sample):
+    """Each sample's z with its own mask bits, ranked among all samples' z with those of each other row."""
+    z = {}
+    for index, places in by_sample.items():
+        where = np.argwhere(design.indices == index)
+        changes = np.nan_to_num(np.concatenate([means[::2] - means[1::2] for _, means in places]))
+        for shift in range(N):
+            roles = np.concatenate([design.masks[i, ::2, (row + shift) % N] ^ c for i, row, c in where])
+            z[index, shift] = changes @ (2.0 * roles - 1) / max(np.sqrt(changes @ changes), 1e-30)
+    null = np.abs([value for (_, shift), value in z.items() if shift])
+    ranks = {i: (1 + (null >= z[i, 0] - 1e-6).sum()) / (1 + 2 * len(null)) for i in by_sample}
+    return {i: rank if z[i, 0] > 1e-6 else 1 for i, rank in ranks.items()}
+
+
 def test_errors_get_the_sign_test_or_without_pairs_fishers():
     rng = np.random.default_rng(0)
     train, test = rng.random((2, K1, K2, N)) < np.reshape([0.2, 0.6], (2, 1, 1, 1))
     samples = gb.estimate(drawn(), gb.stored_losses(train=train, test=test)).samples
     expected = losses_by_run(drawn(), train, test)
+    ranks = rank_among_rows(drawn(), expected)
     for index, row in samples.to_frame().iterrows():
         d = pair_differences(expected[index])
         roles, means = np.concatenate(expected[index], 1)
-        assert row.p_value == pytest.approx(stats.binom.sf((d > 0).sum() - 1, (d != 0).sum(), 0.5))
+        own = stats.binom.sf((d > 0).sum() - 1, (d != 0).sum(), 0.5)
+        assert row.p_value == pytest.approx(max(own, ranks[index]))
         assert [row.train_loss, row.test_loss] == pytest.approx([means[roles == r].mean() for r in (0, 1)])
-    assert samples.q_value == pytest.approx(stats.false_discovery_control(samples.p_value))
 
     members = rng.random((24, 30)) < 0.7
     errors = rng.random(members.shape) < np.where(members, 0.1, 0.5)
@@ -66,11 +83,12 @@ def test_errors_get_the_sign_test_or_without_pairs_fishers():
         inside, wrong = members[:, index], errors[:, index]
         table = [[(role & loss).sum() for loss in (~wrong, wrong)] for role in (inside, ~inside)]
         assert p_value == pytest.approx(stats.fisher_exact(table, "greater").pvalue)
+    assert samples.q_value == pytest.approx(stats.false_discovery_control(samples.p_value))
 
 
 @pytest.mark.slow
 def test_a_mixture_with_valid_pairs_equals_plain_loops(monkeypatch):
-    monkeypatch.setattr(memorisation, "_BLOCK_LOSSES", 100)
+    monkeypatch.setattr(run_losses, "_BLOCK_LOSSES", 100)
     design, rng = drawn(), np.random.default_rng(1)
     labels = rng.integers(6, size=36)[design.indices]
     valid = plain.dense_losses(lambda i, j, r, c: len(set(labels[i, r, c])) == 1, design.masks, 2)
@@ -83,21 +101,72 @@ def test_a_mixture_with_valid_pairs_equals_plain_loops(monkeypatch):
     )
     samples = gb.estimate(design, gb.mixture((0.25, first), (0.75, second)), grid=2).samples
     one, two = losses_by_run(design, *singles), losses_by_run(design, *pairs, valid)
+    partners_gap = (pairs[1][valid[1] > 0].sum() - pairs[0][valid[0] > 0].sum()) / valid.sum()
+    mixed = {
+        i: [
+            (r, 0.25 * a + 0.75 * (b - r * partners_gap))
+            for (r, a), (_, b) in zip(one[i], two[i], strict=True)
+        ]
+        for i in samples.index
+    }
+    ranks = rank_among_rows(design, mixed)
     for index, p_value in zip(samples.index, samples.p_value, strict=True):
-        mixed = [(r, 0.25 * a + 0.75 * b) for (r, a), (_, b) in zip(one[index], two[index], strict=True)]
-        assert p_value == pytest.approx(tail_bound(pair_differences(mixed)), rel=1e-4)
+        own = tail_bound(pair_differences(mixed[index]))
+        assert p_value == pytest.approx(max(own, ranks[index]), rel=1e-4)
     assert samples.test_loss - samples.train_loss == pytest.approx(samples.memorisation)
     assert samples.train_loss.mean() == pytest.approx(1 + 2 * (0.25 * 0.5 + 0.75 * 0.25), abs=0.03)
 
 
 @pytest.mark.slow
-def test_a_pass_that_stays_on_the_devices_gives_the_same_tests(monkeypatch):
+def test_a_pass_that_stays_on_the_devices_gives_the_same_tests_and_leakage(monkeypatch):
     design, rng = drawn(), np.random.default_rng(2)
     losses = gb.tuple_losses("pair", rng.normal(size=(K1, K2, N, 2, 3)), rng.integers(2, size=(N, 2)))
-    streamed = gb.estimate(design, losses).samples
+    streamed = gb.estimate(design, losses)
     monkeypatch.setattr(planning, "SHORTCUT_FROM", 0)
-    assert gb.estimate(design, losses).samples.p_value == pytest.approx(streamed.p_value, rel=1e-5)
-    assert streamed.p_value.min() < 0.5
+    resident = gb.estimate(design, losses)
+    assert resident.samples.p_value == pytest.approx(streamed.samples.p_value, rel=1e-5)
+    assert resident.leakage == streamed.leakage and streamed.samples.p_value.min() < 0.5
+
+
+@pytest.mark.parametrize("m", [2, pytest.param(3, marks=pytest.mark.slow)])
+def test_a_sample_is_tested_with_the_partners_of_both_halves(m):
+    design, rng = gb.draw_design(0, pool_size=12, n=6, k1=1, k2=K2), np.random.default_rng(m)
+    outputs, labels = rng.random((1, K2, 6, 2), np.float32), rng.integers(2, size=(6, 2))
+    outputs[design.masks[..., None] == np.arange(2)] /= 2
+
+    def loss(values, _):
+        return values[0] * values[-1]
+
+    def is_valid(labels):
+        return labels[0] == labels[1]
+
+    losses = gb.tuple_losses(loss, outputs, labels, m=m, where=is_valid, loss_range=(0, 1))
+    samples = gb.estimate(design, losses, grid=2).samples
+    expected = np.zeros((1, K2, 6, 2))
+    for run, row, column in np.ndindex(K2, 6, 2):
+        found = []
+        for rest, half in itertools.product(itertools.permutations({*range(6)} - {row}, m - 1), (0, 1)):
+            place = [row, *rest], [column, *design.masks[0, run, list(rest)] ^ half]
+            found += [loss(outputs[0, run][place], None)] * int(is_valid(labels[place]))
+        expected[0, run, row, column] = np.mean(found)
+    by_hand = runs_by_hand.flags(design.masks, expected).p_value[design.indices.ravel().argsort()]
+    assert samples.p_value == pytest.approx(by_hand, rel=1e-4) and by_hand.min() < 0.1
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_an_ignored_sample_is_not_blamed_for_its_partners(stored):
+    design, rng = gb.draw_design(0, pool_size=120, n=60, k1=1, k2=8), np.random.default_rng(0)
+    trained = design.masks[..., None] == np.arange(2)
+    outputs = 0.4 - 0.3 * (trained & (design.indices < 60)[:, None]) + 0.05 * rng.random(trained.shape)
+    if stored:
+        halves = [outputs[role].reshape(1, 8, 60) for role in (trained, ~trained)]
+        train, test = (half[..., None] + half[..., None, :] for half in halves)
+        losses = gb.stored_losses(train=train, test=test)
+    else:
+        losses = gb.tuple_losses(lambda pair: pair.sum(), outputs, m=2, loss_range=(0, 1))
+    samples = gb.estimate(design, losses, grid=2).samples
+    assert samples.memorisation[60:].min() > 0.1
+    assert set(range(60)) <= set(samples.flagged().index) and len(samples.flagged()) <= 70
 
 
 def assert_valid(p_values):
@@ -120,13 +189,95 @@ def test_every_test_is_valid_over_all_assignments_of_roles(seed):
     assert_valid(significance.fisher_test(significance.SplitCounts(*np.sum(counts, -1))))
 
     first, second = rng.random((2, 8)) ** rng.choice([1, 9])
-    ours, partners, roles = (
-        np.append(first, second),
-        np.append(second, first),
-        np.hstack([held_out, ~held_out]),
+    by_role = np.where(held_out, first, second), np.where(held_out, second, first)
+    assert_valid(significance.symmetry_test(significance.paired_sums(*by_role)))
+    assert_valid(significance.sign_test(significance.paired_sums(*np.round(by_role))))
+
+
+@given(st.lists(st.integers(-4, 9), max_size=60))
+def test_the_mirrors_q_values_equal_their_definition(values):
+    w = np.array(values, float)
+    shares = {t: (1 + (w <= -t).sum()) / (w >= t).sum() for t in np.arange(0.5, w.max(initial=0) + 0.1, 0.5)}
+    expected = [min([1, *(share for t, share in shares.items() if t <= own)]) for own in w]
+    assert significance.mirror(w) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("design", runs_by_hand.DESIGNS)
+@pytest.mark.parametrize("k2", [8, 64])
+def test_few_of_the_flagged_samples_are_false(design, k2):
+    """The losses are skewed, fall with a run's size, and move with the other samples that a run trained on."""
+    false_shares, found = [], []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        masks, held_out = runs_by_hand.drawn(design, rng, k2, 300)
+        planted = rng.random(held_out.shape[2:]) < 0.3
+        influence = rng.standard_t(2, planted.shape) * (rng.random(planted.shape) < 0.2)
+        model = (influence * ~held_out).mean((2, 3), keepdims=True)
+        noise = 0.001 * rng.exponential(size=held_out.shape) ** 2
+        losses = rng.normal(size=planted.shape) * model + held_out.mean((2, 3), keepdims=True) + noise
+        flagged = runs_by_hand.flags(masks, losses + planted * held_out).q_value <= 0.05
+        has_both_roles = (held_out.any(1) & ~held_out.all(1)).ravel()
+        is_ignored = ((influence == 0) & ~planted).ravel()[has_both_roles]
+        false_shares.append(flagged[is_ignored].sum() / max(flagged.sum(), 1))
+        found.append(flagged[planted.ravel()[has_both_roles]].mean())
+    assert np.mean(false_shares) <= 0.05 + 2 * stats.sem(false_shares)
+    assert np.mean(found) > (0.5 if design == "unequal members" else 0.9)
+
+
+def test_the_method_follows_the_design_and_says_how_many_runs_would_do():
+    def flags(k2, n):
+        masks, held_out = runs_by_hand.drawn("antithetic", np.random.default_rng(0), k2, n)
+        one_memorised = np.zeros(held_out.shape)
+        one_memorised[..., 0, 0] = held_out[..., 0, 0]
+        return runs_by_hand.flags(masks, one_memorised)
+
+    for n in (12, 200):
+        needed = flags(4, n).runs_needed
+        too_few, enough = flags(needed - 2, n), flags(needed, n)
+        assert (too_few.method, too_few.runs_needed, too_few.q_value.min()) == ("mirror", needed, 1)
+        assert (enough.method, enough.runs_needed) == ("tests", None)
+        assert np.flatnonzero(enough.q_value <= 0.05).tolist() == [0]
+
+
+def test_an_included_sample_is_flagged_alone_though_the_others_have_few_runs():
+    design = gb.draw_design(0, pool_size=2000, n=20, k1=5, k2=8, include=[7])
+    errors = (design.indices == 7)[:, None] & (design.masks[..., None] != np.arange(2))
+    samples = gb.estimate(design, gb.stored_losses(errors)).samples
+    assert (samples.method, samples.flagged().index.tolist()) == ("mirror", [7])
+
+
+def test_the_size_of_a_run_is_not_taken_for_memorisation():
+    rng = np.random.default_rng(0)
+    share = rng.uniform(0.1, 0.9, (64, 1))
+    members = rng.random((64, 300)) < share
+    planted = np.arange(300) < 40
+    losses = (
+        0.6 - share * rng.uniform(0, 0.5, 300) + 0.02 * rng.random(members.shape) + 0.3 * planted * ~members
     )
-    assert_valid(significance.symmetry_test(significance.paired_sums(ours, partners, roles)))
-    assert_valid(significance.sign_test(significance.paired_sums(ours.round(), partners.round(), roles)))
+    report = gb.estimate(members=members, losses=gb.stored_losses(losses), grid=2)
+    assert report.samples.memorisation[40:].mean() == pytest.approx(0, abs=0.005)
+    assert report.samples.memorisation[:40].mean() == pytest.approx(0.3, abs=0.01)
+    assert len(report.samples.flagged()) <= 46 and planted[report.samples.flagged().index].sum() >= 36
+    (note,) = (note for note in report.notes if note.kind == "run_sizes")
+    assert note.is_serious and f"{report.samples.memorisation.mean():.3g}" in note
+
+
+def test_summaries_lead_with_what_stands_out():
+    def samples(memorisation, q_value, **method):
+        count = len(memorisation)
+        columns = np.arange(count), memorisation, np.zeros(count), np.full(count, 8)
+        return Samples(*columns, q_value=np.full(count, q_value), **method)
+
+    secrets = samples([*np.linspace(0.1, 0.5, 97), 3, 4, 3.5], 0.01, method="mirror", runs_needed=28)
+    assert secrets.summary().startswith("The 3 most memorised samples have a memorisation of 3 to 4")
+    assert secrets.flagged(at_least=3.5).index.tolist() == [98, 99] and len(secrets.flagged()) == 100
+    assert not len(secrets.flagged(0.001, at_least=3.5))
+    with pytest.raises(ValueError, match="at_least"):
+        secrets.flagged(at_least=np.nan)
+    for count in (10, 100):
+        text = samples(np.linspace(0, 1, count), 1, method="mirror", runs_needed=28).summary()
+        assert "could have been flagged" in text and "28 runs" in text and "None of" not in text
+    assert "None of the 100" in samples(np.linspace(0, 1, 100), 1, method="tests").summary()
 
 
 @pytest.mark.slow
@@ -138,7 +289,7 @@ def test_pairs_are_used_though_one_run_has_lost_its_partner():
         gb.estimate(design.masks[:, :k2], gb.stored_losses(losses[:, :k2])).samples for k2 in (12, 13)
     )
     np.testing.assert_array_equal(thirteen.p_value, twelve.p_value)
-    assert twelve.p_value.min() == pytest.approx(2**-6)
+    assert twelve.p_value.min() >= 2**-6
 
 
 @pytest.mark.parametrize("runs", ["pairs", "independent", "members"])
@@ -195,4 +346,4 @@ def test_flipped_digits_are_flagged():
     report = gb.estimate(design, gb.tuple_losses("zero_one", predictions[None], labels[design.indices]))
     examined = report.samples.index[flipped[report.samples.index]]
     assert np.isin(examined, report.samples.flagged().index).mean() >= 0.95
-    assert f"{len(report.samples.flagged())} of the 500 examined" in repr(report)
+    assert f"{len(report.samples.flagged())} of the 500 examined" in report.samples.summary()

@@ -61,8 +61,8 @@ def _references(targets: Targets) -> _References:
     squares = np.einsum("rsk,rsk->rs", losses, losses, dtype=float)[:, targets.sample] - values**2
     mean = ratio(total, count)
 
-    # A role without references takes the mean of all samples, moved as far as the other role's is.
-    overall = values.mean(1, keepdims=True)
+    # A role without references takes the median of all samples, moved as far as the other role's is.
+    overall = np.median(values, 1, keepdims=True)
     offset = np.where(count > 0, mean - overall, 0)
     known_mean = np.where(count > 0, mean, overall + offset[::-1])
     return _References(count, known_mean, np.maximum(squares - total * mean, 0))
@@ -108,6 +108,8 @@ def _as_log_odds(losses: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*sha
 def scores(targets: Targets) -> Iterator[ByRole]:
     """The scores of each test that is tried. The first is a plain threshold on the loss."""
     yield -targets.values
+    if targets.losses.shape[1] == 2:  # No run is left for reference.
+        return
     yield from _calibrated(targets)
     log_odds = _as_log_odds(targets.losses)
     if log_odds is not None:

@@ -156,7 +156,7 @@ def examine(
     notes = [_run_sizes(masked, samples) if any(evened) else None]
 
     repeats = _repeats(masked, units)
-    raw_losses = run_losses.mixture(losses, functools.partial(run_losses.unclipped, seed=seed))
+    raw_losses = run_losses.mixture(losses, run_losses.unclipped)
     leakage = leakage_of(raw_losses, masked, matching, losses[0].source.loss_range, repeats, seed)
     on_a_grid = [loss for loss in losses if not loss.binary or loss.counted.means.clipped]
     if leakage and on_a_grid:

@@ -68,7 +68,7 @@ def _rate(successes: ByPair, clusters: _Clusters) -> Rate:
     trials = rows / clusters.repeats
     if rows > 1 and variance > 0 and 0 < rate < 1:
         # A rate near 0 or 1 rests on a few rows, and its spread is no guide to how much they vary.
-        unseen = 1 / trials**2
+        unseen = ((2 * rate - 1) / trials) ** 2
         trials = max(min(rate * (1 - rate) / (variance + unseen), 2 * len(successes)), trials)
     spread = stdtrit(max(rows - 1, 1), 0.975) ** 2 / trials
     middle = (rate + spread / 2) / (1 + spread)

@@ -6,6 +6,7 @@ declared range is [0, 1].
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -29,8 +30,8 @@ RowLosses = Callable[[Rows], Float[np.ndarray, "rows k1 k2 2"]]
 _BLOCK_LOSSES = 2**18
 # A further pass takes about so many losses of valid tuples, within these limits on the tuples of each row.
 _FURTHER_LOSSES, _LEAST_A_ROW, _MOST_A_ROW = 2**21, 16, 256
-# An infinite loss is cut to this, whose square still fits in 32 bits.
-_LARGEST = 1e15
+# An infinite loss is cut to this.
+_LARGEST = 1e12
 
 
 class MeasuredLoss(NamedTuple):
@@ -40,7 +41,7 @@ class MeasuredLoss(NamedTuple):
         weight: its share of the mixture.
         source: the loss.
         counted: the result of its pass.
-        by_run: each row's clipped losses in each run.
+        by_run: each row's losses in each run.
         binary: whether every loss is 0 or 1, once clipped.
         listed: the tuples that the user listed, sorted by first row, or None.
     """
@@ -103,28 +104,23 @@ def _tiles(loss: MeasuredLoss, seed: int) -> Iterator[Tile]:
     return source.streamed_route(chosen, count, 2).batches()
 
 
-def _line_sums(
-    sources: Sequence[Source], batch: Tile, low: float, high: float
-) -> Float[np.ndarray, "devices lines runs 2"]:
-    """The sums along each line of a tile, averaged over the sources."""
-    on_devices = [source.losses(batch.where) for source in sources]
+def _line_sums(sources: Sequence[Source], batch: Tile) -> Float[np.ndarray, "devices lines runs 2"]:
+    """The sums of the clipped losses along each line of a tile, averaged over the sources."""
     entries = batch.valid.astype(np.float32)
     sums = []
-    for losses in devices.to_host(on_devices):
-        within = np.asarray(losses, np.float32).clip(low, high)
-        sums.append(np.einsum("drslw,dlw->dlrs", within, entries))
+    for losses in devices.to_host([source.losses(batch.where) for source in sources]):
+        clipped = np.asarray(losses, np.float32).clip(0, 1)
+        sums.append(np.einsum("drslw,dlw->dlrs", clipped, entries))
     return np.mean(sums, 0)
 
 
-def _further_pass(
-    loss: MeasuredLoss, sources: Sequence[Source], seed: int, low: float, high: float
-) -> RowLosses:
-    """The mean of the losses of several sources on the same tuples, each loss cut to [low, high]."""
+def _mean_of_sources(loss: MeasuredLoss, sources: Sequence[Source], seed: int) -> RowLosses:
+    """A further pass, in which all sources get the same tuples."""
     validities = [source.validity.source for source in sources if source.validity]
     by_run = RunLosses(loss.source)
     for batch in _tiles(loss, seed):
-        satisfied = _line_sums(validities, batch, 0, 1) if validities else None
-        by_run.add(batch, RunLineSums(_line_sums(sources, batch, low, high), satisfied))
+        satisfied = _line_sums(validities, batch) if validities else None
+        by_run.add(batch, RunLineSums(_line_sums(sources, batch), satisfied))
     return by_run.means
 
 
@@ -133,11 +129,9 @@ def as_counted(loss: MeasuredLoss) -> RowLosses:
     return loss.by_run.means
 
 
-def unclipped(loss: MeasuredLoss, seed: int) -> RowLosses:
+def unclipped(loss: MeasuredLoss) -> RowLosses:
     """The losses as they were before any was moved into the range."""
-    if not loss.counted.means.clipped:
-        return as_counted(loss)
-    return _further_pass(loss, [loss.source], seed, -_LARGEST, _LARGEST)
+    return functools.partial(loss.by_run.means, clipped=False)
 
 
 def without_partners(loss: MeasuredLoss, seed: int) -> RowLosses:
@@ -152,7 +146,7 @@ def without_partners(loss: MeasuredLoss, seed: int) -> RowLosses:
     if source.m == 1:
         return as_counted(loss)
     if crossed := source.crossed():
-        return _further_pass(loss, [source, crossed], seed, 0, 1)
+        return _mean_of_sources(loss, [source, crossed], seed)
     sums = loss.counted.samples
     means = loss.counted.means
     gap = (sums.losses.held_out - sums.losses.trained).sum() / (source.k1 * source.k2 * means.valid_share)
@@ -162,7 +156,7 @@ def without_partners(loss: MeasuredLoss, seed: int) -> RowLosses:
 
 
 def single_tuples(loss: MeasuredLoss, masked: MaskedRuns) -> Block:
-    """For some rows, the losses of one tuple that starts with each."""
+    """For some rows, the unclipped losses of one tuple that starts with each."""
     source = loss.source
     rng = np.random.default_rng(0)
     count = min(source.n, max(_BLOCK_LOSSES // max(masked.k1 * masked.k2, source.m), 1))
@@ -171,7 +165,7 @@ def single_tuples(loss: MeasuredLoss, masked: MaskedRuns) -> Block:
         drawn = np.concatenate(list(streams.all_or_sample(rng, source.n, source.m, count)))
     rows, firsts = np.unique(drawn[:, 0], return_index=True)
     rows, firsts = rows[:count], firsts[:count]
-    by_role = source.dense(drawn[firsts]).astype(np.float32)
+    by_role = source.unclipped(drawn[firsts]).astype(np.float32).clip(-_LARGEST, _LARGEST)
     return block_of(by_role.transpose(3, 1, 2, 0), masked, rows)
 
 
