@@ -205,7 +205,7 @@ def test_the_mirrors_q_values_equal_their_definition(values):
 @pytest.mark.parametrize("design", runs_by_hand.DESIGNS)
 @pytest.mark.parametrize("k2", [8, 64])
 def test_few_of_the_flagged_samples_are_false(design, k2):
-    """The losses are skewed, fall with a run's size, and move with the other samples that a run trained on."""
+    """The losses are skewed, fall with a run's size, and move with the other samples that it trained on."""
     false_shares, found = [], []
     for seed in range(12):
         rng = np.random.default_rng(seed)
@@ -260,6 +260,18 @@ def test_the_size_of_a_run_is_not_taken_for_memorisation():
     assert len(report.samples.flagged()) <= 46 and planted[report.samples.flagged().index].sum() >= 36
     (note,) = (note for note in report.notes if note.kind == "run_sizes")
     assert note.is_serious and f"{report.samples.memorisation.mean():.3g}" in note
+
+
+def test_descriptions_follow_their_samples_and_stay_text():
+    text = "<b>two\nlines\x1b[2J" + "!" * 100
+    samples = Samples([4, 7], [0.1, 0.9], [0.0, 0.5], [8, 8], descriptions={"7": text})
+    top = samples.most_memorised(1)
+    assert top.to_frame().description.to_dict() == {7: text} and samples.to_frame().description.isna()[4]
+    assert (
+        len(repr(top).splitlines()) == 3
+        and "\x1b" not in repr(top)
+        and "&lt;b&gt;two lines" in top._repr_html_()
+    )
 
 
 def test_summaries_lead_with_what_stands_out():

@@ -5,14 +5,15 @@ from __future__ import annotations
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from genbound_jax.plots.style import BLUE, VERMILION, plain_axis
+from genbound_jax.plots.style import BLUE, VERMILION, add_cautions, plain_axis
 from genbound_jax.report import Report
 from genbound_jax.report.per_sample import FALSE_DISCOVERY_RATE, Samples
 
 
 def _ring_flagged(ax: Axes, samples: Samples) -> None:
     flagged = samples.flagged()
-    label = f"Beyond chance (q \N{LESS-THAN OR EQUAL TO} {FALSE_DISCOVERY_RATE}): {len(flagged) or 'none'}"
+    count = len(flagged) or ("too few runs to tell" if samples.method == "mirror" else "none")
+    label = f"Beyond chance (q \N{LESS-THAN OR EQUAL TO} {FALSE_DISCOVERY_RATE}): {count}"
     ax.scatter(flagged.memorisation, flagged.information, 30, "none", edgecolors=VERMILION, label=label)
     ax.legend(loc="lower right", frameon=False, fontsize="small")
 
@@ -56,6 +57,7 @@ def plot_samples(report: Report, ax: Axes | None = None, *, named: int = 5) -> A
         _ring_flagged(ax, samples)
     _name_in_a_column(ax, samples.most_memorised(named))
     ax.set(xlabel="Memorisation: loss held out, less loss trained on", ylabel="Information (nats)")
+    add_cautions(ax, [report])
     return ax
 
 
@@ -81,4 +83,5 @@ def plot_rows(report: Report, ax: Axes | None = None) -> Axes:
     ax.hist(shares * len(shares), bins=30, color=BLUE)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="Information about the row's mask bit (nats)", ylabel="Rows")
+    add_cautions(ax, [report])
     return ax

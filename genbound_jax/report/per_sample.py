@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -20,8 +21,9 @@ if TYPE_CHECKING:
 FALSE_DISCOVERY_RATE = 0.05
 _WHOLE_NUMBERS = ("index", "runs")
 _PROBABILITIES = ("p_value", "q_value")
-_OF_ALL_SAMPLES = ("method", "runs_needed")
+_NO_ARRAYS = ("method", "runs_needed", "descriptions")
 _ALL_SHOWN = 50
+_DESCRIPTION_WIDTH = 60
 # The mirror statistic flags this many samples or more, or none.
 LEAST_MIRRORED = round(1 / FALSE_DISCOVERY_RATE)
 
@@ -45,6 +47,7 @@ class Samples:
         method: where the q-values come from. "tests" corrects the p-values for their number. "mirror" is for
             runs that are too few for that: it counts the samples that look as much memorised the wrong way.
         runs_needed: with "mirror", about how many runs of each sample would let the tests flag a single one.
+        descriptions: a text for some of the samples, by `index`, if a study was asked to show them.
 
     >>> samples = Samples(index=[4, 7], memorisation=[0.1, 0.9], information=[0.01, 0.5], runs=[40, 40])
     >>> samples.most_memorised(1).index.tolist()
@@ -61,10 +64,14 @@ class Samples:
     q_value: Float[np.ndarray, " samples"] | None = None
     method: Literal["tests", "mirror"] | None = None
     runs_needed: int | None = None
+    descriptions: Mapping[int, str] | None = None
 
     def __post_init__(self) -> None:
         if self.method not in (None, "tests", "mirror") or not isinstance(self.runs_needed, int | None):
             raise TypeError("its samples have an unknown method")
+        if self.descriptions is not None:  # JSON turns the keys into text.
+            by_index = {int(index): str(text) for index, text in self.descriptions.items()}
+            object.__setattr__(self, "descriptions", by_index)
         for name, column in self._columns().items():
             given = np.asarray(column)
             if given.ndim != 1 or len(given) != len(self.index):
@@ -76,7 +83,7 @@ class Samples:
 
     def _columns(self) -> dict[str, np.ndarray]:
         stored = {name: value for name, value in vars(self).items() if value is not None}
-        return {name: column for name, column in stored.items() if name not in _OF_ALL_SAMPLES}
+        return {name: column for name, column in stored.items() if name not in _NO_ARRAYS}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -160,29 +167,33 @@ class Samples:
         return found
 
     def _too_few_runs(self) -> str:
-        runs = f"{int(np.median(self.runs)):,} runs of each sample"
+        runs = f"{int(np.median(self.runs)):,} runs of each"
         if len(self) < LEAST_MIRRORED:
             reason = f"Nothing could have been flagged among {len(self)} samples with {runs}."
         else:
             reason = (
-                f"With {runs}, nothing could have been flagged unless {LEAST_MIRRORED} samples or more stood "
-                "clear of chance together, so some may still be memorised."
+                f"Of {len(self):,} samples with {runs}, none could have been flagged unless {LEAST_MIRRORED} or more "
+                "stood clear of chance together, so some may still be memorised."
             )
         if self.runs_needed is None:
             return reason
-        return f"{reason} To flag a single one takes {self.runs_needed:,} runs of each (k2) or more."
+        return f"{reason} To flag a single one takes at least {self.runs_needed:,} runs of each sample."
 
     def to_frame(self) -> pandas.DataFrame:
         """A table with a column for each figure, indexed by `index`, so that it joins the data's own."""
         import pandas
 
-        return pandas.DataFrame(self._columns()).set_index("index")
+        frame = pandas.DataFrame(self._columns()).set_index("index")
+        return frame.assign(description=frame.index.map(self.descriptions)) if self.descriptions else frame
 
     def _table(self) -> TextTable:
         shown = self if len(self) <= _ALL_SHOWN else self.most_memorised()
         columns = shown._columns()
         cells = [[_cell(name, value) for value in column] for name, column in columns.items()]
-        rows = [list(columns), *zip(*cells, strict=True)]
+        descriptions = [
+            _on_one_line((self.descriptions or {}).get(index, "")) for index in shown.index.tolist()
+        ]
+        rows = [[*columns, "description"], *zip(*cells, descriptions, strict=True)]
         part = "" if shown is self else f"; the {len(shown)} most memorised"
         return TextTable(f"{len(self):,} samples{part}", rows)
 
@@ -191,6 +202,12 @@ class Samples:
 
     def _repr_html_(self) -> str:
         return self._table().html()
+
+
+def _on_one_line(text: str) -> str:
+    """Shortened, and without the characters that would move a terminal's cursor."""
+    line = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    return line if len(line) <= _DESCRIPTION_WIDTH else f"{line[: _DESCRIPTION_WIDTH - 3]}..."
 
 
 def _cell(name: str, value: float) -> str:
