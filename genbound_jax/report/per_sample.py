@@ -172,8 +172,8 @@ class Samples:
             reason = f"Nothing could have been flagged among {len(self)} samples with {runs}."
         else:
             reason = (
-                f"Of {len(self):,} samples with {runs}, none could have been flagged unless {LEAST_MIRRORED} or more "
-                "stood clear of chance together, so some may still be memorised."
+                f"Of {len(self):,} samples with {runs}, none could have been flagged unless "
+                f"{LEAST_MIRRORED} or more stood clear of chance together, so some may still be memorised."
             )
         if self.runs_needed is None:
             return reason
