@@ -128,7 +128,8 @@ def test_a_pass_that_stays_on_the_devices_gives_the_same_tests_and_leakage(monke
     assert resident.leakage == streamed.leakage and streamed.samples.p_value.min() < 0.5
 
 
-@pytest.mark.parametrize("m", [2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("m", [2, 3])
 def test_a_sample_is_tested_with_the_partners_of_both_halves(m):
     design, rng = gb.draw_design(0, pool_size=12, n=6, k1=1, k2=K2), np.random.default_rng(m)
     outputs, labels = rng.random((1, K2, 6, 2), np.float32), rng.integers(2, size=(6, 2))
@@ -153,7 +154,7 @@ def test_a_sample_is_tested_with_the_partners_of_both_halves(m):
     assert samples.p_value == pytest.approx(by_hand, rel=1e-4) and by_hand.min() < 0.1
 
 
-@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("stored", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_an_ignored_sample_is_not_blamed_for_its_partners(stored):
     design, rng = gb.draw_design(0, pool_size=120, n=60, k1=1, k2=8), np.random.default_rng(0)
     trained = design.masks[..., None] == np.arange(2)
@@ -217,6 +218,7 @@ def test_few_of_the_flagged_samples_are_false(design, k2):
         losses = rng.normal(size=planted.shape) * model + held_out.mean((2, 3), keepdims=True) + noise
         flagged = runs_by_hand.flags(masks, losses + planted * held_out).q_value <= 0.05
         has_both_roles = (held_out.any(1) & ~held_out.all(1)).ravel()
+        flagged = flagged if "members" in design else flagged[has_both_roles]
         is_ignored = ((influence == 0) & ~planted).ravel()[has_both_roles]
         false_shares.append(flagged[is_ignored].sum() / max(flagged.sum(), 1))
         found.append(flagged[planted.ravel()[has_both_roles]].mean())

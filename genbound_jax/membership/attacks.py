@@ -85,7 +85,7 @@ def _calibrated(targets: Targets) -> Iterator[ByRole]:
     yield references.mean.mean(0) - values
 
     freedom = np.maximum(references.count - 1, 0)
-    # One pair apart from the target leaves no spread among the references, but their error shows it.
+    # A single reference has no spread, but its distance from the target shows one.
     errors = ((values - references.mean) ** 2).mean(1, keepdims=True)
     pooled = np.maximum(errors, _LEAST_VARIANCE * values.var() + np.finfo(np.float32).tiny)
     yield _log_likelihood_ratio(values, references.mean, pooled)
@@ -93,16 +93,15 @@ def _calibrated(targets: Targets) -> Iterator[ByRole]:
     yield _log_likelihood_ratio(values, references.mean, own)
 
 
-def _as_log_odds(losses: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"] | None:
-    """log((1 - p) / p) for the loss -log p. It spreads out the small losses, and leaves the large ones.
-
-    None unless the losses are at least 0, and take more values than two.
-    """
+def _rescaled(losses: Float[np.ndarray, "*shape"]) -> Iterator[Float[np.ndarray, "*shape"]]:
+    """The losses on each scale on which they may be close to normal."""
+    yield losses
     positive = losses[losses > 0]
     if (losses < 0).any() or not positive.size or positive.min() == positive.max():
-        return None
+        return
     above_zero = np.maximum(losses, positive.min() / 2 + np.finfo(losses.dtype).tiny)
-    return above_zero + np.log(-np.expm1(-above_zero))
+    yield np.log(above_zero)
+    yield above_zero + np.log(-np.expm1(-above_zero))  # The loss -log p becomes log((1 - p) / p).
 
 
 def scores(targets: Targets) -> Iterator[ByRole]:
@@ -110,7 +109,5 @@ def scores(targets: Targets) -> Iterator[ByRole]:
     yield -targets.values
     if targets.losses.shape[1] == 2:  # No run is left for reference.
         return
-    yield from _calibrated(targets)
-    log_odds = _as_log_odds(targets.losses)
-    if log_odds is not None:
-        yield from _calibrated(targets._replace(losses=log_odds))
+    for losses in _rescaled(targets.losses):
+        yield from _calibrated(targets._replace(losses=losses))
