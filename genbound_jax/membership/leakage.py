@@ -21,7 +21,8 @@ ByPair = Float[np.ndarray, " pairs"]
 _MOST_LOSSES, _MOST_PAIRS = 2**20, 2**16
 _LEAST_ROWS = 64
 _FOLDS = 5
-_LARGEST = 1e30
+# A loss that is so many times its range stands for an infinite one.
+_INFINITE = 1e8
 
 
 class Rate(NamedTuple):
@@ -169,6 +170,13 @@ def _true_positive_rate(tests: list[_Ranked], clusters: _Clusters) -> Rate:
     return Rate(rate, (max(float(rate - below), 0.0), min(float(rate + above), 1.0)))
 
 
+def _in_own_units(losses: Float[np.ndarray, "*shape"], loss_range: LossRange) -> Float[np.ndarray, "*shape"]:
+    """An infinite loss would drown its sample's other losses, so it becomes the most extreme finite one."""
+    is_finite = abs(losses) < _INFINITE
+    within = losses.clip(losses.min(initial=0, where=is_finite), losses.max(initial=1, where=is_finite))
+    return loss_range.low + loss_range.span * within.astype(float)
+
+
 def leakage_of(
     losses: RowLosses,
     masked: MaskedRuns,
@@ -190,8 +198,7 @@ def leakage_of(
     rng = np.random.default_rng([seed, 6])
     count = min(max(_MOST_LOSSES // (masked.k1 * masked.k2), _LEAST_ROWS), _MOST_PAIRS, masked.n)
     rows = np.sort(rng.choice(masked.n, count, replace=False))
-    in_units = loss_range.low + loss_range.span * losses(rows).astype(float)
-    block = block_of(in_units.clip(-_LARGEST, _LARGEST).astype(np.float32), masked, rows)
+    block = block_of(_in_own_units(losses(rows), loss_range), masked, rows)
     pairs = matching.pairs(block.bits)
 
     guesses = guess_rate(block, pairs, repeats)
