@@ -174,7 +174,8 @@ def _in_own_units(losses: Float[np.ndarray, "*shape"], loss_range: LossRange) ->
     """An infinite loss would drown its sample's other losses, so it becomes the most extreme finite one."""
     is_finite = abs(losses) < _INFINITE
     within = losses.clip(losses.min(initial=0, where=is_finite), losses.max(initial=1, where=is_finite))
-    return loss_range.low + loss_range.span * within.astype(float)
+    # Sums of 32-bit numbers are exact in 64 bits, so rounding breaks no tie in favour of one role.
+    return (loss_range.low + loss_range.span * within.astype(float)).clip(-1e30, 1e30).astype(np.float32)
 
 
 def leakage_of(
