@@ -6,6 +6,8 @@ import dataclasses
 import math
 import textwrap
 
+from genbound_jax.report import Note
+
 _DIGITS = 4
 _WIDTH = 100
 _CONDITION = "This holds only if these samples were not used to train or to choose {}."
@@ -20,6 +22,10 @@ def _rounded_down(value: float) -> str:
     return f"{math.floor(round(value * 10**_DIGITS, 6)) / 10**_DIGITS:.{_DIGITS}f}"
 
 
+def _interval(ends: tuple[float, float]) -> str:
+    return f"[{_rounded_down(ends[0])}, {_rounded_up(ends[1])}]"
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Certificate:
     """Confidence bounds on the risk of one trained model, or on the difference between the risks of two.
@@ -28,9 +34,12 @@ class Certificate:
         risk: the mean loss on the held-out samples, in the units of the loss.
         upper: a bound that lies above the true risk with probability at least `confidence`.
         interval: a two-sided confidence interval for the true risk, at the same confidence.
+        approximate_interval: the usual large-sample interval, which for the AUC is DeLong's. It is narrower,
+            and guarantees nothing. It is None if the losses show no variance.
         effective_samples: the number of independent samples that the tuples are worth.
         confidence: the probability with which `upper`, or `interval`, holds.
         loss: the name of the loss.
+        outputs: how the outputs were read, such as "logits". It is None for stored losses and your own loss.
         loss_range: the least and the largest loss.
         clipped: whether losses outside that range were moved to its ends.
         m: the number of samples in a tuple.
@@ -41,7 +50,7 @@ class Certificate:
         method: the name of the confidence bound.
         is_difference: whether all figures are for the first model's risk less the second's.
         at_these_labels: whether the risk is that of tuples with the same mix of labels as these.
-        notes: anything else that a reader should know.
+        notes: anything else that a reader should know. Each has a `kind` and a `severity`, as in a report.
 
     >>> import numpy as np, genbound_jax as gb
     >>> found = gb.certify(gb.stored_losses(np.zeros(100, bool)))
@@ -52,9 +61,11 @@ class Certificate:
     risk: float
     upper: float
     interval: tuple[float, float]
+    approximate_interval: tuple[float, float] | None
     effective_samples: float
     confidence: float
     loss: str
+    outputs: str | None
     loss_range: tuple[float, float]
     clipped: bool
     m: int
@@ -65,7 +76,7 @@ class Certificate:
     method: str
     is_difference: bool
     at_these_labels: bool
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
     def _guarantee(self) -> str:
         claim = "the first model's risk less the second's" if self.is_difference else "the model's risk"
@@ -85,15 +96,27 @@ class Certificate:
         tuples = f"{self.tuples:,} sampled tuples" if self.sampled else f"{self.tuples:,} tuples"
         return f"{self.loss} loss{clipping}, m = {self.m}: {self.n:,} held-out samples{groups}, {tuples}"
 
-    def __repr__(self) -> str:
+    def _figures(self) -> dict[str, str]:
         level = f"{100 * self.confidence:g}%"
         figures = {
             "measured difference" if self.is_difference else "measured risk": f"{self.risk:.{_DIGITS}f}",
             f"{level} upper bound": _rounded_up(self.upper),
-            f"{level} interval": f"[{_rounded_down(self.interval[0])}, {_rounded_up(self.interval[1])}]",
-            "effective samples": f"{self.effective_samples:,.0f}",
+            f"{level} interval": _interval(self.interval),
         }
+        if self.approximate_interval:
+            figures["approximate interval"] = f"{_interval(self.approximate_interval)}, for large samples; no guarantee"
+        figures["effective samples"] = f"{self.effective_samples:,.0f}"
+        if self.outputs:
+            figures["outputs read as"] = self.outputs
+        return figures
+
+    def __repr__(self) -> str:
         condition = _CONDITION.format("either model" if self.is_difference else "the model")
-        sentences = [self._guarantee(), condition, *(f"Note: {note}" for note in self.notes)]
-        lines = [f"{name:21}{figure}" for name, figure in figures.items()]
+        sentences = [
+            *(f"Warning: {note}" for note in self.notes if note.is_serious),
+            self._guarantee(),
+            condition,
+            *(f"Note: {note}" for note in self.notes if not note.is_serious),
+        ]
+        lines = [f"{name:21}{figure}" for name, figure in self._figures().items()]
         return "\n".join([self._title(), *lines, *(textwrap.fill(text, _WIDTH) for text in sentences)])

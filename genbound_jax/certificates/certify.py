@@ -6,17 +6,22 @@ import numbers
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Int
 
 from genbound_jax import devices
+from genbound_jax.certificates.approximate import approximate_margin
+from genbound_jax.certificates.caveats import clipped_note, copies_note, diverged_note
 from genbound_jax.certificates.certificate import Certificate
 from genbound_jax.certificates.confidence import two_sided
 from genbound_jax.certificates.evidence import Evidence, HeldOut, gather
-from genbound_jax.losses.describe import TupleLosses, Weighted
+from genbound_jax.losses.describe import BoundLoss, TupleLosses, Weighted
 from genbound_jax.losses.masked_runs import OneModel
 from genbound_jax.plugin.point import checked_losses
+from genbound_jax.reading.alignment import are_in_one_order
 from genbound_jax.reading.grouping import group_numbers
-from genbound_jax.support.arrays import ArrayInput, as_array, check_count
+from genbound_jax.reading.labels import plain_array
+from genbound_jax.report import Note
+from genbound_jax.support.arrays import ArrayInput, check_count
 
 
 def _check_confidence(confidence: object) -> None:
@@ -32,21 +37,35 @@ def _check_same_samples(losses: TupleLosses, against: TupleLosses) -> None:
         raise ValueError(
             f"One model has {losses.samples:,} samples and the other {against.samples:,}. {remedy}"
         )
+    if not are_in_one_order(losses.index, against.index):
+        raise ValueError(
+            f"The indexes of the two models' outputs differ. {remedy} `.loc[first.index]` puts them so."
+        )
     if losses.labels is None or against.labels is None:
         return
-    if not np.array_equal(as_array(losses.labels, "labels"), as_array(against.labels, "labels")):
+    labels = [plain_array(model.labels, "labels").ravel() for model in (losses, against)]
+    if not np.array_equal(*labels, equal_nan=all(each.dtype.kind == "f" for each in labels)):
         raise ValueError(f"The two models have different labels. {remedy}")
 
 
-def _check_same_loss(models: Sequence[TupleLosses], parts: Sequence[Sequence[Weighted]]) -> None:
-    def outline(own_parts: Sequence[Weighted]) -> list[tuple[float, int, float, float]]:
-        return [(weight, each.m, each.loss_range.low, each.loss_range.high) for weight, each in own_parts]
-
-    named = {model.builtin.name for model in models if model.builtin}
-    if len(named) > 1 or outline(parts[0]) != outline(parts[-1]):
+def _check_same_loss(losses: TupleLosses, against: TupleLosses) -> None:
+    if differences := losses.differences(against):
         raise ValueError(
-            f"Two models must be compared by one loss, with one m and one range, but {models[0].name} and "
-            f"{models[-1].name} differ in one of those. Give both the same."
+            f"Two models must be compared by one loss, but theirs differ in {', '.join(differences)}. "
+            "Give both the same."
+        )
+
+
+def _check_same_tuples(first: BoundLoss, second: BoundLoss) -> None:
+    """One name can stand for two losses, as "auc_error" does for one score and for one a class."""
+
+    def outline(loss: BoundLoss) -> list[tuple[float, int]]:
+        return [(weight, source.m) for weight, source in loss.parts]
+
+    if outline(first) != outline(second):
+        raise ValueError(
+            "Two models must be compared by one loss, but their outputs give it different tuples. Give both "
+            "the same kind of output."
         )
 
 
@@ -60,12 +79,35 @@ def _check_not_leave_one_out(parts: Sequence[Weighted]) -> None:
         )
 
 
-def _two_classes(losses: TupleLosses) -> Bool[np.ndarray, " n"] | None:
-    """Each sample's class, if the loss is 1 - AUC over all pairs of two classes."""
-    if losses.builtin is None or losses.builtin.name != "auc_error" or losses.where is not None:
-        return None
-    classes, codes = np.unique(as_array(losses.labels, "labels"), return_inverse=True)
-    return codes.ravel() == 1 if len(classes) == 2 else None
+def _held_out(losses: TupleLosses, bound: BoundLoss, units: Int[np.ndarray, " n"]) -> HeldOut:
+    """The samples, with each one's class if the loss is 1 - AUC over all pairs of two classes."""
+    is_auc = losses.builtin is not None and losses.builtin.name == "auc_error"
+    if not is_auc or losses.where is not None or len(bound.parts) > 1:
+        return HeldOut(units, None)
+    classes, codes = np.unique(plain_array(losses.labels, "labels"), return_inverse=True)
+    if len(classes) != 2:
+        return HeldOut(units, None)
+    return HeldOut(units, codes.ravel() == 1, has_only_two_classes=classes.dtype == bool)
+
+
+def _notes(
+    models: Sequence[TupleLosses],
+    bound: Sequence[BoundLoss],
+    clipped: float,
+    groups: Int[np.ndarray, " n"] | None,
+) -> tuple[Note, ...]:
+    owners = ["The model's"] if len(models) == 1 else ["The first model's", "The second model's"]
+    notes: list[Note | None] = [note for loss in bound for note in loss.notes]
+    for model, loss, whose in zip(models, bound, owners, strict=True):
+        if any(np.any(source.diverged) for _, source in loss.parts):
+            notes.append(diverged_note(model, whose))
+    notes += [clipped_note(clipped, bound[0].parts[0].source.loss_range), copies_note(models, groups)]
+    return tuple(dict.fromkeys(filter(None, notes)))
+
+
+def _how_read(bound: Sequence[BoundLoss]) -> str | None:
+    readings = list(dict.fromkeys(loss.outputs for loss in bound))
+    return readings[0] if len(readings) == 1 else f"{readings[0]}, against {readings[1]}"
 
 
 def _bounds(evidence: Evidence, delta: float) -> tuple[float, float, float, float]:
@@ -91,12 +133,14 @@ def certify(
     Args:
         losses: from `tuple_losses`, `stored_losses` or `mixture`, with outputs of shape (n, ...) and labels
             of shape (n,). A loss with a threshold needs `thresholds`.
-        against: the same loss for a second model, on the same samples. Every figure is then for the first
-            model's risk less the second's, so an upper bound below 0 shows that the first is better.
+        against: the same loss, with the same options, for a second model on the same samples. Every figure is
+            then for the first model's risk less the second's, so an upper bound below 0 shows that the first
+            is better.
         confidence: the probability with which the bounds hold. To choose among M models on these samples,
             use 1 - 0.05 / M for each.
         groups: shape (n,); the patient, speaker or other group of each sample. The groups must be
-            independent, and the samples within one need not be.
+            independent, and the samples within one need not be. A Series is aligned with the index of
+            the labels or outputs.
         seed: for the rounds, where tuples are too many to count. Choose it without looking at the result.
 
     Returns:
@@ -115,47 +159,50 @@ def certify(
     models = list(map(checked_losses, [losses] if against is None else [losses, against]))
     if against is not None:
         _check_same_samples(losses, against)
+        _check_same_loss(losses, against)
     n = losses.samples
-    units = np.arange(n) if groups is None else group_numbers(groups, n)
-    held_out = HeldOut(units, _two_classes(losses))
+    index = next((model.index for model in models if model.index is not None), None)
+    numbered = None if groups is None or groups is False else group_numbers(groups, n, index)
+    group_count = None if numbered is None else int(numbered.max()) + 1
 
-    one_model = OneModel(n)
-    parts = [model.bind(one_model) for model in models]
-    _check_same_loss(models, parts)
-    _check_not_leave_one_out(parts[0])
-    sources_of_parts = [[source for _, source in alike] for alike in zip(*parts, strict=True)]
-    evidence = [gather(sources, held_out, seed) for sources in sources_of_parts]
+    bound = [model.bound_to(OneModel(n)) for model in models]
+    parts = bound[0].parts
+    _check_same_tuples(bound[0], bound[-1])
+    _check_not_leave_one_out(parts)
+    held_out = _held_out(losses, bound[0], np.arange(n) if numbered is None else numbered)
+    alike_parts = zip(*(loss.parts for loss in bound), strict=True)
+    evidence = [gather([source for _, source in alike], held_out, seed) for alike in alike_parts]
 
     # Each part of a mixture may fail with an equal share of the probability.
     delta = (1 - confidence) / len(evidence)
-    weights = np.array([weight for weight, _ in parts[0]])
+    weights = np.array([weight for weight, _ in parts])
+    loss_range = parts[0].source.loss_range
+    low, high = (loss_range.low, loss_range.high) if against is None else (-loss_range.span, loss_range.span)
     on_unit_scale = weights @ np.array([_bounds(each, delta) for each in evidence])
-    loss_range = parts[0][0].source.loss_range
-    if against is None:
-        in_units = loss_range.low + loss_range.span * on_unit_scale
-    else:
-        in_units = loss_range.span * (2 * on_unit_scale - 1)
-    risk, upper, *interval = in_units.tolist()
+    risk, upper, *interval = (low + (high - low) * on_unit_scale).tolist()
 
-    notes = list(map(str, one_model.notes))
-    if any(np.any(source.diverged) for sources in sources_of_parts for source in sources):
-        notes.append("Some outputs are not finite. Every tuple with such an output counts as the worst loss.")
+    approximate = None
+    if margin := approximate_margin(weights, [each.influence for each in evidence], confidence, group_count):
+        approximate = max(risk - (high - low) * margin, low), min(risk + (high - low) * margin, high)
+    clipped_share = float(weights @ [each.tally.clipped for each in evidence])
     return Certificate(
         risk=risk,
         upper=upper,
         interval=(interval[0], interval[1]),
+        approximate_interval=approximate,
         effective_samples=min(each.effective_samples for each in evidence),
         confidence=float(confidence),
         loss=losses.name,
+        outputs=_how_read(bound),
         loss_range=(loss_range.low, loss_range.high),
         clipped=loss_range.clip,
-        m=max(source.m for _, source in parts[0]),
+        m=max(source.m for _, source in parts),
         n=n,
-        groups=None if groups is None else int(units.max()) + 1,
+        groups=group_count,
         tuples=sum(each.tally.tuples for each in evidence),
         sampled=any(each.sampled for each in evidence),
         method=" and ".join(dict.fromkeys(each.upper_bound.__name__ for each in evidence)),
         is_difference=against is not None,
         at_these_labels=any(each.at_these_labels for each in evidence),
-        notes=tuple(notes),
+        notes=_notes(models, bound, clipped_share, numbered),
     )

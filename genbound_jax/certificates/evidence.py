@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from genbound_jax.certificates import confidence, selection
+from genbound_jax.certificates.approximate import Influence, influence_of
 from genbound_jax.certificates.confidence import UpperBound
 from genbound_jax.certificates.tally import Tally, tally_all, tally_listed
 from genbound_jax.counting.source import ResidentRoute, Source
@@ -20,6 +21,7 @@ _BUDGET, _LISTING = 4e9, 100.0
 _ENOUGH_TUPLES = 2**21
 # The most rows that are shuffled in search of valid tuples.
 _MOST_ROWS = 2**27
+_TUPLES_FOR_A_VARIANCE, _MOST_ROUNDS_FOR_A_VARIANCE = 2**19, 1000
 
 
 class HeldOut(NamedTuple):
@@ -28,10 +30,12 @@ class HeldOut(NamedTuple):
     Attributes:
         units: the number of each sample's group, or of the sample itself if there are no groups.
         is_positive: for 1 - AUC with two classes, each sample's class.
+        has_only_two_classes: whether the labels' type, or the user, rules out a third class that is rare.
     """
 
     units: Int[np.ndarray, " n"]
     is_positive: Bool[np.ndarray, " n"] | None
+    has_only_two_classes: bool = False
 
     @property
     def is_grouped(self) -> bool:
@@ -45,6 +49,7 @@ class Evidence(NamedTuple):
     Attributes:
         effective_samples: N, the number of independent samples that the tuples are worth.
         at_these_labels: the bound is on the risk at the tuples' own mix of labels.
+        influence: for the approximate interval.
     """
 
     tally: Tally
@@ -52,6 +57,7 @@ class Evidence(NamedTuple):
     upper_bound: UpperBound
     sampled: bool
     at_these_labels: bool
+    influence: Influence | None
 
 
 def _routes_over_all(models: Sequence[Source]) -> list[ResidentRoute] | None:
@@ -85,6 +91,16 @@ def _tally(models: Sequence[Source], held_out: HeldOut, seed: int) -> tuple[Tall
     return tally_listed(models, rounds, units, min(_ENOUGH_TUPLES, affordable)), True
 
 
+def _influence(models: Sequence[Source], held_out: HeldOut, seed: int, tally: Tally, *, sampled: bool) -> Influence | None:
+    """The quick route over all tuples keeps no sums by sample, so some rounds stand in for it."""
+    if tally.by_unit is not None:
+        return influence_of(tally, in_rounds=sampled)
+    n, m = models[0].n, models[0].m
+    count = min(math.ceil(_TUPLES_FOR_A_VARIANCE * m / n), _MOST_ROUNDS_FOR_A_VARIANCE)
+    rounds = selection.rounds(np.random.default_rng(seed), n, m, count)
+    return influence_of(tally_listed(models, rounds, held_out.units, math.inf), in_rounds=True)
+
+
 def _disjoint_tuples(model: Source, held_out: HeldOut, tally: Tally) -> int | None:
     """If the tuples are an average over rounds of independent, alike tuples, the number in a round."""
     if held_out.is_grouped:
@@ -115,5 +131,7 @@ def gather(models: Sequence[Source], held_out: HeldOut, seed: int) -> Evidence:
     else:
         upper_bound = confidence.binomial_shortfall
     effective_samples = tally.tuples / tally.most_shared if disjoint is None else disjoint
-    at_these_labels = disjoint is None and model.validity is not None
-    return Evidence(tally, effective_samples, upper_bound, sampled, at_these_labels)
+    may_lack_a_class = held_out.is_positive is not None and not held_out.has_only_two_classes
+    at_these_labels = may_lack_a_class or (disjoint is None and model.validity is not None)
+    influence = _influence(models, held_out, seed, tally, sampled=sampled)
+    return Evidence(tally, effective_samples, upper_bound, sampled, at_these_labels, influence)

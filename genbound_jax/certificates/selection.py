@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from genbound_jax.counting.tuples import Tuples, all_tuples
 
@@ -55,12 +55,15 @@ def matchings(rng: np.random.Generator, is_positive: Bool[np.ndarray, " n"], cou
         yield np.stack([firsts.ravel(), partners.ravel()], 1).astype(np.int32)
 
 
-def tuples_with_each(units: Int[np.ndarray, "count m"], size: int) -> Int[np.ndarray, " size"]:
-    """How many of the tuples hold each of `size` units, which are samples or groups.
+def tuples_with_each(
+    units: Int[np.ndarray, "count m"], size: int, weights: Float[np.ndarray, " count"] | None = None
+) -> Shaped[np.ndarray, " size"]:
+    """How many of the tuples hold each of `size` units, which are samples or groups, or their total weight.
 
     >>> tuples_with_each(np.array([[0, 0], [0, 1]]), 3).tolist()
     [2, 1, 0]
     """
     ordered = np.sort(units, axis=1)
     is_new = np.diff(ordered, axis=1, prepend=-1) != 0
-    return np.bincount(ordered[is_new], minlength=size)
+    of_members = None if weights is None else np.repeat(weights, is_new.sum(1))
+    return np.bincount(ordered[is_new], of_members, size)

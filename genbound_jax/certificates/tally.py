@@ -25,6 +25,13 @@ from genbound_jax.counting.tuples import Tile, Tuples
 _STEPS = 1024
 
 
+class UnitSums(NamedTuple):
+    """For each sample or group, the total loss and the number of the tuples that hold it."""
+
+    totals: Float[np.ndarray, " units"]
+    counts: Int[np.ndarray, " units"]
+
+
 class Tally(NamedTuple):
     """What a bound needs of some tuples.
 
@@ -33,12 +40,16 @@ class Tally(NamedTuple):
         tuples: T, their number.
         most_shared: D, the most of them that hold any one sample or group.
         is_boolean: the losses were 0/1 by their type, and not merely in the values that were seen.
+        clipped: the share of the losses that lay outside their range, over both models if there are two.
+        by_unit: the sums for each sample or group. The quick route over all tuples has none.
     """
 
     losses: Histogram
     tuples: int
     most_shared: int
     is_boolean: bool
+    clipped: float = 0.0
+    by_unit: UnitSums | None = None
 
 
 def _split(losses: Float[np.ndarray, " count"]) -> Float[np.ndarray, " levels"]:
@@ -65,22 +76,27 @@ def tally_listed(
     """Counts whole blocks of tuples until `enough` were valid. `units` numbers each sample's group."""
     counts = np.zeros(_STEPS + 1)
     shared = np.zeros(units.max() + 1, np.int64)
-    total, is_boolean = 0, False
+    totals = np.zeros(len(shared))
+    total, outside, is_boolean = 0, 0, False
     for block in blocks:
         tuples = _valid(models, block)
         if not len(tuples):
             continue
-        first, *others = (model.dense(tuples)[0, 0, 0] for model in models)
-        is_boolean = first.dtype == bool and not others
-        losses = first.astype(float)
-        counts += _split((1 + losses - others[0]) / 2 if others else losses)
+        of_models = np.stack([model.unclipped(tuples)[0, 0, 0] for model in models])
+        is_boolean = of_models.dtype == bool and len(models) == 1
+        outside += np.count_nonzero((of_models < 0) | (of_models > 1))
+        first, *others = of_models.astype(float).clip(0, 1)
+        losses = (1 + first - others[0]) / 2 if others else first
+        counts += _split(losses)
         shared += tuples_with_each(units[tuples], len(shared))
+        totals += tuples_with_each(units[tuples], len(shared), losses)
         total += len(tuples)
         if total >= enough:
             break
     if not total:
         raise ValueError("No tuple of these samples is valid. Check the labels and `where`.")
-    return Tally(Histogram(counts), total, int(shared.max()), is_boolean)
+    clipped = outside / (total * len(models))
+    return Tally(Histogram(counts), total, int(shared.max()), is_boolean, clipped, UnitSums(totals, shared))
 
 
 def _count_tile(losses_of_models: tuple[Partial, ...], tile: Tile) -> TileSummary:

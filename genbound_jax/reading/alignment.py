@@ -65,6 +65,13 @@ def in_order_of(
     raise _unclear(given, index, name, other)
 
 
+def are_in_one_order(first: pandas.Index | None, second: pandas.Index | None) -> bool:
+    """Whether rows with these two indexes can be matched by position."""
+    if first is None or second is None or first.equals(second):
+        return True
+    return (_counts_rows(first) or _counts_rows(second)) and not _names_every_row(first, second)
+
+
 def aligned(data: PyTree, name: str) -> PyTree:
     """The data with the rows of every part in the order of `index_of` it.
 

@@ -209,6 +209,7 @@ def find_copies(
     groups: Int[np.ndarray, " samples"] | None = None,
     *,
     rounding: bool = True,
+    passed_over: Bool[np.ndarray, " samples"] | None = None,
     harm: str = "A copy can be held out while its twin trains, which makes the gap look smaller.",
 ) -> Copies:
     """Looks for samples that stand twice, label and all. A column that only numbers the rows is passed over.
@@ -218,6 +219,7 @@ def find_copies(
         labels: as an array, if there are any.
         groups: each sample's group, or -1 to leave the sample out.
         rounding: whether samples that differ only by rounding are copies too.
+        passed_over: which samples are not taken for copies, whatever they equal.
         harm: the sentence that says why copies matter.
 
     >>> x = np.random.default_rng(0).normal(size=(50, 3)).repeat(2, axis=0)
@@ -237,6 +239,8 @@ def find_copies(
     targets = [] if labels is None else [labels.reshape(size, -1)]
     rounded = [block for block in targets if _has_fractions(block)]
     same_features = _joined([*map(row_codes, features.numbers), *features.codes], size)
+    if passed_over is not None:
+        same_features = np.where(passed_over, np.arange(size), same_features)
     same = _joined([same_features, *map(row_codes, targets)], size)
     rows, places = np.unique(same, return_inverse=True)
     originals = same

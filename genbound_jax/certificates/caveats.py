@@ -1,0 +1,91 @@
+"""The notes of a certificate: what its figures would hide from a reader."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Int, Shaped
+
+from genbound_jax.counting.source import LossRange
+from genbound_jax.losses.describe import TupleLosses
+from genbound_jax.reading.copies import find_copies
+from genbound_jax.reading.labels import plain_array
+from genbound_jax.reading.parts import parts_of
+from genbound_jax.report import Note
+from genbound_jax.support.arrays import as_array, is_broken
+
+# Clipping up to this share of the losses is a routine remark.
+_SLIGHTLY_CLIPPED = 0.01
+# Copies show in some of a sample's outputs, of which a language model has millions.
+_MOST_COLUMNS = 256
+_HARM = (
+    "Only the outputs were compared. Copies are not independent, so they make the bound tighter than is true."
+)
+
+
+def _by_sample(losses: TupleLosses) -> list[Shaped[np.ndarray, "n ..."]]:
+    """The arrays of real numbers among a model's outputs."""
+    parts = () if losses.outputs is None else parts_of(losses.outputs)
+    arrays = [as_array(part, "outputs") for part in parts if isinstance(part, list) or hasattr(part, "shape")]
+    return [array for array in arrays if array.shape[:1] == (losses.samples,) and array.dtype.kind == "f"]
+
+
+def clipped_note(share: float, loss_range: LossRange) -> Note | None:
+    """Says how much of the loss the certificate is silent about."""
+    if not share:
+        return None
+    return Note(
+        f"{100 * share:.3g}% of the losses were clipped to [{loss_range.low:g}, {loss_range.high:g}], "
+        "and every figure is for the clipped loss. The risk without clipping may be far larger. To measure "
+        "more of the loss, widen `loss_range`.",
+        "clipped" if share > _SLIGHTLY_CLIPPED else "slightly_clipped",
+    )
+
+
+def diverged_note(losses: TupleLosses, whose: str) -> Note:
+    """For a model some of whose outputs are not finite."""
+    # The largest output is NaN or infinite if any is, and it takes no second array of their size.
+    largest = [array.max(tuple(range(1, array.ndim))) for array in _by_sample(losses)]
+    count = int(np.sum(np.any(list(map(is_broken, largest)), 0)))
+    extent = f"{count:,} of {losses.samples:,} samples" if count else "some samples"
+    return Note(
+        f"{whose} outputs are not finite for {extent}. Every tuple with such an output counts as the worst "
+        "loss.",
+        "diverged",
+    )
+
+
+def _some_columns(outputs: Shaped[np.ndarray, "n ..."]) -> Shaped[np.ndarray, "n columns"]:
+    """Evenly spaced outputs of each sample. Of a sequence, the first or the last tokens may be all alike."""
+    shape = outputs.shape[1:] or (1,)
+    places = np.arange(0, math.prod(shape), math.prod(shape) // _MOST_COLUMNS + 1)
+    return outputs.reshape(len(outputs), *shape)[:, *np.unravel_index(places, shape)]
+
+
+def _is_saturated(outputs: Shaped[np.ndarray, "n columns"]) -> Bool[np.ndarray, " n"]:
+    """Which samples have an output that different samples share, such as a probability of 1, or NaN."""
+    largest = outputs.max(1)
+    is_finite = np.isfinite(largest)
+    ends = largest[is_finite].min(initial=np.inf), largest[is_finite].max(initial=-np.inf)
+    return ~is_finite | np.isin(largest, ends)
+
+
+def copies_note(models: Sequence[TupleLosses], groups: Int[np.ndarray, " n"] | None) -> Note | None:
+    """Copies have the same outputs. Predicted classes cannot show that, so only real numbers count."""
+    outputs = [_some_columns(array) for model in models for array in _by_sample(model)]
+    labels = None if models[0].labels is None else plain_array(models[0].labels, "labels")
+    if not outputs or (labels is None and all(array.shape[1] == 1 for array in outputs)):
+        return None
+    # A confident model's probabilities, and their logarithms, differ only as if by rounding.
+    has_both_signs = all((array < 0).any() and (array > 0).any() for array in outputs)
+    found = find_copies(
+        dict(enumerate(outputs)),
+        labels,
+        groups,
+        rounding=has_both_signs,
+        passed_over=np.all([_is_saturated(array) for array in outputs], 0),
+        harm=_HARM,
+    )
+    return next((note for note in found.notes if note.is_serious), None)
