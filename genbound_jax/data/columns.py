@@ -224,7 +224,12 @@ def _of_unnamed(column: pd.Series) -> LeftOut:
     return LeftOut(name, "a stored index" if name else "no name, like a row number")
 
 
-def understand(column: pd.Series, marks: tuple[Mark, ...], *, keep: bool) -> ColumnReading:
+def holds_lists(column: pd.Series) -> bool:
+    """Whether the cells are lists, arrays or records, as a nested column of Arrow or Parquet gives."""
+    return column.dtype == object and any(map(pd.api.types.is_list_like, column.dropna().head(1)))
+
+
+def read_column(column: pd.Series, marks: tuple[Mark, ...], *, keep: bool) -> ColumnReading:
     """What a column is.
 
     Args:
@@ -235,6 +240,10 @@ def understand(column: pd.Series, marks: tuple[Mark, ...], *, keep: bool) -> Col
     name = str(column.name)
     if not keep and (not name or identifiers.is_stored_index(name)):
         return _of_unnamed(column)
+    if holds_lists(column):
+        problem = "is a list: give each of its entries a column of its own"
+        left_out = LeftOut(name, "lists; to use them, give each entry a column of its own")
+        return Fault(name, int(column.notna().argmax()), problem) if keep else left_out
     if column.dtype.kind == "M":
         return _of_dates(name, column, keep=keep)
     if column.dtype.kind == "m":

@@ -60,37 +60,12 @@ def _looks_continuous(classes: Shaped[np.ndarray, " classes"], count: int) -> bo
     return len(numbers) > 20 and (not are_counted or are_rare)
 
 
-def _repeats(
-    samples: Shaped[np.ndarray, "count ..."],
-    classes: Int[np.ndarray, " count"],
-    groups: Int[np.ndarray, " count"] | None,
-) -> int:
-    """How many samples repeat an earlier one. Copies within a group are never parted, and do not count."""
-    hashes = np.fromiter((hash(sample.tobytes()) for sample in samples), np.int64, len(samples))
-    distinct, kinds = np.unique(hashes + classes, return_inverse=True)
-    if groups is None:
-        return len(samples) - len(distinct)
-    kinds_by_group = np.unique(kinds * len(samples) + groups)
-    return len(kinds_by_group) - len(distinct)
-
-
-def note_doubts(
-    samples: Shaped[np.ndarray, "count ..."],
-    labels: Shaped[np.ndarray, " count"],
-    groups: Int[np.ndarray, " count"] | None = None,
-) -> None:
-    """Warns of labels that look like a regression target, and of samples that stand twice."""
-    names, classes = np.unique(labels, return_inverse=True)
+def warn_of_regression_target(labels: Shaped[np.ndarray, " count"]) -> None:
+    """Warns of labels that look like a regression target."""
+    names = np.unique(labels)
     if _looks_continuous(names, len(labels)):
         warnings.warn(
             f"The labels are {len(names):,} different numbers, like a regression target, but each is taken "
             "for a class. Group them, or measure a regression loss of your own from Python.",
-            stacklevel=3,
-        )
-    if repeats := _repeats(samples, classes, groups):
-        warnings.warn(
-            f"{repeats:,} of {len(samples):,} samples repeat an earlier one, label and all. A copy can be "
-            "held out while its twin trains, which makes the gap look smaller. If they are copies, and not "
-            "alike by chance, remove them.",
             stacklevel=3,
         )

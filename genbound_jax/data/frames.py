@@ -11,8 +11,6 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from genbound_jax.reading import cells
-from genbound_jax.reading.cells import MARKS, Mark
 from genbound_jax.data.layout import (
     RowPlaces,
     TableLayout,
@@ -22,6 +20,8 @@ from genbound_jax.data.layout import (
     position,
     records,
 )
+from genbound_jax.reading import cells
+from genbound_jax.reading.cells import MARKS, Mark
 from genbound_jax.storage.kinds import PARQUET, WORKBOOK, kind_of
 from genbound_jax.storage.text import encoding_of
 from genbound_jax.support.extras import require
@@ -198,9 +198,15 @@ def _read_parquet(path: Path, decimal: Mark | None) -> Frame:
     return of_dataframe(table, str(path), decimal)
 
 
+def _unnested(column: pd.Series) -> pd.Series:
+    """A column of Arrow's lists or records as Python's, since pandas can do little else with it."""
+    is_nested = isinstance(column.dtype, pd.ArrowDtype) and column.dtype.pyarrow_dtype.num_fields
+    return pd.Series(column.tolist(), column.index, object) if is_nested else column
+
+
 def of_dataframe(table: pd.DataFrame, name: str, decimal: Mark | None) -> Frame:
     """The columns of a DataFrame, and the named levels of its index that are not also columns."""
-    columns = [column.rename(cells.tidy(title)) for title, column in table.items()]
+    columns = [_unnested(column).rename(cells.tidy(title)) for title, column in table.items()]
     index_levels = [
         pd.Series(table.index.get_level_values(level), table.index, name=cells.tidy(title))
         for level, title in enumerate(table.index.names)

@@ -17,7 +17,7 @@ from jaxtyping import Shaped, UInt8
 from PIL import Image
 
 from genbound_jax.data import pictures
-from genbound_jax.data.doubts import note_doubts
+from genbound_jax.data.doubts import warn_of_regression_target
 from genbound_jax.data.picture_folders import class_pictures
 from genbound_jax.data.tensorflow_datasets import read_dataset
 from genbound_jax.storage.files import Arrays, read_npz
@@ -156,5 +156,5 @@ def read_labelled(source: str, most_side: int) -> Labelled:
     data = _read(source, most_side)
     if data.samples.ndim == 4:
         _check_pixels(data.samples, source)
-    note_doubts(*data)
+    warn_of_regression_target(data.labels)
     return data

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
+from genbound_jax.report import Note
 from genbound_jax.support.arrays import ranks
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class LabelledTable:
         rows: each sample's place among the table's rows, from 0.
         groups: each sample's group, numbered from 0 in the order of first appearance. It is None unless
             `read_table` was given `groups`.
+        notes: what a report on this table should say of columns that are no longer among the features.
     """
 
     values: Shaped[np.ndarray, "rows columns"]
@@ -81,6 +83,7 @@ class LabelledTable:
     are_categories: Sequence[bool]
     rows: Int[np.ndarray, " rows"]
     groups: Int[np.ndarray, " rows"] | None = None
+    notes: tuple[Note, ...] = ()
 
     @functools.cached_property
     def features(self) -> Float[np.ndarray, "rows columns"]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import unicodedata
@@ -13,51 +14,88 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int, Shaped
 
-from genbound_jax.reading import cells
-from genbound_jax.reading.cells import ColumnText, Mark
-from genbound_jax.data.columns import ColumnReading, Fault, Feature, LeftOut, RepeatedIdentifier, understand
-from genbound_jax.data.doubts import copies_label, note_doubts
+from genbound_jax.data.columns import (
+    ColumnReading,
+    Fault,
+    Feature,
+    LeftOut,
+    RepeatedIdentifier,
+    holds_lists,
+    read_column,
+)
+from genbound_jax.data.doubts import copies_label, warn_of_regression_target
 from genbound_jax.data.frames import Frame, of_dataframe, read_frame
 from genbound_jax.data.labelled_table import LabelledTable
 from genbound_jax.data.stray_rows import check_no_headings, check_no_totals
-from genbound_jax.support.arrays import check_choice
+from genbound_jax.reading import cells
+from genbound_jax.reading.cells import ColumnText, Mark
+from genbound_jax.reading.containers import as_pandas
+from genbound_jax.reading.copies import find_copies
+from genbound_jax.reading.grouping import group_numbers
+from genbound_jax.reading.hidden_groups import groups_inside_names
+from genbound_jax.report import Note
+from genbound_jax.support.arrays import ArrayInput, check_choice
 
 _SHOWN_FAULTS = 20
 # A spreadsheet may write the class 1 as 1.0 or 1,00.
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]0{1,2}$")
+# Sodium and a given name. No program writes a missing value so.
+_WORDS_LIKE_NO_LABEL = ("Na", "Nan")
+
+
+def _are_names(spellings: list[str]) -> Bool[np.ndarray, " distinct"]:
+    """Which different cells name a class or a group, and do not say that there is none."""
+    no_name = cells.NO_LABEL - {"-"} if "+" in spellings else cells.NO_LABEL
+    is_name = np.array([spelling.casefold() not in no_name for spelling in spellings], bool)
+    are_words = any(not cells.marks_of(name) for name in itertools.compress(spellings, is_name))
+    return is_name | np.isin(spellings, _WORDS_LIKE_NO_LABEL) if are_words else is_name
 
 
 def _names(
-    frame: Frame, column: pd.Series, what: str
+    frame: Frame, column: pd.Series, what: str, *, keep: bool = False
 ) -> tuple[Shaped[np.ndarray, " rows"], Bool[np.ndarray, " rows"]]:
-    """Each row's label or group as text, and whether it has one. Messages call them `what`."""
+    """Each row's label or group as text, and whether it has one.
+
+    Args:
+        frame: the table.
+        column: one of its columns.
+        what: what messages call the column's values.
+        keep: whether only an empty cell stands for no value.
+    """
+    if holds_lists(column):
+        raise ValueError(
+            f"{frame.name}: the column {column.name!r} holds lists, but {what} need one value in each row."
+        )
     text = ColumnText.of(column)
     names = [_WHOLE_NUMBER.sub(r"\1", unicodedata.normalize("NFKC", cell)) for cell in text.distinct]
-    no_name = cells.NO_LABEL - {"-"} if "+" in names else cells.NO_LABEL
-    is_name = np.array([name.casefold() not in no_name for name in names], bool)
+    is_name = np.array(names) != "" if keep else _are_names(names)
 
     spellings: dict[str, str] = {}
-    for cell, name, counts in zip(text.distinct, names, is_name, strict=True):
+    for place in np.argsort(is_name, kind="stable"):  # NA comes before Na, which it puts in doubt.
+        name = names[place]
         other = spellings.setdefault(name.casefold().removesuffix("."), name)
-        if counts and other != name and max(len(name), len(other)) > 1:
+        if is_name[place] and other != name and max(len(name), len(other)) > 1:
             raise ValueError(
-                f"{frame.name}, {frame.place(text.first_row(cell))}: the {what} {name!r} and {other!r} "
-                "differ only in case or by a full stop. Spell each one way."
+                f"{frame.name}, {frame.place(text.first_row(text.distinct[place]))}: the {what} {name!r} and "
+                f"{other!r} differ only in case or by a full stop. Spell each one way."
             )
     return np.array(names)[text.codes], is_name[text.codes]
 
 
-def _labels(frame: Frame, column: pd.Series) -> tuple[Shaped[np.ndarray, " kept"], Bool[np.ndarray, " rows"]]:
+def _labels(
+    frame: Frame, column: pd.Series, *, keep: bool
+) -> tuple[Shaped[np.ndarray, " kept"], Bool[np.ndarray, " rows"]]:
     """The labels as text, and which rows have one."""
-    names, has_label = _names(frame, column, "labels")
+    names, has_label = _names(frame, column, "labels", keep=keep)
     if not has_label.any():
         raise ValueError(f"No row of {frame.name} has a label in the column {column.name!r}. Check `label`.")
     if not has_label.all():
-        written = ", ".join(map(repr, dict.fromkeys(names[~has_label].tolist())))
+        spellings = dict.fromkeys(names[~has_label].tolist())
         first = frame.place(int(has_label.argmin()))
+        remedy = f" If that is the name of a class, give `keep={column.name!r}`." if any(spellings) else ""
         warnings.warn(
-            f"{(~has_label).sum():,} of {len(names):,} rows have no label (written as {written}) and are "
-            f"left out, first {first}.",
+            f"{(~has_label).sum():,} of {len(names):,} rows have no label (written as "
+            f"{', '.join(map(repr, spellings))}) and are left out, first {first}.{remedy}",
             stacklevel=3,
         )
     return names[has_label], has_label
@@ -73,10 +111,10 @@ def _group_numbers(
         raise ValueError(
             f"{frame.name}, {frame.place(int(lacking.argmax()))}: the column {column.name!r} names no group, "
             f"in {lacking.sum():,} of {kept.sum():,} rows. Any of them could belong with any other row. Fill "
-            "in their groups, or remove them."
+            "in their groups, or remove them. If NA or the like is the name of a group, rename it."
         )
-    numbers, distinct = pd.factorize(names[kept])
-    if len(distinct) < 2:
+    numbers = group_numbers(names[kept], int(kept.sum()))
+    if not numbers.any():
         raise ValueError(
             f"All rows of {frame.name} have one value in the column {column.name!r}, so no group could be "
             "held out. Check `groups`."
@@ -109,7 +147,7 @@ def _read_columns(
         if index in skipped:
             continue
         column = whole if has_label.all() else whole[has_label]
-        reading = understand(column, frame.marks, keep=index in kept)
+        reading = read_column(column, frame.marks, keep=index in kept)
         is_index_level = index >= len(frame.columns)
         if index in kept or isinstance(reading, RepeatedIdentifier):
             readings[index] = reading
@@ -175,13 +213,29 @@ def _features(frame: Frame, readings: Mapping[int, ColumnReading]) -> list[Featu
     return features
 
 
+def _groups_in_row_names(
+    frame: Frame,
+    readings: Mapping[int, ColumnReading],
+    rows: Int[np.ndarray, " kept"],
+    labels: Shaped[np.ndarray, " kept"],
+) -> list[Note]:
+    """A note if the index, or a column that was left out, has names such as voice_S07_3."""
+    left_out = [frame.columns[index] for index, reading in readings.items() if isinstance(reading, LeftOut)]
+    names = pd.DataFrame({column.name or "": column.array for column in left_out}, frame.columns[0].index)
+    found = groups_inside_names(names.iloc[rows], labels)
+    if found is None:
+        return []
+    remedy = "To hold out whole groups, put that part into a column of its own, and name it in `groups`."
+    return [Note(f"{found.finding} {remedy}", "hidden_groups")]
+
+
 def _find_all(frame: Frame, wanted: Sequence[str] | str) -> set[int]:
     listed = [wanted] if isinstance(wanted, str) else wanted
     return set(map(frame.find, listed))
 
 
 def read_table(
-    source: str | os.PathLike[str] | pd.DataFrame,
+    source: str | os.PathLike[str] | ArrayInput,
     label: str | int,
     *,
     groups: str | int | None = None,
@@ -196,12 +250,13 @@ def read_table(
     of the label, and rows with no label.
 
     Args:
-        source: a path or a DataFrame.
+        source: a path, a DataFrame of pandas or polars, or an Arrow table.
         label: the column of the classes: its name, or else its position from 1.
         groups: the column that says which rows belong together, such as those of one patient. It is no
             feature. Give the result's `groups` to `draw_design` or `study`, which then hold out whole groups.
         ignore: columns that are no features.
-        keep: columns to use though they look like no features.
+        keep: columns to use though they look like no features. If it names the label's column, labels such
+            as NA or ? are classes, and only an empty cell is missing.
         decimal: "point" or "comma", where numbers that are written as text leave that open.
         encoding: that of a text file which is not Unicode or Windows-1252.
 
@@ -225,23 +280,25 @@ def read_table(
     if not isinstance(groups, str | int | None):
         raise ValueError(f"`groups` must be the name of one column of the table, but is {groups!r:.60}.")
     named = [cells.tidy(column) for column in (label, groups) if column is not None]
-    if isinstance(source, pd.DataFrame):
-        frame = of_dataframe(source, "The DataFrame", decimal)
-    else:
+    if isinstance(source, str | os.PathLike):
         frame = read_frame(Path(source), named, decimal, encoding)
+    elif isinstance(table := as_pandas(source), pd.DataFrame):
+        frame = of_dataframe(table, "The DataFrame", decimal)
+    else:
+        raise ValueError(f"A table must be a path or a DataFrame, but is a {type(source).__name__}.")
 
     label_column = frame.all_columns[frame.find(label)]
     check_no_headings(frame, label_column)
-    labels, has_label = _labels(frame, label_column)
+    kept = _find_all(frame, keep)
+    labels, has_label = _labels(frame, label_column, keep=frame.find(label) in kept)
     check_no_totals(frame)
     rows = np.flatnonzero(has_label)
 
-    kept = _find_all(frame, keep)
-    group_numbers = None
+    numbered = None
     if groups is not None:
         if frame.find(groups) in kept:
             raise ValueError(f"The column {groups!r} is in both `groups` and `keep`. Name it in one of them.")
-        group_numbers = _group_numbers(frame, frame.all_columns[frame.find(groups)], has_label)
+        numbered = _group_numbers(frame, frame.all_columns[frame.find(groups)], has_label)
 
     skipped = _find_all(frame, named) | _find_all(frame, ignore)
     readings = _read_columns(frame, has_label, labels, skipped=skipped, kept=kept)
@@ -250,12 +307,17 @@ def read_table(
     features = _features(frame, readings)
 
     values = np.stack([feature.values for feature in features], 1)
-    note_doubts(values, labels, group_numbers)
+    warn_of_regression_target(labels)
+    hints = _groups_in_row_names(frame, readings, rows, labels) if groups is None else []
+    for note in (*hints, *find_copies(values, labels, numbered).notes):
+        if note.is_serious:
+            warnings.warn(str(note), stacklevel=2)
     return LabelledTable(
         values=values,
         label_names=labels,
         columns=tuple(feature.name for feature in features),
         are_categories=tuple(feature.is_category for feature in features),
         rows=rows,
-        groups=group_numbers,
+        groups=numbered,
+        notes=tuple(hints),
     )

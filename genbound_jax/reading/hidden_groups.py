@@ -89,6 +89,6 @@ def groups_inside_names(
             continue
         groups = groups_in_names(column.tolist())
         if groups is not None and not _are_classes(groups, labels):
-            place = "the index" if name is None else repr(name)
+            place = "the index" if not name else repr(name)
             return HiddenGroups(place, int(groups.max()) + 1, len(table), is_whole=False)
     return None
