@@ -18,7 +18,11 @@ from genbound_jax.support.arrays import as_numbers
 _LIRA_LABELS, _LIRA_KEEP, _LIRA_SETTINGS = "y_train.npy", "keep.npy", "hparams.json"
 # LiRA names a file of logits by its epoch. The code of the RMIA paper adds the number of queries.
 _LIRA_LOGITS = re.compile(r"([0-9]+)(?:_([0-9]+))?\.npy")
+# Ports of LiRA to PyTorch keep one file of logits beside each run's keep.npy.
+_SINGLE_LOGITS = "logits.npy"
+_LOGITS_SHAPES = ("samples, classes", "samples, queries, classes", "samples, 1, queries, classes")
 _ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".pkl")
+_NO_LOGITS = (_LIRA_KEEP, "ckpt", "scores", "scores.npy", "model.pt")
 _OF_EACH_RUN = ("seed", "expid", "num_experiments", "save_steps")
 _METER_MEMBERS = ("models/memberships.npy", "memberships.npy")
 # Whichever attack they are named for, both hold the probability of the true class.
@@ -42,14 +46,14 @@ class Audit(NamedTuple):
 
 
 class _LogitsFile(NamedTuple):
-    """A LiRA run's logits, with the epoch and the number of queries in the file's name (0 if it has none)."""
+    """A LiRA run's logits, with the epoch and the number of queries in the file's name, or else None and 0."""
 
     path: Path
-    epoch: int
+    epoch: int | None
     queries: int
 
 
-def _mapped(path: Path, axes: tuple[str, ...]) -> Shaped[np.ndarray, "..."]:
+def _mapped(path: Path, *shapes: str) -> Shaped[np.ndarray, "..."]:
     """An `.npy` file of numbers, mapped and not read, so that its header cannot claim more than it holds."""
     if not path.is_file():
         raise ValueError(f"There is no file {path}. Give the whole folder that the audit wrote.")
@@ -57,8 +61,9 @@ def _mapped(path: Path, axes: tuple[str, ...]) -> Shaped[np.ndarray, "..."]:
         array = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, OverflowError, SyntaxError, tokenize.TokenError) as error:
         raise ValueError(f"{path} is truncated, a pickle or no array ({error}). Write it again.") from error
-    if array.ndim != len(axes) or not array.size:
-        raise ValueError(f"{path} must have shape ({', '.join(axes)}), but has {array.shape}.")
+    if array.ndim not in [len(shape.split(",")) for shape in shapes] or not array.size:
+        wanted = " or ".join(f"({shape})" for shape in shapes)
+        raise ValueError(f"{path} must have shape {wanted}, but has {array.shape}. Save it in that shape.")
     return as_numbers(array, str(path))
 
 
@@ -73,6 +78,8 @@ def _last_logits(run: Path) -> _LogitsFile | None:
     for path in sorted(run.glob("logits/*")):
         if name := _LIRA_LOGITS.fullmatch(path.name):
             files.append(_LogitsFile(path, int(name[1]), int(name[2] or 0)))
+    if not files and (run / _SINGLE_LOGITS).is_file():
+        return _LogitsFile(run / _SINGLE_LOGITS, None, 0)
     return max(files, key=lambda file: (file.epoch, -file.queries), default=None)
 
 
@@ -80,18 +87,21 @@ def _passed_over(folder: Path, runs: list[Path]) -> str:
     """A sentence on the files of these runs that may hold logits but are not named so. It may be empty."""
     paths = []
     for run in runs:
+        read = _last_logits(run)
         for path in sorted(run.rglob("*")):
             place = path.relative_to(run).parts[0]
             may_hold_logits = place == "logits" or path.suffix in _ARRAY_SUFFIXES
-            is_known = place in (_LIRA_KEEP, "ckpt", "scores") or _is_named_as_logits(path.relative_to(run))
+            is_read = read is not None and path == read.path
+            is_known = is_read or place in _NO_LOGITS or _is_named_as_logits(path.relative_to(run))
             if path.is_file() and may_hold_logits and not is_known and not path.name.startswith("."):
                 paths.append(str(path.relative_to(folder)))
     if not paths:
         return ""
     more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
     return (
-        f"These files were passed over: {', '.join(paths[:3])}{more}. If they hold logits, name them "
-        "logits/EPOCH.npy or logits/EPOCH_QUERIES.npy."
+        f"These files were passed over: {', '.join(paths[:3])}{more}. If they hold logits, save each run's "
+        f"with numpy.save as {_SINGLE_LOGITS}, or by epoch as logits/EPOCH.npy or logits/EPOCH_QUERIES.npy, in "
+        f"the shape ({_LOGITS_SHAPES[0]}) or ({_LOGITS_SHAPES[1]})."
     )
 
 
@@ -112,6 +122,24 @@ def _differing_settings(runs: list[Path]) -> list[str]:
     return sorted(filter(differs, names))
 
 
+def _by_query(path: Path) -> Shaped[np.ndarray, "samples queries classes"]:
+    """The logits in a file of any of the usual shapes."""
+    logits = _mapped(path, *_LOGITS_SHAPES)
+    if logits.ndim == 2:
+        return logits[:, None]
+    return logits[:, 0] if logits.ndim == 4 else logits
+
+
+def _lacking_labels(folder: Path) -> str:
+    """A sentence on labels that are missing. It is empty if they are there."""
+    if (folder / _LIRA_LABELS).is_file():
+        return ""
+    return (
+        f"There is no file {folder / _LIRA_LABELS}, and the loss needs the labels. Save each sample's class "
+        f"number there with numpy.save, in the order of {_LIRA_KEEP}."
+    )
+
+
 def _lira_notes(folder: Path, runs: list[Path], finished: dict[Path, _LogitsFile]) -> tuple[Note, ...]:
     notes = []
     if waiting := [run for run in runs if run not in finished]:
@@ -122,7 +150,7 @@ def _lira_notes(folder: Path, runs: list[Path], finished: dict[Path, _LogitsFile
         notes.append(Note(text, "no_logits"))
     if passed_over := _passed_over(folder, runs):
         notes.append(Note(passed_over, "passed_over"))
-    epochs = {file.epoch for file in finished.values()}
+    epochs = {file.epoch for file in finished.values() if file.epoch is not None}
     if len(epochs) > 1:
         text = (
             f"Each run's last logits were read, and they are of epochs {min(epochs)} to {max(epochs)}. "
@@ -130,7 +158,7 @@ def _lira_notes(folder: Path, runs: list[Path], finished: dict[Path, _LogitsFile
         )
         notes.append(Note(text, "epochs"))
     # Two queries are the image and its mirror image. More are shifted too, perhaps from the first on.
-    queries = max(file.queries for file in finished.values())
+    queries = max(file.queries or _by_query(file.path).shape[1] for file in finished.values())
     if queries > 2:
         text = (
             f"The logits are of up to {queries} queries for each sample, and the first was read. If that one "
@@ -146,13 +174,29 @@ def _lira_notes(folder: Path, runs: list[Path], finished: dict[Path, _LogitsFile
     return tuple(notes)
 
 
+def _check_run(
+    path: Path, logits: Shaped[np.ndarray, "samples queries classes"], keep: Shaped[np.ndarray, " samples"]
+) -> None:
+    if not np.isin(keep, (0, 1)).all():
+        raise ValueError(
+            f"Each {_LIRA_KEEP} must have a boolean for every sample, but that for {path} holds other numbers. "
+            "If they are the positions that trained, save `np.isin(np.arange(samples), keep)` in their place."
+        )
+    if len(logits) != len(keep) and len(keep) in logits.shape[1:]:
+        raise ValueError(
+            f"{path} must have the {len(keep):,} samples on its first axis, but has them on another. Save it in "
+            f"the shape ({_LOGITS_SHAPES[0]}) or ({_LOGITS_SHAPES[1]})."
+        )
+
+
 def _lira_arrays(folder: Path, finished: dict[Path, _LogitsFile]) -> Arrays:
     """Only each run's predicted classes are kept, for query 0, which in LiRA is the image itself."""
-    labels = _mapped(folder / _LIRA_LABELS, ("samples",))
+    labels = _mapped(folder / _LIRA_LABELS, "samples")
     members, predictions, shapes = [], [], set()
     for run, file in finished.items():
-        logits = _mapped(file.path, ("samples", "1", "queries", "classes"))[:, 0, 0]
-        keep = _mapped(run / _LIRA_KEEP, ("samples",))
+        by_query, keep = _by_query(file.path), _mapped(run / _LIRA_KEEP, "samples")
+        _check_run(file.path, by_query, keep)
+        logits = by_query[:, 0]
         # LiRA can be told to query only the first so many samples.
         samples, classes = logits.shape
         shapes.add(logits.shape)
@@ -176,19 +220,20 @@ def _read_lira(folder: Path, runs: list[Path]) -> Audit:
     finished = {run: file for run in runs if (file := _last_logits(run))}
     if len(finished) < 2:
         remedy = _passed_over(folder, runs) or "Run LiRA's inference.py."
-        raise ValueError(
-            f"Information needs at least 2 runs, but {len(finished)} in {folder} have logits. {remedy}"
-        )
+        cause = f"Information needs at least 2 runs, but {len(finished)} in {folder} have logits."
+        raise ValueError(f"{cause} {remedy} {_lacking_labels(folder)}".strip())
+    if lacking := _lacking_labels(folder):
+        raise ValueError(lacking)
     epochs = {file.epoch for file in finished.values()}
-    epoch = min(epochs) if len(epochs) == 1 else None
+    epoch = epochs.pop() if len(epochs) == 1 else None
     return Audit(_lira_arrays(folder, finished), "zero_one", epoch, _lira_notes(folder, runs, finished))
 
 
 def _read_privacy_meter(folder: Path, members_file: Path) -> Audit:
     """It stores no labels or classes, so the loss is 1 less the probability of the true class."""
-    members = _mapped(members_file, ("models", "samples"))
+    members = _mapped(members_file, "models, samples")
     file = _first_file(folder, _METER_SIGNALS) or folder / _METER_SIGNALS[0]
-    signals = _mapped(file, ("samples", "models"))
+    signals = _mapped(file, "samples, models")
     if signals.shape[::-1] != members.shape:
         raise ValueError(
             f"{file} has {signals.shape} samples and models, but {members_file} has {members.shape[::-1]}. "
@@ -214,5 +259,9 @@ def read_audit(folder: Path) -> Audit | None:
     """The runs of a folder that LiRA or Privacy Meter wrote, or None if it is neither's."""
     if runs := [file.parent for file in folder.glob(f"*/{_LIRA_KEEP}")]:
         return _read_lira(folder, sorted(runs, key=_by_number))
+    if (folder / _LIRA_KEEP).is_file():
+        raise ValueError(
+            f"{folder} holds one run. Give the folder that holds all runs, {folder.absolute().parent}."
+        )
     members_file = _first_file(folder, _METER_MEMBERS)
     return _read_privacy_meter(folder, members_file) if members_file else None

@@ -199,7 +199,7 @@ class SeveralMethods:
 
     Attributes:
         needed: the methods that a study's measures read.
-        spare: methods that are only kept for later. If one gives no class scores in a run, it gives NaN.
+        spare: methods that are only kept for later. If one fails in a run, it gives NaN.
         classes: as in `OneMethod`.
         ranks: whether the first measure ranks the samples by one score.
         named: the method that the user named, which is then a part of the learner.
