@@ -7,10 +7,11 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
 import genbound_jax as gb
@@ -204,6 +205,123 @@ def test_what_cannot_be_certified_is_refused():
     for cause, call in refused.items():
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+def delong_margin(differences):
+    """From each positive's loss against each negative, by DeLong's structural components."""
+    variance = sum(each.var(ddof=1) / len(each) for each in (differences.mean(0), differences.mean(1)))
+    return stats.norm.ppf(0.975) * math.sqrt(variance)
+
+
+def margin_of(certificate):
+    low, high = certificate.approximate_interval
+    assert (low + high) / 2 == pytest.approx(certificate.risk)
+    return (high - low) / 2
+
+
+def test_the_approximate_interval_of_aucs_is_delongs():
+    rng = np.random.default_rng(0)
+    labels = rng.permutation(300) < 90
+    first = (labels + rng.normal(size=300)).round(1)
+    second = first + 0.5 * rng.normal(size=300)
+    a, b = ((1 - np.sign(each[labels, None] - each[~labels])) / 2 for each in (first, second))
+    losses = [gb.tuple_losses("auc_error", each, labels) for each in (first, second)]
+    assert margin_of(gb.certify(losses[0])) == pytest.approx(delong_margin(a))
+    difference = gb.certify(losses[0], against=losses[1])
+    assert margin_of(difference) == pytest.approx(delong_margin(a - b))
+    assert "approximate interval" in str(difference)
+
+
+def test_the_approximate_interval_of_a_mean_alone_in_groups_and_in_a_mixture():
+    a, b = np.random.default_rng(0).random((2, 120))
+    first, second = gb.stored_losses(a), gb.stored_losses(b)
+    assert margin_of(gb.certify(first)) == pytest.approx(stats.norm.ppf(0.975) * stats.sem(a))
+    mixed = gb.certify(gb.mixture((0.25, first), (0.75, second)), confidence=0.9)
+    assert margin_of(mixed) == pytest.approx(stats.norm.ppf(0.95) * stats.sem(0.25 * a + 0.75 * b))
+    by_group = stats.ttest_1samp(a.reshape(20, 6).mean(1), 0).confidence_interval()
+    assert gb.certify(first, groups=np.arange(120) // 6).approximate_interval == pytest.approx(by_group)
+    assert gb.certify(gb.stored_losses(np.zeros(50, bool))).approximate_interval is None
+
+
+def test_the_approximate_interval_from_rounds_is_that_of_hoeffdings_projection(monkeypatch):
+    monkeypatch.setattr(selection, "_BLOCK_ROWS", 2**15)
+    monkeypatch.setattr(evidence, "_ENOUGH_TUPLES", 2**13)
+    values = np.random.default_rng(0).random(4000)
+    found = gb.certify(gb.tuple_losses(lambda five: five.mean(), values, m=5))
+    # In a round, the mean over tuples is the mean over samples. Its own noise is what must not count 5 times.
+    assert found.sampled and margin_of(found) == pytest.approx(1.96 * stats.sem(values), rel=0.08)
+
+
+def test_the_quick_route_has_the_approximate_interval_of_the_plain_one(monkeypatch):
+    embeddings, labels = clusters([70, 80], 0.5)
+    losses = gb.tuple_losses("pair", embeddings, labels, thresholds=0.5)
+    plain = margin_of(gb.certify(losses))
+    monkeypatch.setattr(evidence, "_ENOUGH_TUPLES", 0)
+    assert margin_of(gb.certify(losses)) == pytest.approx(plain, rel=0.08)
+
+
+def test_an_auc_is_certified_for_the_classes_that_were_seen():
+    """A rare third grade, which the model ranks lowest, would raise the risk above the bound."""
+    labels = np.arange(100) % 2
+    assert gb.certify(gb.tuple_losses("auc_error", labels + 0.0, labels)).at_these_labels
+    assert not gb.certify(gb.tuple_losses("auc_error", labels + 0.0, labels == 1)).at_these_labels
+
+
+@pytest.mark.parametrize(
+    ("loss", "first", "second"),
+    [
+        ("recall_error", {"m": 6, "k": 3}, {"m": 6}),
+        ("triplet_order", {"margin": 0.1}, {}),
+        (lambda outputs: outputs[0, 0], {"m": 1, "clip": True}, {"m": 1}),
+    ],
+)
+def test_two_models_need_the_same_options(loss, first, second):
+    embeddings, labels = clusters([6, 6], 0.3)
+    a, b = (gb.tuple_losses(loss, embeddings, labels, **options) for options in (first, second))
+    with pytest.raises(ValueError, match=f"one loss, but theirs differ in `{[*first][-1]}`"):
+        gb.certify(a, against=b)
+
+
+def kinds(certificate):
+    return [note.kind for note in certificate.notes]
+
+
+def test_a_certificate_says_how_much_was_clipped():
+    errors = np.linspace(0, 4, 200)
+    found = gb.certify(gb.stored_losses(errors, loss_range=(0, 1), clip=True))
+    assert kinds(found) == ["clipped"] and found.notes[0].startswith("75% of the losses")
+    assert str(found).index("75% of") < str(found).index("measured risk")
+    assert not gb.certify(gb.stored_losses(errors, loss_range=(0, 4), clip=True)).notes
+
+
+def test_a_certificate_notes_copies_and_outputs_that_are_not_finite():
+    rng = np.random.default_rng(0)
+    logits, labels = rng.normal(size=(100, 3)), rng.integers(3, size=100)
+    copies = np.arange(100).repeat(3)
+    copied = gb.tuple_losses("zero_one", {"logits": logits[copies]}, labels[copies])
+    assert kinds(gb.certify(copied)) == ["duplicates"] and not gb.certify(copied, groups=copies).notes
+    assert "logits" in gb.certify(copied).outputs
+
+    confident = special.softmax(40 * logits, axis=1).astype(np.float32)
+    for outputs in ({"probabilities": confident}, {"predictions": labels}):
+        assert not gb.certify(gb.tuple_losses("zero_one", outputs, logits.argmax(1))).notes
+
+    logits[:7] = np.nan
+    (note,) = gb.certify(gb.tuple_losses("zero_one", {"logits": logits}, labels)).notes
+    assert note.is_serious and "7 of 100 samples" in note
+
+
+def test_indexes_are_aligned_or_refused():
+    labels = pd.Series(np.arange(60) % 3, np.arange(60) + 100)
+    mixed = labels.sample(frac=1, random_state=0)
+    assert gb.certify(gb.tuple_losses("zero_one", mixed, labels)).risk == 0
+
+    wrong, patients = labels.index.to_series() < 112, labels.index.to_series() // 4
+    losses = gb.stored_losses(wrong)
+    assert gb.certify(losses, groups=patients[mixed.index]) == gb.certify(losses, groups=patients.to_numpy())
+    with pytest.raises(ValueError, match="indexes"):
+        gb.certify(losses, against=gb.stored_losses(wrong[mixed.index]))
+    assert gb.certify(losses, against=gb.stored_losses(wrong[mixed.index].loc[wrong.index])).risk == 0
 
 
 def test_the_command(genbound, tmp_path):

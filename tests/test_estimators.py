@@ -11,11 +11,11 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import ExtraTreesClassifier, StackingClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier, SGDClassifier
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import all_estimators
@@ -231,3 +231,41 @@ def test_missing_cells_a_nan_in_a_log_and_minus_infinity_are_no_divergence():
     ):
         assert (looped(fit, lambda state, samples: samples[1], data) == Y[ROWS]).all()
     assert (looped(lambda seed, train: -np.inf, lambda score, data: data[1] + score) == -np.inf).all()
+
+
+def test_a_grid_may_be_an_array():
+    y = np.arange(len(X)) % 3
+    shapes = GridSearchCV(SVC(), {"decision_function_shape": np.array(["ovo"])})
+    with pytest.raises(ValueError, match="each pair of classes"):
+        functions_of(shapes, "decision_function", (X, y), None)
+    losses = GridSearchCV(SGDClassifier(), {"loss": np.array(["log_loss"]), "alpha": np.logspace(-3, 0, 4)})
+    assert functions_of(losses, "predict_proba", (X, y), None)[1].method == "predict_proba"
+
+
+class WatchedFolds(GroupKFold):
+    """The first column of x is the true group, which the groups that it is given must match."""
+
+    def split(self, x, y=None, groups=None):
+        if groups is not None:
+            assert len(set(zip(x[:, 0], groups, strict=True))) == len(set(groups)) == len(set(x[:, 0]))
+        return super().split(x, y, groups)
+
+
+@pytest.mark.parametrize(("in_a_pipeline", "n"), [(False, 8), (True, 16)])
+def test_a_search_gets_the_groups_of_its_training_half(in_a_pipeline, n):
+    groups = np.random.default_rng(0).permutation(60) // 3
+    data = np.c_[groups, np.arange(60)], np.arange(60) % 2
+    search = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 3]}, cv=WatchedFolds(2))
+    learner = make_pipeline("passthrough", search) if in_a_pipeline else search
+    options = SIZES | {"loss": "zero_one", "n": n}
+    assert gb.study(0, learner, data, groups=groups, **options)[0].per_group == 3
+    with pytest.raises(ValueError, match="splits by groups, but the design has none"):
+        gb.study(0, learner, data, **options)
+
+
+def test_a_stored_study_keeps_embeddings_for_a_later_measure(tmp_path):
+    def test_risk(**options):
+        return gb.study(0, LinearDiscriminantAnalysis(), (X, Y), **SIZES, **options)[0].test_risk
+
+    test_risk(loss="zero_one", out=tmp_path)
+    assert test_risk(loss="pair", distance="dot", out=tmp_path) == test_risk(loss="pair", distance="dot")

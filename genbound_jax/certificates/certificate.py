@@ -7,6 +7,7 @@ import math
 import textwrap
 
 from genbound_jax.report import Note
+from genbound_jax.report.printed import CAUTION
 
 _DIGITS = 4
 _WIDTH = 100
@@ -20,6 +21,10 @@ def _rounded_up(value: float) -> str:
 
 def _rounded_down(value: float) -> str:
     return f"{math.floor(round(value * 10**_DIGITS, 6)) / 10**_DIGITS:.{_DIGITS}f}"
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, _WIDTH)
 
 
 def _interval(ends: tuple[float, float]) -> str:
@@ -104,7 +109,9 @@ class Certificate:
             f"{level} interval": _interval(self.interval),
         }
         if self.approximate_interval:
-            figures["approximate interval"] = f"{_interval(self.approximate_interval)}, for large samples; no guarantee"
+            figures["approximate interval"] = (
+                f"{_interval(self.approximate_interval)}, for large samples; no guarantee"
+            )
         figures["effective samples"] = f"{self.effective_samples:,.0f}"
         if self.outputs:
             figures["outputs read as"] = self.outputs
@@ -112,11 +119,12 @@ class Certificate:
 
     def __repr__(self) -> str:
         condition = _CONDITION.format("either model" if self.is_difference else "the model")
-        sentences = [
-            *(f"Warning: {note}" for note in self.notes if note.is_serious),
+        serious = [f"Note: {note}" for note in self.notes if note.is_serious]
+        above = [CAUTION, *serious] if serious else []
+        below = [
             self._guarantee(),
             condition,
             *(f"Note: {note}" for note in self.notes if not note.is_serious),
         ]
         lines = [f"{name:21}{figure}" for name, figure in self._figures().items()]
-        return "\n".join([self._title(), *lines, *(textwrap.fill(text, _WIDTH) for text in sentences)])
+        return "\n".join([self._title(), *map(_wrapped, above), *lines, *map(_wrapped, below)])

@@ -8,6 +8,8 @@ import warnings
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
+from genbound_jax.report import Note
+
 # A column copies the label only if a shuffled one would match as well less often than this.
 _CHANCE_OF_A_COPY = 1e-4
 _FIRST_ROWS = 1000
@@ -60,12 +62,14 @@ def _looks_continuous(classes: Shaped[np.ndarray, " classes"], count: int) -> bo
     return len(numbers) > 20 and (not are_counted or are_rare)
 
 
-def warn_of_regression_target(labels: Shaped[np.ndarray, " count"]) -> None:
-    """Warns of labels that look like a regression target."""
+def doubted_labels(labels: Shaped[np.ndarray, " count"]) -> tuple[Note, ...]:
+    """A note if labels look like a regression target. It is also given as a warning."""
     names = np.unique(labels)
-    if _looks_continuous(names, len(labels)):
-        warnings.warn(
-            f"The labels are {len(names):,} different numbers, like a regression target, but each is taken "
-            "for a class. Group them, or measure a regression loss of your own from Python.",
-            stacklevel=3,
-        )
+    if not _looks_continuous(names, len(labels)):
+        return ()
+    text = (
+        f"The labels are {len(names):,} different numbers, like a regression target, but each is taken for a "
+        "class. Group them, or measure a regression loss of your own from Python."
+    )
+    warnings.warn(text, stacklevel=3)
+    return (Note(text, "regression_target"),)

@@ -17,9 +17,10 @@ from jaxtyping import Shaped, UInt8
 from PIL import Image
 
 from genbound_jax.data import pictures
-from genbound_jax.data.doubts import warn_of_regression_target
+from genbound_jax.data.doubts import doubted_labels
 from genbound_jax.data.picture_folders import class_pictures
 from genbound_jax.data.tensorflow_datasets import read_dataset
+from genbound_jax.report import Note
 from genbound_jax.storage.files import Arrays, read_npz
 from genbound_jax.support.arrays import as_numbers
 
@@ -30,10 +31,11 @@ _MOST_IDX_BYTES = 2**33
 
 
 class Labelled(NamedTuple):
-    """Feature vectors, or 8-bit images with a channel axis, and their labels as given."""
+    """Feature vectors, or 8-bit images with a channel axis, their labels as given, and notes for reports."""
 
     samples: Shaped[np.ndarray, "count ..."]
     labels: Shaped[np.ndarray, " count"]
+    notes: tuple[Note, ...] = ()
 
 
 def _as_images(
@@ -129,15 +131,18 @@ def _from_folder(folder: Path, most_side: int) -> Labelled:
     return _stacked(pictures.open_pictures(paths), np.array(labels), most_side)
 
 
-def _check_pixels(pixels: UInt8[np.ndarray, "count height width channels"], source: str) -> None:
+def _doubted_pixels(
+    pixels: UInt8[np.ndarray, "count height width channels"], source: str
+) -> tuple[Note, ...]:
+    """Refuses pictures that all read the same. Dark ones get a note, which is also given as a warning."""
     if len(pixels) > 1 and all((image == pixels[0]).all() for image in pixels):
         raise ValueError(f"All pictures of {source} read as the same one. Save them as ordinary 8-bit files.")
-    if not any(image.max() >= _DARK for image in pixels):
-        warnings.warn(
-            f"No pixel of {source} reads above {pixels.max()} of 255. If the pictures should not be nearly "
-            "black, save them as ordinary 8-bit files.",
-            stacklevel=3,
-        )
+    if any(image.max() >= _DARK for image in pixels):
+        return ()
+    finding = f"reads above {pixels.max()} of 255."
+    remedy = "If the pictures should not be nearly black, save them as ordinary 8-bit files."
+    warnings.warn(f"No pixel of {source} {finding} {remedy}", stacklevel=3)
+    return (Note(f"No pixel of the data {finding} {remedy}", "dark_pictures"),)
 
 
 def _read(source: str, most_side: int) -> Labelled:
@@ -154,7 +159,5 @@ def _read(source: str, most_side: int) -> Labelled:
 def read_labelled(source: str, most_side: int) -> Labelled:
     """Reads a path, or "tfds:NAME". Images that come one by one are cut to at most `most_side` pixels."""
     data = _read(source, most_side)
-    if data.samples.ndim == 4:
-        _check_pixels(data.samples, source)
-    warn_of_regression_target(data.labels)
-    return data
+    notes = _doubted_pixels(data.samples, source) if data.samples.ndim == 4 else ()
+    return data._replace(notes=(*notes, *doubted_labels(data.labels)))

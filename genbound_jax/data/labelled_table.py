@@ -74,7 +74,7 @@ class LabelledTable:
         rows: each sample's place among the table's rows, from 0.
         groups: each sample's group, numbered from 0 in the order of first appearance. It is None unless
             `read_table` was given `groups`.
-        notes: what a report on this table should say of columns that are no longer among the features.
+        notes: what a report on this table should say, and cannot tell from its features and labels.
     """
 
     values: Shaped[np.ndarray, "rows columns"]

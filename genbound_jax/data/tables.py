@@ -23,7 +23,7 @@ from genbound_jax.data.columns import (
     holds_lists,
     read_column,
 )
-from genbound_jax.data.doubts import copies_label, warn_of_regression_target
+from genbound_jax.data.doubts import copies_label, doubted_labels
 from genbound_jax.data.frames import Frame, of_dataframe, read_frame
 from genbound_jax.data.labelled_table import LabelledTable
 from genbound_jax.data.stray_rows import check_no_headings, check_no_totals
@@ -99,6 +99,11 @@ def _labels(
             stacklevel=3,
         )
     return names[has_label], has_label
+
+
+def _unlabelled_rows(has_label: Bool[np.ndarray, " rows"]) -> list[Note]:
+    text = f"{(~has_label).sum():,} of the table's {len(has_label):,} rows have no label, and were left out."
+    return [] if has_label.all() else [Note(text, "left_out")]
 
 
 def _group_numbers(
@@ -307,7 +312,7 @@ def read_table(
     features = _features(frame, readings)
 
     values = np.stack([feature.values for feature in features], 1)
-    warn_of_regression_target(labels)
+    doubts = doubted_labels(labels)
     hints = _groups_in_row_names(frame, readings, rows, labels) if groups is None else []
     for note in (*hints, *find_copies(values, labels, numbered).notes):
         if note.is_serious:
@@ -319,5 +324,5 @@ def read_table(
         are_categories=tuple(feature.is_category for feature in features),
         rows=rows,
         groups=numbered,
-        notes=tuple(hints),
+        notes=(*hints, *doubts, *_unlabelled_rows(has_label)),
     )

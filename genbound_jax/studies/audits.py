@@ -46,7 +46,7 @@ class Audit(NamedTuple):
 
 
 class _LogitsFile(NamedTuple):
-    """A LiRA run's logits, with the epoch and the number of queries in the file's name, or else None and 0."""
+    """A LiRA run's logits, with the epoch and number of queries in its name, or else None and 0."""
 
     path: Path
     epoch: int | None
@@ -100,8 +100,8 @@ def _passed_over(folder: Path, runs: list[Path]) -> str:
     more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
     return (
         f"These files were passed over: {', '.join(paths[:3])}{more}. If they hold logits, save each run's "
-        f"with numpy.save as {_SINGLE_LOGITS}, or by epoch as logits/EPOCH.npy or logits/EPOCH_QUERIES.npy, in "
-        f"the shape ({_LOGITS_SHAPES[0]}) or ({_LOGITS_SHAPES[1]})."
+        f"with numpy.save as {_SINGLE_LOGITS}, or by epoch as logits/EPOCH.npy or logits/EPOCH_QUERIES.npy, "
+        f"in the shape ({_LOGITS_SHAPES[0]}) or ({_LOGITS_SHAPES[1]})."
     )
 
 
@@ -179,13 +179,13 @@ def _check_run(
 ) -> None:
     if not np.isin(keep, (0, 1)).all():
         raise ValueError(
-            f"Each {_LIRA_KEEP} must have a boolean for every sample, but that for {path} holds other numbers. "
-            "If they are the positions that trained, save `np.isin(np.arange(samples), keep)` in their place."
+            f"Each {_LIRA_KEEP} must have a boolean for every sample, but that for {path} holds other "
+            "numbers. If they are the positions that trained, save np.isin(np.arange(samples), keep)."
         )
     if len(logits) != len(keep) and len(keep) in logits.shape[1:]:
         raise ValueError(
-            f"{path} must have the {len(keep):,} samples on its first axis, but has them on another. Save it in "
-            f"the shape ({_LOGITS_SHAPES[0]}) or ({_LOGITS_SHAPES[1]})."
+            f"{path} must have the {len(keep):,} samples on its first axis, but has them on another. "
+            f"Save it in the shape ({_LOGITS_SHAPES[0]}) or ({_LOGITS_SHAPES[1]})."
         )
 
 

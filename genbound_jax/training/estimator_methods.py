@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 Classes = Shaped[np.ndarray, " classes"]
 # The methods that give a column for each class, and what each gives a class that training did not see.
 UNSEEN_SCORES = {"predict_proba": 0.0, "predict_log_proba": -np.inf, "decision_function": -np.inf}
+# Wider embeddings are not kept unless a measure reads them, since they would fill the disk.
+_WIDEST_SPARE = 256
 
 
 class Estimator(Protocol):
@@ -38,7 +40,7 @@ class MethodChoices(NamedTuple):
     Attributes:
         methods: for each measure, the methods that can serve it, the best first. An empty tuple stands for
             a loss of the user's own, which does not say what it reads.
-        keep_all: also keep a classifier's other predictions, so that a further loss needs no training.
+        keep_all: also keep its other predictions and its embeddings, which a further loss may read.
     """
 
     methods: tuple[tuple[str, ...], ...]
@@ -199,7 +201,7 @@ class SeveralMethods:
 
     Attributes:
         needed: the methods that a study's measures read.
-        spare: methods that are only kept for later. If one fails in a run, it gives NaN.
+        spare: methods that are only kept for later. One that fails in a run, or is too wide, gives NaN.
         classes: as in `OneMethod`.
         ranks: whether the first measure ranks the samples by one score.
         named: the method that the user named, which is then a part of the learner.
@@ -212,14 +214,19 @@ class SeveralMethods:
     named: str | None = None
 
     def _spare_output(self, method: str, fitted: Estimator, samples: PyTree) -> PyTree:
-        if method not in UNSEEN_SCORES or len(self.classes) != 1:
-            return OneMethod(method, self.classes)(fitted, samples)
-        rows, classes = count_samples(samples), len(self.classes[0])
-        shape = (rows,) if method == "decision_function" and classes == 2 else (rows, classes)
+        rows = count_samples(samples)
+        shape: tuple[int, ...] = (rows, 1) if method == "transform" else (rows,)
+        has_class_columns = method in UNSEEN_SCORES and len(self.classes) == 1
+        if has_class_columns and (method != "decision_function" or len(self.classes[0]) != 2):
+            shape = (rows, len(self.classes[0]))
         with contextlib.suppress(Exception):  # No measure reads it, so it must not stop the study.
-            scores = OneMethod(method, self.classes)(fitted, samples)
-            if scores.shape == shape:
-                return scores
+            outputs = OneMethod(method, self.classes)(fitted, samples)
+            if method == "transform":
+                is_usable = len(outputs.shape) == 2 and outputs.shape[1] <= _WIDEST_SPARE
+            else:
+                is_usable = not has_class_columns or outputs.shape == shape
+            if is_usable:
+                return outputs
         return np.full(shape, np.nan, np.float32)
 
     def __call__(self, fitted: Estimator, samples: PyTree) -> dict[str, PyTree]:

@@ -43,8 +43,7 @@ __all__ = [
 
 Wanted = MethodChoices
 
-_PREDICTIONS = ("predict", "predict_proba", "decision_function")
-_USUAL_METHODS = (*_PREDICTIONS, "transform")
+_USUAL_METHODS = ("predict", "predict_proba", "decision_function", "transform")
 
 
 def _tags(estimator: Estimator) -> Any:
@@ -238,9 +237,10 @@ def _predict_for_study(
     choices = ((method,),) if method else wanted.methods
     offer = _Offer(fit, sum(choices, ()))
     needed = tuple(dict.fromkeys(map(offer.first_of, choices)))
-    keeps_more = wanted.keep_all and not method and fit.classes is not None
+    worth_keeping = _USUAL_METHODS if fit.classes is not None else ("predict", "transform")
+    keeps_more = wanted.keep_all and not method
     spare = tuple(
-        name for name in _PREDICTIONS if keeps_more and name in offer.methods and name not in needed
+        name for name in worth_keeping if keeps_more and name in offer.methods and name not in needed
     )
     ranks = not method and choices[0][:1] == ("decision_function",)
     return SeveralMethods(needed, spare, _classes_by_column(data, needed + spare), ranks, method)
