@@ -60,9 +60,9 @@ def _spread(block: Float[np.ndarray, "samples columns"]) -> Float[np.ndarray, " 
     finite = np.nan_to_num(block, posinf=0, neginf=0)
     low, high = np.quantile(finite, [0.25, 0.75], axis=0)
     spread = np.where(high > low, high - low, finite.std(0))
-    usual = np.quantile(spread, 0.9)
     # A column that holds nothing but rounding must not count as much as the others.
-    spread = np.maximum(spread, usual if block.shape[1] > WIDE else 1e-3 * usual)
+    least = np.quantile(spread, 0.9) if block.shape[1] > WIDE else 1e-3 * np.median(spread)
+    spread = np.maximum(spread, least)
     return np.where(spread > 0, spread, 1)
 
 
