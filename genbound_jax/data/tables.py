@@ -315,8 +315,7 @@ def read_table(
     doubts = doubted_labels(labels)
     hints = _groups_in_row_names(frame, readings, rows, labels) if groups is None else []
     for note in (*hints, *find_copies(values, labels, numbered).notes):
-        if note.is_serious:
-            warnings.warn(str(note), stacklevel=2)
+        warnings.warn(str(note), stacklevel=2)
     return LabelledTable(
         values=values,
         label_names=labels,
