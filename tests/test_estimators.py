@@ -153,15 +153,17 @@ def test_a_loss_of_ones_own_needs_a_method_unless_there_is_only_one():
 
 
 def test_a_further_loss_reuses_the_kept_methods_or_names_the_missing_one(tmp_path):
-    def call(loss):
-        return gb.study(0, LinearDiscriminantAnalysis(), (X, Y), loss=loss, out=tmp_path, **SIZES)
+    def call(loss, out=tmp_path, **options):
+        return gb.study(0, LinearDiscriminantAnalysis(), (X, Y), loss=loss, out=out, **SIZES, **options)[0]
 
     call("zero_one")
     stored = list(tmp_path.glob("*/runs/*"))
     with warnings.catch_warnings(action="ignore"):
-        assert call("auc")[0].test_risk < 0.5 and list(tmp_path.glob("*/runs/*")) == stored
-    with pytest.raises(ValueError, match="need the estimator's transform"):
-        call("recall_error")
+        assert call("auc").test_risk < 0.5
+        assert call("pair", distance="dot").test_risk == call("pair", None, distance="dot").test_risk
+    assert list(tmp_path.glob("*/runs/*")) == stored
+    with pytest.raises(ValueError, match="need the estimator's predict_log_proba"):
+        call("zero_one", output="predict_log_proba")
 
 
 @pytest.mark.parametrize("chunk_size", [1, 2])
@@ -261,11 +263,3 @@ def test_a_search_gets_the_groups_of_its_training_half(in_a_pipeline, n):
     assert gb.study(0, learner, data, groups=groups, **options)[0].per_group == 3
     with pytest.raises(ValueError, match="splits by groups, but the design has none"):
         gb.study(0, learner, data, **options)
-
-
-def test_a_stored_study_keeps_embeddings_for_a_later_measure(tmp_path):
-    def test_risk(**options):
-        return gb.study(0, LinearDiscriminantAnalysis(), (X, Y), **SIZES, **options)[0].test_risk
-
-    test_risk(loss="zero_one", out=tmp_path)
-    assert test_risk(loss="pair", distance="dot", out=tmp_path) == test_risk(loss="pair", distance="dot")

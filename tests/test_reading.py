@@ -69,6 +69,13 @@ def test_labels_follow_the_columns_of_a_table_of_runs():
     assert read_outputs(by_run, shuffled(labels)).labels.equals(labels)
 
 
+@pytest.mark.usefixtures("plug_in_only")
+def test_members_follow_the_runs_and_samples_of_their_losses():
+    members = pd.DataFrame(np.random.default_rng(0).random((6, 120)) < 0.5, list("abcdef"), INDEXES["text"])
+    losses = gb.stored_losses(shuffled(shuffled(~members).T).T)
+    assert gb.estimate(members=members, losses=losses).gap == 1
+
+
 def test_names_of_rows_are_not_taken_for_positions():
     x = shuffled(pd.DataFrame(X))
     with pytest.raises(ValueError, match="isin"):

@@ -89,6 +89,18 @@ def aligned(data: PyTree, name: str) -> PyTree:
     return with_changed_parts(in_order, data)
 
 
+def aligned_runs(masks: ArrayInput, outputs: PyTree) -> ArrayInput:
+    """A DataFrame of masks or members, with its runs and samples in the order of a DataFrame of outputs."""
+    tables = [part for part in parts_of(outputs) if containers.has_index(part) and part.ndim == 2]
+    if not tables or not containers.has_index(masks) or masks.ndim != 2 or len(masks) != len(tables[0]):
+        return masks
+    table = tables[0]
+    masks = in_order_of(table.index, masks, "the runs of the masks", "the outputs")
+    if masks.shape != table.shape or not _names_every_row(masks.columns, table.columns):
+        return masks  # Columns such as member_7 and loss_7 go by position.
+    return in_order_of(table.columns, masks.T, "the columns of the masks", "the outputs").T
+
+
 class LabelledOutputs(NamedTuple):
     """Outputs and labels whose rows are in one order.
 

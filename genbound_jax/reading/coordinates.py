@@ -126,7 +126,10 @@ def _of_table(table: pandas.DataFrame) -> Iterator[Coordinates]:
             continue
         codes = codes_of(map(_key if column.dtype == object else str, cells))
         is_unique = np.array_equal(codes, np.arange(len(codes)))
-        if not is_unique or not identifiers.is_identifier(str(name), list(map(str, cells))):
+        may_name_rows = column.dtype.kind == "M" or identifiers.is_identifier(
+            str(name), list(map(str, cells))
+        )
+        if not (is_unique and may_name_rows):
             yield Coordinates([], [codes])
     yield Coordinates([np.column_stack(numbers)] if numbers else [], [])
 
@@ -175,6 +178,8 @@ def _of_part(part: ArrayInput) -> Iterator[Coordinates]:
     elif isinstance(part, np.ndarray) and part.dtype == object:
         for column in part.reshape(len(part), -1).T:
             yield from _of_samples(column.tolist())
+    elif type(part).__module__.startswith("pandas"):  # An Index or a Categorical.
+        yield from _of_part(np.asarray(part))
     elif is_tensor(part) or isinstance(part, np.ndarray) or hasattr(part, "addressable_shards"):
         yield _of_array(as_array(part, "data"))
     else:

@@ -6,15 +6,17 @@ stand alone: where samples are equal by chance, still more of them are almost eq
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from genbound_jax.reading.coordinates import WIDE, Coordinates, coordinates_of, row_codes
-from genbound_jax.reading.labels import label_part, labels_in
+from genbound_jax.reading.labels import plain_array
 from genbound_jax.reading.parts import count_samples, opened_parts
 from genbound_jax.report import Note
+from genbound_jax.support.arrays import ArrayInput
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree
@@ -31,6 +33,8 @@ _MIXED_LABELS = 0.25
 _TOLERANCES = (0.05, 5e-3, 1e-4, 1e-6)
 _MOST_COPIES = 32
 _SKETCH_WIDTH = 12
+# In spreads: where a missing value is put, and beyond which all values are one.
+_MISSING, _FAR = 1e3, 1e9
 _PROBES, _BLOCK = 200, 2048
 
 
@@ -57,9 +61,8 @@ def _evenly(positions: Int[np.ndarray, " count"], most: int) -> Int[np.ndarray, 
 
 def _spread(block: Float[np.ndarray, "samples columns"]) -> Float[np.ndarray, " columns"]:
     """Each column's interquartile range, or else its standard deviation. Wide blocks share one spread."""
-    finite = np.nan_to_num(block, posinf=0, neginf=0)
-    low, high = np.quantile(finite, [0.25, 0.75], axis=0)
-    spread = np.where(high > low, high - low, finite.std(0))
+    low, high = np.quantile(block, [0.25, 0.75], axis=0)
+    spread = np.where(high > low, high - low, block.std(0))
     # A column that holds nothing but rounding must not count as much as the others.
     least = np.quantile(spread, 0.9) if block.shape[1] > WIDE else 1e-3 * np.median(spread)
     spread = np.maximum(spread, least)
@@ -71,13 +74,12 @@ def _sketch(features: Coordinates, rows: Int[np.ndarray, " rows"]) -> Float[np.n
     rng = np.random.default_rng(0)
     sketch = np.zeros((len(rows), _SKETCH_WIDTH))
     for block in features.numbers:
-        spread = _spread(block[_evenly(rows, _BLOCK)].astype(float))
+        some = np.nan_to_num(block[_evenly(rows, _BLOCK)].astype(float), posinf=0, neginf=0)
+        middle, spread = np.median(some, 0), _spread(some)
         directions = rng.normal(size=(block.shape[1], _SKETCH_WIDTH))
         for start in range(0, len(rows), _BLOCK):
-            scaled = block[rows[start : start + _BLOCK]] / spread
-            sketch[start : start + _BLOCK] += (
-                np.nan_to_num(scaled, nan=1e3, posinf=2e3, neginf=-2e3) @ directions
-            )
+            scaled = ((block[rows[start : start + _BLOCK]] - middle) / spread).clip(-_FAR, _FAR)
+            sketch[start : start + _BLOCK] += np.nan_to_num(scaled, nan=_MISSING) @ directions
     columns = sum(block.shape[1] for block in features.numbers)
     return sketch / np.sqrt(columns * _SKETCH_WIDTH)
 
@@ -89,7 +91,7 @@ def _has_fractions(block: Shaped[np.ndarray, "samples columns"]) -> bool:
 
 def _rounding_tolerance(points: Float[np.ndarray, "rows width"]) -> float | None:
     """The largest tolerance within which many points have a few others, with clearly fewer just beyond it."""
-    probes = _evenly(np.arange(len(points)), _PROBES)
+    probes = _evenly(np.arange(len(points)), np.clip(2**24 // len(points), _PROBES, 5 * _PROBES))
     radii = np.array(_TOLERANCES)[:, None] * [1, 4]
     counts = np.empty((len(probes), *radii.shape), int)
     squares = (points**2).sum(1)
@@ -122,7 +124,8 @@ def _up_to_rounding(
 
     distances, neighbours = KDTree(points).query(points, _MOST_COPIES, distance_upper_bound=tolerance)
     are_close = np.isfinite(distances)
-    edges = coo_array((np.ones(are_close.sum()), (are_close.nonzero()[0], neighbours[are_close])))
+    ends = are_close.nonzero()[0], neighbours[are_close]
+    edges = coo_array((np.ones(are_close.sum()), ends), shape=(len(rows), len(rows)))
     return rows[row_codes(csgraph.connected_components(edges, directed=False)[1])]
 
 
@@ -193,16 +196,19 @@ def _repeating(count: int, size: int, *, is_grouped: bool) -> str:
     )
 
 
-def _features(data: PyTree, labels: Shaped[np.ndarray, "samples *tags"] | None) -> Coordinates:
-    """The data without the part that holds these labels. The second of two views is no such part."""
-    own = labels_in(data)
-    has_labels = (
-        labels is not None and own is not None and own.size == len(own) and np.array_equal(own, labels)
-    )
-    left_out = label_part(data) if has_labels else None
-    return coordinates_of(part for part in opened_parts(data) if part is not left_out)
+def _is_labels(part: ArrayInput, labels: Shaped[np.ndarray, "samples *tags"] | None) -> bool:
+    """Whether a part of the data holds just these labels. Vectors may as well be a second view, and stay."""
+    if labels is None or labels.size != len(labels):
+        return False
+    shape = (len(part),) if isinstance(part, list) and np.isscalar(part[0]) else getattr(part, "shape", ())
+    if tuple(shape) != labels.shape:
+        return False
+    with contextlib.suppress(ValueError):
+        return np.array_equal(plain_array(part, "data"), labels)
+    return False
 
 
+@np.errstate(all="ignore")  # Features may be as large or as small as floats get.
 def find_copies(
     data: PyTree,
     labels: Shaped[np.ndarray, "samples *tags"] | None,
@@ -228,8 +234,10 @@ def find_copies(
     """
     size = count_samples(data)
     nothing = Copies(np.arange(size), ())
+    if size < 2:
+        return nothing
     try:
-        features = _features(data, labels) if size > 1 else Coordinates([], [])
+        features = coordinates_of(part for part in opened_parts(data) if not _is_labels(part, labels))
     except (TypeError, ValueError):  # A container that only its learner can read.
         return nothing
     if not features.numbers and not features.codes:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Shaped
 
-from genbound_jax.reading.identifiers import groups_in_names, is_identifier
+from genbound_jax.reading.identifiers import groups_in_names, has_identifier_name, is_identifier
 
 # An identifier names groups if at least this share of the rows repeat one of its values.
 _REPEATED_SHARE = 0.05
@@ -63,7 +63,7 @@ def _distinct(column: pd.Series) -> list[str] | None:
 def repeated_identifier(table: pd.DataFrame | pd.Series) -> HiddenGroups | None:
     """The first column or index that is an identifier, and repeats."""
     for name, column in _columns(table):
-        if not isinstance(name, str) or (column.dtype.kind == "f" and (column % 1 > 0).any()):
+        if not isinstance(name, str) or (column.dtype.kind == "f" and not has_identifier_name(name)):
             continue
         distinct = _distinct(column)
         if distinct is None or column.notna().sum() - len(distinct) < _REPEATED_SHARE * len(table):

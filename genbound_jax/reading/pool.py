@@ -106,7 +106,7 @@ def _hidden_groups(data: PyTree, labels: ArrayInput | None, *, may_refuse: bool)
     from genbound_jax.reading.hidden_groups import groups_inside_names, repeated_identifier
 
     if not may_refuse:
-        remedy = "To hold out whole groups, draw the design with `groups`."
+        remedy = "To hold out whole groups, draw the design with `groups`. If rows are independent, drop it."
     else:
         remedy = (
             "To hold out whole groups, give it as `groups`. If rows are independent, give `groups=False`."

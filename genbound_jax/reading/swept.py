@@ -35,7 +35,7 @@ class _Sweep(NamedTuple):
 
     Attributes:
         masks: the array in the user's design, as long as that lives.
-        digests: one for each array of the outputs.
+        digests: one for each array of the outputs, together with the masks.
         twins: pairs of places in the first supersample that hold copies. Place 2i + c is row i, column c.
     """
 
@@ -57,10 +57,14 @@ def _arrays(outputs: PyTree) -> list[Shaped[np.ndarray, "..."]]:
     return [as_array(part, "outputs") for part in parts_of(outputs) if hasattr(part, "shape")]
 
 
-def _digest(array: Shaped[np.ndarray, "..."]) -> bytes:
-    """A digest of evenly spaced values, which a reshape leaves as it is."""
-    some = array.flat[:: array.size // _MOST_VALUES + 1]
-    return hashlib.sha256(some.tobytes()).digest()
+def _digests(masks: ArrayInput, outputs: list[Shaped[np.ndarray, "..."]]) -> frozenset[bytes]:
+    """For each array, a digest of the masks and of evenly spaced values, which a reshape leaves as it is."""
+
+    def some_of(array: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, " values"]:
+        return array.flat[:: array.size // _MOST_VALUES + 1]
+
+    bits = some_of(as_array(masks, "masks")).astype(bool).tobytes()
+    return frozenset(hashlib.sha256(bits + some_of(array).tobytes()).digest() for array in outputs)
 
 
 def _twins(pool: Pool, design: Drawn) -> Int[np.ndarray, "pairs 2"]:
@@ -80,7 +84,7 @@ def remember_sweep(pool: Pool, design: Drawn, outputs: PyTree) -> None:
     """
     if not hasattr(design.masks, "shape"):
         return
-    digests = frozenset(map(_digest, _arrays(outputs)))
+    digests = _digests(design.masks, _arrays(outputs))
     twins = _twins(pool, design) if pool.notes else np.empty((0, 2), int)
     _SWEEPS.append(_Sweep(weakref.ref(_owner(design.masks)), digests, twins, pool.notes))
 
@@ -109,7 +113,7 @@ def notes_of_sweep(masks: ArrayInput, outputs: PyTree) -> tuple[Note, ...]:
     if not any(sweep.notes for sweep in _SWEEPS):
         return ()
     arrays = _arrays(outputs)
-    digests = set(map(_digest, arrays))
+    digests = _digests(masks, arrays)
     of_design = [sweep for sweep in reversed(_SWEEPS) if sweep.masks() is _owner(masks)]
     for sweep in of_design or reversed(_SWEEPS):
         if sweep.digests & digests:
