@@ -11,9 +11,9 @@ import numpy as np
 import tyro
 
 from benchmarks.measuring import seconds
-from genbound_jax.studies.settings import RunFlags
-from genbound_jax.studies.task import Workspace
 from genbound_jax.tasks.defaults import load_task
+from genbound_jax.tasks.flags import RunFlags
+from genbound_jax.tasks.task import Workspace
 
 
 def main(

@@ -12,9 +12,9 @@ import genbound_jax as gb
 from benchmarks.measuring import as_on_an_accelerator, show
 from genbound_jax.models.clip import CLIP
 from genbound_jax.models.resnet import ResNet
-from genbound_jax.studies.settings import ResolvedFlags
 from genbound_jax.tasks import cifar10, clip, mnist
 from genbound_jax.tasks.descent import Minibatches, Pool
+from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.tasks.programs import program_of
 from genbound_jax.training import sizing

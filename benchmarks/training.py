@@ -13,10 +13,10 @@ import numpy as np
 import genbound_jax as gb
 from benchmarks import baselines
 from benchmarks.measuring import peak_gigabytes, seconds, show, show_memory, warm_seconds
-from genbound_jax.studies.settings import ResolvedFlags, RunFlags
 from genbound_jax.tasks.anchors import anchor_setup
 from genbound_jax.tasks.defaults import with_defaults
 from genbound_jax.tasks.descent import Minibatches, Pool
+from genbound_jax.tasks.flags import ResolvedFlags, RunFlags
 from genbound_jax.tasks.mnist import cnn_network
 from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.tasks.programs import program_of

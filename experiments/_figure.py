@@ -19,7 +19,7 @@ from genbound_jax.plots.gaps import THREE_BOUNDS, bound_curves, gap_curve
 from genbound_jax.plots.places import usual_x
 from genbound_jax.plots.style import literal, plain_axis
 from genbound_jax.report.series import MeasureBlock, into_blocks
-from genbound_jax.studies.settings import RunFlags
+from genbound_jax.tasks.flags import RunFlags
 
 _PANELS_A_ROW, _KEYS_A_ROW = 4, 5
 _PANEL_INCHES, _LEAST_WIDTH_INCHES, _KEY_ROW_INCHES = 3.0, 8.0, 0.3

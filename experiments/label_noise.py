@@ -9,7 +9,7 @@ from experiments._figure import save, wide_figure
 from genbound_jax.cli.guard import short_errors
 from genbound_jax.cli.running import run
 from genbound_jax.report.series import MeasureBlock, into_blocks
-from genbound_jax.studies.settings import RunFlags
+from genbound_jax.tasks.flags import RunFlags
 
 
 def main() -> None:

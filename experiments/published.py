@@ -22,9 +22,10 @@ from genbound_jax.design import Design
 from genbound_jax.exports.text import print_table
 from genbound_jax.losses.builtin import default_loss, npair_related
 from genbound_jax.report import Bound, Report
-from genbound_jax.storage.store import FolderStore
-from genbound_jax.studies.settings import Measuring, Request, RunFlags, values
+from genbound_jax.storage.store import Store
+from genbound_jax.studies.cells import Cell
 from genbound_jax.tasks.defaults import with_defaults
+from genbound_jax.tasks.flags import Measuring, RunFlags, values
 from genbound_jax.tasks.synthetic import CLASSES, DIMENSIONS, SPREAD, Data, Synthetic
 
 SIZES = (20, 40, 60, 80, 100)
@@ -112,13 +113,14 @@ def _losses(
     return np.array([of_run(embeddings) for embeddings in outputs])
 
 
-def measure(store: FolderStore, request: Request) -> list[Report]:
+def measure(cell: Cell, store: Store) -> list[Report]:
     """A cell's report, as the authors' code computes it."""
-    design, shared = store.design, store.shared
-    masks, m, labels = design.masks[0], int(shared["m"]), shared["labels"][0, :, 0]
+    options, all_labels = cell.record.measures[0].options, cell.record.labels
+    assert options and all_labels is not None
+    masks, m, labels = store.design.masks[0], options["m"], all_labels[0, :, 0]
     k2, n = masks.shape
-    outputs = store.read()["logits" if m == 1 else "embeddings"][0, :, -1]
-    tuples, kept = _kept_tuples(n, m, request.seed or 0)
+    outputs = store.read()["outputs.logits" if m == 1 else "outputs.embeddings"][0, :, -1]
+    tuples, kept = _kept_tuples(n, m, options["seed"])
     train, test = (
         _losses(outputs[np.arange(k2)[:, None], np.arange(n), masks ^ role], labels, tuples)
         for role in (0, 1)

@@ -10,7 +10,7 @@ from experiments._figure import save, wide_figure
 from genbound_jax.cli.guard import short_errors
 from genbound_jax.cli.running import run
 from genbound_jax.report.series import into_blocks
-from genbound_jax.studies.settings import RunFlags
+from genbound_jax.tasks.flags import RunFlags
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -26,8 +26,8 @@ from .report import Report as Report
 from .storage.jobs import load_jobs as load_jobs
 from .studies.stored_outputs import load_outputs as load_outputs
 from .studies.study import study as study
-from .training.sweep import sweep as sweep
-from .training.sweep import sweep_epochs as sweep_epochs
+from .studies.sweep import sweep as sweep
+from .studies.sweep import sweep_epochs as sweep_epochs
 from .uncertainty.compare import compare as compare
 
 __version__: str

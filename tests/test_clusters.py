@@ -13,7 +13,7 @@ from helpers import finish, on_cpus, start
 import genbound_jax as gb
 from genbound_jax.cli import running
 from genbound_jax.data import tensorflow_datasets
-from genbound_jax.studies.settings import Machine
+from genbound_jax.tasks.flags import Machine
 
 
 @pytest.mark.slow
@@ -21,7 +21,7 @@ def test_host_0_prepares_first_and_sigterm_ends_every_host(tmp_path):
     script = """
 import pathlib, sys, time
 from genbound_jax.cli.running import run
-from genbound_jax.studies.settings import RunFlags
+from genbound_jax.tasks.flags import RunFlags
 from genbound_jax.tasks.defaults import load_task
 
 address, host, prepared = sys.argv[1], int(sys.argv[2]), pathlib.Path(sys.argv[3])

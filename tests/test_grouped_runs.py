@@ -7,7 +7,6 @@ from helpers import snapshot
 from sklearn.svm import SVC
 
 import genbound_jax as gb
-from genbound_jax.storage import run_folder
 from genbound_jax.storage.jobs import create_jobs
 from genbound_jax.storage.store import FolderStore
 
@@ -61,10 +60,9 @@ def test_a_folder_grows_and_knows_its_groups(tmp_path):
     np.testing.assert_array_equal(FolderStore(tmp_path).design.units, design(3).units)
 
 
-def test_jobs_train_on_whole_groups_in_a_format_of_their_own(tmp_path):
+def test_jobs_train_on_whole_groups(tmp_path):
     create_jobs(tmp_path / "plain", gb.Design(*design()))
     create_jobs(tmp_path / "groups", design())
-    assert [FolderStore(tmp_path / name).format for name in ("plain", "groups")] == [1, 2]
     job = gb.load_jobs(tmp_path / "groups")[3]
     np.testing.assert_array_equal(job.train_indices, design().train_indices[1, 1])
     np.testing.assert_array_equal(job.test_indices, design().test_indices[1, 1])
@@ -73,14 +71,3 @@ def test_jobs_train_on_whole_groups_in_a_format_of_their_own(tmp_path):
     assert not gb.load_jobs(tmp_path / "plain")[3].done
     with pytest.raises(ValueError, match="another design"):
         create_jobs(tmp_path / "plain", design())
-
-
-def test_a_cell_of_a_run_keeps_its_groups(tmp_path):
-    def settle(drawn):
-        run_folder.settle_cell(tmp_path, drawn, run_folder.Settings({}, [8], [1], 2), None, {"epochs": [1]})
-
-    settle(design())
-    settle(design(k2=4))
-    np.testing.assert_array_equal(FolderStore(tmp_path).design.train_indices, design(k2=4).train_indices)
-    with pytest.raises(ValueError, match="other groups"):
-        settle(gb.Design(*design()))

@@ -110,7 +110,10 @@ def test_a_missing_range_is_asked_for_with_the_span_of_a_trial(tmp_path):
         ValueError, match=r"needs a `loss_range`\. These losses span [\d.e-]+ to [\d.]+.*2 trial runs"
     ):
         study(Ridge(), loss="squared_error", out=tmp_path / "study")
-    assert not (tmp_path / "study").exists()
+    trial = runs_in(tmp_path)
+    (report,) = study(Ridge(), loss="squared_error", loss_range=(0, 4), out=tmp_path / "study")
+    assert trial.items() < runs_in(tmp_path).items()
+    assert report == study(Ridge(), loss="squared_error", loss_range=(0, 4))[0]
 
 
 def test_ordered_labels_keep_their_order_in_the_folder(measured_again, tmp_path):

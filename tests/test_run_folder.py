@@ -15,8 +15,8 @@ import pytest
 from helpers import SAMPLES, finish, on_cpus, snapshot, start
 
 import genbound_jax as gb
-from genbound_jax.studies import cells as study_cells
-from genbound_jax.studies import runner
+from genbound_jax.studies import reporting
+from genbound_jax.tasks import planning
 from genbound_jax.tasks.defaults import load_task
 
 pytestmark = pytest.mark.usefixtures("plug_in_only")
@@ -59,7 +59,7 @@ def test_the_same_command_trains_nothing_and_a_larger_one_reuses(genbound, finis
 def test_measuring_beside_the_training_changes_no_report(genbound, tmp_path, monkeypatch):
     several = (*SMALL, "--n", 20, 30, "--m", 2, 3)
     genbound(*several, "--out", tmp_path / "beside")
-    monkeypatch.setattr(runner, "_QUICK_ROWS", 0)
+    monkeypatch.setattr(planning, "_QUICK_ROWS", 0)
     genbound(*several, "--out", tmp_path / "after")
     assert cells(tmp_path / "beside") == cells(tmp_path / "after")
     assert [(cell["m"], cell["n"]) for cell in cells(tmp_path / "after")] == [
@@ -74,14 +74,14 @@ def test_a_cell_that_cannot_be_measured_stops_the_training():
     def endless():
         for n in range(10_000):
             time.sleep(0.001)
-            yield n
+            yield n, None
         pytest.fail("Every cell was trained.")
 
-    def measure(cell):
+    def measure(cell, store):
         raise ValueError(f"{cell} diverged")
 
     with pytest.raises(ValueError, match="0 diverged"):
-        study_cells._measure_each(endless(), measure, overlap=True)
+        reporting._measure_each(endless(), measure, overlap=True)
 
 
 def test_estimate_applies_another_loss_to_stored_outputs(genbound, finished):

@@ -20,7 +20,6 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 
 import genbound_jax as gb
-from genbound_jax.storage.store import FolderStore
 from genbound_jax.training import estimator_methods, estimators
 from genbound_jax.training.agreement import array_distance
 from genbound_jax.training.digests import digest
@@ -221,7 +220,7 @@ def test_a_folder_of_format_1_resumes_untouched_and_refuses_changes(name, tmp_pa
         extended, fresh = ([report.gap for report in reports] for reports in (extended, fresh))
     np.testing.assert_allclose(extended, fresh, atol=1e-5)
     assert stored_chunks.items() < chunks(folder).items()
-    assert FolderStore(next(folder.rglob("design.npz")).parent).format == 2
+    assert np.load(next(folder.rglob("design.npz")))["format"] == 3
     with pytest.raises(ValueError, match="what changed"):
         call(folder, rate=0.14)
 

@@ -135,7 +135,7 @@ def test_epochs_a_loss_of_ones_own_and_options():
         (MODELS, {"params": {"p": [1, 1]}}, "read differently"),
         (MODELS, {"params": {"weights": [lambda d: d, lambda d: 1 / d]}}, "as a dict"),
         (MODELS, {"n_neighbors": 3}, "go in `params`"),
-        (MODELS, {"n": [8, 21]}, "pool of 2n"),
+        (MODELS, {"n": [8, 40]}, "must be held out"),
         (MODELS, {"loss": "triplet"}, "no method transform"),
         (MODELS, {"pool": "every"}, "Unknown pool"),
         (MODELS, {"labels": Y[:9]}, "each of the 40"),

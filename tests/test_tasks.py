@@ -11,9 +11,9 @@ from PIL import Image
 import genbound_jax as gb
 from experiments import constants, label_noise, published, synthetic, tightest
 from genbound_jax.report import REPORT_FORMAT
-from genbound_jax.studies.settings import RunFlags
 from genbound_jax.tasks import anchors
 from genbound_jax.tasks.defaults import load_task, with_defaults
+from genbound_jax.tasks.flags import RunFlags
 from genbound_jax.tasks.labelled import flip_labels
 from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.training.chunks import train_in_memory

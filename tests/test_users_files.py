@@ -1,5 +1,6 @@
 """No sweep, run or job replaces, moves or removes a file that the user wrote or edited."""
 
+import contextlib
 import json
 
 import joblib
@@ -8,9 +9,12 @@ import pytest
 from helpers import snapshot
 
 import genbound_jax as gb
-from genbound_jax.storage import run_folder
 from genbound_jax.storage.folders import FolderKind, folder_kind
 from genbound_jax.storage.jobs import create_jobs
+from genbound_jax.studies.runner import trained
+from genbound_jax.tasks.defaults import load_task
+from genbound_jax.tasks.flags import RunFlags
+from genbound_jax.tasks.planning import _plan
 
 
 def design(k1=1, k2=2):
@@ -26,9 +30,9 @@ def sweep(out, k2=2, **options):
 
 def run(out, k2=2):
     """What `genbound run` writes before it trains."""
-    settings = run_folder.Settings({"task": "mine"}, [4], [1], k2)
-    with run_folder.claim(out, {out: settings}):
-        run_folder.settle_cell(out / "n4_m1", design(k2=k2), settings, None, {"epochs": [1]})
+    flags = RunFlags(n=(4,), m=(1,), k1=1, k2=k2, out=out)
+    with trained(_plan(load_task("synthetic", flags), "default", print), lambda _: contextlib.nullcontext()):
+        pass
 
 
 def edit(path, **arrays):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import typing
 from collections.abc import Sequence
 
-from genbound_jax.studies.settings import TUNED
+from genbound_jax.storage.run_folder import TUNED
 from genbound_jax.tasks.defaults import TaskName
 
 _LISTS = {"--" + spelt for name in TUNED for spelt in (name, name.replace("_", "-"))}

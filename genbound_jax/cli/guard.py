@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from genbound_jax.cli.interrupts import ending_promptly
-from genbound_jax.studies.settings import Request, RunFlags
+from genbound_jax.tasks.flags import Request, RunFlags
 
 _KEPT = "Finished runs are kept: the same command resumes."
 _QUOTES = "'\""

@@ -14,8 +14,8 @@ import tyro
 from genbound_jax import __version__
 from genbound_jax.cli.arguments import with_task_first
 from genbound_jax.cli.guard import say, short_errors
-from genbound_jax.studies.settings import Machine, Request, RunFlags, values
 from genbound_jax.tasks.defaults import TaskName
+from genbound_jax.tasks.flags import Machine, Request, RunFlags, values
 
 Switch = tyro.conf.FlagCreatePairsOff[bool]
 
@@ -47,7 +47,7 @@ class EstimateCommand(Machine, Request):
     def __call__(self) -> None:
         from genbound_jax.cli.running import estimate
 
-        estimate(self.path, Request(**values(self, Request)), self, as_json=self.json, out=self.out)
+        estimate(self.path, values(self, Request), self, as_json=self.json, out=self.out)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from genbound_jax.studies.task import Progress
+from genbound_jax.tasks.task import Progress
 from genbound_jax.training.progress import Advance, progress_bar
 
 

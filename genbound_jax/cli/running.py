@@ -6,8 +6,9 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
@@ -18,12 +19,13 @@ from genbound_jax.cli.progress import progress_bars
 from genbound_jax.exports import text
 from genbound_jax.exports.results import Results, check_writable, versions, write_results
 from genbound_jax.report import Report
-from genbound_jax.storage.store import FolderStore
-from genbound_jax.studies.measure import measure_path, measure_store
-from genbound_jax.studies.runner import run_task
-from genbound_jax.studies.settings import Machine, Request, RunFlags, values
-from genbound_jax.studies.task import Task
+from genbound_jax.studies.measures import Measure
+from genbound_jax.studies.measuring_again import measure_path
+from genbound_jax.studies.reporting import MeasureCell
 from genbound_jax.tasks.defaults import load_task
+from genbound_jax.tasks.flags import Machine, RunFlags
+from genbound_jax.tasks.planning import measure_cell, run_task
+from genbound_jax.tasks.task import Task
 
 
 def _use_cache() -> None:
@@ -88,12 +90,26 @@ def start(machine: Machine) -> None:
         jax.config.update("jax_logging_level", "CRITICAL")
 
 
+def _is_one_stream() -> bool:
+    """Whether standard output and standard error go to the same terminal or file."""
+    try:
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    except (OSError, ValueError):  # They are no files, as in a notebook.
+        return False
+
+
+def _say_notes(reports: Sequence[Report], *, printed: bool) -> None:
+    """The tables that were `printed` have the serious notes, which nobody need read twice."""
+    for note in text.summary_notes(reports, serious=not (printed and _is_one_stream())):
+        say(f"Note: {note}")
+
+
 def run(
     name: str,
     flags: RunFlags,
     load: Callable[[str, RunFlags], Task] = load_task,
     *,
-    measure: Callable[[FolderStore, Request], list[Report]] = measure_store,
+    measure: MeasureCell = measure_cell,
     protocol: str = "default",
 ) -> tuple[Path, Results]:
     """`genbound run`. It returns the run folder and its results."""
@@ -106,27 +122,26 @@ def run(
         folder, results = run_task(task, announce, progress, measure=measure, protocol=protocol)
     if is_first:
         text.print_summary(results.reports, sys.stdout)
-        for note in text.summary_notes(results.reports):
-            say(f"Note: {note}")
+        _say_notes(results.reports, printed=True)
         say(f"Wrote {folder / 'results.json'}. For a page and figures, run: genbound report {folder}")
     return folder, results
 
 
-def estimate(path: Path, request: Request, machine: Machine, *, as_json: bool, out: Path | None) -> None:
+def estimate(
+    path: Path, flags: Mapping[str, Any], machine: Machine, *, as_json: bool, out: Path | None
+) -> None:
     """`genbound estimate`."""
     start(machine)
     if out:
         check_writable(out, config_keys=("path", "tuples", "estimator"))
-    reports = measure_path(path, request)
+    reports = measure_path(path, Measure.of_flags(flags), (flags["k1"], flags["k2"]))
     if jax.process_index() > 0:
         return
-    results = Results(reports, {"path": str(path)} | values(request, Request), versions())
+    results = Results(reports, {"path": str(path), **flags}, versions())
     if out:
         write_results(out, results)
     if as_json:
         print(json.dumps(reports[0].to_dict() if len(reports) == 1 else results.to_dict()))
-    for report in reports:
-        if not as_json:
-            print(report.table(), flush=True)
-        for note in report.notes:
-            say(f"Note: {note}")
+    else:
+        text.print_each(reports, sys.stdout)
+    _say_notes(reports, printed=not as_json)

@@ -20,12 +20,12 @@ import numpy as np
 from jaxtyping import Shaped
 from numpy.typing import ArrayLike
 
+from genbound_jax.runs.record import Arrays as Arrays
 from genbound_jax.storage.kinds import NPZ, kind_of
 from genbound_jax.storage.text import Json
 from genbound_jax.support import scratch
 from genbound_jax.support.scratch import MAX_ARRAY_BYTES
 
-Arrays = dict[str, Shaped[np.ndarray, "..."]]
 DESIGN_FILE, SETTINGS_FILE, RESULTS_FILE = "design.npz", "settings.json", "results.json"
 PARTIAL_SUFFIX = ".partial"
 _MAX_JSON_BYTES = 2**31

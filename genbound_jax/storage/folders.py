@@ -10,18 +10,22 @@ import contextlib
 import enum
 import errno
 import json
+import os
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import filelock
 
+from genbound_jax.runs.older import TELLING_KEYS, kind_of
+from genbound_jax.runs.record import Kind
 from genbound_jax.storage.design_file import chunk_files
 from genbound_jax.storage.files import DESIGN_FILE, SETTINGS_FILE, read_npz
 from genbound_jax.storage.own_files import not_ours, remove_partial_files
 
+Folder = str | os.PathLike[str]
 _LONGEST = 120  # Bytes. File systems allow 255.
 _LOCK_FILE = ".lock"
 # Locking a file can empty it. A lock is empty, or has the process and the host that held it.
@@ -38,6 +42,15 @@ class FolderKind(enum.Enum):
     RUN = "a run"
     CELL = "one cell of a run"
     OTHER = f"a {DESIGN_FILE} that is damaged or not genbound's"
+
+
+# A study's subfolder is a sweep's.
+_OF_ONE_DESIGN = {
+    Kind.JOBS: FolderKind.JOBS,
+    Kind.SWEEP: FolderKind.SWEEP,
+    Kind.STUDY: FolderKind.SWEEP,
+    Kind.TASK: FolderKind.CELL,
+}
 
 
 def part_name(name: str | None, values: Mapping[str, object]) -> str:
@@ -64,22 +77,25 @@ def run_parts(folder: Path) -> list[Path]:
     return sorted(path.parent for path in folder.glob(f"learning_rate=*/{SETTINGS_FILE}"))
 
 
-def run_cells(folder: Path) -> list[tuple[int, int]]:
-    """The (n, m) of each cell in the folder of a `genbound run`."""
+def task_cell(folder: Path, n: int, m: int) -> Path:
+    """Where the folder of a `genbound run` keeps the design and the runs of one n and m."""
+    return folder / f"n{n}_m{m}"
+
+
+def task_cells(folder: Path) -> list[Path]:
+    """The cells in the folder of a `genbound run`, by m and then by n."""
     names = (re.fullmatch(r"n(\d+)_m(\d+)", path.name) for path in folder.glob("n*_m*") if path.is_dir())
-    return [(int(name[1]), int(name[2])) for name in names if name]
+    return [
+        task_cell(folder, n, m) for m, n in sorted((int(name[2]), int(name[1])) for name in names if name)
+    ]
 
 
 def _kind_of_design(folder: Path) -> FolderKind:
     try:
-        header = read_npz(folder / DESIGN_FILE, ["format", "learner_digest", "epochs"])
+        header = read_npz(folder / DESIGN_FILE, ["format", *TELLING_KEYS])
+        return _OF_ONE_DESIGN[kind_of(header)] if "format" in header else FolderKind.OTHER
     except ValueError:
         return FolderKind.SWEEP if chunk_files(folder) else FolderKind.OTHER
-    if "format" not in header:
-        return FolderKind.OTHER
-    if "learner_digest" in header:
-        return FolderKind.SWEEP
-    return FolderKind.CELL if "epochs" in header else FolderKind.JOBS
 
 
 def folder_kind(folder: Path) -> FolderKind:
@@ -88,7 +104,7 @@ def folder_kind(folder: Path) -> FolderKind:
         return _kind_of_design(folder)
     if sweep_parts(folder):
         return FolderKind.STUDY
-    return FolderKind.RUN if run_parts(folder) or run_cells(folder) else FolderKind.EMPTY
+    return FolderKind.RUN if run_parts(folder) or task_cells(folder) else FolderKind.EMPTY
 
 
 def check_kind(folder: Path, wanted: FolderKind) -> None:
@@ -99,6 +115,15 @@ def check_kind(folder: Path, wanted: FolderKind) -> None:
         raise ValueError(
             f"{folder} holds {found.value}, and was not made by {wanted.value}. Choose another `out`."
         )
+
+
+def checked_folder(out: Folder | None, kind: FolderKind) -> Path | None:
+    """A user's `out` as an absolute path, unless it holds another kind of work."""
+    if out is None:
+        return None
+    folder = Path(out).expanduser().absolute()
+    check_kind(folder, kind)
+    return folder
 
 
 @contextlib.contextmanager
@@ -127,19 +152,14 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def claim(folders: Sequence[Path], kind: FolderKind, check: Callable[[], object]) -> Iterator[None]:
-    """Holds folders for this process. If one is in use, of another kind or fails `check`, none is touched."""
-
-    def check_all() -> None:
-        for folder in folders:
-            check_kind(folder, kind)
-        check()
-
-    check_all()
+def claim(folders: Sequence[Path], kind: FolderKind) -> Iterator[None]:
+    """Holds folders for this process. If one is in use or of another kind, none is touched."""
+    for folder in folders:
+        check_kind(folder, kind)
     with contextlib.ExitStack() as held:
         for folder in dict.fromkeys(folders):
             held.enter_context(_locked(folder))
-        check_all()  # Another process may have finished with one since the first look.
         for folder in folders:
+            check_kind(folder, kind)  # Another process may have finished with it since the first look.
             remove_partial_files(folder)
         yield

@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Int
 
 from genbound_jax.design import Design
+from genbound_jax.runs.decision import Contents
+from genbound_jax.runs.record import Kind, Record
 from genbound_jax.storage.design_file import write_design
 from genbound_jax.storage.files import DESIGN_FILE
 from genbound_jax.storage.folders import FolderKind, check_kind
@@ -86,7 +88,8 @@ def create_jobs(folder: Path, design: Design) -> None:
             raise ValueError(
                 f"{folder} holds another design, whose runs would be lost. Choose another `out`."
             )
-    write_design(folder, design, {"train_indices": design.train_indices})
+    further = {"train_indices": design.train_indices}
+    write_design(folder, Contents(design, Record(kind=Kind.JOBS, further=further)))
     (folder / "runs").mkdir(exist_ok=True)
 
 

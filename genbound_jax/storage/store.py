@@ -1,13 +1,14 @@
 """The store of a design's runs: it says which are missing, takes finished ones, and reads them back.
 
-A sweep keeps its runs in memory. Run folders and jobs keep them on disk, as `design.npz` and files of one
-or more runs each in `runs/`. This module does not import JAX.
+Without a folder the runs are in memory. A folder has `design.npz`, and files of one or more runs each in
+`runs/`. This module does not import JAX.
 """
 
 from __future__ import annotations
 
 import abc
 import contextlib
+import dataclasses
 import math
 import re
 import warnings
@@ -21,9 +22,18 @@ from jaxtyping import Bool, Int, Shaped
 
 from genbound_jax.design import Design, antithetic_pairs, prefix
 from genbound_jax.report import FORMAT, check_format
-from genbound_jax.storage.design_file import chunk_files, read_design
-from genbound_jax.storage.files import Arrays, read_npz, write_npz
-from genbound_jax.storage.own_files import CHECKSUM, not_ours, set_aside, was_edited, with_checksum
+from genbound_jax.runs.decision import Contents
+from genbound_jax.runs.record import Kind, Record
+from genbound_jax.storage.design_file import chunk_files, is_damaged, read_design, write_design
+from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz, write_npz
+from genbound_jax.storage.own_files import (
+    CHECKSUM,
+    not_ours,
+    remove_partial_files,
+    set_aside,
+    was_edited,
+    with_checksum,
+)
 from genbound_jax.support.arrays import is_text
 from genbound_jax.support.scratch import MAX_ARRAY_BYTES, allocate, release
 
@@ -32,6 +42,8 @@ RunPlaces = Int[np.ndarray, "runs 2"]
 # By name, the shape of each array of one run, and whether it holds text or numbers.
 ArrayShapes = dict[str, tuple[tuple[int, ...], str]]
 _EMBEDDINGS = ("outputs.transform", "outputs.embeddings")
+# The files of a built-in task have the keys of an input file, and SGLD's information under this prefix.
+_SGLD = "sgld_"
 
 
 def _widened(array: Shaped[np.ndarray, "*lead own"], width: int) -> Shaped[np.ndarray, "*lead width"]:
@@ -117,12 +129,12 @@ class Store(abc.ABC):
 
 
 class MemoryStore(Store):
-    """Runs that last as long as the process."""
+    """Runs that last as long as the process. So many stores as are `sharing` the memory take a part each."""
 
     on_disk = False
 
-    def __init__(self, design: Design, method: str | None = None) -> None:
-        self.design, self.method = design, method
+    def __init__(self, design: Design, method: str | None = None, sharing: int = 1) -> None:
+        self.design, self.method, self._sharing = design, method, sharing
         self._finished = np.zeros(design.masks.shape[:2], bool)
         self._arrays: Arrays = {}
 
@@ -133,7 +145,9 @@ class MemoryStore(Store):
         places = tuple(runs.T)
         for name, array in arrays.items():
             if name not in self._arrays:
-                self._arrays[name] = allocate((*self._finished.shape, *array.shape[1:]), array.dtype)
+                self._arrays[name] = allocate(
+                    (*self._finished.shape, *array.shape[1:]), array.dtype, self._sharing
+                )
             if self.has_own_width(name, array.ndim - 1):
                 width = max(array.shape[-1], self._arrays[name].shape[-1])
                 array, self._arrays[name] = _widened(array, width), _widened(self._arrays[name], width)
@@ -169,46 +183,81 @@ def _make_way(path: Path) -> None:
             raise not_ours(path)
 
 
+def _as_a_task_names_them(arrays: Arrays) -> Arrays:
+    kept = {name: array for name, array in arrays.items() if name != "diverged"}
+    return {name.removeprefix("outputs.").replace("summary.", _SGLD): array for name, array in kept.items()}
+
+
+def _by_path(of_a_task: Arrays) -> Arrays:
+    """Undoes `_as_a_task_names_them`."""
+    return {
+        name.replace(_SGLD, "summary.") if name.startswith(_SGLD) else f"outputs.{name}": array
+        for name, array in of_a_task.items()
+    }
+
+
+def common_labels(labels: Shaped[np.ndarray, "k1 k2 ..."]) -> Shaped[np.ndarray, "k1 ..."]:
+    """Each supersample's labels, from those that its runs saved."""
+    runs = enumerate(np.ndindex(labels.shape[:2]))
+    if differing := [number for number, (i, j) in runs if labels[i, j].tobytes() != labels[i, 0].tobytes()]:
+        raise ValueError(
+            f"The labels of runs {_listed(differing)} do not match those of the first run on their "
+            "supersample. Save labels in the order of the supersample's indices."
+        )
+    return labels[:, 0]
+
+
 class FolderStore(Store):
     """The runs of a design folder.
 
+    Args:
+        folder: where they are.
+        contents: what it is to hold, if that is not what its design file says.
+
     Attributes:
-        design: the stored design, or the start of it that `keep` chose.
-        shared: whatever else was written with it.
-        format: that of its design file.
+        design: the whole design, or the start of it that `keep` chose.
+        record: of the whole design.
     """
 
     on_disk = True
 
-    def __init__(self, folder: Path) -> None:
-        self._stored, self.shared, self.format = read_design(folder)
-        self.folder, self.design = folder, self._stored
-        self.method = str(self.shared["method"]) if "method" in self.shared else None
+    def __init__(self, folder: Path, contents: Contents | None = None) -> None:
+        self._stored, self.record = contents or read_design(folder)
+        self.folder, self.design, self.method = folder, self._stored, self.record.method
+        self._is_for_jobs = self.record.kind is Kind.JOBS
         self._holders: dict[tuple[int, int], Path] | None = None
         self._damage: ValueError | None = None
-
-    @property
-    def data_digest(self) -> str | None:
-        """In a study's cell, the digest of the whole pool and its labels."""
-        return str(self.shared["data_digest"]) if "data_digest" in self.shared else None
+        self._damaged_files: dict[Path, ValueError] = {}
+        self._layout: ArrayShapes | None = None
 
     def files(self) -> list[Path]:
         """The files of finished runs. Jobs may name theirs as they like."""
-        if not self.is_for_jobs:
-            return chunk_files(self.folder)
+        if not self._is_for_jobs:
+            return [path for path in chunk_files(self.folder) if path not in self._damaged_files]
         return sorted(path for path in (self.folder / "runs").glob("*.npz") if not path.name.startswith("."))
 
     def keep(self, k1: int, k2: int) -> None:
         """From now on, speaks only of the first k2 masks of the first k1 supersamples."""
-        most_k1, most_k2, n = self.design.masks.shape
+        most_k1, most_k2, _ = self.design.masks.shape
         if not (1 <= k1 <= most_k1 and 2 <= k2 <= most_k2):
             raise ValueError(
                 f"{self.folder} has {most_k1} x {most_k2} runs, of which {k1} x {k2} cannot be measured. "
                 f"Give `k1` from 1 to {most_k1}, and `k2` from 2 to {most_k2}."
             )
         self.design = prefix(self.design, k1, k2)
-        if "labels" in self.shared and self.shared["labels"].shape[:2] in ((most_k1, n), (most_k1, 2 * n)):
-            self.shared["labels"] = self.shared["labels"][:k1]
+
+    def trusted(self) -> Bool[np.ndarray, "k1 k2"]:
+        """The runs that `trust_runs` kept through a change."""
+        k1, k2, _ = self.design.masks.shape
+        return np.zeros((k1, k2), bool) if self.record.trusted is None else self.record.trusted[:k1, :k2]
+
+    def kept_record(self) -> Record:
+        """The record, with the labels of the supersamples that `keep` chose."""
+        k1, _, rows = self._stored.masks.shape
+        labels = self.record.labels
+        if labels is None or labels.shape[:2] not in ((k1, rows), (k1, 2 * rows)):
+            return self.record
+        return dataclasses.replace(self.record, labels=labels[: len(self.design.masks)])
 
     def finished_prefix(self) -> tuple[int, int] | None:
         """The (k1, k2) of a finished start of the design: all its supersamples if it can, else most runs."""
@@ -225,7 +274,7 @@ class FolderStore(Store):
 
     def _checksums(self, runs: RunPlaces) -> list[int]:
         """Ties each run's file to the samples and the mask that it was trained with."""
-        samples, masks = self._stored.training_samples, self._stored.masks
+        samples, masks = self._stored.used_samples, self._stored.masks
         return [zlib.crc32(samples[i].astype("<i8").tobytes() + masks[i, j].tobytes()) for i, j in runs]
 
     def _read_file(self, path: Path, *, outputs: bool = True) -> tuple[RunPlaces, Arrays]:
@@ -253,7 +302,7 @@ class FolderStore(Store):
             )
         if any(array.shape[:1] != (len(runs),) for array in arrays.values()):
             raise ValueError(f"Every array of {path} must have its {len(runs)} runs on the first axis.")
-        return runs, arrays
+        return runs, _by_path(arrays) if self.record.kind is Kind.TASK else arrays
 
     def _look(self) -> dict[tuple[int, int], Path]:
         """The file that holds each run. Files that cannot be read hold none; `read` names them."""
@@ -275,14 +324,10 @@ class FolderStore(Store):
         return finished[:k1, :k2]
 
     def _own_path(self, runs: RunPlaces) -> Path:
+        """Jobs number their runs. Other folders can gain masks, which would change those numbers."""
         i, j = runs[0]
-        name = str(i * self._stored.masks.shape[1] + j) if self.is_for_jobs else f"chunk-{i}-{j}"
+        name = str(i * self._stored.masks.shape[1] + j) if self._is_for_jobs else f"chunk-{i}-{j}"
         return self.folder / "runs" / f"{name}.npz"
-
-    @property
-    def is_for_jobs(self) -> bool:
-        """Whether `genbound design` made it. Other folders can gain masks, which renumbers their runs."""
-        return not self.shared.keys() & {"epochs", "learner_digest"}
 
     def holds(self, run: tuple[int, int]) -> bool:
         """Whether one run is finished. Asking for each in turn does not list the folder each time."""
@@ -301,31 +346,60 @@ class FolderStore(Store):
         place = runs.tolist().index(list(run))
         return {name: array[place] for name, array in arrays.items()}
 
+    def array_names(self) -> list[str]:
+        """The names of a stored run's arrays. There are none if no chunk can be read."""
+        for path in self.files():
+            with contextlib.suppress(ValueError):
+                return list(self._read_file(path)[1])
+        return []
+
+    def _check_layout(self, arrays: Arrays) -> None:
+        """Refuses runs that could not be read together with the stored ones."""
+        found = self.layout(arrays, 1)
+        if self._layout is None:
+            files = self.files()
+            self._layout = self.layout(self._read_file(files[0])[1], 1) if files else found
+        if found != self._layout:
+            raise ValueError(
+                f"The runs in {self.folder} have {self._layout}, but new ones have {found}. Every run must "
+                "give the same arrays. Choose another `out`."
+            )
+
     def add(self, runs: RunPlaces, arrays: Arrays) -> None:
+        if self.record.kind is Kind.TASK:
+            arrays = _as_a_task_names_them(arrays)
+        elif not self._is_for_jobs:
+            self._check_layout(arrays)
         path = self._own_path(runs)
         header = {"format": np.array(FORMAT), "runs": runs, "checksums": np.array(self._checksums(runs))}
         if path.exists() or path.is_symlink():
             _make_way(path)
         # A job may be done twice, and only then is a run's file ever replaced.
-        write_npz(path, with_checksum(header | arrays) if self.is_for_jobs else header | arrays)
+        write_npz(path, with_checksum(header | arrays) if self._is_for_jobs else header | arrays)
 
-    def set_aside_damaged(self) -> None:
-        """Renames each chunk that cannot be read, so that its runs are missing again.
+    def check_files(self) -> None:
+        """Reads every chunk. The runs of a damaged one count as missing from now on.
 
         A sound file that is no chunk of this design is the user's, and is refused.
         """
         for path in self.files():
             try:
-                read_npz(path)
+                is_chunk = "runs" in read_npz(path)
             except ValueError as error:
-                warnings.warn(
-                    f"The chunk {path} is damaged, so its runs are recomputed. {error}", stacklevel=2
-                )
-                set_aside(path)
+                self._damaged_files[path] = error
                 continue
-            if "runs" not in read_npz(path, ["runs"]):
+            if not is_chunk:
                 raise not_ours(path)
             self._read_file(path, outputs=False)
+
+    def write_record(self) -> None:
+        """Writes the design and the record, and sets damaged chunks aside. It needs the folder's lock."""
+        remove_partial_files(self.folder)
+        write_design(self.folder, Contents(self._stored, self.record))
+        for path, error in self._damaged_files.items():
+            warnings.warn(f"The chunk {path} is damaged, so its runs are recomputed. {error}", stacklevel=2)
+            set_aside(path)
+        self._damaged_files = {}
 
     def read(self) -> Arrays:
         """Files are read one at a time. Labels, which all runs of a supersample share, are (k1, ...)."""
@@ -355,7 +429,7 @@ class FolderStore(Store):
         self._check_complete(gathered.missing())
         whole = gathered.read()
         if "labels" in whole:
-            whole["labels"] = self.common_labels(whole["labels"])
+            whole["labels"] = common_labels(whole["labels"])
         return whole
 
     def _numbers(self, runs: RunPlaces) -> list[int]:
@@ -372,13 +446,9 @@ class FolderStore(Store):
             f"{self.folder / 'runs'}: {_listed(self._numbers(missing))}. {remedy}"
         )
 
-    def common_labels(self, labels: Shaped[np.ndarray, "k1 k2 ..."]) -> Shaped[np.ndarray, "k1 ..."]:
-        """Each supersample's labels, from those that its runs saved."""
-        runs = np.ndindex(labels.shape[:2])
-        differing = [(i, j) for i, j in runs if labels[i, j].tobytes() != labels[i, 0].tobytes()]
-        if differing:
-            raise ValueError(
-                f"The labels of runs {_listed(self._numbers(np.array(differing)))} do not match those of the "
-                "first run on their supersample. Save labels in the order of the supersample's indices."
-            )
-        return labels[:, 0]
+
+def stored_runs(folder: Path) -> FolderStore | None:
+    """The store of a folder that has chunks, and a design that can be read."""
+    has_design = (folder / DESIGN_FILE).exists() and not is_damaged(folder)
+    store = FolderStore(folder) if has_design else None  # A later format is refused, with runs or without.
+    return store if chunk_files(folder) else None

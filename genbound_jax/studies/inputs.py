@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from genbound_jax.design import Design, pop_design
-from genbound_jax.losses.builtin import Builtin, builtin, default_loss, suitable
+from genbound_jax.design import pop_design
+from genbound_jax.estimation.estimate import estimate
+from genbound_jax.losses.builtin import builtin, default_loss, suitable
 from genbound_jax.losses.describe import TupleLosses, stored_losses, tuple_losses
 from genbound_jax.losses.options import OPTION_NAMES, Options
 from genbound_jax.losses.outputs import OUTPUT_NAMES
+from genbound_jax.report import Report
 from genbound_jax.storage.files import Arrays
-from genbound_jax.studies.measure_settings import Measure
-from genbound_jax.studies.settings import Measuring, Request, given_values
-from genbound_jax.support.arrays import ArrayInput
+from genbound_jax.studies.measures import STORED, Measure
 
-STORED = "stored"
 _STORED_KEYS = ("losses", "train_losses", "test_losses")
 # The keys that serve one kind of loss. Two of one kind leave no doubt about what to measure.
 _KINDS = {
@@ -31,42 +30,23 @@ def _need(arrays: Arrays, key: str, purpose: str) -> np.ndarray:
     return arrays[key]
 
 
-def _options(flags: Measuring) -> dict[str, object]:
-    return {name: getattr(flags, name) for name in OPTION_NAMES}
-
-
-def check_options(loss: Builtin, flags: Measuring, m: int) -> None:
-    """Refuses, before any training, options that the loss does not have, or not at this m."""
-    loss.checked_m(m, Options.checked(loss.name, loss.takes, **_options(flags)))
-
-
-def requested_design(arrays: Arrays) -> tuple[Design | ArrayInput | None, ArrayInput | None]:
-    """The masks or design, and the members, as `estimate` takes them. One of the two is None."""
-    if "members" not in arrays:
-        masks = _need(arrays, "masks", "without members every estimate")
-        return pop_design(dict(arrays)) if "indices" in arrays else masks, None
-    for key in ("masks", "indices"):
-        if key in arrays:
-            raise ValueError(f"Both members and {key} are given, but {key} is for a paired design. Keep one.")
-    return None, arrays["members"]
-
-
-def _given_losses(arrays: Arrays, request: Request) -> TupleLosses:
+def _given_losses(arrays: Arrays, measure: Measure) -> TupleLosses:
     """The losses that the arrays hold themselves."""
-    Options.checked(STORED, (), **_options(request))
-    loss_range = request.loss_range or (0.0, 1.0)
+    options = measure.options
+    Options.checked(STORED, (), **{name: options.get(name) for name in OPTION_NAMES})
+    of_range = {name: options[name] for name in ("loss_range", "clip") if name in options}
     if "losses" in arrays:
         m = 1
-        losses = stored_losses(arrays["losses"], loss_range=loss_range, clip=request.clip)
+        losses = stored_losses(arrays["losses"], **of_range)
     else:
         train = _need(arrays, "train_losses", "without the key losses a stored loss")
         test = _need(arrays, "test_losses", "without the key losses a stored loss")
         run_axes = arrays["masks"].ndim - 1 if "masks" in arrays else 0
         m = train.ndim - run_axes
-        losses = stored_losses(train=train, test=test, loss_range=loss_range, clip=request.clip)
-    if request.m not in (None, m):
+        losses = stored_losses(train=train, test=test, **of_range)
+    if measure.m not in (None, m):
         raise ValueError(
-            f"The stored losses have m = {m}, not {request.m}. Another m needs outputs, such as embeddings."
+            f"The stored losses have m = {m}, not {measure.m}. Another m needs outputs, such as embeddings."
         )
     return losses
 
@@ -75,7 +55,7 @@ def _suggested_loss(arrays: Arrays, m: int | None) -> str:
     """The loss for the one kind of output that the arrays hold. Among several, m may decide."""
     present = {kind: key for kind, keys in _KINDS.items() for key in reversed(keys) if key in arrays}
     if not present:
-        known = ", ".join([*OUTPUT_NAMES, "losses", "train_losses"])
+        known = ", ".join([*OUTPUT_NAMES, "train_losses"])
         raise ValueError(f"Nothing to measure: none of the keys {known} is among {sorted(arrays)}.")
     if len(present) > 1 and (m is None or STORED in present):
         one, other, *_ = present.values()
@@ -90,22 +70,36 @@ def _suggested_loss(arrays: Arrays, m: int | None) -> str:
     return default_loss(m)
 
 
-def requested_losses(arrays: Arrays, request: Request) -> TupleLosses:
-    """The loss that the request names, or else the one that the arrays suggest.
+def requested_losses(arrays: Arrays, measure: Measure) -> TupleLosses:
+    """The loss that the measure names, or else the one that the arrays suggest.
 
     The arrays may be those of many runs, or of one model.
     """
-    name = request.loss or _suggested_loss(arrays, request.m)
+    if not isinstance(measure, Measure):
+        measure = Measure.of_flags(vars(measure))
+    name = str(measure.loss or _suggested_loss(arrays, measure.m))
     if name == STORED:
-        return _given_losses(arrays, request)
+        return _given_losses(arrays, measure)
     loss = builtin(name)
-    outputs = {key: array for key, array in arrays.items() if key in OUTPUT_NAMES}
-    labels = None if loss.reads == "views" else _need(arrays, "labels", f"the {name} loss")
     return tuple_losses(
         name,
-        outputs,
-        labels,
+        {key: array for key, array in arrays.items() if key in OUTPUT_NAMES},
+        _need(arrays, "labels", f"the {name} loss") if loss.needs_labels else None,
         classes=arrays.get("classes"),
         thresholds=arrays.get("thresholds") if loss.scorer else None,
-        **Measure(None, name, given_values(request)).of_loss,
+        **measure.of_loss,
+    )
+
+
+def measure_arrays(arrays: Arrays, measure: Measure) -> Report:
+    """The report of the arrays of an input file."""
+    design = None
+    if "members" not in arrays:
+        masks = _need(arrays, "masks", "without members every estimate")
+        design = pop_design(dict(arrays)) if "indices" in arrays else masks
+    elif paired := arrays.keys() & {"masks", "indices"}:
+        key = max(paired)
+        raise ValueError(f"Both members and {key} are given, but {key} is for a paired design. Keep one.")
+    return estimate(
+        design, requested_losses(arrays, measure), members=arrays.get("members"), **measure.of_estimate
     )

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
-import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,16 +11,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import PyTree, Shaped
 
-from genbound_jax.design import Design
+from genbound_jax.design import Design, design_arrays
 from genbound_jax.estimation.estimate import estimate
 from genbound_jax.losses.describe import TupleLosses, tuple_losses
 from genbound_jax.losses.labels import OrderedLabels
-from genbound_jax.losses.outputs import ESTIMATOR_METHODS, has_class_columns
-from genbound_jax.report import Note, Report, Setting
+from genbound_jax.losses.outputs import ESTIMATOR_METHODS, OUTPUT_KINDS, has_class_columns
+from genbound_jax.report import Report, Setting
+from genbound_jax.runs.record import Kind, Record
 from genbound_jax.storage.files import Arrays
-from genbound_jax.storage.folders import FolderKind, folder_kind, sweep_parts
-from genbound_jax.storage.store import FolderStore
-from genbound_jax.studies.measure_settings import Loss, Measure
+from genbound_jax.storage.folders import Folder, FolderKind, folder_kind, sweep_parts
+from genbound_jax.storage.store import FolderStore, Store, common_labels
+from genbound_jax.studies.inputs import measure_arrays
+from genbound_jax.studies.measures import STORED, Loss, Measure
 from genbound_jax.studies.tracking import with_tracked_bounds
 from genbound_jax.training.python_run import unflattened
 
@@ -60,15 +60,7 @@ class StoredOutputs:
     @property
     def n(self) -> int:
         """The size of a training set."""
-        return self.design.masks.shape[2]
-
-    def _chosen(self, output: str | None) -> PyTree:
-        """The outputs, or a dict of just the one that was asked for. A lone array serves every request."""
-        if output is None or not isinstance(self.outputs, Mapping):
-            return self.outputs
-        if output not in self.outputs:
-            raise ValueError(f"There is no output {output!r}. The outputs are {', '.join(self.outputs)}.")
-        return {output: self.outputs[output]}
+        return self.design.n
 
     def losses(self, loss: Loss, *, output: str | None = None, **options: PyTree) -> TupleLosses:
         """A loss on these outputs, with their labels and classes, as their study would have measured it.
@@ -81,91 +73,107 @@ class StoredOutputs:
         Returns:
             What `estimate` takes, with `design`.
         """
-        outputs = self._chosen(output)
+        outputs = self.outputs
         names = list(outputs) if isinstance(outputs, Mapping) else []
         methods = [name for name in names if name in ESTIMATOR_METHODS]
-        if any(map(has_class_columns, methods)):
+        if not names and output not in OUTPUT_KINDS:  # It is the key of another learner's output.
+            output = None
+        if callable(loss) and methods and output is None:
+            if len(methods) > 1:
+                raise ValueError(f"Say with `output` which of {', '.join(methods)} your loss reads.")
+            output = methods[0] if len(names) == 1 else None
+        if any(map(has_class_columns, [output] if output and methods else methods)):
             options.setdefault("classes", self.classes)
-        if callable(loss) and len(methods) > 1:
-            raise ValueError(f"Say with `output` which of {', '.join(methods)} your loss reads.")
-        if callable(loss) and len(names) == 1 and (methods or output):
-            outputs = outputs[names[0]]
         if not callable(loss) and type(outputs) is tuple:
             raise ValueError(f"The {loss} loss needs predict to return one array, or a dict of named ones.")
         labels: object = self.labels
         if self.labels is not None and self.label_order is not None:
             labels = OrderedLabels(self.labels, self.label_order)
-        return tuple_losses(loss, outputs, labels, **options)
+        return tuple_losses(loss, outputs, labels, output=output, **options)
 
 
-def by_epoch(store: FolderStore, runs: Arrays) -> dict[int | None, Arrays]:
-    """The arrays of each stored epoch; under None if the learner has no epochs."""
-    if "epochs" not in store.shared:
-        return {None: runs}
-    stages = enumerate(store.shared["epochs"].tolist())
-    return {epoch: {name: array[:, :, stage] for name, array in runs.items()} for stage, epoch in stages}
-
-
-def _labels(store: FolderStore, arrays: Arrays) -> Shaped[np.ndarray, "k1 n 2 *tags"] | None:
-    """A study's own labels come first. A sweep may have its labels among the outputs."""
-    is_study = "name" in store.shared
-    if "outputs.labels" in arrays and not (is_study and "labels" in store.shared):
-        return store.common_labels(arrays["outputs.labels"])
-    return store.shared.get("labels")
-
-
-def outputs_in(store: FolderStore, restore: Callable[[Arrays], Result] | None = None) -> list[StoredOutputs]:
-    """The outputs of a sweep's folder or a study's cell, for each epoch.
+def outputs_in(
+    store: Store, record: Record, restore: Callable[[Arrays], Result] | None = None
+) -> list[StoredOutputs]:
+    """The outputs of a full store, for each epoch.
 
     They come in dicts and tuples, unless their trainer can `restore` them to the learner's own structure.
     """
-    shared, found = store.shared, []
-    for epoch, arrays in by_epoch(store, store.read()).items():
+    runs, found = store.read(), []
+    for stage, epoch in enumerate(record.identity.epochs or [None]):
+        arrays = runs if epoch is None else {name: array[:, :, stage] for name, array in runs.items()}
         outputs = restore(arrays).outputs if restore else unflattened("outputs", arrays)
-        if store.method and "outputs" in arrays:
-            outputs = {store.method: outputs}
+        if record.method and "outputs" in arrays:
+            outputs = {record.method: outputs}
+        # A study's own labels come first. A sweep may have its labels among the outputs.
+        labels = record.labels
+        if "outputs.labels" in arrays and (labels is None or record.kind is Kind.SWEEP):
+            labels = common_labels(arrays["outputs.labels"])
         stored = StoredOutputs(
-            name=str(shared["name"]) if "name" in shared else None,
-            params=json.loads(str(shared["params"])) if "params" in shared else {},
+            name=record.name,
+            params=record.params,
             epoch=epoch,
             design=store.design,
             outputs=outputs,
-            labels=_labels(store, arrays),
-            label_order=shared.get("label_order"),
-            classes=shared.get("classes"),
+            labels=labels,
+            label_order=record.label_order,
+            classes=record.classes,
             summary=unflattened("summary", arrays),
         )
         found.append(stored)
     return found
 
 
-def as_in_its_study(report: Report, stored: StoredOutputs, store: FolderStore) -> Report:
-    """The report with all that its cell says: the learner, the data's digest and notes, and SGLD's bounds."""
-    data_notes = [Note(text, kind) for kind, text in json.loads(str(store.shared.get("data_notes", "[]")))]
+def _as_input_file(stored: StoredOutputs, measure: Measure) -> Arrays:
+    """Outputs that have no built-in loss named for them, under the keys of an input file."""
+    if measure.loss == STORED and not isinstance(stored.outputs, dict):
+        outputs = {"losses": stored.outputs}
+    elif isinstance(stored.outputs, dict) and not stored.outputs.keys() & ESTIMATOR_METHODS.keys():
+        outputs = stored.outputs
+    else:
+        raise ValueError("The stored outputs do not say what they are for. Say which `loss` to measure.")
+    labels = {} if stored.labels is None else {"labels": stored.labels}
+    return outputs | labels | design_arrays(stored.design)
+
+
+def _report(stored: StoredOutputs, record: Record, measure: Measure) -> Report:
+    """The report, with all that the record says of the learner and the data, and with SGLD's bounds."""
+    if measure.loss is None or measure.loss == STORED:
+        report = measure_arrays(_as_input_file(stored, measure), measure)
+    else:
+        report = estimate(
+            stored.design, stored.losses(measure.loss, **measure.of_loss), **measure.of_estimate
+        )
+    samples = report.samples
+    if samples and record.positions is not None:
+        samples = dataclasses.replace(samples, index=record.positions[samples.index])
     report = dataclasses.replace(
         report,
-        name=stored.name,
-        params=stored.params,
+        name=record.name,
+        params=record.params,
+        measure=measure.name,
         epoch=stored.epoch,
-        data_digest=store.data_digest,
-        notes=(*data_notes, *report.notes),
+        data_digest=record.data_digest,
+        notes=(*record.notes, *report.notes),
+        samples=samples,
     )
-    if stored.summary is None or "fitted_numbers" not in store.shared:
+    if stored.summary is None or record.fitted_numbers is None:
         return report
-    return with_tracked_bounds(report, stored.summary, int(store.shared["fitted_numbers"]))
+    return with_tracked_bounds(report, stored.summary, record.fitted_numbers)
 
 
-def measure_cell(
-    store: FolderStore, measures: Sequence[Measure], restore: Callable[[Arrays], Result] | None = None
+def measure_store(
+    store: Store,
+    record: Record,
+    measures: Sequence[Measure],
+    restore: Callable[[Arrays], Result] | None = None,
 ) -> list[Report]:
-    """The reports of a sweep's folder or a study's cell, by measure and then by epoch."""
-    epochs, reports = outputs_in(store, restore), []
-    for measure in measures:
-        for stored in epochs:
-            losses = stored.losses(measure.loss, output=measure.options.get("output"), **measure.of_loss)
-            report = estimate(stored.design, losses, **measure.of_estimate)
-            reports.append(as_in_its_study(dataclasses.replace(report, measure=measure.name), stored, store))
-    return reports
+    """The reports of a full store, by measure and then by epoch."""
+    if record.kind is Kind.JOBS:
+        arrays = record.to_arrays() | design_arrays(store.design) | store.read()
+        return [measure_arrays(arrays, measure) for measure in measures]
+    epochs = outputs_in(store, record, restore)
+    return [_report(stored, record, measure) for measure in measures for stored in epochs]
 
 
 def place_in_study(name: str | None, params: Mapping[str, Setting]) -> tuple[object, ...]:
@@ -173,7 +181,7 @@ def place_in_study(name: str | None, params: Mapping[str, Setting]) -> tuple[obj
     return name or "", [(key, isinstance(value, str), value) for key, value in params.items()]
 
 
-def load_outputs(folder: str | os.PathLike[str]) -> list[StoredOutputs]:
+def load_outputs(folder: Folder) -> list[StoredOutputs]:
     """The outputs that a study or a sweep kept in its folder, to measure or plot in any other way.
 
     Nothing is trained or written. Of a learner that was stopped early you get the finished start, with a
@@ -208,7 +216,7 @@ def load_outputs(folder: str | os.PathLike[str]) -> list[StoredOutputs]:
             )
         if finished:
             store.keep(*finished)
-            found += outputs_in(store)
+            found += outputs_in(store, store.kept_record())
     if not found:
         raise ValueError(f"{path} holds no runs of a study or a sweep. Give the folder that was their `out`.")
     return sorted(found, key=lambda stored: (*place_in_study(stored.name, stored.params), stored.n))

@@ -2,53 +2,108 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from jaxtyping import PyTree, Shaped
+from jaxtyping import PyTree
 
 from genbound_jax import devices
-from genbound_jax.design import Key, draw_design, key_words
+from genbound_jax.design import Design, Key, draw_design, key_words, prefix
 from genbound_jax.exports.collection import Reports
-from genbound_jax.exports.results import Sample, write_results
-from genbound_jax.report import as_params
-from genbound_jax.storage.store import FolderStore
-from genbound_jax.studies.cells import PlannedCell, carry_out, runs_done
-from genbound_jax.studies.grid import GivenLearner, variants
-from genbound_jax.studies.keeping import Keeping, WantedCell, held_study
-from genbound_jax.studies.measure_settings import GivenMeasure, Loss, Measure, given_measures, measure_notes
-from genbound_jax.studies.preflight import check_measures, check_ranges
-from genbound_jax.studies.stored_outputs import measure_cell
-from genbound_jax.studies.study_data import study_data
+from genbound_jax.exports.results import Sample, check_writable
+from genbound_jax.reading.pool import Pool, read_pool
+from genbound_jax.report import Report, as_params
+from genbound_jax.runs.record import Identity, Kind, Record
+from genbound_jax.storage.folders import Folder, FolderKind, checked_folder, part_name
+from genbound_jax.storage.store import Store
+from genbound_jax.studies import neighbours
+from genbound_jax.studies.cells import Cell, data_record, learner_cell
+from genbound_jax.studies.grid import GivenLearner, Variant, variants
+from genbound_jax.studies.measures import GivenMeasure, Loss, Measure, given_measures
+from genbound_jax.studies.preflight import check_measure
+from genbound_jax.studies.reporting import carry_out
+from genbound_jax.studies.runner import Plan, Watch, trained
+from genbound_jax.studies.stored_outputs import measure_store
 from genbound_jax.studies.tuning import Trainers
 from genbound_jax.support.arrays import ArrayInput, check_count
-from genbound_jax.training.estimators import Wanted
-from genbound_jax.training.learners import Folder, checked_epochs
+from genbound_jax.training.estimators import MethodChoices
+from genbound_jax.training.learners import checked_epochs
 from genbound_jax.training.progress import check_progress, progress_bar
 
+_TRIAL_RUNS = 2
 
-def _planned(
-    cell: WantedCell,
-    store: FolderStore,
-    measures: Sequence[Measure],
-    shown_labels: Shaped[np.ndarray, "samples ..."] | None,
-) -> PlannedCell:
-    def describe(index: int) -> Sample:
-        return Sample(index=index, label="" if shown_labels is None else str(shown_labels[index]))
 
-    if isinstance(method := cell.variant.parts[-1], str):  # A user's loss reads the method that was named.
-        measures = [each.with_options({"output": each.options.get("output", method)}) for each in measures]
-    return PlannedCell(
-        name=cell.variant.name,
-        params=cell.variant.shown,
-        m=max(measure.m or 0 for measure in measures),
-        store=store,
-        trainer=lambda: cell.trainer,
-        measure=functools.partial(measure_cell, measures=measures, restore=cell.trainer.restore),
-        describe=None if shown_labels is None else describe,
-    )
+@dataclasses.dataclass(frozen=True)
+class _Study:
+    """What all the cells of one call share."""
+
+    key: Key
+    pool: Pool
+    variants: Sequence[Variant]
+    trainers: Trainers
+    measures: Sequence[Measure]
+    record: Record
+    folder: Path | None
+    trust_runs: bool
+
+    def record_of(self, design: Design) -> Record:
+        """The record of any learner on a design."""
+        labels = self.pool.labels
+        return dataclasses.replace(self.record, labels=None if labels is None else labels[design.indices])
+
+    def cell(self, variant: Variant, design: Design) -> Cell:
+        """One learner with one setting, on a design."""
+        name = part_name(variant.name, dict(sorted(variant.shown.items())) | {"n": design.n})
+        record = dataclasses.replace(self.record_of(design), name=variant.name, params=variant.shown)
+        trainer = self.trainers.of(variant, design)
+        return learner_cell(self.folder / name if self.folder else None, self.key, trainer, design, record)
+
+    def plan(self, designs: Sequence[Design]) -> Plan:
+        """The cells by learner, then by hyper-parameters, then by n."""
+        cells = [self.cell(variant, design) for variant in self.variants for design in designs]
+        if self.folder is None:
+            return Plan(cells, [], FolderKind.STUDY)
+        if len({str(cell.folder).lower() for cell in cells}) < len(cells):
+            raise ValueError(
+                "Names and values must differ by more than case, as they name folders. Change one."
+            )
+        check_writable(self.folder)
+        others = [] if self.trust_runs else neighbours.other_cells(self.folder, cells)
+        neighbours.check_same_origin(others, cells, self.pool.samples)
+        namesakes = [self.cell(*each) for each in neighbours.namesakes(others, cells, self.variants)]
+        return Plan(cells, [self.folder], FolderKind.STUDY, namesakes, self.trust_runs)
+
+    def reports(self, cell: Cell, store: Store, measures: Sequence[Measure] | None = None) -> list[Report]:
+        """The reports of a full cell. A loss reads the method of an estimator that was named with it."""
+        measures = measures or self.measures
+        method = next(each.parts[-1] for each in self.variants if each.name == cell.record.name)
+        if isinstance(method, str):
+            measures = [
+                each.with_options({"output": each.options.get("output", method)}) for each in measures
+            ]
+        return measure_store(store, cell.record, measures, cell.trainer().restore)
+
+    def check_ranges(self, plan: Plan, watch: Watch) -> None:
+        """Asks for the range that a loss lacks. To show what the losses span, it takes the first runs."""
+        lacking = [measure for measure in self.measures if measure.lacks_range]
+        if not lacking:
+            return
+        first = plan.cells[0]
+        trial = self.cell(self.variants[0], prefix(first.design, 1, _TRIAL_RUNS))
+        trial = trial._replace(record=dataclasses.replace(trial.record, measures=()))
+        with trained(dataclasses.replace(plan, cells=[trial]), watch) as full:
+            ((_, store),) = full
+            try:
+                self.reports(trial, store, lacking)
+            except ValueError as error:
+                kept = " They stay in `out`, and count as runs of the study." if self.folder else ""
+                raise ValueError(
+                    f"{error} This was in {_TRIAL_RUNS} trial runs of {first.record.name}.{kept}"
+                ) from None
 
 
 def _shown(measures: Sequence[Measure]) -> dict[str, object]:
@@ -73,7 +128,7 @@ def study(
     k2: int = 40,
     antithetic: bool = True,
     include: ArrayInput | None = None,
-    groups: ArrayInput | Literal[False] | None = None,
+    groups: ArrayInput | str | Literal[False] | None = None,
     per_group: int | None = None,
     epochs: Sequence[int] | None = None,
     fitted_numbers: int = 0,
@@ -145,35 +200,40 @@ def study(
     check_progress(progress)
     check_count("`fitted_numbers`", fitted_numbers, 0)
     stops = () if epochs is None else checked_epochs(epochs)
-    pool = study_data(data, labels, groups)
+    folder = checked_folder(out, FolderKind.STUDY)
+    pool = read_pool(data, labels=labels, groups=groups, include=include)
     chosen = given_measures(loss, measures, {"m": m, **options})
 
     sizes = sorted(set(np.ravel(n).tolist()))
     check_count("The number of values of `n`", len(sizes), 1)
     draw = functools.partial(draw_design, key, pool_size=pool.size, k1=k1, k2=k2, antithetic=antithetic)
-    designs = [draw(n=size, include=include, groups=pool.groups, per_group=per_group) for size in sizes]
-    check_measures(chosen, pool, designs)
+    designs = [draw(n=size, include=pool.include, groups=pool.groups, per_group=per_group) for size in sizes]
 
-    class_count = None if pool.classes is None else len(pool.classes)
-    reads = Wanted(tuple(measure.methods(class_count) for measure in chosen), keep_all=out is not None)
+    class_count, ordered = None if pool.classes is None else len(pool.classes), pool.label_order is not None
+    methods = tuple(measure.methods(class_count, ordered=ordered) for measure in chosen)
+    reads = MethodChoices(methods, keep_all=out is not None)
     trainers = Trainers(key, pool.samples, epochs=stops, jit=jit, reads=reads, chunk_size=chunk_size)
-    wanted = [
-        WantedCell(variant, design, trainers.of(variant, design))
-        for variant in variants(learners, params)
-        for design in designs
-    ]
-    check_ranges(chosen, pool, wanted[0])
+    record = Record(
+        kind=Kind.STUDY,
+        identity=Identity(epochs=stops),
+        measures=[measure.stored() for measure in chosen],
+        fitted_numbers=fitted_numbers,
+    )
+    record = data_record(record, pool)
+    whole = _Study(key, pool, variants(learners, params), trainers, chosen, record, folder, trust_runs)
+    for design in designs:
+        for measure in chosen:
+            check_measure(measure, design, whole.record_of(design))
+    plan = whole.plan(designs)
 
+    def watch(workload):
+        return progress_bar(progress, workload.stored, workload.stored + workload.new)
+
+    def describe(cell: Cell, index: int) -> Sample:
+        return Sample(index=index, label="" if pool.labels is None else str(pool.labels[index]))
+
+    whole.check_ranges(plan, watch)
     config = {"key": key_words(key).tolist(), "pool_size": pool.size, "n": sizes}
     config |= as_params({"k1": k1, "k2": k2, "antithetic": antithetic}) | _shown(chosen)
-    notes = pool.notes() | measure_notes(chosen) | {"fitted_numbers": np.array(fitted_numbers)}
-    keeping = Keeping(
-        out, trust_runs, key, stops, pool.labels, notes, data=pool.samples, trainer_of=trainers.of
-    )
-    with held_study(wanted, keeping) as (folder, stores):
-        shown_labels = pool.labels if show_samples else None
-        cells = [_planned(*each, chosen, shown_labels) for each in zip(wanted, stores, strict=True)]
-        with progress_bar(progress, *runs_done(cells)) as advance:
-            results = carry_out(cells, config, advance, overlap=False)
-        devices.on_first_host(lambda: write_results(folder, results))
+    results = carry_out(plan, watch, whole.reports, config, describe=describe if show_samples else None)
     return Reports(results.reports)

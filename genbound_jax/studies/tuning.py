@@ -15,7 +15,7 @@ from genbound_jax.design import Design, Key
 from genbound_jax.studies.grid import Variant, takes
 from genbound_jax.studies.tracking import with_tracking
 from genbound_jax.training.chunks import Mapped
-from genbound_jax.training.estimators import Wanted, is_estimator, with_params
+from genbound_jax.training.estimators import MethodChoices, is_estimator, with_params
 from genbound_jax.training.learners import (
     Function,
     checked_function,
@@ -62,7 +62,7 @@ class Trainers:
         *,
         epochs: tuple[int, ...],
         jit: bool,
-        reads: Wanted | None,
+        reads: MethodChoices | None,
         chunk_size: int | None,
     ) -> None:
         self._key, self._data, self._epochs = key, data, epochs

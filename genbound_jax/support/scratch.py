@@ -13,18 +13,19 @@ from numpy.typing import DTypeLike
 
 MAX_ARRAY_BYTES = 2**38
 IN_MEMORY_BYTES = 2**27
+_LEAST_FILE_BYTES = 2**23  # A process can have only so many files open.
 
 
 class _Scratch(mmap.mmap):
     """A temporary file of ours, as opposed to a mapping that a user passed in."""
 
 
-def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Shaped[np.ndarray, "..."]:
-    """Zeros. Large arrays are backed by a temporary file."""
+def allocate(shape: tuple[int, ...], dtype: DTypeLike, sharing: int = 1) -> Shaped[np.ndarray, "..."]:
+    """Zeros. Large arrays are backed by a temporary file, the sooner the more are `sharing` the memory."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size > MAX_ARRAY_BYTES:
         raise ValueError(f"An array of shape {shape} passes the limit of 256 GiB. Use fewer runs or rows.")
-    if size <= IN_MEMORY_BYTES:
+    if size <= min(max(IN_MEMORY_BYTES // sharing, _LEAST_FILE_BYTES), IN_MEMORY_BYTES):
         # CPU devices share an array that starts on a 64-byte boundary, and copy any other.
         room = np.zeros(size + 64, np.uint8)
         return np.ndarray(shape, dtype, room, -room.ctypes.data % 64)

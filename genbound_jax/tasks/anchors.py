@@ -16,10 +16,10 @@ from genbound_jax.data.encoding import Encoder
 from genbound_jax.langevin.gradient_samples import gradient_samples
 from genbound_jax.models.initial import Variables, uniform_variables
 from genbound_jax.models.small import MLP, Outputs
-from genbound_jax.studies.settings import ResolvedFlags
-from genbound_jax.studies.task import Setup
+from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.tasks.programs import program_of
+from genbound_jax.tasks.task import Setup
 
 _Labelled = tuple[Float[Array, "*batch features"], Int[Array, "*batch"]]
 _RealRows = int | Int[Array, ""]

@@ -15,8 +15,6 @@ from genbound_jax.models.checkpoints import locate
 from genbound_jax.models.initial import Variables, uniform_variables
 from genbound_jax.models.resnet import ResNet, load_resnet, preprocess
 from genbound_jax.models.small import MLP, Outputs
-from genbound_jax.studies.settings import ResolvedFlags
-from genbound_jax.studies.task import Setup, Workspace
 from genbound_jax.tasks.descent import (
     LossAndUpdates,
     Minibatches,
@@ -26,9 +24,11 @@ from genbound_jax.tasks.descent import (
     labelled_objective,
 )
 from genbound_jax.tasks.features import frozen_features
+from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.labelled import LabelledTask
 from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.tasks.programs import program_of
+from genbound_jax.tasks.task import Setup, Workspace
 
 SIDE = 224
 _Pixels = UInt8[Array, "batch height width channels"]

@@ -21,12 +21,12 @@ from genbound_jax.models.checkpoints import locate
 from genbound_jax.models.clip import CLIP, Tower, load_clip
 from genbound_jax.models.initial import Variables, uniform_variables
 from genbound_jax.models.small import Outputs
-from genbound_jax.studies.settings import ResolvedFlags
-from genbound_jax.studies.task import Setup, Task, Workspace, fingerprint
 from genbound_jax.tasks.descent import LossAndUpdates, Minibatches, Network, Positions
 from genbound_jax.tasks.features import frozen_features
+from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.tasks.programs import program_of
+from genbound_jax.tasks.task import Setup, Task, Workspace, fingerprint
 
 _SMALL_TOWER = Tower(
     64, 128, 2, 2, vocab_size=1024, max_position_embeddings=16, eos_token_id=1023, image_size=32, patch_size=8

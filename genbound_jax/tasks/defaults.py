@@ -6,11 +6,12 @@ import importlib
 import math
 from typing import TYPE_CHECKING, Literal, cast
 
-from genbound_jax.studies.settings import TUNED, ResolvedFlags, RunFlags, values
+from genbound_jax.storage.run_folder import TUNED
 from genbound_jax.support.arrays import check_count
+from genbound_jax.tasks.flags import ResolvedFlags, RunFlags, values
 
 if TYPE_CHECKING:
-    from genbound_jax.studies.task import Task
+    from genbound_jax.tasks.task import Task
 
 TaskName = Literal["synthetic", "table", "mnist", "cifar10", "clip"]
 
@@ -124,7 +125,6 @@ def _check_values(flags: ResolvedFlags) -> None:
             raise ValueError(f"`{name}` must be positive, but is {value}.")
     if not 0 <= flags.label_noise <= 1:
         raise ValueError(f"`label_noise` is a chance from 0 to 1, but is {flags.label_noise}.")
-    flags.parsed_tuples()
 
 
 def with_defaults(task: str, flags: RunFlags) -> ResolvedFlags:

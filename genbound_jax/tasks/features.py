@@ -15,8 +15,8 @@ from genbound_jax import devices
 from genbound_jax.models.initial import Variables
 from genbound_jax.report import FORMAT
 from genbound_jax.storage.files import read_npz, write_npz
-from genbound_jax.studies.task import Workspace, fingerprint
 from genbound_jax.support.scratch import allocate
+from genbound_jax.tasks.task import Workspace, fingerprint
 
 _BLOCK = 256  # The samples of one file.
 

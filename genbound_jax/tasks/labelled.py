@@ -11,9 +11,9 @@ from jaxtyping import Int, Shaped
 from genbound_jax.data.labelled import Labelled
 from genbound_jax.data.pictures import thumbnail
 from genbound_jax.exports.results import Sample
-from genbound_jax.studies.settings import ResolvedFlags
-from genbound_jax.studies.task import Task, fingerprint
 from genbound_jax.support.arrays import ranks
+from genbound_jax.tasks.flags import ResolvedFlags
+from genbound_jax.tasks.task import Task, fingerprint
 
 
 def flip_labels(

@@ -12,8 +12,6 @@ from jaxtyping import PRNGKeyArray
 from genbound_jax.data.labelled import read_labelled
 from genbound_jax.models.initial import Images, Variables, uniform_variables
 from genbound_jax.models.small import CNN, Outputs
-from genbound_jax.studies.settings import ResolvedFlags
-from genbound_jax.studies.task import Setup, Workspace
 from genbound_jax.tasks.descent import (
     LossAndUpdates,
     Minibatches,
@@ -22,9 +20,11 @@ from genbound_jax.tasks.descent import (
     Positions,
     labelled_objective,
 )
+from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.labelled import LabelledTask
 from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.tasks.programs import program_of
+from genbound_jax.tasks.task import Setup, Workspace
 
 _MEAN, _SPREAD = 33.3, 78.6  # Of MNIST's 8-bit pixels.
 

@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from genbound_jax.langevin.sgld import sgld
-from genbound_jax.studies.settings import ResolvedFlags
+from genbound_jax.tasks.flags import ResolvedFlags
 
 
 class Optimizer(NamedTuple):

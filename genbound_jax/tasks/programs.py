@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jaxtyping import PyTree
 
 from genbound_jax.langevin.information import sgld_information
-from genbound_jax.studies.settings import ResolvedFlags
+from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.training.program import Program
 

@@ -9,10 +9,10 @@ from jaxtyping import Float, Int
 
 from genbound_jax.design import Design, fresh_design
 from genbound_jax.exports.results import Sample
-from genbound_jax.studies.settings import ResolvedFlags
-from genbound_jax.studies.task import Setup, Task, Workspace
 from genbound_jax.tasks import anchors
+from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.labelled import flip_labels
+from genbound_jax.tasks.task import Setup, Task, Workspace
 
 CLASSES, DIMENSIONS, SPREAD = 5, 5, 0.25
 Data = tuple[Float[np.ndarray, "samples 5"], Int[np.ndarray, " samples"]]

@@ -10,11 +10,11 @@ from jaxtyping import Int
 from genbound_jax.data.encoding import SLOTS
 from genbound_jax.data.labelled import Labelled, read_labelled
 from genbound_jax.data.labelled_table import LabelledTable, as_features
-from genbound_jax.studies.settings import ResolvedFlags
-from genbound_jax.studies.task import Setup, Workspace, fingerprint
 from genbound_jax.support.arrays import ranks
 from genbound_jax.tasks import anchors
+from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.labelled import LabelledTask
+from genbound_jax.tasks.task import Setup, Workspace, fingerprint
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data")
 _PICTURE_SIDE = 32

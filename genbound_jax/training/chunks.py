@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 
 import jax
 import numpy as np
@@ -14,8 +14,8 @@ from jaxtyping import Int, PyTree, Shaped
 
 from genbound_jax import devices
 from genbound_jax.design import Design, Key, key_words
+from genbound_jax.runs.fingerprint import Fingerprint
 from genbound_jax.storage.files import Arrays
-from genbound_jax.storage.fingerprint import Fingerprint
 from genbound_jax.storage.store import MemoryStore, Store
 from genbound_jax.support.arrays import check_count
 from genbound_jax.training import sizing
@@ -46,7 +46,7 @@ def _by_path(result: Result) -> dict[str, PyTree]:
 
 
 def _nudged(leaf: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "..."]:
-    if leaf.dtype.kind != "f":
+    if not isinstance(leaf, np.ndarray) or leaf.dtype.kind != "f":
         return leaf
     is_moved = np.random.default_rng(0).integers(2, size=leaf.shape, dtype=bool)
     return np.where(is_moved, leaf * leaf.dtype.type(1 + np.finfo(np.float32).eps), leaf)
@@ -62,7 +62,6 @@ class Mapped(Trainer):
         design: any design with the n and the `per_group` of those that it will train.
         chunk_size: runs a device at a time.
         rows: pads every supersample, so that a program which takes n as an argument serves many n.
-        named: the arrays to store of a chunk's results, if not each under its path.
     """
 
     is_traced = True
@@ -76,7 +75,6 @@ class Mapped(Trainer):
         *,
         chunk_size: int | None = None,
         rows: int | None = None,
-        named: Callable[[Result], Arrays] | None = None,
     ) -> None:
         if chunk_size is not None:
             check_count("chunk_size", chunk_size, 1)
@@ -85,32 +83,14 @@ class Mapped(Trainer):
         self._design = design
         self._rows = rows
         self._chunk_size = chunk_size
-        self._named = named or self._storable
 
     def with_other_rounding(self) -> Mapped:
-        """The trainer on data in which every other float has moved by one step of single precision."""
-        return self.with_data(jax.tree.map(_nudged, self.data))
+        """The trainer with every other float of its data and arrays moved by one step of single precision."""
+        words, program, data = jax.tree.map(_nudged, self._shared)
+        return Mapped(words, program, data, self._design, chunk_size=self._chunk_size, rows=self._rows)
 
     def samples_at(self, positions: Int[np.ndarray, " count"]) -> PyTree:
         return [leaf[positions] for leaf in jax.tree.leaves(self.data)]
-
-    @property
-    def fingerprint(self) -> Fingerprint:
-        digest = self.digest()
-        return Fingerprint(digest, {"its traced program": digest})
-
-    def with_data(self, data: PyTree) -> Mapped:
-        """The same trainer on other data of the same shapes."""
-        shared = self._shared
-        return Mapped(
-            shared.key_words,
-            shared.program,
-            data,
-            self._design,
-            chunk_size=self._chunk_size,
-            rows=self._rows,
-            named=self._named,
-        )
 
     def _storable(self, result: Result) -> Arrays:
         """NumPy's files cannot hold bfloat16 and the like, whose values float32 has exactly."""
@@ -125,9 +105,11 @@ class Mapped(Trainer):
         with explaining_tracers():
             return trace_run(self._shared, places_of(self._design, np.zeros(2, int), self._rows))
 
-    def digest(self) -> str:
+    @functools.cached_property
+    def fingerprint(self) -> Fingerprint:
         bound_arrays = jax.tree.leaves(self._shared.program)
-        return program_digest(self.traced.as_written, bound_arrays, list(_by_path(self.traced.shapes)))
+        digest = program_digest(self.traced.as_written, bound_arrays, list(_by_path(self.traced.shapes)))
+        return Fingerprint(digest, {"its traced program": digest})
 
     def restore(self, arrays: Arrays) -> Result:
         shapes = self.traced.shapes
@@ -194,7 +176,7 @@ class Mapped(Trainer):
                 chunk, threads = Chunk(1, chunk.width // 2 or 1), 1
                 warnings.warn(f"Out of memory. Going on with {chunk.runs} runs a device.", RuntimeWarning, 2)
                 continue
-            add = functools.partial(store.add, chosen, self._named(result))
+            add = functools.partial(store.add, chosen, self._storable(result))
             if store.on_disk:
                 devices.on_first_host(add)
             else:

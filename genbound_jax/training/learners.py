@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Callable, Sequence
 
 import jax
 from jaxtyping import PyTree
 
 from genbound_jax.design import Design, Key
-from genbound_jax.support.arrays import as_numbers, check_count
-from genbound_jax.training import python_data
+from genbound_jax.reading.parts import as_jax_data, as_parts
+from genbound_jax.support.arrays import check_count
 from genbound_jax.training.chunks import Mapped
-from genbound_jax.training.estimators import Estimator, Wanted, functions_of, is_estimator
+from genbound_jax.training.estimators import Estimator, MethodChoices, functions_of, is_estimator
 from genbound_jax.training.program import checked_inputs, make_program
 from genbound_jax.training.python_run import Learner
 from genbound_jax.training.tracing import JIT_FALSE
 from genbound_jax.training.trainer import Trainer
 
 Function = Callable[..., PyTree]
-Folder = str | os.PathLike[str]
 
 
 def checked_epochs(epochs: Sequence[int]) -> tuple[int, ...]:
@@ -40,11 +38,14 @@ def checked_function(name: str, function: object) -> Function:
 
 
 def fit_and_predict(
-    fit: Function | Estimator, predict: Function | str | None, data: PyTree, reads: Wanted | None = None
+    fit: Function | Estimator,
+    predict: Function | str | None,
+    data: PyTree,
+    reads: MethodChoices | None = None,
 ) -> tuple[Function, Function]:
     """The two functions of a learner, which an estimator does not need written."""
     if is_estimator(fit):
-        return functions_of(fit, predict, python_data.as_parts(data), reads)
+        return functions_of(fit, predict, as_parts(data), reads)
     return checked_function("fit", fit), checked_function("predict", predict)
 
 
@@ -57,7 +58,7 @@ def mapped_trainer(
 ) -> Mapped:
     """The trainer of a JAX learner, once it is sure that JAX can trace it."""
     try:
-        data = jax.tree.map(lambda leaf: as_numbers(leaf, "data"), data)
+        data = as_jax_data(data)
     except ValueError as error:
         raise ValueError(f"{error} {JIT_FALSE}") from None
     init, train_epoch, predict, epochs, summarize, held_out = learner
@@ -79,6 +80,4 @@ def looped_trainer(
             "With `jit=False`, one process hands out the runs, but JAX has joined several. "
             "Start one, and spread the runs with joblib's Dask back end."
         )
-    data = python_data.as_parts(data)
-    python_data.check_pool(python_data.sizes(data), design)
     return Looped(key, learner, data, chunk_size=chunk_size)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
+from genbound_jax.runs.fingerprint import Fingerprint
 from genbound_jax.storage.files import Arrays
-from genbound_jax.storage.fingerprint import Fingerprint
 from genbound_jax.storage.store import Store
 
 if TYPE_CHECKING:
@@ -36,10 +36,12 @@ class Trainer(abc.ABC):
         is_traced: whether JAX traces the learner. Its fingerprint then shows all that it computes, and JAX
             holds the accelerator while it trains.
         data: the samples, as the learner gets them.
+        seconds_per_run: the time that each further run will add, if the trainer knows it.
     """
 
     is_traced: ClassVar[bool] = False
     data: PyTree
+    seconds_per_run: float | None = None
 
     @abc.abstractmethod
     def fill(self, store: Store) -> Generator[int, None, None]:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,54 +11,67 @@ from jaxtyping import PyTree
 
 from genbound_jax import devices
 from genbound_jax.design import Design, Key, checked_design
-from genbound_jax.storage.folders import FolderKind
-from genbound_jax.storage.store import MemoryStore, Store
-from genbound_jax.training import learners, reuse
+from genbound_jax.reading.pool import read_swept_pool
+from genbound_jax.reading.swept import remember_sweep
+from genbound_jax.runs.record import Identity, Kind, Record
+from genbound_jax.storage.folders import Folder, FolderKind, checked_folder
+from genbound_jax.studies.cells import learner_cell
+from genbound_jax.studies.runner import Plan, trained
+from genbound_jax.training import learners
 from genbound_jax.training.estimators import Estimator, is_estimator
-from genbound_jax.training.learners import Folder, Function, checked_function
+from genbound_jax.training.learners import Function, checked_function
 from genbound_jax.training.progress import check_progress, progress_bar
-from genbound_jax.training.python_data import labels_in
 from genbound_jax.training.python_run import Learner
 
 
-class _How(NamedTuple):
-    """How a sweep is carried out."""
+def _by_epoch(results: PyTree, epochs: Sequence[int]) -> dict[int, PyTree]:
+    def at(stage: int) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf[:, :, stage], results)
 
-    jit: bool
-    chunk_size: int | None
-    out: Folder | None
-    trust_runs: bool
-    progress: bool | None
+    return {epoch: at(stage) for stage, epoch in enumerate(epochs)}
 
 
-def _sweep(key: Key, learner: Learner, data: PyTree, design: Design, how: _How) -> PyTree:
-    """What a sweep returns. A learner with epochs has them on the third axis."""
-    check_progress(how.progress)
-    design = checked_design(design)
-    make_trainer = learners.mapped_trainer if how.jit else learners.looped_trainer
-    trainer = make_trainer(key, learner, data, design, how.chunk_size)
-    k1, k2, _ = design.masks.shape
-    with contextlib.ExitStack() as held:
-        store: Store
-        if how.out is None:
-            store = MemoryStore(design, getattr(trainer, "method", None))
-        else:
-            epochs = learner.epochs if learner.train_epoch else ()
-            kept = reuse.kept_sweep(how.out, key, trainer, design, epochs, labels_in(trainer.data))
-            folder = kept.sweep.folder
-            held.enter_context(reuse.holding(folder, FolderKind.SWEEP, [[kept]], trust_runs=how.trust_runs))
-            store = kept.sweep.open()
-        bar = progress_bar(how.progress, int(store.finished().sum()), k1 * k2)
-        with bar as advance, contextlib.closing(trainer.fill(store)) as chunks:
-            for added in chunks:
-                advance(added)
+def _sweep(
+    key: Key,
+    learner: Learner,
+    data: PyTree,
+    design: Design,
+    *,
+    jit: bool,
+    chunk_size: int | None,
+    out: Folder | None,
+    trust_runs: bool,
+    progress: bool | None,
+) -> PyTree:
+    """What a sweep returns, from a plan with one cell."""
+    check_progress(progress)
+    given, design, folder = design, checked_design(design), checked_folder(out, FolderKind.SWEEP)
+    pool = read_swept_pool(data, design, jit=jit)
+    make_trainer = learners.mapped_trainer if jit else learners.looped_trainer
+    trainer = make_trainer(key, learner, pool.samples, design, chunk_size)
+    record = Record(
+        kind=Kind.SWEEP,
+        identity=Identity(epochs=learner.epochs if learner.train_epoch else ()),
+        labels=None if pool.labels is None else pool.labels[design.indices],
+        notes=pool.notes,
+    )
+    cell = learner_cell(folder, key, trainer, design, record)
+    plan = Plan([cell], [folder] if folder else [], FolderKind.SWEEP, trust_runs=trust_runs)
+    runs = design.masks[..., 0].size
+    with trained(plan, lambda workload: progress_bar(progress, workload.stored, runs)) as full:
+        ((_, store),) = full
         outputs, summary, diverged = trainer.restore(store.read())
 
-    run_has_diverged = np.reshape(diverged, (k1 * k2, -1)).any(1)
+    run_has_diverged = np.reshape(diverged, (runs, -1)).any(1)
     if lost := run_has_diverged.sum():
-        count = f"{lost} of {k1 * k2} runs"
+        count = f"{lost} of {runs} runs"
         warnings.warn(f"{count} diverged. `estimate` gives their outputs the worst loss.", RuntimeWarning, 3)
-    return (outputs, summary) if learner.summarize else outputs
+    whole = (outputs, summary) if learner.summarize else outputs
+    if learner.train_epoch is None:
+        remember_sweep(pool, given, outputs)
+        return whole
+    remember_sweep(pool, given, _by_epoch(outputs, learner.epochs))
+    return _by_epoch(whole, learner.epochs)
 
 
 def sweep(
@@ -119,7 +130,17 @@ def sweep(
         raise ValueError("An estimator has no use for the held-out half. Leave `held_out` out.")
     fit, predict = learners.fit_and_predict(fit, predict, data)
     learner = Learner(fit, None, predict, summarize=summarize, held_out=held_out)
-    return _sweep(key, learner, data, design, _How(jit, chunk_size, out, trust_runs, progress))
+    return _sweep(
+        key,
+        learner,
+        data,
+        design,
+        jit=jit,
+        chunk_size=chunk_size,
+        out=out,
+        trust_runs=trust_runs,
+        progress=progress,
+    )
 
 
 def sweep_epochs(
@@ -172,9 +193,14 @@ def sweep_epochs(
     for name, function in {"init": init, "train_epoch": train_epoch, "predict": predict}.items():
         checked_function(name, function)
     learner = Learner(init, train_epoch, predict, learners.checked_epochs(epochs), summarize, held_out)
-    whole = _sweep(key, learner, data, design, _How(jit, chunk_size, out, trust_runs, progress))
-
-    def at(stage: int) -> PyTree:
-        return jax.tree.map(lambda leaf: leaf[:, :, stage], whole)
-
-    return {epoch: at(stage) for stage, epoch in enumerate(learner.epochs)}
+    return _sweep(
+        key,
+        learner,
+        data,
+        design,
+        jit=jit,
+        chunk_size=chunk_size,
+        out=out,
+        trust_runs=trust_runs,
+        progress=progress,
+    )

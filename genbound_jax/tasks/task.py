@@ -14,7 +14,7 @@ from jaxtyping import Int, PyTree, Shaped
 from genbound_jax.design import Design, draw_design
 from genbound_jax.exports.results import Sample
 from genbound_jax.losses.builtin import suitable
-from genbound_jax.studies.settings import ResolvedFlags
+from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.training.program import Program
 
 # Reports the progress of a named step: its name, the amount done and the total.

@@ -1,10 +1,9 @@
-"""What a study measures: a loss with its options, as the user gives it and as a folder keeps it."""
+"""`Measure`: a loss with its options, as a user gives it, as flags spell it and as a folder keeps it."""
 
 from __future__ import annotations
 
 import dataclasses
 import inspect
-import json
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,8 +16,7 @@ from genbound_jax.losses.describe import TupleFunction, loss_name, tuple_losses
 from genbound_jax.losses.options import OPTION_NAMES
 from genbound_jax.losses.outputs import ESTIMATOR_METHODS, names_for
 from genbound_jax.report import Setting, as_params
-from genbound_jax.storage.files import Arrays
-from genbound_jax.studies.settings import Request, given_values
+from genbound_jax.runs.record import StoredMeasure
 
 Loss = str | TupleFunction
 # The value of one entry of `measures`: a loss, or a dict with `loss` and its options.
@@ -32,7 +30,9 @@ def _keywords(function: Callable[..., object]) -> set[str]:
 
 _OF_LOSS = _keywords(tuple_losses)
 _OF_ESTIMATE = _keywords(estimate) - {"members", "name", "params"}
-_KNOWN = _OF_LOSS | _OF_ESTIMATE | {"output"}
+_KNOWN = _OF_LOSS | _OF_ESTIMATE
+# In place of a loss, for arrays that hold the losses themselves.
+STORED = "stored"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,12 +41,12 @@ class Measure:
 
     Attributes:
         name: its key in `measures`, or None for a study's only `loss`.
-        loss: a built-in name, or a user's function.
-        options: keywords of `tuple_losses` and `estimate`, and `output`, the key of the output to read.
+        loss: a built-in name, a user's function, `STORED`, or None for the one that the outputs suggest.
+        options: keywords of `tuple_losses` and `estimate`.
     """
 
     name: str | None
-    loss: Loss
+    loss: Loss | None
     options: Mapping[str, Any]
 
     def __post_init__(self) -> None:
@@ -61,10 +61,22 @@ class Measure:
                 "`grid` is a number of loss levels. Give a grid of hyper-parameters as `params`."
             )
 
+    @classmethod
+    def of_flags(cls, flags: Mapping[str, Any]) -> Measure:
+        """The measure that a command's flags spell. Other flags, and those left out, are passed over."""
+        options = {name: value for name, value in flags.items() if name in _KNOWN and value is not None}
+        if options.get("clip") is False:
+            del options["clip"]
+        if (tuples := options.get("tuples", "all")) not in ("auto", "all"):
+            if not tuples.isdecimal() or not int(tuples):
+                raise ValueError(f"`tuples` must be auto, all or a count of at least 1, but is {tuples!r}.")
+            options["tuples"] = int(tuples)
+        return cls(None, flags["loss"], options)
+
     @property
     def record(self) -> Builtin | None:
         """The record of a built-in loss."""
-        return None if callable(self.loss) else builtin(self.loss)
+        return builtin(self.loss) if isinstance(self.loss, str) and self.loss != STORED else None
 
     @property
     def m(self) -> int | None:
@@ -91,12 +103,14 @@ class Measure:
         """This measure with some options set anew."""
         return dataclasses.replace(self, options={**self.options, **options})
 
-    def methods(self, classes: int | None) -> tuple[str, ...]:
+    def methods(self, classes: int | None, *, ordered: bool) -> tuple[str, ...]:
         """The methods of an estimator that serve it, the best first. A user's function names none."""
-        if "output" in self.options:
-            return (self.options["output"],)
-        names = names_for(self.record.reads, classes) if self.record else ()
-        return tuple(name for name in names if name in ESTIMATOR_METHODS)
+        output = self.options.get("output")
+        if not self.record and not output:
+            return ()
+        reads = self.record.reads if self.record else "values"
+        names = names_for(reads, classes, ordered=ordered, output=output)
+        return tuple(name for name in names if name in ESTIMATOR_METHODS) or names
 
     def takes(self, option: str, value: Any) -> bool:
         """Whether a flag of the command applies to this built-in loss."""
@@ -106,13 +120,21 @@ class Measure:
             return record.allows(value)
         if option in OPTION_NAMES:
             return option in record.takes
-        return record.unbounded is not None or option not in ("loss_range", "clip")
+        return record.takes_range or option not in ("loss_range", "clip")
 
     def shown(self) -> dict[str, object]:
         """The loss and its options for a results file, which people share, and so without users' arrays."""
-        return {"loss": loss_name(self.loss)} | {
-            name: _shown(name, value) for name, value in self.options.items()
+        return {"loss": self.stored().loss} | {
+            name: _shown(name, each) for name, each in self.options.items()
         }
+
+    def stored(self) -> StoredMeasure:
+        """What a folder keeps, to measure in the same way again. Of a function it keeps only the name."""
+        assert self.loss, "A loss is chosen before it is stored."
+        if callable(self.loss) or "where" in self.options:
+            return StoredMeasure(self.name, loss_name(self.loss), None)
+        options = {name: _as_json(value) for name, value in self.options.items() if name != "custom_bounds"}
+        return StoredMeasure(self.name, self.loss, options)
 
 
 def _shown(name: str, value: Any) -> Setting | list[float] | list[str]:
@@ -161,60 +183,31 @@ def _as_json(value: Any) -> object:
     return (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
 
 
-def _stored(measure: Measure) -> dict[str, object]:
-    """A function cannot be stored, so a measure that has one keeps only what names it."""
-    options = {name: value for name, value in measure.options.items() if name != "custom_bounds"}
-    if callable(measure.loss) or "where" in options:
-        return {"name": measure.name, "loss": loss_name(measure.loss), "options": None}
-    as_json = {name: _as_json(value) for name, value in options.items()}
-    return {"name": measure.name, "loss": measure.loss, "options": as_json}
-
-
-def measure_notes(measures: Sequence[Measure]) -> Arrays:
-    """What a cell keeps, so that `genbound estimate` measures it as its study did."""
-    return {"measures": np.array(json.dumps(list(map(_stored, measures))))}
-
-
-def stored_measures(shared: Arrays, *, warn: bool) -> list[Measure]:
-    """Undoes `measure_notes`, as far as that is possible, and if asked warns of the rest."""
-    if "measures" not in shared:
-        return _measures_of_format_1(shared)
-    measures = []
-    for stored in json.loads(str(shared["measures"])):
-        if stored["options"] is not None:
-            measures.append(Measure(stored["name"], stored["loss"], stored["options"]))
-        elif warn:
+def requested_measures(stored: Sequence[StoredMeasure], flags: Measure) -> list[Measure]:
+    """The loss that a command names, or else a folder's own, each with the flags that apply to it."""
+    own = []
+    for name, loss, options in stored:
+        if options is not None:
+            own.append(Measure(name, loss, options))
+        elif flags.loss is None:
             warnings.warn(
-                f"The study measured {stored['name'] or stored['loss']} with a function of your own, which "
-                "a folder does not keep. To measure that again, repeat the call of study with this folder.",
+                f"The study measured {name or loss} with a function of your own, which a folder does not "
+                "keep. To measure that again, repeat the call of study with this folder.",
                 stacklevel=2,
             )
-    return measures
-
-
-def _measures_of_format_1(shared: Arrays) -> list[Measure]:
-    """A study had one loss then, and an m of 0 stood for n."""
-    if "loss" not in shared:
-        return []
-    options = json.loads(str(shared["loss_options"])) | {"m": int(shared["m"]) or None}
-    return [_measure(None, str(shared["loss"]), options)]
-
-
-def requested_measures(stored: Sequence[Measure], request: Request) -> list[Measure]:
-    """The loss that the command names, or else the study's own, each with the flags that apply to it."""
-    flags = given_values(request)
-    if request.loss is not None:
-        trained_for = stored[0].m if len(stored) == 1 else None
-        if trained_for and builtin(request.loss).allows(trained_for):
-            flags.setdefault("m", trained_for)
-        return [Measure(None, request.loss, flags)]
-    if request.m is not None:
-        stored = [measure for measure in stored if measure.takes("m", request.m)]
+    given = flags.options
+    if flags.loss is not None:
+        trained_for = own[0].m if len(own) == 1 else None
+        keeps_m = trained_for and "m" not in given and flags.record and flags.record.allows(trained_for)
+        return [flags.with_options({"m": trained_for}) if keeps_m else flags]
+    if "m" in given:
+        own = [measure for measure in own if measure.takes("m", given["m"])]
     # A flag that applies to none goes to all, so that it is refused.
-    unused = {name for name, value in flags.items() if not any(each.takes(name, value) for each in stored)}
-    return [
+    unused = {name for name, value in given.items() if not any(each.takes(name, value) for each in own)}
+    with_flags = [
         each.with_options(
-            {name: value for name, value in flags.items() if name in unused or each.takes(name, value)}
+            {name: value for name, value in given.items() if name in unused or each.takes(name, value)}
         )
-        for each in stored
+        for each in own
     ]
+    return with_flags or [flags]

@@ -1,0 +1,167 @@
+"""The record that a folder keeps beside its design: what its runs are, and how they are measured."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int, Shaped
+
+from genbound_jax.report import Note, Setting
+from genbound_jax.runs.fingerprint import Fingerprint
+
+Arrays = dict[str, Shaped[np.ndarray, "..."]]
+# In place of a supersample's digest that there is nothing to compare with.
+UNKNOWN = ""
+
+
+class Kind(enum.Enum):
+    """What made a folder of runs: `genbound design`, `sweep`, `study` or `genbound run`."""
+
+    JOBS = "jobs"
+    SWEEP = "sweep"
+    STUDY = "study"
+    TASK = "task"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Identity:
+    """All that decides what a design's runs give. A user's learner has a key, and a built-in one settings.
+
+    Attributes:
+        key: the two words of the key.
+        learner: None if the learner has no digest that can be compared.
+        supersamples: the digest of each one's samples, so that data may grow with k1.
+        pool: in a study, the digest of all the data.
+        settings: a task's flags, with the digest of its data.
+        files: the digest of each file that the learner reads.
+        epochs: those that have outputs. It is empty for a learner without epochs.
+    """
+
+    key: tuple[int, ...] = ()
+    learner: Fingerprint | None = None
+    supersamples: tuple[str, ...] = ()
+    pool: str | None = None
+    settings: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    files: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    epochs: tuple[int, ...] = ()
+
+
+class StoredMeasure(NamedTuple):
+    """A measure as JSON. One with a function of the user's keeps only its names, and has no options."""
+
+    name: str | None
+    loss: str
+    options: Mapping[str, Any] | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Record:
+    """What a folder holds, apart from its design and its runs.
+
+    Attributes:
+        labels: arranged like the design's indices.
+        label_order: the categories of ordered labels, lowest first.
+        classes: the label of each column of an estimator's scores.
+        positions: each sample's place in the user's data, if the pool is only a part of it.
+        data_digest: of the pool and its labels. It tells reports of different data apart.
+        notes: what each report must say of the data.
+        name: the learner's name in its study.
+        params: its hyper-parameters, as its reports have them.
+        method: the method of an estimator that gave the array `outputs`, if one did.
+        fitted_numbers: for SGLD's bounds. With None, a run's summary is not taken for SGLD's information.
+        trusted: the runs that `trust_runs` kept through a change, and that no retraining has confirmed since.
+        further: any other arrays, such as thresholds that the user has added to a design for jobs.
+    """
+
+    kind: Kind
+    identity: Identity = Identity()
+    labels: Shaped[np.ndarray, "k1 rows 2 *tags"] | None = None
+    label_order: Shaped[np.ndarray, " categories"] | None = None
+    classes: Shaped[np.ndarray, " classes"] | None = None
+    positions: Int[np.ndarray, " pool"] | None = None
+    data_digest: str | None = None
+    notes: Sequence[Note] = ()
+    name: str | None = None
+    params: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
+    method: str | None = None
+    measures: Sequence[StoredMeasure] = ()
+    fitted_numbers: int | None = None
+    trusted: Bool[np.ndarray, "k1 k2"] | None = None
+    further: Arrays = dataclasses.field(default_factory=dict)
+
+    def identified(self, **changes: Any) -> Record:
+        """This record, with some fields of its identity set anew."""
+        return dataclasses.replace(self, identity=dataclasses.replace(self.identity, **changes))
+
+    def to_arrays(self) -> Arrays:
+        """The record under the keys of `design.npz`. What has no value is left out."""
+        identity, learner = self.identity, self.identity.learner
+        values = {
+            "kind": self.kind.value,
+            "key": np.array(identity.key, np.uint32) if identity.key else None,
+            "learner_digest": learner.digest if learner else None,
+            "learner_parts": json.dumps(learner.parts).encode() if learner else None,
+            "data_digests": identity.supersamples or None,
+            "pool_digest": identity.pool,
+            "settings": _as_json(identity.settings),
+            "files": _as_json(identity.files),
+            "epochs": identity.epochs or None,
+            "labels": self.labels,
+            "label_order": self.label_order,
+            "classes": self.classes,
+            "positions": self.positions,
+            "data_digest": self.data_digest,
+            "data_notes": _as_json([(note.kind, str(note)) for note in self.notes]),
+            "name": self.name,
+            "params": None if self.name is None else json.dumps(dict(self.params)),
+            "method": self.method,
+            "measures": _as_json([measure._asdict() for measure in self.measures]),
+            "fitted_numbers": self.fitted_numbers,
+            "trusted_runs": self.trusted,
+        }
+        return self.further | {name: np.asarray(value) for name, value in values.items() if value is not None}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Record:
+        """Undoes `to_arrays`."""
+        rest = dict(arrays)
+
+        def value(name: str, default: object = None) -> Any:
+            return rest.pop(name).tolist() if name in rest else default
+
+        digest, parts = value("learner_digest"), json.loads(value("learner_parts", "{}"))
+        identity = Identity(
+            key=tuple(value("key", ())),
+            learner=Fingerprint(digest, parts) if digest else None,
+            supersamples=tuple(value("data_digests", ())),
+            pool=value("pool_digest"),
+            settings=json.loads(value("settings", "{}")),
+            files=json.loads(value("files", "{}")),
+            epochs=tuple(value("epochs", ())),
+        )
+        return cls(
+            kind=Kind(value("kind")),
+            identity=identity,
+            labels=rest.pop("labels", None),
+            label_order=rest.pop("label_order", None),
+            classes=rest.pop("classes", None),
+            positions=rest.pop("positions", None),
+            data_digest=value("data_digest"),
+            notes=[Note(text, kind) for kind, text in json.loads(value("data_notes", "[]"))],
+            name=value("name"),
+            params=json.loads(value("params", "{}")),
+            method=value("method"),
+            measures=[StoredMeasure(**each) for each in json.loads(value("measures", "[]"))],
+            fitted_numbers=value("fitted_numbers"),
+            trusted=rest.pop("trusted_runs", None),
+            further=rest,
+        )
+
+
+def _as_json(value: object) -> str | None:
+    return json.dumps(value) if value else None

@@ -1,0 +1,76 @@
+"""From a plan to its results: each cell is measured once it is full. `study` and `genbound run` end here."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from genbound_jax import devices
+from genbound_jax.exports.results import Results, Sample, shown_samples, versions, write_results
+from genbound_jax.report import Report
+from genbound_jax.storage.store import Store
+from genbound_jax.studies.cells import Cell
+from genbound_jax.studies.runner import Plan, Watch, trained
+
+# From a cell and its full store to its reports, by measure and then by epoch.
+MeasureCell = Callable[[Cell, Store], list[Report]]
+# What the page shows of a sample, from a cell and the sample's place in the user's data.
+Describe = Callable[[Cell, int], Sample]
+_Full = TypeVar("_Full")
+
+
+def _measure_each(
+    full: Iterator[tuple[int, _Full]], measure: Callable[[int, _Full], list[Report]], *, overlap: bool
+) -> dict[int, list[Report]]:
+    """The reports of each cell. With `overlap` a second thread measures, while this one trains."""
+    if not overlap:
+        return {number: measure(number, store) for number, store in full}
+    worker, pending = ThreadPoolExecutor(1), {}
+    try:
+        for number, store in full:
+            pending[number] = worker.submit(measure, number, store)
+            for future in filter(Future.done, pending.values()):
+                future.result()  # A cell that cannot be measured stops the training too.
+        return {number: future.result() for number, future in pending.items()}
+    finally:
+        worker.shutdown(cancel_futures=True)
+
+
+def _largest_m(cell: Cell) -> int:
+    return max(((measure.options or {}).get("m", 0) for measure in cell.record.measures), default=0)
+
+
+def carry_out(
+    plan: Plan,
+    watch: Watch,
+    measure: MeasureCell,
+    config: Mapping[str, object],
+    *,
+    describe: Describe | None = None,
+    overlap: bool = False,
+) -> Results:
+    """Trains what each cell lacks, measures it, and writes `results.json` if there is a folder.
+
+    Args:
+        config: the settings, for the results.
+        describe: None unless the user asked for samples, since people share the results and the page.
+        overlap: whether the next cells train while one is measured.
+    """
+    cells = plan.cells
+    # The largest m takes longest to measure, so it goes first, while there is still training to do.
+    order = sorted(range(len(cells)), key=lambda number: -_largest_m(cells[number]))
+    with trained(plan, watch, order) as full:
+        measured = _measure_each(full, lambda number, store: measure(cells[number], store), overlap=overlap)
+        reports: list[Report] = []
+        samples: list[list[Sample]] = []
+        for number, cell in enumerate(cells):
+            *earlier, last = measured[number]
+            reports += measured[number]
+            samples += [[] for _ in earlier]
+            samples.append(shown_samples(last, functools.partial(describe, cell)) if describe else [])
+        results = Results(reports, config, versions(), samples)
+        if plan.folders:
+            devices.on_first_host(lambda: write_results(plan.folders[0], results))
+    return results

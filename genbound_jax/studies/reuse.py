@@ -1,0 +1,167 @@
+"""Applying `runs.decision` to the folders of cells: looking, retraining, and only then writing."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from genbound_jax import devices
+from genbound_jax.design import Design
+from genbound_jax.runs import decision
+from genbound_jax.runs.decision import Contents, Finding, Retraining, Stored, Verdict, decide
+from genbound_jax.runs.record import UNKNOWN, Identity, Record
+from genbound_jax.storage.design_file import chunk_files
+from genbound_jax.storage.files import Arrays
+from genbound_jax.storage.run_folder import read_settings
+from genbound_jax.storage.store import FolderStore, MemoryStore, RunPlaces, stored_runs
+from genbound_jax.studies.cells import Cell
+from genbound_jax.training.agreement import output_distance
+from genbound_jax.training.trainer import Trainer
+
+RunPlace = tuple[int, int]
+_RUNS_WITHOUT_DIGESTS = 5
+
+
+def _stored(cell: Cell) -> Stored | None:
+    """What a cell's folder holds, if it has runs."""
+    assert cell.folder, "A cell in memory has nothing stored."
+    store, wanted = stored_runs(cell.folder), cell.record.identity
+    if store is None and not chunk_files(cell.folder):
+        return None
+    if store is None:  # The design is lost. Each chunk's checksums will show whether it was the wanted one.
+        nothing_known = Record(kind=cell.record.kind, identity=Identity(epochs=wanted.epochs))
+        store = FolderStore(cell.folder, Contents(cell.design, nothing_known))
+    record, identity = store.record, store.record.identity
+    if wanted.settings and not identity.settings:
+        of_folder = read_settings(cell.folder.parent)
+        if of_folder and of_folder.fixed.keys() == wanted.settings.keys():
+            record = record.identified(settings=of_folder.fixed)
+    if not identity.learner and not cell.has_plain_data:
+        record = record.identified(supersamples=(UNKNOWN,) * len(identity.supersamples))
+    return Stored(store.design, record, store.finished())
+
+
+def _refuse_or_warn(cell: Cell, finding: Finding) -> None:
+    if finding.refusal:
+        raise ValueError(f"The runs in {cell.folder} {finding.refusal}")
+    if finding.doubt:
+        warnings.warn(f"The runs in {cell.folder} {finding.doubt}", stacklevel=2)
+
+
+class OpenCell(NamedTuple):
+    """A cell whose folder has not been refused, and the store as it will be. Nothing is written yet."""
+
+    cell: Cell
+    verdict: Verdict
+    store: FolderStore
+
+    @property
+    def learner(self) -> tuple[object, ...]:
+        """What the cells of one learner and setting share, whatever their n."""
+        return self.cell.record.name, *sorted(self.cell.record.params.items())
+
+
+def open_cell(cell: Cell, *, trust_runs: bool) -> OpenCell:
+    """Refuses a folder whose record is not the cell's."""
+    assert cell.folder, "A cell in memory has nothing to open."
+    verdict, contents, reason = decide(
+        Contents(cell.design, cell.record), _stored(cell), trust_runs=trust_runs
+    )
+    _refuse_or_warn(cell, Finding(reason))
+    store = FolderStore(cell.folder, contents)
+    store.check_files()
+    store.keep(*cell.design.masks.shape[:2])
+    return OpenCell(cell, verdict, store)
+
+
+class Repeat(NamedTuple):
+    """Stored runs that are to be trained again."""
+
+    opened: OpenCell
+    runs: list[RunPlace]
+
+
+def _first_runs(among: Bool[np.ndarray, "k1 k2"], count: int) -> list[RunPlace]:
+    """Up to `count` runs, from as many supersamples as there are."""
+    return [(supersample, mask) for mask, supersample in np.argwhere(among.T)[:count].tolist()]
+
+
+def repeats(cells: Sequence[OpenCell]) -> list[Repeat]:
+    """A few runs of each cell that lacks digests, and one of each Python learner, from its first cell."""
+    chosen, checked = [], set()
+    for opened in cells:
+        finished = opened.store.finished()
+        if not finished.any():
+            continue
+        if opened.verdict is Verdict.NO_DIGESTS:
+            chosen.append(Repeat(opened, _first_runs(finished, _RUNS_WITHOUT_DIGESTS)))
+        elif opened.verdict is Verdict.SAME_DIGESTS and not opened.cell.is_traced:
+            if opened.learner not in checked:
+                untrusted = _first_runs(finished & ~opened.store.trusted(), 1)
+                chosen.append(Repeat(opened, untrusted or _first_runs(finished, 1)))
+            checked.add(opened.learner)
+    return chosen
+
+
+class _ChosenRuns(MemoryStore):
+    """A store that lacks only a few runs, and keeps each by itself."""
+
+    def __init__(self, design: Design, method: str | None, runs: Sequence[RunPlace]) -> None:
+        super().__init__(design, method)
+        self._finished[:] = True
+        self._finished[tuple(np.transpose(runs))] = False
+        self.by_run: dict[RunPlace, Arrays] = {}
+
+    def add(self, runs: RunPlaces, arrays: Arrays) -> None:
+        for place, (i, j) in enumerate(runs.tolist()):
+            self.by_run[i, j] = {name: np.asarray(array[place]) for name, array in arrays.items()}
+
+
+def _retrain(trainer: Trainer, store: FolderStore, runs: Sequence[RunPlace]) -> Retraining:
+    """Trains runs again, and once more, with other rounding, if they differ."""
+
+    def trained(trainer: Trainer) -> dict[RunPlace, Arrays]:
+        chosen = _ChosenRuns(store.design, trainer.method, runs)
+        for _ in trainer.fill(chosen):
+            pass
+        return chosen.by_run
+
+    def distance(first: dict[RunPlace, Arrays], second: dict[RunPlace, Arrays]) -> float:
+        return max(output_distance(*store.equally_wide([first[run], second[run]])) for run in runs)
+
+    stored, again = {run: store.read_run(run) for run in runs}, trained(trainer)
+    if not distance(stored, again):
+        return Retraining(0.0)
+    once_more = trained(trainer.with_other_rounding())
+    return Retraining(min(distance(stored, again), distance(stored, once_more)), distance(again, once_more))
+
+
+def confirm(repeat: Repeat, cells: Sequence[OpenCell]) -> None:
+    """Refuses runs that retraining contradicts. Those that it reproduces are no longer merely trusted."""
+    (cell, verdict, store), runs = repeat
+    found = _retrain(cell.trainer(), store, runs)
+    if verdict is Verdict.NO_DIGESTS:
+        _refuse_or_warn(cell, decision.without_digests(found, is_traced=cell.is_traced))
+        confirmed = [repeat.opened]
+    else:
+        was_trusted = bool(store.trusted()[runs[0]])
+        _refuse_or_warn(cell, decision.with_same_digests(found, was_trusted=was_trusted))
+        speaks_for_all = not found.from_stored and (was_trusted or not store.trusted().any())
+        confirmed = [each for each in cells if speaks_for_all and each.learner == repeat.opened.learner]
+    for opened in confirmed:
+        opened.store.record = dataclasses.replace(opened.store.record, trusted=None)
+
+
+def accept(cells: Sequence[OpenCell]) -> None:
+    """Writes each cell's design and record. The other hosts wait."""
+
+    def write() -> None:
+        for opened in cells:
+            opened.store.write_record()
+
+    devices.on_first_host(write)

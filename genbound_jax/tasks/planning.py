@@ -1,0 +1,199 @@
+"""A built-in task as a study: the plan of its cells, in a run folder."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from genbound_jax import devices
+from genbound_jax.design import Design
+from genbound_jax.exports.results import Results, Sample, check_replaceable
+from genbound_jax.report import Report
+from genbound_jax.runs.record import Identity, Kind, Record
+from genbound_jax.storage import run_folder
+from genbound_jax.storage.design_file import is_damaged, read_design
+from genbound_jax.storage.files import DESIGN_FILE
+from genbound_jax.storage.folders import FolderKind, task_cell, task_cells
+from genbound_jax.storage.own_files import remove_partial_files
+from genbound_jax.storage.run_folder import Settings
+from genbound_jax.storage.store import Store, stored_runs
+from genbound_jax.studies.cells import Cell
+from genbound_jax.studies.measures import Measure
+from genbound_jax.studies.preflight import check_measure
+from genbound_jax.studies.reporting import MeasureCell, carry_out
+from genbound_jax.studies.reuse import open_cell
+from genbound_jax.studies.runner import Plan, Workload
+from genbound_jax.studies.stored_outputs import measure_store
+from genbound_jax.support.arrays import check_choice
+from genbound_jax.tasks.flags import Measuring, ResolvedFlags, Training, Tuning, values
+from genbound_jax.tasks.task import Progress, Task, Workspace
+from genbound_jax.training.chunks import Mapped
+from genbound_jax.training.progress import Advance
+
+_PATHS = ("data", "images")
+_QUICK_ROWS = 1000
+
+
+def _config(task: Task, flags: ResolvedFlags, protocol: str) -> dict[str, object]:
+    trained = values(flags, Training) | values(flags, Tuning) | {"n": list(task.sizes())}
+    return {"task": task.name, "protocol": protocol} | trained
+
+
+def _settings(task: Task, flags: ResolvedFlags, protocol: str) -> Settings:
+    # The data is known by its content, so it may move.
+    placeless = {name: value for name, value in _config(task, flags, protocol).items() if name not in _PATHS}
+    return Settings.of(placeless | {"data_digest": task.digest})
+
+
+def _measure(task: Task, m: int) -> Measure:
+    """The measure that the flags spell, at one m."""
+    flags, usable = task.flags, task.losses(m)
+    loss = flags.loss or usable[0]
+    check_choice(f"loss for {task.name} at m = {m}:", loss, usable)
+    return Measure.of_flags(values(flags, Measuring) | {"loss": loss, "m": m, "seed": flags.seed})
+
+
+def _with_stored_draws(design: Design, folder: Path) -> Design:
+    """The stored samples and masks rule, since another NumPy release may draw differently from one seed."""
+    if is_damaged(folder):
+        warnings.warn(f"{folder / DESIGN_FILE} is damaged. It is drawn again from the seed.", stacklevel=2)
+    elif (folder / DESIGN_FILE).exists():
+        stored = read_design(folder).design
+        if stored.used_samples.shape == design.used_samples.shape:
+            masks = np.concatenate([stored.masks, design.masks[:, stored.masks.shape[1] :]], 1)
+            return design._replace(**stored._asdict() | {"masks": masks[:, : design.masks.shape[1]]})
+    return design
+
+
+def _record(task: Task, flags: ResolvedFlags, settings: Settings, design: Design, measure: Measure) -> Record:
+    labels, is_part = task.labels(design.n), task.positions is not None and task.positions[-1] >= task.size
+    return Record(
+        kind=Kind.TASK,
+        identity=Identity(settings=settings.fixed, epochs=tuple(flags.stops)),
+        labels=None if labels is None else labels[design.indices],
+        positions=task.positions if is_part else None,
+        name=task.name if flags.varied else None,
+        params={name: getattr(flags, name) for name in flags.varied},
+        measures=[measure.stored()],
+        fitted_numbers=task.fitted_numbers(),
+    )
+
+
+def measure_cell(cell: Cell, store: Store) -> list[Report]:
+    """A cell's reports, from the measure in its record."""
+    ((name, loss, options),) = cell.record.measures
+    return measure_store(store, cell.record, [Measure(name, loss, options or {})])
+
+
+def _check_other_cells(cells: Sequence[Cell], *, trust_runs: bool) -> None:
+    """The cells that a run folder has beside the wanted ones must be of the same learner."""
+    wanted = {cell.folder for cell in cells}
+    for folder, cell in {cell.folder.parent: cell for cell in cells if cell.folder}.items():
+        for path in task_cells(folder):
+            if path not in wanted and (stored := stored_runs(path)):
+                record = dataclasses.replace(stored.record, identity=cell.record.identity)
+                open_cell(
+                    cell._replace(folder=path, design=stored.design, record=record), trust_runs=trust_runs
+                )
+
+
+def _announcement(task: Task, cells: int, workload: Workload) -> str:
+    def counted(count: int, noun: str) -> str:
+        return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+    flags = task.flags
+    return (
+        f"{task.name} at the {flags.scale} scale: {counted(cells, 'cell')} of {flags.k1} x {flags.k2} runs, "
+        f"{workload.new:,} to train and {workload.stored:,} reused, "
+        f"on {counted(jax.device_count(), f'{jax.default_backend()} device')}."
+    )
+
+
+def _is_quick(flags: ResolvedFlags, largest_n: int) -> bool:
+    """Quick measuring is mostly compiling and NumPy on one core, so it goes on while the next cells train.
+
+    Slow measuring does not, as Ctrl-C would wait for it. Nor does it on accelerators, whose memory the runs
+    fill, or on several hosts, which must call their programs in one order.
+    """
+    small = flags.tuples == "auto" and largest_n <= _QUICK_ROWS
+    return small and devices.on_cpu() and jax.process_count() == 1
+
+
+def _plan(task: Task, protocol: str, progress: Progress) -> Plan:
+    """A cell for each combination of the hyper-parameters, each m and each n."""
+    flags, variants = task.flags, task.flags.variants()
+    designs = {n: task.design(n) for n in task.sizes()}
+    measures = {(n, m): _measure(task, m) for m in flags.m for n in designs}
+    settings = [_settings(task, variant, protocol) for variant in variants]
+    folder = flags.out or run_folder.default_folder(task.name, settings)
+    check_replaceable(folder)
+    parts = run_folder.folders_of(folder, settings)
+
+    def trainer(variant: ResolvedFlags, m: int, design: Design) -> Mapped:
+        used = np.unique(np.concatenate([cell.design.used_samples for cell in cells], None))
+        program, data, rows = task.setup(design.n, m, variant, Workspace(folder, used, progress))
+        return Mapped(flags.seed, program, data, design, chunk_size=flags.chunk_size, rows=rows)
+
+    def write_settings() -> None:
+        remove_partial_files(folder / "features")
+        for part, own_settings in zip(parts, settings, strict=True):
+            run_folder.write_settings(part, own_settings)
+
+    cells: list[Cell] = []
+    for variant, part, own_settings in zip(variants, parts, settings, strict=True):
+        for (n, m), measure in measures.items():
+            path = task_cell(part, n, m)
+            design = _with_stored_draws(designs[n], path)
+            record = _record(task, variant, own_settings, design, measure)
+            check_measure(measure, design, record)
+            cells.append(Cell(path, design, record, functools.partial(trainer, variant, m, design)))
+    _check_other_cells(cells, trust_runs=flags.trust_runs)
+    return Plan(cells, [folder, *parts], FolderKind.RUN, (), flags.trust_runs, write_settings)
+
+
+def run_task(
+    task: Task,
+    say: Callable[[str], None],
+    progress: Progress,
+    *,
+    measure: MeasureCell = measure_cell,
+    protocol: str = "default",
+) -> tuple[Path, Results]:
+    """Trains whatever the run folder lacks, measures every cell, and writes `results.json`."""
+    flags, plan = task.flags, _plan(task, protocol, progress)
+
+    def watch(workload: Workload) -> contextlib.AbstractContextManager[Advance]:
+        if task.summary:
+            say(f"Data: {task.summary}")
+        say(_announcement(task, len(plan.cells), workload))
+        done = workload.stored
+
+        def advance(added: int) -> None:
+            nonlocal done
+            done += added
+            progress("Runs", done, workload.stored + workload.new)
+
+        return contextlib.nullcontext(advance)
+
+    def describe(cell: Cell, index: int) -> Sample:
+        positions = cell.record.positions
+        return task.describe(
+            cell.design.n, index if positions is None else int(positions.searchsorted(index))
+        )
+
+    results = carry_out(
+        plan,
+        watch,
+        measure,
+        _config(task, flags, protocol) | dict(flags.varied) | values(flags, Measuring),
+        describe=describe if flags.show_samples else None,
+        overlap=_is_quick(flags, max(task.sizes())),
+    )
+    return plan.folders[0], results
