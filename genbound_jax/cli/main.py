@@ -86,10 +86,8 @@ class CertifyCommand:
     def __call__(self) -> None:
         from genbound_jax.cli.certifying import certify_files
 
-        of_request = vars(self).keys() & {field.name for field in dataclasses.fields(Request)}
-        request = Request(**{name: getattr(self, name) for name in of_request})
         paths = [self.file, self.against] if self.against else [self.file]
-        certify_files(paths, request, threshold=self.threshold, confidence=self.confidence, as_json=self.json)
+        certify_files(paths, self, threshold=self.threshold, confidence=self.confidence, as_json=self.json)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
