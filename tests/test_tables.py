@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 
 import genbound_jax as gb
 from genbound_jax.data.encoding import SLOTS
-from genbound_jax.studies.settings import RunFlags
 from genbound_jax.tasks.defaults import load_task
+from genbound_jax.tasks.flags import RunFlags
 
 TABLES = SAMPLES / "tables"
 CLEAN = "a,b,kind\n1.5,-2,café\n0.25,1000,x\n"

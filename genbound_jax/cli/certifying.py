@@ -15,7 +15,8 @@ from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.losses.outputs import OUTPUT_NAMES
 from genbound_jax.storage.files import Arrays, read_npz
 from genbound_jax.studies.inputs import requested_losses
-from genbound_jax.studies.settings import Machine, Request
+from genbound_jax.studies.measures import Measure
+from genbound_jax.tasks.flags import Machine
 
 _KEYS = (*OUTPUT_NAMES, "losses", "labels", "classes", "thresholds", "groups")
 
@@ -33,10 +34,10 @@ def _read(path: Path) -> Arrays:
     return arrays
 
 
-def _losses(arrays: Arrays, request: Request, threshold: float | None) -> TupleLosses:
+def _losses(arrays: Arrays, measure: Measure, threshold: float | None) -> TupleLosses:
     """`threshold` serves a file that has none of its own."""
     with_threshold = arrays if threshold is None else {"thresholds": np.array(threshold)} | arrays
-    losses = requested_losses(with_threshold, request)
+    losses = requested_losses(with_threshold, measure)
     if losses.thresholds and "thresholds" not in with_threshold:
         raise ValueError(
             f"The {losses.name} loss needs a threshold that was chosen on other samples. Give --threshold, "
@@ -55,16 +56,17 @@ def _groups(files: list[Arrays]) -> np.ndarray | None:
 
 
 def certify_files(
-    paths: list[Path], request: Request, *, threshold: float | None, confidence: float, as_json: bool
+    paths: list[Path], flags: object, *, threshold: float | None, confidence: float, as_json: bool
 ) -> None:
     """Prints the certificate of one file, or of the first of two against the second."""
     files = list(map(_read, paths))
     if threshold is not None and all("thresholds" in arrays for arrays in files):
         raise ValueError(f"{paths[0]} has a threshold of its own. Leave --threshold out.")
     start(Machine())
-    first, *others = (_losses(arrays, request, threshold) for arrays in files)
+    measure = Measure.of_flags(vars(flags))
+    first, *others = (_losses(arrays, measure, threshold) for arrays in files)
     against = others[0] if others else None
     found = certify(
-        first, against=against, confidence=confidence, groups=_groups(files), seed=request.seed or 0
+        first, against=against, confidence=confidence, groups=_groups(files), seed=measure.options["seed"]
     )
     print(json.dumps(dataclasses.asdict(found)) if as_json else in_flags(str(found)))

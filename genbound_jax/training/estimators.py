@@ -41,8 +41,6 @@ __all__ = [
     "with_params",
 ]
 
-Wanted = MethodChoices
-
 _USUAL_METHODS = ("predict", "predict_proba", "decision_function", "transform")
 
 
