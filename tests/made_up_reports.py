@@ -58,7 +58,9 @@ def rescaled(report, factor, **changes):
     bounds = {
         name: scaled(each, ("gap", "risk", "limit", "interval")) for name, each in report.bounds.items()
     }
-    figures = scaled(report, ("train_risk", "test_risk", "gap", "gap_interval", "loss_range"))
+    figures = scaled(
+        report, ("train_risk", "test_risk", "gap", "gap_interval", "test_risk_interval", "loss_range")
+    )
     return dataclasses.replace(figures, bounds=bounds, **changes)
 
 

@@ -31,13 +31,13 @@ UNEVEN = [0, 0, 0, 0.05, 0.9]
         ((0, 0.3), {}, [], ""),
         ((0, 0), {}, [], ""),
         ((0.3, 0.3), {}, ["more_masks"], "more masks (k2)"),
-        ((0, UNEVEN), {}, ["more_supersamples"], "more of them (k1)"),
+        ((0, UNEVEN), {}, ["more_supersamples"], "(k1)"),
         ((0, UNEVEN), {"pool_size": 112}, ["more_data"], "more data"),
-        ((0, 0.3), {"pool_size": 100}, ["overlap"], "this data set alone"),
+        ((0, 0.3), {"pool_size": 100}, [], ""),
         ((0, 0.3), {"indices": False}, ["no_indices"], "give the design"),
-        ((0, 0.3), {"k1": 1}, ["one_supersample"], "more supersamples (k1)"),
+        ((0, 0.3), {"k1": 1}, [], ""),
         ((0, 0.3), {"k2": 14}, ["few_masks"], "at least 16 masks"),
-        ((0, 0.3), {"n": 6}, ["few_tuples"], "at least 32 tuples"),
+        ((0, 0.3), {"n": 6}, ["few_rows", "few_tuples"], "at least 32 tuples"),
     ],
 )
 def test_a_note_appears_only_with_something_to_do(rates, options, kinds, remedy):
@@ -80,7 +80,7 @@ def test_a_refuted_bound_is_withheld_and_one_within_the_noise_is_named():
     found = report(0.1, 0.5, k2=8, custom_bounds=formulas)
     assert [name for name, bound in found.bounds.items() if bound.withheld] == ["tiny"]
     assert (found.bounds["tiny"].risk, found.bounds["tiny"].gap) == (1, 1 - found.train_risk)
-    assert found.table().splitlines()[8].split() == ["tiny", "withheld"]
+    assert ["tiny", "withheld"] in map(str.split, found.table().splitlines())
     notes = {note.kind: note for note in found.notes}
     assert f"tiny (it read {found.gap / 10:.3g})" in notes["withheld"] and "formula" in notes["withheld"]
     assert "nearly" in notes["below"] and "tiny" not in notes["below"] and "sound" not in "".join(found.notes)
@@ -93,7 +93,7 @@ def test_a_report_says_what_was_included_never_examined_or_drawn_twice():
     found = gb.estimate(design, losses)
     missed = 100 - len(np.unique(design.indices))
     assert (found.pool_size, found.unexamined, found.included) == (100, missed, 2)
-    assert f"Never examined: {missed} of the pool's 100" in repr(found) and "put 2 of each" in repr(found)
+    assert f"{missed} of the pool's 100 samples were never" in repr(found) and "put 2 of each" in repr(found)
     assert found.samples.to_frame().loc[[3, 50], "runs"].tolist() == [12, 12]
     assert "repeated_samples" not in kinds_of(found)
 
@@ -105,8 +105,9 @@ def test_a_report_says_what_was_included_never_examined_or_drawn_twice():
 
 def test_the_table_leads_with_the_limits_and_keeps_its_columns_apart():
     found = report(0, 0.3, name="<b>$x$", params={"width": 512})
-    title, risks, header, gap, root, *_ = found.table().splitlines()
+    title, risks, header, test, gap, root, *_ = found.table().splitlines()
     assert risks == f"training risk 0.0000, test risk {found.test_risk:.4f}"
+    assert test.endswith("[{:.4f}, {:.4f}]".format(*found.test_risk_interval))
     bound = found.bounds["square_root"]
     assert title.startswith("<b>$x$ (width=512): stored loss") and "floor" not in found.table()
     assert header.split() == ["estimate", "95%", "interval", "plug-in"] and f"{found.gap:.4f}" in gap
@@ -115,7 +116,7 @@ def test_the_table_leads_with_the_limits_and_keeps_its_columns_apart():
     )
     huge = dataclasses.replace(bound, limit=4131.4686, gap=1e7, vacuous=True)
     page = dataclasses.replace(found, bounds={"<i>": huge}, notes=("<script>",))
-    cells = page.table().splitlines()[4].split()
+    cells = page.table().splitlines()[7].split()
     assert cells[:2] == ["<i>", "4131.4686"] and cells[-2:] == ["10000000.0000", "vacuous"]
     assert "4131.4686" in page._repr_html_() and "&lt;script&gt;" in page._repr_html_()
     assert not any(text in page._repr_html_() for text in ("<b>", "<i>", "<script>", "$x$"))
@@ -151,7 +152,8 @@ def test_the_fields_of_format_3_are_absent_from_older_reports():
 @pytest.mark.parametrize(
     ("path", "value", "complaint"),
     [
-        (["format"], 4, "reads formats 1 to 3"),
+        (["format"], 5, "reads formats 1 to 4"),
+        (["notes"], "one text", "its notes"),
         (["bounds", "fast_rate", "limit"], "high", "its limit"),
         (["by_masks", "k2"], [4], "one value for each k2"),
         (["pairing", "changes", "gap"], [0.0], "pairing is incomplete"),

@@ -1,9 +1,13 @@
 """No export or results file replaces what is the user's, or gives away what is private."""
 
 import dataclasses
+import errno
+import itertools
 import json
 import shutil
 import warnings
+from pathlib import Path
+from unittest import mock
 
 import joblib
 import numpy as np
@@ -67,6 +71,46 @@ def test_a_file_of_the_users_is_never_replaced_or_moved(folder, tmp_path, name, 
     other_results(folder)
     assert snapshot(out)[out / name] == before
     assert (folder / "previous-1" / numbered).exists() == (out == folder)
+
+
+def stopped_at(step, action, *arguments, **options):
+    """Whether the action came to so many renamings of files. The last one fails, and so do all after it."""
+    rename, steps = Path.replace, itertools.count()
+
+    def failing(source, target):
+        if next(steps) >= step:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return rename(source, target)
+
+    with (
+        mock.patch.object(Path, "replace", failing),
+        mock.patch("os.fsync"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        try:
+            action(*arguments, **options)
+        except OSError:
+            return True
+    return False
+
+
+@pytest.mark.parametrize("interrupted", ["export", pytest.param("save", marks=pytest.mark.slow)])
+def test_wherever_writing_stops_the_files_stay_ours(folder, tmp_path, interrupted):
+    export(folder)
+    new = [leaky(40, 0.9)]
+    for step in itertools.count():
+        copy = shutil.copytree(folder, tmp_path / str(step))
+        if interrupted == "export":
+            has_stopped = stopped_at(step, gb.export_reports, copy, bounds=["variance"])
+            stopped_at(1, gb.export_reports, copy, bounds=["binary_kl"])
+        else:
+            has_stopped = stopped_at(step, gb.save_reports, copy, new)
+        assert not stopped_at(100, gb.save_reports, copy, new)
+        assert not any((copy / name).exists() for name in NAMES) and export(copy) == NAMES
+        assert [leaky(20, 0.9)] in map(gb.load_reports, copy.glob("previous-*/results.json"))
+        if not has_stopped:
+            break
+    assert step > len(NAMES)
 
 
 def test_a_name_that_is_freed_is_used_again(folder):

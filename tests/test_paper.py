@@ -25,7 +25,7 @@ from made_up_reports import (
 
 import genbound_jax as gb
 from genbound_jax.exports.differences import holm
-from genbound_jax.exports.digits import Digits
+from genbound_jax.exports.digits import Digits, p_number
 from genbound_jax.exports.latex_text import latex_text
 from genbound_jax.report import Bound
 
@@ -48,8 +48,14 @@ def test_a_line_has_both_risks_the_gap_and_one_bound(tmp_path):
     assert table.count(r"\begin{tabular*}") == 1
     for report in reports:
         risks = [f"{value:.3f}" for value in (report.train_risk, report.test_risk, report.gap)]
-        interval, bound = "[{:.3f}, {:.3f}]".format(*report.gap_interval), report.bounds["fast_rate"].limit
-        assert [report.name, str(report.n), *risks, interval, f"{bound:.3f}"] in lines_of(table, report.name)
+        bound = report.bounds["fast_rate"].limit
+        assert [report.name, str(report.n), *risks, f"{bound:.3f}"] in lines_of(table, report.name)
+    for report, below in zip(reports, lines_of(table, ""), strict=False):
+        intervals = [
+            "[{:.3f}, {:.3f}]".format(*ends) for ends in (report.test_risk_interval, report.gap_interval)
+        ]
+        assert below == ["", "", "", *intervals, ""]
+    assert len(lines_of(table, "")) == len(reports)
     for fact in ("80 runs", "4 supersamples", "20 masks", "0/1 error has the range [0, 1]", "an estimate"):
         assert fact in caption_of(table)
 
@@ -93,19 +99,31 @@ def test_a_gallery_of_the_whole_half_is_one_measure(tmp_path):
     assert re.findall(r"\\textbf\{(.*?)\}", table) == ["R@1, m = n"] and "(Retrieval error)" in table
 
 
+def test_with_a_base_the_words_tell_the_training_size_from_the_rows(tmp_path):
+    small, large = (dataclasses.replace(leaky(n, 0.9), loss="retrieval", m=n) for n in (40, 20))
+    large = dataclasses.replace(large, n=180)
+    files = exported(tmp_path, [small, large])
+    assert "n = 180 (20 rows masked)" in repr(large) and "masked" not in repr(small)
+    methods = re.search(r'class="methods">(.*)', files["report.html"])[1]
+    for text in (caption_of(files["bounds.tex"]), methods):
+        assert "(r = 20 at n = 180)" in text and "m = r" in text and "n pairs" not in text
+    assert "half of paired" not in files["report.html"]
+    assert read_csv(files["bounds.csv"]).groupby("n").row_count.first().to_dict() == {40: 40, 180: 20}
+
+
 def test_only_the_last_epoch_has_a_line(tmp_path):
     reports = [dataclasses.replace(leaky(20, leak), epoch=epoch) for epoch, leak in ((1, 0.1), (5, 0.9))]
     files = exported(tmp_path, reports)
     (line,) = lines_of(files["bounds.tex"], "20")
-    assert line[3] == f"{reports[1].gap:.2f}" and "after epoch 5" in caption_of(files["bounds.tex"])
+    assert line[3] == f"{reports[1].gap:.3f}" and "after epoch 5" in caption_of(files["bounds.tex"])
     assert set(read_csv(files["bounds.csv"]).epoch) == {1, 5}
 
 
-def test_groups_and_chosen_samples_are_in_the_caption_and_the_methods(tmp_path):
-    files = exported(tmp_path, [dataclasses.replace(leaky(20, 0.9), per_group=8, included=3)])
+def test_groups_are_in_the_caption_and_the_methods(tmp_path):
+    files = exported(tmp_path, [dataclasses.replace(leaky(20, 0.9), per_group=8)])
     methods = re.search(r'class="methods">(.*)', files["report.html"])[1]
     for text in (caption_of(files["bounds.tex"]), methods):
-        assert "counts training groups, each of which gave 8 rows" in text and "3 chosen samples" in text
+        assert "counts training groups, each of which gave 8 rows" in text
     assert "pairs of groups" in methods and "Dong et al. (2024)" in methods
     assert set(read_csv(files["bounds.csv"]).per_group) == {8}
 
@@ -117,7 +135,7 @@ def test_plug_in_vacuous_and_withheld_values_are_marked(tmp_path):
     reports = [having("a", gap=0.4, limit=0.3), having("b", gap=0.4), having("c", gap=1.2, vacuous=True)]
     files = exported(tmp_path, [*reports, having("d", gap=0.97, vacuous=True, withheld=True)])
     a, b, c, d = (lines_of(files["bounds.tex"], name)[0][-1] for name in "abcd")
-    assert a == "0.30" and "dagger" in b and "*" not in b and "*" in c and d == "withheld"
+    assert a == "0.300" and "dagger" in b and "*" not in b and "*" in c and d == "withheld"
     assert all(word in caption_of(files["bounds.tex"]) for word in ("plug-in value", "Vacuous", "withheld"))
     assert read_csv(files["bounds.csv"]).bound_gap.isna().tolist() == [False, False, False, True]
     assert np.isnan(gb.Reports([having("d", gap=0.97, withheld=True)]).to_frame().fast_rate_plugin[0])
@@ -157,9 +175,8 @@ def test_a_baseline_adds_corrected_differences(tmp_path):
         assert stored[f"{name}_p_value"].tolist() == raw
         assert stored[f"{name}_holm_p_value"].tolist() == holm(raw).tolist() != raw
         assert [line[column] for line in lines] == [f"{each[name].difference:+.3f}" for each in paired]
-    assert lines[0][-1] == f"{stored.gap_holm_p_value.iloc[0]:.3f}" and "Holm" in caption_of(
-        files["bounds.tex"]
-    )
+    assert [line[-1] for line in lines] == [p_number(p).replace("<", "{<}") for p in stored.gap_holm_p_value]
+    assert "Holm" in caption_of(files["bounds.tex"])
 
 
 def test_a_baseline_that_is_unclear_or_unpaired_is_refused_before_writing(tmp_path):

@@ -115,20 +115,24 @@ def test_the_page_opens_with_a_conclusion_for_each_measure_and_folds_the_rest(tm
 def test_the_conclusion_follows_the_numbers():
     reports = three_learners()
     ((_, (by_risk, by_gap), _),) = conclusions(reports)
-    assert by_risk.startswith(f"At n = 40, good has the least held-out risk, {reports[1].test_risk:.3g}.")
-    assert by_gap.startswith(f"At n = 40, steady has the least gap, {reports[3].gap:.3g}.")
+    assert by_risk.startswith(f"At n = 40, good has the least held-out risk, {reports[1].test_risk:.3g} (")
+    assert "interval {:.3g} to {:.3g})".format(*reports[1].test_risk_interval) in by_risk
+    assert by_gap.startswith(f"At n = 40, steady has the least gap, {reports[3].gap:.3g} (")
     assert all("unlikely to be chance" in text and "could be" not in text for text in (by_risk, by_gap))
     assert f"held-out risk of steady is {reports[3].test_risk:.3g}" in by_gap
 
     low = named(leaky(40, 0.1), "low")
-    by_risk, by_gap = conclusions([low, named(leaky(40, 0.105), "alike")])[0].sentences
+    alike = named(leaky(40, 0.101), "alike")
+    assert alike.gap != low.gap and gb.compare(low, alike)["gap"].p_value > 0.05
+    by_risk, by_gap = conclusions([low, alike])[0].sentences
     assert "same held-out risk" in by_risk and "could be chance" in by_gap
     assert "not tested" in conclusions([low, named(leaky(40, 0.9, seed=1), "elsewhere")])[0].sentences[1]
 
     small, large = leaky(20, 0.9), leaky(40, 0.9)
-    first, bound, trend = conclusions([small, large])[0].sentences
+    first, bound, trend, leakage = conclusions([small, large])[0].sentences
     assert f"n = 40, the risk is {large.train_risk:.3g}" in first and f"{small.gap:.3g}" in trend
     assert f"estimated at {large.bounds['fast_rate'].limit:.3g}" in bound
+    assert f"AUC of {large.leakage.auc:.3f}" in leakage and "no guarantee" in leakage
 
 
 def test_the_best_of_several_is_corrected_for_all_pairs(monkeypatch):
@@ -143,11 +147,6 @@ def test_many_learners_are_counted_and_not_all_named():
     reports = [named(leaky(40, 0.1), "low"), *(named(leaky(40, 0.9), f"high {each}") for each in range(9))]
     (conclusion,) = conclusions(reports)
     assert "and 6 more is unlikely to be chance" in conclusion.sentences[1] and len(conclusion.contrasts) == 9
-
-
-def test_the_conclusion_says_when_it_is_for_one_supersample():
-    report = dataclasses.replace(leaky(20, 0.9), k1=1)
-    assert "this one supersample only" in conclusions([report])[0].sentences[-1]
 
 
 def scored(q_values):

@@ -209,8 +209,10 @@ def _design_sentences(reports: Sequence[Report]) -> list[str]:
 def _interval_sentence(reports: Sequence[Report]) -> str:
     if any(report.test_risk_interval for report in reports):
         return (
-            "Confidence intervals are at 95%. They come from the spread of the losses over samples and over "
-            "runs, and allow for the samples that supersamples share."
+            "Confidence intervals are at 95%. They come from the spread of each figure over the pairs of "
+            "samples and over runs, with allowances for the overlap of supersamples and for the effect of "
+            "each sample on the others through training. That of the held-out risk is a Wilson score "
+            "interval."
         )
     return "Confidence intervals are at 95%." if any(report.gap_interval for report in reports) else ""
 
@@ -220,8 +222,8 @@ def methods_paragraph(table: ShortTable, versions: Mapping[str, str], *, has_tes
     reports = table.reports()
     program = " ".join(filter(None, ["genbound-jax", versions.get("genbound-jax")]))
     tests = (
-        "Learners shared their samples and masks, and were compared in held-out risk and in gap by paired "
-        "tests with Holm's correction."
+        "Learners shared their samples and masks, and were compared in held-out risk and in gap by "
+        "t-tests on their differences pair by pair, with Holm's correction."
     )
     return _joined(
         [

@@ -51,10 +51,11 @@ def cards(report: Report, described: Sequence[Sample]) -> list[Card]:
     """The most memorised samples. They have labels and pictures only where the results describe them."""
     if report.samples is None:
         return _row_cards(report.rows, described) if report.rows else []
+    texts = report.samples.descriptions or {}
     known = {sample["index"]: sample for sample in described}
     top = report.samples.most_memorised(SHOWN_SAMPLES)
     return [
-        _sample_card(top, place, known.get(index, Sample(index=index, label="")))
+        _sample_card(top, place, known.get(index, Sample(index=index, label=texts.get(index, ""))))
         for place, index in enumerate(top.index.tolist())
         if top.memorisation[place] > 0
     ]

@@ -87,7 +87,8 @@ def page(results: Results, table: ShortTable, picture: bytes) -> str:
         label=series.report_labeller(reports),
         reports=reports,
         last=last,
-        shows_samples=any(results.samples),
+        shows_samples=any(results.samples)
+        or any(each.samples and each.samples.descriptions for each in last),
         cards=lambda report: cards.cards(report, described.get(id(report), ())),
         masks_picture=masks_picture(last[-1]) if last[-1].by_masks else None,
         settings=_settings(results),

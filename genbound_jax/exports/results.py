@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib.metadata
 import json
 import os
@@ -76,6 +77,14 @@ def shown_samples(report: Report, describe: Callable[[int], Sample]) -> list[Sam
         return []
     top = report.samples.most_memorised(SHOWN_SAMPLES)
     return [describe(index) for index in top.index[top.memorisation > 0].tolist()]
+
+
+def with_descriptions(report: Report, shown: Sequence[Sample]) -> Report:
+    """The report, whose tables of samples now have the labels of those that are shown."""
+    descriptions = {sample["index"]: sample["label"] for sample in shown if sample["label"]}
+    if report.samples is None or not descriptions:
+        return report
+    return dataclasses.replace(report, samples=dataclasses.replace(report.samples, descriptions=descriptions))
 
 
 def _out_of_rows(entries: Sequence[Mapping[str, Any]]) -> list[object]:

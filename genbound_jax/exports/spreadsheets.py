@@ -5,13 +5,11 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Mapping, Sequence
-from itertools import chain, repeat
 
 import numpy as np
 
 from genbound_jax.exports.collection import further_figures, identifying_columns, serious_notes
 from genbound_jax.exports.differences import COMPARED, Baseline
-from genbound_jax.exports.results import Sample
 from genbound_jax.report import Bound, Report
 from genbound_jax.report.per_sample import Samples
 from genbound_jax.report.quoting import is_sgld
@@ -118,26 +116,22 @@ def _about_samples(report: Report) -> Fields:
     return measure | _fields(report, ("pool_size", "unexamined")) | {"notes": findings}
 
 
-def samples_csv(reports: Sequence[Report], described: Sequence[Sequence[Sample]] = ()) -> str:
-    """One line for each sample of each report. `flagged` says whether its q-value is at most 0.05.
-
-    Args:
-        reports: those without samples have no lines.
-        described: for each report, the samples that the user asked to show. They get a `description`.
-    """
+def samples_csv(reports: Sequence[Report]) -> str:
+    """One line for each sample of each report. `flagged` says whether its q-value is at most 0.05."""
     of_samples, of_report = [*_SCORES, "flagged"], list(_about_samples(reports[0]))
     learners = _learner_fields(reports, taken=(*_SIZES, *of_samples, *of_report, "description"))
-    last_heading = ["description"] if any(described) else []
+    has_descriptions = any(report.samples and report.samples.descriptions for report in reports)
+    last_heading = ["description"] if has_descriptions else []
     file = io.StringIO()
     writer = csv.writer(file)
     writer.writerow(map(_inert, [*learners[0], *_SIZES, *of_samples, *of_report, *last_heading]))
-    for report, learner, shown_ones in zip(reports, learners, chain(described, repeat([])), strict=False):
+    for report, learner in zip(reports, learners, strict=True):
         if not report.samples:
             continue
         start = [_inert(value) for value in (learner | _fields(report, _SIZES)).values()]
         end = [_inert(value) for value in _about_samples(report).values()]
-        texts = {sample["index"]: _as_text(sample["label"]) for sample in shown_ones}
+        texts = {index: _as_text(text) for index, text in (report.samples.descriptions or {}).items()}
         for index, *scores in zip(*_sample_columns(report.samples).values(), strict=True):
-            description = [texts.get(index)] if last_heading else []
+            description = [texts.get(index)] if has_descriptions else []
             writer.writerow([*start, index, *scores, *end, *description])
     return file.getvalue()

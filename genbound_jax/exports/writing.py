@@ -72,7 +72,7 @@ def export_reports(
         "bounds.tex": latex_table(table),
     }
     if any(report.samples for report in reports):
-        texts["samples.csv"] = samples_csv(reports, results.samples)
+        texts["samples.csv"] = samples_csv(reports)
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     files |= {f"bounds.{kind}": content for kind, content in figure.items()}
     beside = source if source.is_dir() else source.parent

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
+# The headings of the columns that hold words, and not figures.
+_WORDS = ("description", "notes")
+
 
 def number_cell(value: float | None) -> str:
     """A figure, or nothing."""
@@ -56,7 +59,7 @@ class TextTable(NamedTuple):
         large  1000
         """
         rows = self._shown_rows()
-        alignment = ["left"] + ["right"] * (len(rows[0]) - 1)
+        alignment = ["left"] + ["left" if title in _WORDS else "right" for title in rows[0][1:]]
         # The header goes in as a row, since tabulate would widen the columns of a true header.
         table = tabulate(rows, tablefmt="plain", colalign=alignment, disable_numparse=True)
         return "\n".join(filter(None, [self.title, table, *self.legend]))
