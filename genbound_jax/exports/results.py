@@ -19,13 +19,13 @@ from genbound_jax.exports.collection import Reports
 from genbound_jax.exports.privacy import with_short_paths, without_folders
 from genbound_jax.report import REPORT_FORMAT, Report, check_format
 from genbound_jax.storage.files import RESULTS_FILE, atomically, read_json
-from genbound_jax.storage.run_folder import read_settings, stored_cells
+from genbound_jax.storage.folders import task_cells
+from genbound_jax.storage.run_folder import read_settings
 
 # How many of each report's most memorised samples a results file describes, and the page shows.
 SHOWN_SAMPLES = 10
 # The name under which the files of `export_reports` are recorded as ours.
 EXPORTS_BATCH = "report"
-RowSamples = dict
 _KEYS = {"format", "config", "cells", "versions"}
 
 
@@ -169,7 +169,7 @@ def check_replaceable(folder: Path) -> None:
 
 def check_writable(folder: Path, *, config_keys: Sequence[str] = ()) -> None:
     """Like `check_replaceable`. It also refuses the results of a run, and any without these settings."""
-    if read_settings(folder) or stored_cells(folder):
+    if read_settings(folder) or task_cells(folder):
         raise ValueError(
             f"{folder} holds the results of a run, which this would overwrite. Use another folder."
         )
