@@ -222,13 +222,13 @@ def test_a_setting_is_not_given_the_labels_and_a_lambda_is_not_a_name():
 def test_one_model_has_its_samples_on_the_first_axis():
     logits, labels = LOGITS[0, :, 0], LABELS[:, 0]
     losses = gb.tuple_losses("zero_one", {"logits": logits}, labels)
-    ((_, source),) = losses.bind(OneModel(losses.samples))
+    ((_, source),) = losses.bound_to(OneModel(losses.samples)).parts
     errors = source.dense(np.arange(N, dtype=np.int32)[:, None])[1, 0, 0]
     assert errors.dtype == bool and errors.tolist() == (logits.argmax(1) != labels).tolist()
-    ((_, numbers),) = gb.stored_losses(errors * 1.0).bind(OneModel(N))
+    ((_, numbers),) = gb.stored_losses(errors * 1.0).bound_to(OneModel(N)).parts
     assert numbers.dense(np.arange(N, dtype=np.int32)[:, None]).dtype == np.float32
     with pytest.raises(ValueError, match="void the certificate"):
-        gb.tuple_losses("pair", logits, labels).bind(OneModel(N))
+        gb.tuple_losses("pair", logits, labels).bound_to(OneModel(N))
 
 
 def test_an_open_file_is_not_detached(tmp_path):

@@ -74,7 +74,6 @@ def _broken_predictions(
     predicted: Shaped[np.ndarray, "k1 k2 n 2"],
     labels: Shaped[np.ndarray, "k1 n 2"],
     labelling: Labelling,
-    masked: MaskedRuns,
 ) -> Bool[np.ndarray, "k1 k2 n 2"]:
     """Which predicted labels are those of a run that diverged. Numbers that are no labels are refused."""
     if is_text(predicted) != is_text(labels):
@@ -86,7 +85,7 @@ def _broken_predictions(
     # Integers that were saved as floats keep the mark of a run that diverged.
     broken = ~namespace(predicted).isfinite(predicted) | (predicted == np.float32(np.iinfo(np.int32).min))
     plausible = broken | (predicted == predicted.round()) | _is_among(predicted, labels)
-    masked.require(
+    labelling.findings.require(
         ~labelling.among_counted(~plausible).any(),
         lambda: (
             "One fractional number a sample could be a probability, a logit or a score. "
@@ -116,9 +115,9 @@ def _check_strays(
             "If both name the same classes, code them alike."
         )
 
-    masked.require((decided & ~stray).any() | ~decided.any(), mismatch)
+    labelling.findings.require((decided & ~stray).any() | ~decided.any(), mismatch)
     if not masked.traced and stray.sum() > _STRAY_SHARE * decided.sum():
-        masked.note("strays", mismatch())
+        labelling.findings.note("strays", mismatch())
 
 
 def _row_codes(
@@ -129,13 +128,13 @@ def _row_codes(
     return codes[..., 0] * (codes.max() + 1) + codes[..., 1]
 
 
-def _note_ties(tied: Bool[np.ndarray, "k1 k2 n 2"], labelling: Labelling, masked: MaskedRuns) -> None:
+def _note_ties(tied: Bool[np.ndarray, "k1 k2 n 2"], labelling: Labelling) -> None:
     tied = labelling.among_counted(tied)
     if not tied.any():
         return
     share = tied.sum() / labelling.among_counted(np.ones(tied.shape, bool)).sum()
     if share > _STRAY_SHARE:
-        masked.note(
+        labelling.findings.note(
             "ties",
             f"In {share:.0%} of the logits the largest is tied, which counts as an error. "
             "To break ties your own way, give predicted labels.",
@@ -150,7 +149,7 @@ def classifier_source(output: Output, labelling: Labelling, masked: MaskedRuns) 
         predicted = predicted_classes(predicted)
     else:
         labels = labelling.single(_LOSS)
-    broken = _broken_predictions(predicted, labels, labelling, masked)
+    broken = _broken_predictions(predicted, labels, labelling)
     tied = predicted == _TIE if predicted.dtype == np.int32 else np.zeros(predicted.shape, bool)
     if is_text(labels):
         predicted, labels = predicted.astype(str), labels.astype(str)
@@ -164,6 +163,6 @@ def classifier_source(output: Output, labelling: Labelling, masked: MaskedRuns) 
     broken_and_counted = labelling.among_counted(broken)
     source.diverged = namespace(broken_and_counted).any(broken_and_counted, (2, 3))
     if not masked.traced:
-        _note_ties(tied, labelling, masked)
+        _note_ties(tied, labelling)
         source.predictions = None if masked.unpaired else _row_codes(predicted, broken)
     return source

@@ -17,8 +17,8 @@ from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.builtin import Builtin, builtin
 from genbound_jax.losses.computed import function_source
 from genbound_jax.losses.definition import Definition, UsersFunction, differences
-from genbound_jax.losses.findings import Truth
-from genbound_jax.losses.labels import Labelling, checked_classes, declared_order
+from genbound_jax.losses.findings import Findings, Truth
+from genbound_jax.losses.labels import Labelling, check_needs, checked_classes, declared_order
 from genbound_jax.losses.left_out import Where
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.options import Distance, Options
@@ -28,7 +28,7 @@ from genbound_jax.losses.stored import column_source, role_source
 from genbound_jax.losses.ties import note_ties
 from genbound_jax.losses.where import Restricted, users_condition
 from genbound_jax.report import Note
-from genbound_jax.support.arrays import ArrayInput, check_count
+from genbound_jax.support.arrays import ArrayInput, check_count, ranks
 
 # A user's loss: from the outputs of one tuple, and perhaps its labels, to one number.
 TupleFunction = Callable[..., ArrayLike]
@@ -39,6 +39,13 @@ class Weighted(NamedTuple):
 
     weight: float
     source: Source
+
+
+class _Parts(NamedTuple):
+    """The sources of a loss with their weights, and how its outputs were read."""
+
+    weighted: list[Weighted]
+    outputs: str | None = None
 
 
 class BoundLoss(NamedTuple):
@@ -63,28 +70,38 @@ class TupleLosses:
 
     Attributes:
         name: the name that a report gives the loss.
-        bind: from the runs to the sources of the loss, with their weights.
+        recipe: from the runs to the loss on them, which `bound_to` follows.
         thresholds: how many thresholds of each run the losses depend on.
         samples: the length of the first axis of the outputs, which for one model is its number of samples.
         labels: as the user gave them, if any.
         builtin: the record of a built-in loss. It is None for a function, stored losses and a mixture.
         where: the user's own condition, if any.
+        m: the size of a tuple of `tuple_losses`, where None stands for all rows.
+        has_given_thresholds: whether the user gave thresholds, so that none are fitted.
         definition: the loss and its options, by name.
     """
 
     name: str
-    bind: Callable[[MaskedRuns], list[Weighted]] = dataclasses.field(repr=False)
+    recipe: Callable[[MaskedRuns, Findings], _Parts] = dataclasses.field(repr=False)
     thresholds: int = 0
     samples: int = dataclasses.field(default=0, repr=False)
     labels: ArrayInput | None = dataclasses.field(default=None, repr=False)
     builtin: Builtin | None = dataclasses.field(default=None, repr=False)
     where: Where | None = dataclasses.field(default=None, repr=False)
+    m: int | None = dataclasses.field(default=None, repr=False)
+    has_given_thresholds: bool = dataclasses.field(default=False, repr=False)
     definition: Definition = dataclasses.field(default_factory=dict, repr=False)
 
     def bound_to(self, masked: MaskedRuns) -> BoundLoss:
         """The loss on these runs. Outputs and labels that do not suit it are refused."""
-        parts = self.bind(masked)
-        return BoundLoss(parts, None, tuple(masked.notes), masked.sound)
+        findings = Findings()
+        parts, outputs = self.recipe(masked, findings)
+        return BoundLoss(parts, outputs, (*masked.notes, *findings.notes), masked.sound & findings.sound)
+
+    def bind(self, masked: MaskedRuns) -> list[Weighted]:
+        """Use `bound_to`."""
+        parts, _, masked.notes, masked.sound = self.bound_to(masked)
+        return parts
 
     def differences(self, other: TupleLosses) -> list[str]:
         """In words, each thing in which another loss is defined differently. Thresholds are a model's own."""
@@ -149,8 +166,8 @@ def _check_where(where: Where | None, labels: ArrayInput | None) -> None:
 
 
 def _weighted(
-    found: Sources, where: Where | None, labelling: Labelling | None, masked: MaskedRuns
-) -> list[Weighted]:
+    found: Sources, where: Where | None, labelling: Labelling | None, masked: MaskedRuns, findings: Findings
+) -> _Parts:
     """The even mixture of some sources. Conditions apply to the last, which has the largest m."""
     *others, last = found.sources
     conditions, ties = found.conditions, found.ties
@@ -160,8 +177,8 @@ def _weighted(
         last = Restricted(last, conditions, masked)
     if ties:
         lenient = Restricted(ties.lenient, conditions, masked) if conditions else ties.lenient
-        note_ties(last, ties._replace(lenient=lenient), masked)
-    return [Weighted(1 / len(found.sources), source) for source in (*others, last)]
+        note_ties(last, ties._replace(lenient=lenient), findings)
+    return _Parts([Weighted(1 / len(found.sources), source) for source in (*others, last)])
 
 
 def _declared_range(loss_range: tuple[float, float] | None, clip: bool) -> LossRange:
@@ -191,8 +208,12 @@ class _Labelled(NamedTuple):
     classes: Shaped[np.ndarray, " classes"] | None
     where: Where | None
 
-    def bind(self, masked: MaskedRuns, m: int) -> Labelling | None:
-        return None if self.labels is None else Labelling(self.labels, masked, m, self.classes, self.where)
+    def bind(self, masked: MaskedRuns, findings: Findings, m: int) -> Labelling | None:
+        return (
+            None
+            if self.labels is None
+            else Labelling(self.labels, masked, m, self.classes, self.where, findings=findings)
+        )
 
 
 def _function_losses(
@@ -206,12 +227,12 @@ def _function_losses(
             f"The {name} loss takes {inspect.signature(function)}. Give `labels`, or bind the others."
         )
 
-    def bind(masked: MaskedRuns) -> list[Weighted]:
+    def bind(masked: MaskedRuns, findings: Findings) -> _Parts:
         masked.check_m(m)
-        labelling = labelled.bind(masked, m) if gets_labels or labelled.where else None
+        labelling = labelled.bind(masked, findings, m) if gets_labels or labelled.where else None
         labels = labelling.for_a_loss() if labelling and gets_labels else None
         source = function_source(function, outputs, labels, m, declared, masked)
-        return _weighted(Sources([source]), labelled.where, labelling, masked)
+        return _weighted(Sources([source]), labelled.where, labelling, masked, findings)
 
     return TupleLosses(
         name,
@@ -219,6 +240,7 @@ def _function_losses(
         samples=_first_axis(outputs),
         labels=labelled.labels,
         where=labelled.where,
+        m=m,
         definition=_definition(function, m, labelled.where, declared),
     )
 
@@ -229,13 +251,19 @@ def _builtin_losses(call: BuiltinCall, labelled: _Labelled, m: int | None) -> Tu
     if labelled.labels is None and record.needs_labels:
         raise ValueError(f"The {record.name} loss needs labels, one for each sample. Give `labels`.")
 
-    def bind(masked: MaskedRuns) -> list[Weighted]:
+    def bind(masked: MaskedRuns, findings: Findings) -> _Parts:
         size = m or masked.n
         masked.check_m(size)
         record.checked_m(size, call.options)
         uses_labels = record.needs_labels or labelled.where is not None
-        labelling = labelled.bind(masked, size) if uses_labels else None
-        return _weighted(builtin_sources(call, labelling, size, masked), labelled.where, labelling, masked)
+        labelling = labelled.bind(masked, findings, size) if uses_labels else None
+        return _weighted(
+            builtin_sources(call, labelling, size, masked, findings),
+            labelled.where,
+            labelling,
+            masked,
+            findings,
+        )
 
     definition = _definition(record.name, m, labelled.where, call.loss_range or LossRange())
     options = {name: getattr(call.options, name) for name in record.takes}
@@ -247,6 +275,8 @@ def _builtin_losses(call: BuiltinCall, labelled: _Labelled, m: int | None) -> Tu
         labels=labelled.labels,
         builtin=record,
         where=labelled.where,
+        m=m,
+        has_given_thresholds=call.thresholds is not None,
         definition={**definition, **options},
     )
 
@@ -332,6 +362,23 @@ def tuple_losses(
     return _builtin_losses(call, labelled, size)
 
 
+def check_labels(losses: TupleLosses, masked: MaskedRuns) -> None:
+    """Refuses a size of tuples, a condition or labels with which a loss fails, whatever its outputs."""
+    record, findings = losses.builtin, Findings()
+    m = losses.m or masked.n
+    masked.check_m(m)
+    if losses.labels is None or not (losses.where or (record and record.needs_labels)):
+        return
+    labelling = Labelling(losses.labels, masked, m, where=losses.where, findings=findings)
+    if losses.where:
+        users_condition(losses.where, labelling, m, masked)
+    if record is None or not record.needs_labels or record.reads == "values":
+        return
+    codes = ranks(labelling.single(record.name))
+    if record.needs and not losses.has_given_thresholds:
+        check_needs(record.name, record.needs, m, codes, masked, findings)
+
+
 def stored_losses(
     losses: ArrayInput | None = None,
     *,
@@ -366,16 +413,17 @@ def stored_losses(
         raise ValueError("Give either losses by column, or both train and test losses by role.")
     _check_where(where, labels)
 
-    def bind(masked: MaskedRuns) -> list[Weighted]:
+    def bind(masked: MaskedRuns, findings: Findings) -> _Parts:
         if losses is not None:
             source = column_source(losses, declared, masked)
         else:
             source = role_source(train, test, declared, masked)
         if where is None:
             source.check()
-            return [Weighted(1.0, source)]
+            return _Parts([Weighted(1.0, source)])
         # The pass over the tuples checks the losses of those that are valid.
-        return _weighted(Sources([source]), where, Labelling(labels, masked, source.m, where=where), masked)
+        labelling = Labelling(labels, masked, source.m, where=where, findings=findings)
+        return _weighted(Sources([source]), where, labelling, masked, findings)
 
     definition = _definition("stored", None, where, declared)
     samples = _first_axis(train if losses is None else losses)
@@ -401,13 +449,15 @@ def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
     if not parts or min(weights) <= 0 or not math.isclose(sum(weights), 1, abs_tol=1e-9):
         raise ValueError(f"The weights of a mixture must be positive and sum to 1, but are {weights}.")
 
-    def bind(masked: MaskedRuns) -> list[Weighted]:
-        weighted = []
+    def bind(masked: MaskedRuns, findings: Findings) -> _Parts:
+        weighted, readings = [], []
         for weight, losses in parts:
-            weighted += [Weighted(weight * share, source) for share, source in losses.bind(masked)]
+            own, outputs = losses.recipe(masked, findings)
+            weighted += [Weighted(weight * share, source) for share, source in own]
+            readings += [outputs] if outputs and outputs not in readings else []
         if len({(source.loss_range.low, source.loss_range.high) for _, source in weighted}) > 1:
             raise ValueError("The losses of a mixture must share one range. Declare the same one for all.")
-        return weighted
+        return _Parts(weighted, "; and as ".join(readings) or None)
 
     name = " + ".join(f"{weight:g} {losses.name}" for weight, losses in parts)
     thresholds = sum(losses.thresholds for _, losses in parts)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from genbound_jax.core.information import places_in_group
+from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.halves import by_role, for_every_run
 from genbound_jax.losses.left_out import Where, in_some_valid_tuple
 from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
@@ -98,6 +99,7 @@ class Labelling:
         m: the size of a tuple.
         classes: the label of each column of the outputs, if known.
         where: the user's condition, if any. Checks pass over the samples that it leaves out.
+        findings: where checks of the labels, and of outputs against them, leave what they find.
 
     Attributes:
         values: shape (k1, n, 2), or (k1, n, 2, tags) for a vector of labels a sample.
@@ -110,14 +112,17 @@ class Labelling:
         m: int,
         classes: Shaped[np.ndarray, " classes"] | None = None,
         where: Where | None = None,
+        *,
+        findings: Findings | None = None,
     ) -> None:
+        findings = findings or Findings()
         self.values, self.classes = masked.labels(labels), classes
         self._order = declared_order(labels)
-        self._masked, self._m, self._where = masked, m, where
+        self.findings, self._m, self._where = findings, m, where
         if self.values.dtype.kind == "f":
             is_finite = namespace(self.values).isfinite(self.values)
             missing = ~is_finite.reshape(*self.values.shape[:3], -1).all(-1)
-            masked.require(
+            findings.require(
                 ~self.among_counted(missing).any(),
                 lambda: (
                     "labels holds NaN or infinity. Give every sample a label, or leave those out by `where`."
@@ -176,7 +181,7 @@ class Labelling:
         if count < 2:
             raise ValueError(complaint())
         columns = places_among(labels, np.arange(count) if self.classes is None else self.classes)
-        self._masked.require(~self.among_counted(columns < 0).any(), complaint)
+        self.findings.require(~self.among_counted(columns < 0).any(), complaint)
         return columns
 
     def two_columns(self, loss: str) -> Int[np.ndarray, "k1 n 2"]:
@@ -188,7 +193,7 @@ class Labelling:
         counted = self.among_counted(np.ones(codes.shape, bool))
         lowest = xp.where(counted, codes, codes.max()).min()
         highest = xp.where(counted, codes, 0).max()
-        self._masked.require(
+        self.findings.require(
             ((codes == lowest) | (codes == highest) | ~counted).all(),
             lambda: (
                 f"scores has two columns, one for each class, but the labels are {listed(labels)}. "
@@ -201,7 +206,7 @@ class Labelling:
         """The ranks of true or predicted labels: by their declared order, as numbers, or by the alphabet."""
         if (order := self._order) is not None:
             places = places_among(values, order)
-            self._masked.require(
+            self.findings.require(
                 (places >= 0).all(),
                 lambda: f"Some of {listed(values)} are not among the ordered categories {listed(order)}.",
             )
@@ -210,7 +215,7 @@ class Labelling:
             return ranks(values)
         numbers = as_written_numbers(values)
         if numbers is None:
-            self._masked.note(
+            self.findings.note(
                 "label_order",
                 "The labels are text, so they are ranked by the alphabet, lowest first: "
                 f"{listed(self.values)}. If that is not their order, give numbers or an ordered Categorical.",
@@ -224,7 +229,7 @@ class Labelling:
         distinct = np.unique(self.values)
         if len(distinct) == 2 and np.diff(self.rank(distinct)) < 0:
             higher, lower = distinct.tolist()
-            self._masked.note(
+            self.findings.note(
                 "label_order",
                 f"A higher score was taken to mean {higher!r}, which is above {lower!r}. scikit-learn sorts "
                 f"these labels the other way round. If the scores are an estimator's, give its `classes`.",
@@ -237,7 +242,7 @@ class Labelling:
         if is_text(labels):
             return self._ranks_of_text()
         if labels.dtype.kind not in "biuf" or not integers_fit(labels):
-            self._masked.note(
+            self.findings.note(
                 "label_ranks",
                 f"JAX cannot hold these {labels.dtype} labels, so the loss got their ranks. If it does "
                 "arithmetic with them, give small numbers.",
@@ -285,10 +290,12 @@ def check_needs(
     m: int,
     codes: Int[np.ndarray, "k1 n 2"],
     masked: MaskedRuns,
+    findings: Findings | None = None,
     *,
     refuse: bool = True,
 ) -> None:
     """Refuses labels with which no half of any run has what the loss needs, and notes if some lack it."""
+    findings = findings or Findings()
     runs = masked.k1 * masked.k2
     by_run = for_every_run(codes, masked.k2).reshape(runs, masked.n, 2)
     halves = by_role(by_run, masked.masks.reshape(runs, -1))
@@ -304,14 +311,14 @@ def check_needs(
         )
 
     if refuse:
-        masked.require(offered.any(), complaint)
+        findings.require(offered.any(), complaint)
     if not masked.traced and not offered.all():
         lack = (
             "The samples lack"
             if is_one_model
             else f"In {(~offered.all(1)).sum()} of {runs} runs a half lacks"
         )
-        masked.note(
+        findings.note(
             "needs",
             f"{cause}. {lack} that, so the loss says little about the model. Check the labels, or raise n.",
         )

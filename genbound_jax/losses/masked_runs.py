@@ -1,23 +1,20 @@
-"""The runs that a loss is measured on, and what was found wrong while it was bound to them."""
+"""The runs that a loss is measured on, and how outputs and labels are laid out over them."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
+from genbound_jax.losses.findings import Findings, Truth
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import (
     MAX_ROWS,
-    AnyArray,
     ArrayInput,
     as_array,
     as_masks,
     as_numbers,
     check_count,
     check_m,
-    is_traced,
     namespace,
 )
 
@@ -25,49 +22,45 @@ AS_MEMBERS = " If your masks say which samples each run trained on, give them as
 
 
 class MaskedRuns:
-    """The masks of one estimate. Losses take their shapes from it, and leave their findings in it.
+    """The masks of one estimate. Losses take their shapes from it, and never change it.
 
     Attributes:
         masks: shape (k1, k2, n).
         run_shape: the run axes as the user has them, (k2,) or (k1, k2).
         traced: whether the estimate must be a pure JAX function.
-        sound: false if a requirement on traced values does not hold.
-        notes: what a reader of the report should know.
+        sound: false if traced masks are such that others would have been refused.
+        notes: what a reader of the report should know about the masks.
         positions: for an unpaired design, the place of each row's sample among those given.
     """
 
     unpaired = False
+    sound: Truth = True
+    notes: tuple[Note, ...] = ()
     positions: Int[np.ndarray, " n"]
 
     def __init__(self, masks: ArrayInput, *, traced: bool) -> None:
         given = as_masks(masks)
         self._start(given.reshape(-1, *given.shape[-2:]), given.shape[:-1], traced=traced)
-        self.require(
+        findings = Findings()
+        findings.require(
             (self.masks != self.masks[:, :1]).any(),
             lambda: (
                 "All runs of a supersample share one mask, so nothing can show what a mask changes. "
                 "Train each run on a mask of its own." + AS_MEMBERS
             ),
         )
+        self.sound = findings.sound
 
     def _start(self, masks: Bool[np.ndarray, "k1 k2 n"], run_shape: tuple[int, ...], *, traced: bool) -> None:
         self.masks, self.run_shape = masks, run_shape
         self.k1, self.k2, self.n = self.masks.shape
         self.traced = traced
-        self.sound: bool | np.bool_ | Bool[AnyArray, ""] = True
-        self.notes: list[Note] = []
 
-    def require(self, holds: np.bool_ | Bool[AnyArray, ""], complaint: Callable[[], str]) -> None:
-        """Raises the complaint unless `holds`. A traced value cannot raise, so it makes the result NaN."""
-        if is_traced(holds):
-            self.sound = holds & self.sound
-        elif not holds:
-            raise ValueError(complaint())
-
-    def note(self, kind: str, text: str) -> None:
-        """Adds a note, once."""
-        if text not in self.notes:
-            self.notes.append(Note(text, kind))
+    def require(self, holds: Truth, complaint) -> None:  # type: ignore[no-untyped-def]
+        """Use `Findings.require`."""
+        findings = Findings()
+        findings.require(holds, complaint)
+        self.sound = findings.sound & self.sound
 
     def check_m(self, m: int) -> None:
         """Refuses a size of tuples that these runs cannot measure."""
@@ -181,11 +174,11 @@ class Memberships(MaskedRuns):
             )
         super().__init__(given[:, self.positions] == 0, traced=False)
         if left_out := given.shape[1] - self.n:
-            self.note(
-                "left_out",
+            text = (
                 f"{left_out:,} of {given.shape[1]:,} samples are in every run or in none, and were left out. "
-                "To measure them, add runs with other subsets.",
+                "To measure them, add runs with other subsets."
             )
+            self.notes = (Note(text, "left_out"),)
 
     def check_m(self, m: int) -> None:
         if m != 1:

@@ -14,6 +14,7 @@ from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.builtin import Builtin
 from genbound_jax.losses.classifier import classifier_source
 from genbound_jax.losses.computed import Computed, TileKernel
+from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.halves import Halves, arrange
 from genbound_jax.losses.labels import Labelling, check_needs
 from genbound_jax.losses.masked_runs import MaskedRuns
@@ -103,28 +104,30 @@ def _arranged_scores(call: BuiltinCall, labelling: Labelling, masked: MaskedRuns
     return _Arranged(halves, codes, 1, survey_scores(scores, masked))
 
 
-def _thresholded(call: BuiltinCall, halves: Halves, m: int, masked: MaskedRuns) -> Halves:
+def _thresholded(call: BuiltinCall, halves: Halves, m: int, masked: MaskedRuns, findings: Findings) -> Halves:
     """The halves with the user's thresholds, or with ones that are fitted on each training half."""
     assert call.loss.scorer, "Only a loss with a scorer has thresholds."
     if call.thresholds is not None:
-        thresholds = given_thresholds(call.thresholds, masked)
+        thresholds = given_thresholds(call.thresholds, masked, findings)
         if halves.options.precise and halves.options.distance == "cosine":
             thresholds = thresholds - call.loss.score_if_alike(m)  # Each precise cosine is less 1.
         return with_thresholds(halves, thresholds)
     masked.check_may_fit()
     if not masked.traced:
         halves = devices.replicate(halves)  # Once, for both the fit and the count.
-    return with_thresholds(halves, fit_thresholds(call.loss.scorer, halves, m, masked))
+    return with_thresholds(halves, fit_thresholds(call.loss.scorer, halves, m, masked, findings))
 
 
-def _kernel_sources(call: BuiltinCall, arranged: _Arranged, m: int, masked: MaskedRuns) -> Sources:
+def _kernel_sources(
+    call: BuiltinCall, arranged: _Arranged, m: int, masked: MaskedRuns, findings: Findings
+) -> Sources:
     loss, halves, codes = call.loss, arranged.halves, arranged.codes
     if loss.needs and codes is not None:
         # With thresholds of the user's own, the rate of one kind of error still means something.
-        check_needs(loss.name, loss.needs, m, codes, masked, refuse=call.thresholds is None)
+        check_needs(loss.name, loss.needs, m, codes, masked, findings, refuse=call.thresholds is None)
     kernel = loss.kernel
     if loss.scorer:
-        kernel, halves = Thresholded(loss.scorer), _thresholded(call, halves, m, masked)
+        kernel, halves = Thresholded(loss.scorer), _thresholded(call, halves, m, masked, findings)
     assert kernel, "A built-in loss on tuples has a kernel or a scorer."
 
     def source(kernel: TileKernel, size: int) -> Source:
@@ -149,16 +152,18 @@ def _kernel_sources(call: BuiltinCall, arranged: _Arranged, m: int, masked: Mask
     return Sources([source(kernel, size) for size in sizes], conditions, ties)
 
 
-def builtin_sources(call: BuiltinCall, labelling: Labelling | None, m: int, masked: MaskedRuns) -> Sources:
+def builtin_sources(
+    call: BuiltinCall, labelling: Labelling | None, m: int, masked: MaskedRuns, findings: Findings
+) -> Sources:
     """A built-in loss on the user's outputs."""
     loss = call.loss
     if loss.reads in ("embeddings", "views"):
-        return _kernel_sources(call, _arranged_vectors(call, labelling, masked), m, masked)
+        return _kernel_sources(call, _arranged_vectors(call, labelling, masked), m, masked, findings)
     if loss.reads == "losses":
         return Sources([precomputed_source(call.output, call.loss_range, labelling, masked)])
     assert labelling, "All other losses need labels."
     if loss.reads == "scores":
-        return _kernel_sources(call, _arranged_scores(call, labelling, masked), m, masked)
+        return _kernel_sources(call, _arranged_scores(call, labelling, masked), m, masked, findings)
     if loss.unbounded:
         losses = loss.unbounded(call.output, labelling, masked)
         return Sources([unbounded_source(loss.name, losses, call.loss_range, labelling, masked)])

@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from genbound_jax import devices
 from genbound_jax.counting.source import TileRows
 from genbound_jax.counting.tuples import Tuples, at_most
+from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.halves import Halves
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.support.arrays import AnyArray, ArrayInput, as_numbers, namespace, round_up
@@ -119,7 +120,9 @@ def _tuples_to_fit(n: int, m: int, views: bool) -> Tuples:
     return at_most(rng, n, m, MAX_SCORES // 4 if small else MAX_SCORES)
 
 
-def fit_thresholds(scorer: Scorer, halves: Halves, m: int, masked: MaskedRuns) -> Float[AnyArray, " runs"]:
+def fit_thresholds(
+    scorer: Scorer, halves: Halves, m: int, masked: MaskedRuns, findings: Findings
+) -> Float[AnyArray, " runs"]:
     """Each run's balanced threshold on its training half."""
     tuples = _tuples_to_fit(masked.n, m, views=halves.labels is None)
     runs = masked.k1 * masked.k2
@@ -137,15 +140,15 @@ def fit_thresholds(scorer: Scorer, halves: Halves, m: int, masked: MaskedRuns) -
         thresholds, saw_related = (values.ravel()[:runs] for values in fitted)
 
     cause = f"none of the {len(tuples):,} training tuples that a threshold is fitted on is related at m = {m}"
-    masked.require(saw_related.any(), lambda: f"In every run, {cause}. Lower m, or give `thresholds`.")
-    explained = any(note.kind == "needs" for note in masked.notes)
+    findings.require(saw_related.any(), lambda: f"In every run, {cause}. Lower m, or give `thresholds`.")
+    explained = any(note.kind == "needs" for note in findings.notes)
     if not masked.traced and not saw_related.all() and not explained:
         lacking = (~saw_related).sum()
-        masked.note("needs", f"In {lacking} of {runs} runs, {cause}, so nothing passes it. Lower m.")
+        findings.note("needs", f"In {lacking} of {runs} runs, {cause}, so nothing passes it. Lower m.")
     return thresholds
 
 
-def given_thresholds(value: ArrayInput, masked: MaskedRuns) -> Float[AnyArray, " runs"]:
+def given_thresholds(value: ArrayInput, masked: MaskedRuns, findings: Findings) -> Float[AnyArray, " runs"]:
     """A user's thresholds: one for all runs, or one for each."""
     thresholds = as_numbers(value, "thresholds")
     xp = namespace(thresholds)
@@ -158,7 +161,7 @@ def given_thresholds(value: ArrayInput, masked: MaskedRuns) -> Float[AnyArray, "
 
     if thresholds.shape not in (masked.run_shape, ()):
         raise ValueError(complaint())
-    masked.require(~xp.isnan(thresholds).any(), complaint)
+    findings.require(~xp.isnan(thresholds).any(), complaint)
     return xp.broadcast_to(thresholds, masked.run_shape).ravel()
 
 

@@ -100,7 +100,7 @@ def cross_entropy(output: Output, labelling: Labelling, masked: MaskedRuns) -> S
     columns = labelling.columns("cross_entropy", numbers.shape[-1])
     as_probabilities: bool | Bool[np.ndarray, ""] = output.kind == "probabilities"
     if as_probabilities:
-        masked.require(
+        labelling.findings.require(
             are_probabilities(numbers),
             lambda: "probabilities must be at least 0 and sum to 1 for each sample. Are they logits?",
         )
