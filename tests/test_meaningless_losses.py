@@ -6,6 +6,7 @@ import pytest
 from helpers import draw_masks
 
 import genbound_jax as gb
+from genbound_jax.losses.masked_runs import MaskedRuns
 
 pytestmark = pytest.mark.usefixtures("plug_in_only", "quick_compilation")
 
@@ -56,9 +57,7 @@ def test_the_command_refuses_before_it_trains(genbound, tmp_path):
 def test_predictions_that_partly_use_another_coding(coding):
     predictions = np.broadcast_to(BITS, TRAINED.shape)
     report = gb.estimate(MASKS, gb.tuple_losses("zero_one", predictions, np.take(coding, BITS)))
-    assert f"50% of the predictions are values that no label takes: 0, where the labels are {coding[0]}" in (
-        notes(report)
-    )
+    assert "50% of the predictions are values that no label takes" in notes(report)
 
 
 @pytest.mark.parametrize(("predicted", "labels"), [((0, 1), (4, 9)), (("no", "yes"), ("No", "Yes"))])
@@ -77,7 +76,24 @@ def test_text_labels_are_ranked_as_the_numbers_that_they_spell(loss, m):
         return gb.estimate(MASKS, gb.tuple_losses(loss, scores, np.take(labels, BITS), m=m))
 
     assert report("2", "10").gap == report(2, 10).gap > 0
-    assert "by the alphabet, lowest first: 'high', 'low'" in notes(report("low", "high"))
+    assert "by the alphabet" in notes(report("low", "high"))
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "names", "kind"),
+    [
+        ("zero_one", np.take(["ann@clinic", "cy@clinic"], BITS), ["ann@clinic", "bo@clinic"], "strays"),
+        ("zero_one", np.take([70331, 70339], BITS), [70331, 70335], "strays"),
+        ("auc", BITS * 0.5, ["ann@clinic", "bo@clinic"], "label_order"),
+        ("auc", BITS * 0.5, ["7033100", "70335"], "label_order"),
+    ],
+)
+def test_no_note_quotes_a_label_or_a_prediction(loss, outputs, names, kind):
+    losses = gb.tuple_losses(loss, np.broadcast_to(outputs, TRAINED.shape), np.take(names, BITS))
+    masked = MaskedRuns(MASKS, traced=False)
+    found = losses.bound_to(masked)
+    assert kind in [note.kind for note in found.notes] and masked.notes == ()
+    assert "clinic" not in notes(found) and "7033" not in notes(found)
 
 
 def test_the_share_of_clipped_losses_is_reported():

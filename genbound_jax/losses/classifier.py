@@ -110,14 +110,19 @@ def _check_strays(
 
     def mismatch() -> str:
         return (
-            f"{stray.sum() / decided.sum():.0%} of the predictions are values that no label takes: "
-            f"{listed(predicted[stray])}, where the labels are {listed(labels)}. They all count as errors. "
-            "If both name the same classes, code them alike."
+            f"100% of the predictions are values that no label takes: {listed(predicted[stray])}, where the "
+            f"labels are {listed(labels)}. If both name the same classes, code them alike."
         )
 
     labelling.findings.require((decided & ~stray).any() | ~decided.any(), mismatch)
     if not masked.traced and stray.sum() > _STRAY_SHARE * decided.sum():
-        labelling.findings.note("strays", mismatch())
+        # People share notes, so this one counts the values that the refusal quotes.
+        labelling.findings.note(
+            "strays",
+            f"{stray.sum() / decided.sum():.0%} of the predictions are values that no label takes, and they "
+            f"all count as errors. The number of such values is {len(np.unique(predicted[stray])):,}. If "
+            "predictions and labels name the same classes, code them alike.",
+        )
 
 
 def _row_codes(

@@ -217,8 +217,8 @@ class Labelling:
         if numbers is None:
             self.findings.note(
                 "label_order",
-                "The labels are text, so they are ranked by the alphabet, lowest first: "
-                f"{listed(self.values)}. If that is not their order, give numbers or an ordered Categorical.",
+                "The labels are text, so they are ranked by the alphabet, with A lowest. If that is not "
+                "their order, give numbers or an ordered Categorical.",
             )
         return ranks(values if numbers is None else numbers)
 
@@ -228,11 +228,11 @@ class Labelling:
             return
         distinct = np.unique(self.values)
         if len(distinct) == 2 and np.diff(self.rank(distinct)) < 0:
-            higher, lower = distinct.tolist()
             self.findings.note(
                 "label_order",
-                f"A higher score was taken to mean {higher!r}, which is above {lower!r}. scikit-learn sorts "
-                f"these labels the other way round. If the scores are an estimator's, give its `classes`.",
+                "A higher score was taken to mean the label that comes later in their order. scikit-learn "
+                "sorts these two labels the other way round. If the scores are an estimator's, give its "
+                "`classes`.",
             )
 
     @functools.cached_property
