@@ -48,9 +48,11 @@ class Builtin:
         unbounded: in the kernel's place, the loss of each single sample. The user declares its range.
         scorer: in the kernel's place, a score and whether each tuple is related. The loss is 1 where a
             threshold on the score says otherwise. With "views" it is the even mixture of m = 1 and m = 2.
-        score_if_alike: from m, the scorer's score where every similarity is 1.
+        subtracted: from m, how many similarities the scorer subtracts from the first one.
         where: which tuples are valid, if not all. Its risk is the mean over those.
-        gallery: the samples after the first are a set, in no order. By default m is then n.
+        gallery: the samples after the first are a set, in no order. By default m is then the number
+            of rows.
+        by_class_pairs: it also takes a score for each of more than two classes, one against one.
         ends: its least and largest value, from m and the options.
         needs: what the labels must offer for it to mean anything.
         cost: from n, m and the length of an output; None for that of fetching each tuple's outputs.
@@ -66,9 +68,10 @@ class Builtin:
     lenient: TileKernel | None = None
     unbounded: OfEachSample | None = None
     scorer: Scorer | None = None
-    score_if_alike: Callable[[int], int] = lambda m: 1
+    subtracted: Callable[[int], int] = lambda m: 0
     where: Where | None = None
     gallery: bool = False
+    by_class_pairs: bool = False
     ends: Callable[[int, Options], tuple[float, float]] = lambda m, options: (0.0, 1.0)
     needs: Needs | None = None
     cost: Callable[[int, int, int], Cost | None] = lambda n, m, d: None
@@ -88,8 +91,12 @@ class Builtin:
         """Whether this is a loss of m samples."""
         return self.least_m <= m <= self.most_m
 
+    def fewest(self, options: Options) -> int:
+        """The least m with these options. With fewer samples, nothing could be missed among the nearest k."""
+        return self.least_m + options.k - 1
+
     def checked_m(self, m: int | None, options: Options | None = None) -> int | None:
-        """The m asked for, or the only one allowed. None stands for n."""
+        """The m asked for, or the only one allowed. None stands for all rows."""
         if m is None and self.gallery:
             return None
         if m is None and self.least_m != self.most_m:
@@ -98,9 +105,7 @@ class Builtin:
             )
         m = self.least_m if m is None else m
         options = options or Options()
-        # With fewer samples, nothing could be missed among the nearest k.
-        least = self.least_m + options.k - 1
-        check_count(f"For the {options.named(self.name)} loss, m", m, least, self.most_m)
+        check_count(f"For the {options.named(self.name)} loss, m", m, self.fewest(options), self.most_m)
         return int(m)
 
 
@@ -269,7 +274,7 @@ def _lenient(kernel: Callable[..., Array]) -> Callable[..., Array]:
 
 _embeddings = functools.partial(Builtin, reads="embeddings", takes=("distance",))
 _npair_family = functools.partial(
-    _embeddings, scorer=_npair, score_if_alike=lambda m: 3 - m, needs=_RELATED, cost=_cost_of_similarities
+    _embeddings, scorer=_npair, subtracted=lambda m: m - 2, needs=_RELATED, cost=_cost_of_similarities
 )
 _ranking = functools.partial(Builtin, reads="scores", needs=_RANKABLE, cost=_cost_of_ranking)
 _views = functools.partial(Builtin, reads="views", least_m=2, cost=_cost_of_similarities)
@@ -287,7 +292,7 @@ BUILTINS = [
         least_m=4,
         most_m=4,
         scorer=_quadruplet,
-        score_if_alike=lambda m: 0,
+        subtracted=lambda m: 1,
         needs=_THREE_CLASSES,
         fast_route=functools.partial(shortcuts.all_tails, quadruplet=True),
     ),
@@ -327,7 +332,14 @@ BUILTINS = [
     _ranking(
         name="listwise", least_m=2, kernel=OfOneTuple(_listwise), lenient=OfOneTuple(_lenient(_listwise))
     ),
-    _ranking(name="auc_error", least_m=2, most_m=2, kernel=OfOneTuple(_auc_error), where=_labels_differ),
+    _ranking(
+        name="auc_error",
+        least_m=2,
+        most_m=2,
+        kernel=OfOneTuple(_auc_error),
+        where=_labels_differ,
+        by_class_pairs=True,
+    ),
     _views(name="clip", takes=("distance",), most_m=2, scorer=_across_views),
     _views(
         name="retrieval",

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from genbound_jax.counting.source import LossRange, Source
+from genbound_jax.losses.by_sample import each_sample
+from genbound_jax.losses.class_columns import both_classes, classifier_outputs
 from genbound_jax.losses.labels import Labelling, listed
 from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.losses.outputs import Output, both_logits
+from genbound_jax.losses.outputs import Output
 from genbound_jax.losses.stored import from_columns
 from genbound_jax.support.arrays import (
     DIVERGED_TEXT,
-    as_array,
     diverged_mark,
     is_broken,
     is_text,
@@ -48,26 +51,41 @@ def predicted_classes(logits: Shaped[np.ndarray, "*samples classes"]) -> Int[np.
     return xp.where(broken, diverged_mark(classes.dtype), classes)
 
 
-def _by_column(output: Output, masked: MaskedRuns) -> Shaped[np.ndarray, "k1 k2 n 2 *classes"]:
-    """A label for each sample, or a number for each class, whichever the output's name promises."""
-    name = output.kind or "logits or predictions"
-    array = as_array(output.values, name)
-    columns = masked.by_column(array, name)
-    if output.kind == "margins" and columns.ndim == 4:
-        return both_logits(columns)
-    if output.has_class_columns and columns.ndim == 4:
+class _Predicted(NamedTuple):
+    """Predicted and true labels in one coding, and how the outputs were read."""
+
+    predicted: Shaped[np.ndarray, "k1 k2 n 2"]
+    labels: Shaped[np.ndarray, "k1 n 2"]
+    words: str
+
+
+def _lists_the_classes(numbers: Float[np.ndarray, "*samples classes"]) -> Bool[np.ndarray, "*samples"]:
+    return (namespace(numbers).sort(numbers, -1) == np.arange(numbers.shape[-1])).all(-1)
+
+
+def _predicted(output: Output, labelling: Labelling, masked: MaskedRuns) -> _Predicted:
+    """The largest of a sample's numbers is the same class whether they are logits or probabilities."""
+    outputs = classifier_outputs(output, masked, _LOSS)
+    if outputs.ndim == 4 and output.kind in (None, "predictions"):
+        return _Predicted(outputs, labelling.single(_LOSS), "predicted labels")
+    if outputs.ndim == 4 and (output.kind == "scores" or outputs.dtype.kind != "f"):
         raise ValueError(
-            f"{name} has shape {array.shape}, with no axis of 2 or more classes. Add it, or give predictions."
+            f"The {output.kind} are one number for each sample, of type {outputs.dtype}, with no axis of "
+            "2 or more classes. Add it, or give predicted labels as `output='labels'`."
         )
-    if output.kind == "predictions" and columns.shape[4:] == (1,):
-        return columns[..., 0]
-    if output.kind == "predictions" and columns.ndim > 4:
-        raise ValueError(
-            f"predictions has shape {array.shape}, not one label a sample. Give class scores as logits."
+    if outputs.ndim == 4:
+        outputs = both_classes(outputs, output, labelling)
+    columns = labelling.columns(_LOSS, outputs.shape[-1])
+    if output.kind is None and outputs.dtype.kind in "iu" and outputs.shape[-1] > 2:
+        labelling.findings.require(
+            ~each_sample(_lists_the_classes, outputs).all(),
+            lambda: (
+                "Each sample's outputs list all class numbers, as a ranking of the classes does. Give the "
+                "best class alone. If they are a score for each class, say `output='scores'`."
+            ),
         )
-    if columns.ndim > 5 or (columns.ndim == 5 and is_text(columns)):
-        raise ValueError(f"Outputs of shape {array.shape} are neither a label nor logits for each sample.")
-    return columns
+    words = output.words if output.kind else "a score for each class"
+    return _Predicted(each_sample(predicted_classes, outputs), columns, words)
 
 
 def _broken_predictions(
@@ -89,7 +107,8 @@ def _broken_predictions(
         ~labelling.among_counted(~plausible).any(),
         lambda: (
             "One fractional number a sample could be a probability, a logit or a score. "
-            "Give predicted labels, or logits with one entry a class."
+            "Give predicted labels. If it is for the second of two classes, say what it is, with "
+            "`output='probabilities'` or `output='logits'`."
         ),
     )
     return broken
@@ -141,19 +160,14 @@ def _note_ties(tied: Bool[np.ndarray, "k1 k2 n 2"], labelling: Labelling) -> Non
     if share > _STRAY_SHARE:
         labelling.findings.note(
             "ties",
-            f"In {share:.0%} of the logits the largest is tied, which counts as an error. "
+            f"In {share:.0%} of the outputs the best class is tied, which counts as an error. "
             "To break ties your own way, give predicted labels.",
         )
 
 
-def classifier_source(output: Output, labelling: Labelling, masked: MaskedRuns) -> Source:
-    """The 0/1 loss. Logits whose largest value is tied are an error."""
-    predicted = _by_column(output, masked)
-    if predicted.ndim == 5:
-        labels = labelling.columns(_LOSS, predicted.shape[-1])
-        predicted = predicted_classes(predicted)
-    else:
-        labels = labelling.single(_LOSS)
+def classifier_source(output: Output, labelling: Labelling, masked: MaskedRuns) -> tuple[Source, str]:
+    """The 0/1 loss, and how the outputs were read. Logits whose largest value is tied are an error."""
+    predicted, labels, words = _predicted(output, labelling, masked)
     broken = _broken_predictions(predicted, labels, labelling)
     tied = predicted == _TIE if predicted.dtype == np.int32 else np.zeros(predicted.shape, bool)
     if is_text(labels):
@@ -170,4 +184,4 @@ def classifier_source(output: Output, labelling: Labelling, masked: MaskedRuns) 
     if not masked.traced:
         _note_ties(tied, labelling)
         source.predictions = None if masked.unpaired else _row_codes(predicted, broken)
-    return source
+    return source, words

@@ -7,7 +7,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -18,17 +18,22 @@ from genbound_jax.losses.builtin import Builtin, builtin
 from genbound_jax.losses.computed import function_source
 from genbound_jax.losses.definition import Definition, UsersFunction, differences
 from genbound_jax.losses.findings import Findings, Truth
-from genbound_jax.losses.labels import Labelling, check_needs, checked_classes, declared_order
+from genbound_jax.losses.labels import Labelling, check_needs, checked_classes
 from genbound_jax.losses.left_out import Where
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.options import Distance, Options
-from genbound_jax.losses.outputs import choose_output, named_output, names_for
-from genbound_jax.losses.sources import BuiltinCall, Sources, builtin_sources
+from genbound_jax.losses.outputs import check_kind, choose_output, named_output, names_for
+from genbound_jax.losses.sources import BuiltinCall, Part, Sources, builtin_sources
 from genbound_jax.losses.stored import column_source, role_source
 from genbound_jax.losses.ties import note_ties
 from genbound_jax.losses.where import Restricted, users_condition
+from genbound_jax.reading.alignment import read_outputs
+from genbound_jax.reading.labels import declared_order
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import ArrayInput, check_count, ranks
+
+if TYPE_CHECKING:
+    import pandas
 
 # A user's loss: from the outputs of one tuple, and perhaps its labels, to one number.
 TupleFunction = Callable[..., ArrayLike]
@@ -74,6 +79,9 @@ class TupleLosses:
         thresholds: how many thresholds of each run the losses depend on.
         samples: the length of the first axis of the outputs, which for one model is its number of samples.
         labels: as the user gave them, if any.
+        classes: the label of each column of the outputs, if they were named.
+        outputs: those that the loss reads, or stored losses by column. A mixture has its first part's.
+        index: the names of their rows, if they or the labels came from pandas.
         builtin: the record of a built-in loss. It is None for a function, stored losses and a mixture.
         where: the user's own condition, if any.
         m: the size of a tuple of `tuple_losses`, where None stands for all rows.
@@ -86,6 +94,9 @@ class TupleLosses:
     thresholds: int = 0
     samples: int = dataclasses.field(default=0, repr=False)
     labels: ArrayInput | None = dataclasses.field(default=None, repr=False)
+    classes: Shaped[np.ndarray, " classes"] | None = dataclasses.field(default=None, repr=False)
+    outputs: PyTree[ArrayInput] = dataclasses.field(default=None, repr=False)
+    index: pandas.Index | None = dataclasses.field(default=None, repr=False)
     builtin: Builtin | None = dataclasses.field(default=None, repr=False)
     where: Where | None = dataclasses.field(default=None, repr=False)
     m: int | None = dataclasses.field(default=None, repr=False)
@@ -168,17 +179,20 @@ def _check_where(where: Where | None, labels: ArrayInput | None) -> None:
 def _weighted(
     found: Sources, where: Where | None, labelling: Labelling | None, masked: MaskedRuns, findings: Findings
 ) -> _Parts:
-    """The even mixture of some sources. Conditions apply to the last, which has the largest m."""
-    *others, last = found.sources
-    conditions, ties = found.conditions, found.ties
-    if where is not None and labelling is not None:
-        conditions = (*conditions, users_condition(where, labelling, last.m, masked))
-    if conditions:
-        last = Restricted(last, conditions, masked)
-    if ties:
-        lenient = Restricted(ties.lenient, conditions, masked) if conditions else ties.lenient
-        note_ties(last, ties._replace(lenient=lenient), findings)
-    return _Parts([Weighted(1 / len(found.sources), source) for source in (*others, last)])
+    """The even mixture of some sources. The user's condition applies to those with the largest m."""
+    m = max(part.source.m for part in found.parts)
+    own = (users_condition(where, labelling, m, masked),) if where and labelling else ()
+    weighted = []
+    for source, conditions, ties in found.parts:
+        if source.m == m:
+            conditions = (*conditions, *own)
+        if conditions:
+            source = Restricted(source, conditions, masked)
+        if ties:
+            lenient = Restricted(ties.lenient, conditions, masked) if conditions else ties.lenient
+            note_ties(source, ties._replace(lenient=lenient), findings)
+        weighted.append(Weighted(1 / len(found.parts), source))
+    return _Parts(weighted, found.outputs)
 
 
 def _declared_range(loss_range: tuple[float, float] | None, clip: bool) -> LossRange:
@@ -202,11 +216,12 @@ def _definition(
 
 
 class _Labelled(NamedTuple):
-    """The labels of a loss, with what the user said about them."""
+    """The labels of a loss, with what the user said about them, and the names of their rows."""
 
     labels: ArrayInput | None
     classes: Shaped[np.ndarray, " classes"] | None
     where: Where | None
+    index: pandas.Index | None
 
     def bind(self, masked: MaskedRuns, findings: Findings, m: int) -> Labelling | None:
         return (
@@ -232,7 +247,7 @@ def _function_losses(
         labelling = labelled.bind(masked, findings, m) if gets_labels or labelled.where else None
         labels = labelling.for_a_loss() if labelling and gets_labels else None
         source = function_source(function, outputs, labels, m, declared, masked)
-        return _weighted(Sources([source]), labelled.where, labelling, masked, findings)
+        return _weighted(Sources([Part(source)]), labelled.where, labelling, masked, findings)
 
     return TupleLosses(
         name,
@@ -241,20 +256,21 @@ def _function_losses(
         labels=labelled.labels,
         where=labelled.where,
         m=m,
+        outputs=outputs,
+        index=labelled.index,
         definition=_definition(function, m, labelled.where, declared),
     )
 
 
 def _builtin_losses(call: BuiltinCall, labelled: _Labelled, m: int | None) -> TupleLosses:
-    """An m of None stands for n."""
+    """An m of None stands for all rows."""
     record = call.loss
     if labelled.labels is None and record.needs_labels:
         raise ValueError(f"The {record.name} loss needs labels, one for each sample. Give `labels`.")
 
     def bind(masked: MaskedRuns, findings: Findings) -> _Parts:
-        size = m or masked.n
+        size = m or max(masked.n, record.fewest(call.options))
         masked.check_m(size)
-        record.checked_m(size, call.options)
         uses_labels = record.needs_labels or labelled.where is not None
         labelling = labelled.bind(masked, findings, size) if uses_labels else None
         return _weighted(
@@ -276,6 +292,9 @@ def _builtin_losses(call: BuiltinCall, labelled: _Labelled, m: int | None) -> Tu
         builtin=record,
         where=labelled.where,
         m=m,
+        classes=labelled.classes,
+        outputs=call.output.values,
+        index=labelled.index,
         has_given_thresholds=call.thresholds is not None,
         definition={**definition, **options},
     )
@@ -315,7 +334,7 @@ def tuple_losses(
         classes: the label of each column of the outputs, such as an estimator's `classes_`. By default the
             labels are the column numbers. With one score for two classes, the score is for the second.
             A function gets text labels as their column numbers.
-        m: the size of a tuple, where the loss does not fix it. For a loss with a gallery it is n by default.
+        m: the size of a tuple, where the loss does not fix it. With a gallery, the default is all rows.
         where: a JAX function from a tuple's m labels to whether it is valid. Risks are over valid ones,
             and samples that it leaves out, such as those with the label -100, are not checked.
         thresholds: one for each run. By default each is fitted on its run's training half.
@@ -339,7 +358,8 @@ def tuple_losses(
     """
     declared = _declared_range(loss_range, clip)
     _check_where(where, labels)
-    labelled = _Labelled(labels, checked_classes(classes), where)
+    outputs, labels, index = read_outputs(outputs, labels)
+    labelled = _Labelled(labels, checked_classes(classes), where, index)
     if thresholds is not None and (callable(loss) or not builtin(loss).scorer):
         raise ValueError("This loss has no threshold. Leave thresholds out.")
     given = {"distance": distance, "margin": margin, "k": k, "temperature": temperature}
@@ -357,6 +377,7 @@ def tuple_losses(
     class_count = None if labelled.classes is None else len(labelled.classes)
     wanted = names_for(record.reads, class_count, ordered=declared_order(labels) is not None)
     chosen = choose_output(outputs, loss, wanted) if output is None else named_output(outputs, output)
+    check_kind(chosen, loss, record.reads)
     lacks_range = record.unbounded and loss_range is None
     call = BuiltinCall(record, options, chosen, thresholds, None if lacks_range else declared)
     return _builtin_losses(call, labelled, size)
@@ -369,10 +390,13 @@ def check_labels(losses: TupleLosses, masked: MaskedRuns) -> None:
     masked.check_m(m)
     if losses.labels is None or not (losses.where or (record and record.needs_labels)):
         return
-    labelling = Labelling(losses.labels, masked, m, where=losses.where, findings=findings)
+    labelling = Labelling(losses.labels, masked, m, losses.classes, losses.where, findings=findings)
     if losses.where:
         users_condition(losses.where, labelling, m, masked)
-    if record is None or not record.needs_labels or record.reads == "values":
+    if record is None or not record.needs_labels:
+        return
+    if record.reads == "values":
+        labelling.check_padding()
         return
     codes = ranks(labelling.single(record.name))
     if record.needs and not losses.has_given_thresholds:
@@ -412,6 +436,7 @@ def stored_losses(
     if (train is None) != (test is None) or (losses is None) == (train is None):
         raise ValueError("Give either losses by column, or both train and test losses by role.")
     _check_where(where, labels)
+    (losses, train, test), labels, index = read_outputs((losses, train, test), labels)
 
     def bind(masked: MaskedRuns, findings: Findings) -> _Parts:
         if losses is not None:
@@ -423,11 +448,20 @@ def stored_losses(
             return _Parts([Weighted(1.0, source)])
         # The pass over the tuples checks the losses of those that are valid.
         labelling = Labelling(labels, masked, source.m, where=where, findings=findings)
-        return _weighted(Sources([source]), where, labelling, masked, findings)
+        return _weighted(Sources([Part(source)]), where, labelling, masked, findings)
 
     definition = _definition("stored", None, where, declared)
     samples = _first_axis(train if losses is None else losses)
-    return TupleLosses("stored", bind, samples=samples, labels=labels, where=where, definition=definition)
+    return TupleLosses(
+        "stored",
+        bind,
+        samples=samples,
+        labels=labels,
+        outputs=losses,
+        index=index,
+        where=where,
+        definition=definition,
+    )
 
 
 def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
@@ -462,7 +496,21 @@ def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
     name = " + ".join(f"{weight:g} {losses.name}" for weight, losses in parts)
     thresholds = sum(losses.thresholds for _, losses in parts)
     _, first = parts[0]
+    for _, losses in parts:
+        if first.index is not None and losses.index is not None and not first.index.equals(losses.index):
+            raise ValueError(
+                "The losses of a mixture must be on the same samples in one order, but their indexes differ. "
+                "Give all of them the same labels, or put their rows in one order with `.loc`."
+            )
     definition: dict[str, object] = {"loss": "a mixture", "weights": weights}
     for place, (_, losses) in enumerate(parts, 1):
         definition |= {f"{option} of part {place}": value for option, value in losses.definition.items()}
-    return TupleLosses(name, bind, thresholds, samples=first.samples, definition=definition)
+    return TupleLosses(
+        name,
+        bind,
+        thresholds,
+        samples=first.samples,
+        outputs=first.outputs,
+        index=first.index,
+        definition=definition,
+    )

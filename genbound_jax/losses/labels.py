@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,32 +14,20 @@ from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.halves import by_role, for_every_run
 from genbound_jax.losses.left_out import Where, in_some_valid_tuple
 from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
+from genbound_jax.reading.labels import OrderedLabels, declared_order  # noqa: F401
 from genbound_jax.support.arrays import ArrayInput, as_array, is_text, is_traced, namespace, ranks
 from genbound_jax.support.precision import check_survives, integers_fit
 
 # The size of each class of a half, at one of its n places, and 0 at the others.
 ClassSizes = Int[np.ndarray, "*halves n"]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class OrderedLabels:
-    """Labels of any shape with their categories, lowest first. pandas offers that for one axis only."""
-
-    values: Shaped[np.ndarray, "..."]
-    order: Shaped[np.ndarray, " categories"]
-
-    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> Shaped[np.ndarray, "..."]:
-        return np.asarray(self.values, dtype, copy=copy)
-
-
-def declared_order(labels: ArrayInput) -> Shaped[np.ndarray, " categories"] | None:
-    """The categories of ordered labels, lowest first, or None if the labels declare no order."""
-    if isinstance(labels, OrderedLabels):
-        return labels.order
-    kind = getattr(labels, "dtype", None)
-    if kind is None or not getattr(kind, "ordered", False):
-        return None
-    return as_array(kind.categories, "The categories of labels")
+# PyTorch and Hugging Face give this label to padding.
+_PADDING = -100
+_WITHOUT_PADDING = "`where=lambda labels: (labels != -100).all()`"
+FOR_TOKENS = (
+    "To certify a tagger, flatten sentences and tokens into one axis, leave padding out with "
+    f"{_WITHOUT_PADDING}, and give each token's sentence as `groups`. Over many runs, return each "
+    "sentence's mean loss on its real tokens, and measure it with `loss='precomputed'`."
+)
 
 
 def listed(values: Shaped[np.ndarray, "..."]) -> str:
@@ -145,13 +132,30 @@ class Labelling:
             return flags
         return flags & (self._is_counted if flags.ndim == 3 else self._is_counted[:, None])
 
+    def check_padding(self) -> None:
+        """Refuses to count the label -100, if no other is negative and `classes` does not name it."""
+        labels = self.values.reshape(*self.values.shape[:3], -1)
+        if labels.dtype.kind not in "if" or (self.classes is not None and _PADDING in self.classes.tolist()):
+            return
+        is_padding = self.among_counted((labels == _PADDING).any(-1))
+        has_negatives = ((labels < 0) & (labels != _PADDING)).any(-1)
+        self.findings.require(
+            ~is_padding.any() | self.among_counted(has_negatives).any(),
+            lambda: (
+                f"Some labels are {_PADDING}, which marks padding, and would be counted. Leave those samples "
+                f"out with {_WITHOUT_PADDING}. For tokens, give `certify` each one's sentence as `groups`. "
+                f"If {_PADDING} is a true label, renumber the labels."
+            ),
+        )
+
     def single(self, loss: str) -> Shaped[np.ndarray, "k1 n 2"]:
         """One label for each sample, as a built-in loss needs."""
         if self.values.shape[3:] not in ((), (1,)):
             raise ValueError(
                 f"The {loss} loss needs one label for each sample, but each has {self.values.shape[3]}. "
-                "Give the class itself, not a one-hot vector, or write a loss of your own."
+                f"Give the class itself, not a one-hot vector, or write a loss of your own. {FOR_TOKENS}"
             )
+        self.check_padding()
         return self.values.reshape(self.values.shape[:3])
 
     def columns(self, loss: str, count: int) -> Int[np.ndarray, "k1 n 2"]:
@@ -173,13 +177,11 @@ class Labelling:
                     f"{listed(labels)}. Name the classes alike in both."
                 )
             return (
-                f"With logits for {count} classes (at least 2), labels must be class numbers from 0 to "
+                f"With columns for {count} classes, labels must be class numbers from 0 to "
                 f"{count - 1}, but they are {listed(labels)}. Name each column's label with `classes`, "
                 "or leave samples without a class out by `where`."
             )
 
-        if count < 2:
-            raise ValueError(complaint())
         columns = places_among(labels, np.arange(count) if self.classes is None else self.classes)
         self.findings.require(~self.among_counted(columns < 0).any(), complaint)
         return columns
@@ -304,10 +306,14 @@ def check_needs(
     is_one_model = isinstance(masked, OneModel)
 
     def complaint() -> str:
-        lack = "that is not among the" if is_one_model else "no run has that among its"
+        lack = (
+            f"that is not among the {masked.n} samples"
+            if is_one_model
+            else f"no half of the {masked.n} rows has that"
+        )
         return (
-            f"{cause}, but {lack} n = {masked.n} samples, so it would measure nothing. "
-            "Check the labels, raise n, or choose another loss."
+            f"{cause}, but {lack}, so it would measure nothing. Check the labels, choose another loss, or "
+            f"{masked.more_rows}."
         )
 
     if refuse:
@@ -320,5 +326,6 @@ def check_needs(
         )
         findings.note(
             "needs",
-            f"{cause}. {lack} that, so the loss says little about the model. Check the labels, or raise n.",
+            f"{cause}. {lack} that, so the loss says little about the model. Check the labels, or "
+            f"{masked.more_rows}.",
         )

@@ -14,7 +14,6 @@ from genbound_jax.support.arrays import (
     as_masks,
     as_numbers,
     check_count,
-    check_m,
     namespace,
 )
 
@@ -26,6 +25,8 @@ class MaskedRuns:
 
     Attributes:
         masks: shape (k1, k2, n).
+        n: the number of rows. With a base, more samples than that train.
+        more_rows: the remedy for having too few.
         run_shape: the run axes as the user has them, (k2,) or (k1, k2).
         traced: whether the estimate must be a pure JAX function.
         sound: false if traced masks are such that others would have been refused.
@@ -34,6 +35,7 @@ class MaskedRuns:
     """
 
     unpaired = False
+    more_rows = "use more rows, which are most where n is half of the pool"
     sound: Truth = True
     notes: tuple[Note, ...] = ()
     positions: Int[np.ndarray, " n"]
@@ -64,7 +66,11 @@ class MaskedRuns:
 
     def check_m(self, m: int) -> None:
         """Refuses a size of tuples that these runs cannot measure."""
-        check_m(m, self.n)
+        if m > self.n:
+            raise ValueError(
+                f"A tuple of m = {m} needs {m} distinct rows, but the runs have {self.n:,}. Lower m, or "
+                f"{self.more_rows}."
+            )
 
     def check_may_fit(self) -> None:
         """Refuses to fit a threshold where there is no training half. Runs have one."""
@@ -119,6 +125,8 @@ class OneModel(MaskedRuns):
 
     Outputs have shape (n, ...), and labels (n,). Both halves are the same samples.
     """
+
+    more_rows = "use more samples"
 
     def __init__(self, n: int) -> None:
         check_count("The number of samples", n, 1, MAX_ROWS)

@@ -8,10 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-import numpy as np
-from jaxtyping import Bool, PyTree, Shaped
+from jaxtyping import PyTree
 
-from genbound_jax.support.arrays import ArrayInput, namespace
+from genbound_jax.support.arrays import ArrayInput
 
 # What a built-in loss needs of each sample.
 Reads = Literal["classes", "chances", "values", "scores", "embeddings", "views", "losses"]
@@ -49,8 +48,17 @@ _BEST_FIRST: dict[Reads, tuple[str, ...]] = {
     "views": ("embeddings", "transform"),
     "losses": ("losses",),
 }
-# Probabilities in half precision sum to 1 only this nearly.
-_SUM_TOLERANCE = 1e-2
+_NOT_LOSSES = ("predictions", "logits", "probabilities", "margins", "scores", "embeddings")
+# What each can read if the user asks for it.
+_TAKES: dict[Reads, tuple[str, ...]] = {
+    "classes": ("predictions", "logits", "probabilities", "margins", "scores"),
+    "chances": _BY_CLASS,
+    "values": _NOT_LOSSES,
+    "scores": _NOT_LOSSES,
+    "embeddings": _NOT_LOSSES,
+    "views": _NOT_LOSSES,
+    "losses": ("losses", "predictions", "scores"),
+}
 
 
 class Output(NamedTuple):
@@ -58,6 +66,11 @@ class Output(NamedTuple):
 
     values: ArrayInput
     kind: Kind | None = None
+
+    @property
+    def words(self) -> str:
+        """Its kind, for a reader."""
+        return "a decision function's scores" if self.kind == "margins" else str(self.kind)
 
     @property
     def has_class_columns(self) -> bool:
@@ -156,16 +169,8 @@ def choose_output(outputs: PyTree[ArrayInput], loss: str, wanted: tuple[str, ...
     )
 
 
-def are_probabilities(columns: Shaped[np.ndarray, "*samples classes"]) -> Bool[np.ndarray, ""]:
-    """Whether each sample's columns are at least 0 and sum to 1, but for the samples with NaN."""
-    xp = namespace(columns)
-    with np.errstate(invalid="ignore"):
-        sums = columns.sum(-1, dtype=xp.promote_types(columns.dtype, np.float32))
-        is_distribution = (columns.min(-1) >= 0) & (abs(sums - 1) < _SUM_TOLERANCE)
-    return (is_distribution | xp.isnan(sums)).all()
-
-
-def both_logits(second: Shaped[np.ndarray, "*samples"]) -> Shaped[np.ndarray, "*samples 2"]:
-    """The logits (0, z) of two classes, from the margin z of the second."""
-    xp = namespace(second)
-    return xp.stack([xp.zeros_like(second), second], -1)
+def check_kind(output: Output, loss: str, reads: Reads) -> None:
+    """Refuses an output whose name says that the loss cannot read it."""
+    if output.kind not in (None, *_TAKES[reads]):
+        wanted = [name for name in _BEST_FIRST[reads] if name in OUTPUT_NAMES]
+        raise ValueError(f"The {loss} loss reads {' or '.join(wanted)}, but the outputs are {output.words}.")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
-from jaxtyping import Int, Shaped
+from typing import NamedTuple
 
+import numpy as np
+from jaxtyping import Float, Int, Shaped
+
+from genbound_jax.losses.by_sample import as_floats, each_sample
+from genbound_jax.losses.class_columns import reading_of
 from genbound_jax.losses.labels import Labelling
-from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.losses.outputs import Output, are_probabilities
+from genbound_jax.losses.outputs import Output
 from genbound_jax.support.arrays import (
     DIVERGED_TEXT,
-    as_array,
     as_numbers,
     diverged_mark,
     is_broken,
@@ -21,16 +23,20 @@ from genbound_jax.support.arrays import (
 )
 
 
-def _of_second_class(both: Shaped[np.ndarray, "k1 k2 n 2 2"]) -> Shaped[np.ndarray, "k1 k2 n 2"]:
-    """The second of two probabilities, or the difference of two logits."""
-    both = both.astype(float)
-    with np.errstate(invalid="ignore"):
-        difference = both[..., 1] - both[..., 0]
-    # The difference of two probabilities would round very small ones into ties.
-    return namespace(both).where(are_probabilities(both), both[..., 1], difference)
+class Ranked(NamedTuple):
+    """What a ranking loss compares, and how the outputs were read.
+
+    Attributes:
+        scores: one for each sample, or one for each of more than two classes.
+        codes: of the labels. A higher score should go with a higher code, or else they are the columns.
+    """
+
+    scores: Shaped[np.ndarray, "k1 k2 n 2 *classes"]
+    codes: Int[np.ndarray, "k1 n 2"]
+    words: str
 
 
-def _comparable(scores: Shaped[np.ndarray, "k1 k2 n 2"]) -> Shaped[np.ndarray, "k1 k2 n 2"]:
+def comparable(scores: Shaped[np.ndarray, "*shape"]) -> Shaped[np.ndarray, "*shape"]:
     """Finite numbers of 32 bits with the order and the ties of the scores. Infinite scores are scores."""
     if scores.dtype.kind == "f":
         largest = np.finfo(scores.dtype).max
@@ -51,32 +57,68 @@ def _as_ranks(predicted: Shaped[np.ndarray, "*shape"], labelling: Labelling) -> 
     return found
 
 
-def scores_and_ranks(
-    loss: str, output: Output, labelling: Labelling, masked: MaskedRuns
-) -> tuple[Shaped[np.ndarray, "k1 k2 n 2"], Int[np.ndarray, "k1 n 2"]]:
-    """The scores, and codes of the labels such that a higher score should go with a higher code.
+def _log_of_total(logits: Float[np.ndarray, "*samples classes"]) -> Float[np.ndarray, "*samples"]:
+    """log(sum of exp z_k), which is NaN for logits that are broken."""
+    xp, largest = namespace(logits), logits.max(-1)
+    return largest + xp.log(xp.exp(logits - largest[..., None]).sum(-1))
 
-    A score for a class goes with that class, however the labels are ordered. Any other score goes with the
-    order of the labels.
-    """
-    array = as_array(output.values, "scores")
-    labels = labelling.single(loss)
-    # Predicted labels can stand for scores. They are then ranked as the labels are.
-    are_labels = is_text(labels) if is_text(array) else output.kind == "predictions" and labelling.is_ordered
-    scores = masked.by_column(
-        _as_ranks(array, labelling) if are_labels else as_numbers(array, "scores"), "scores"
-    )
-    if scores.shape[4:] == (2,):
-        return _comparable(_of_second_class(scores)), labelling.two_columns(loss)
-    if scores.shape[4:] not in ((), (1,)):
-        raise ValueError(
-            f"scores has shape {array.shape}, but a ranking loss needs one number a sample, or one for each "
-            "of two classes."
+
+def _of_classes(
+    loss: str, numbers: Shaped[np.ndarray, "k1 k2 n 2 classes"], output: Output, labelling: Labelling
+) -> Ranked:
+    """A score for a class goes with that class, however the labels are ordered."""
+    count = numbers.shape[-1]
+    codes = labelling.two_columns(loss) if count == 2 else labelling.columns(loss, count)
+    are_probabilities, words = reading_of(numbers, output, labelling)
+    numbers = as_floats(numbers)
+    xp = namespace(numbers, are_probabilities)
+    with np.errstate(invalid="ignore"):
+        if count == 2:
+            # The difference of two probabilities would round very small ones into ties.
+            second = xp.where(are_probabilities, numbers[..., 1], numbers[..., 1] - numbers[..., 0])
+            return Ranked(comparable(second), codes, words)
+        if output.kind in (None, "logits"):
+            # A logit can be compared between samples only as a probability.
+            logarithms = numbers - each_sample(_log_of_total, numbers)[..., None]
+            numbers = xp.where(are_probabilities, numbers, logarithms)
+    return Ranked(numbers, codes, f"{words}, for each pair of classes")
+
+
+def _note_unordered_classes(scores: Shaped[np.ndarray, "k1 k2 n 2"], labelling: Labelling) -> None:
+    """Numbers that are all labels may be predicted classes, whose order means nothing."""
+    if is_traced(scores, labelling.values) or labelling.is_ordered or is_text(labelling.values):
+        return
+    classes = np.unique(labelling.values)
+    if len(classes) > 2 and np.isin(scores[0, 0], classes).all() and len(np.unique(scores[0, 0])) > 2:
+        labelling.findings.note(
+            "label_order",
+            f"The outputs look like predicted labels, and the {len(classes):,} classes were ranked by their "
+            "numbers. If they are grades, say `output='scores'`. If they have no order, measure auc_error on "
+            "a probability for each class.",
         )
-    scores = _comparable(scores.reshape(scores.shape[:4]))
-    are_predictions = are_labels or output.kind == "predictions"
+
+
+def scores_and_ranks(
+    loss: str, scores: Shaped[np.ndarray, "k1 k2 n 2 *classes"], output: Output, labelling: Labelling
+) -> Ranked:
+    """The scores and the codes of the labels. A score that is for no class goes with the labels' order."""
+    labels = labelling.single(loss)
+    if scores.ndim == 5:
+        return _of_classes(loss, scores, output, labelling)
+
+    # Predicted labels can stand for scores. They are then ranked as the labels are.
+    are_predictions = output.kind == "predictions"
+    are_labels = is_text(labels) if is_text(scores) else are_predictions and labelling.is_ordered
+    if are_labels:
+        return Ranked(
+            _as_ranks(scores, labelling), labelling.rank(labels), "predicted labels, in their order"
+        )
+    numbers = as_numbers(scores, "scores")
+    words = output.words if output.kind else "scores"
     if output.kind == "margins" or (labelling.classes is not None and not are_predictions):
-        return scores, labelling.two_columns(loss)
+        return Ranked(comparable(numbers), labelling.two_columns(loss), f"{words} for the second class")
     if not are_predictions:
         labelling.note_other_sorting()
-    return scores, labelling.rank(labels)
+    if output.kind is None:
+        _note_unordered_classes(numbers, labelling)
+    return Ranked(comparable(numbers), labelling.rank(labels), f"{words}, higher for a higher label")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,17 +13,28 @@ from jaxtyping import Int, Shaped
 from genbound_jax import devices
 from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.builtin import Builtin
+from genbound_jax.losses.by_sample import each_sample
+from genbound_jax.losses.class_columns import classifier_outputs
+from genbound_jax.losses.class_pairs import MOST_CLASSES, one_against_one
 from genbound_jax.losses.classifier import classifier_source
 from genbound_jax.losses.computed import Computed, TileKernel
 from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.halves import Halves, arrange
 from genbound_jax.losses.labels import Labelling, check_needs
-from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
 from genbound_jax.losses.options import Distance, Options
 from genbound_jax.losses.outputs import Output
 from genbound_jax.losses.ranking import scores_and_ranks
 from genbound_jax.losses.survey import Survey, survey_scores, survey_vectors
-from genbound_jax.losses.thresholds import Thresholded, fit_thresholds, given_thresholds, with_thresholds
+from genbound_jax.losses.swapped import check_order
+from genbound_jax.losses.thresholds import (
+    Reach,
+    Thresholded,
+    fit_thresholds,
+    given_thresholds,
+    on_scores,
+    with_thresholds,
+)
 from genbound_jax.losses.ties import SuspectedTies
 from genbound_jax.losses.unbounded import precomputed_source, unbounded_source
 from genbound_jax.losses.vectors import cleaned_vectors
@@ -33,12 +45,19 @@ from genbound_jax.support.precision import check_survives
 _LEAST_LENGTH = 1e-15
 
 
-class Sources(NamedTuple):
-    """The sources of a loss, which is their even mixture, and what makes a tuple of the last one valid."""
+class Part(NamedTuple):
+    """One source of a loss, and what makes a tuple of it valid."""
 
-    sources: list[Source]
+    source: Source
     conditions: tuple[Condition, ...] = ()
     ties: SuspectedTies | None = None
+
+
+class Sources(NamedTuple):
+    """The parts of a loss, which is their even mixture, and how its outputs were read."""
+
+    parts: list[Part]
+    outputs: str | None = None
 
 
 class BuiltinCall(NamedTuple):
@@ -98,19 +117,25 @@ def _arranged_vectors(call: BuiltinCall, labelling: Labelling | None, masked: Ma
     return _Arranged(halves._replace(options=options), codes, halves.outputs.shape[-1], survey)
 
 
-def _arranged_scores(call: BuiltinCall, labelling: Labelling, masked: MaskedRuns) -> _Arranged:
-    scores, codes = scores_and_ranks(call.loss.name, call.output, labelling, masked)
-    halves = arrange(scores, codes, masked)._replace(options=call.options)
-    return _Arranged(halves, codes, 1, survey_scores(scores, masked))
+def _longest(call: BuiltinCall, masked: MaskedRuns) -> float:
+    """The length of the longest embedding that is not broken, or infinity if they are traced."""
+    vectors = _checked_vectors(call, masked)
+    if is_traced(vectors):
+        return math.inf
+    views = np.moveaxis(vectors, 4, 0) if call.loss.reads == "views" else [vectors]
+    lengths = np.array([each_sample(functools.partial(np.linalg.norm, axis=-1), view) for view in views])
+    return float(lengths[np.isfinite(lengths)].max()) if np.isfinite(lengths).any() else math.inf
 
 
 def _thresholded(call: BuiltinCall, halves: Halves, m: int, masked: MaskedRuns, findings: Findings) -> Halves:
     """The halves with the user's thresholds, or with ones that are fitted on each training half."""
     assert call.loss.scorer, "Only a loss with a scorer has thresholds."
     if call.thresholds is not None:
-        thresholds = given_thresholds(call.thresholds, masked, findings)
-        if halves.options.precise and halves.options.distance == "cosine":
-            thresholds = thresholds - call.loss.score_if_alike(m)  # Each precise cosine is less 1.
+        distance, subtracted = call.options.distance, call.loss.subtracted(m)
+        reach = Reach(distance, subtracted, 1.0 if distance == "cosine" else _longest(call, masked))
+        thresholds = on_scores(given_thresholds(call.thresholds, masked, findings), reach, findings)
+        if halves.options.precise and distance == "cosine":
+            thresholds = thresholds - (1 - subtracted)  # Each precise cosine is less 1.
         return with_thresholds(halves, thresholds)
     masked.check_may_fit()
     if not masked.traced:
@@ -118,9 +143,9 @@ def _thresholded(call: BuiltinCall, halves: Halves, m: int, masked: MaskedRuns, 
     return with_thresholds(halves, fit_thresholds(call.loss.scorer, halves, m, masked, findings))
 
 
-def _kernel_sources(
+def _kernel_parts(
     call: BuiltinCall, arranged: _Arranged, m: int, masked: MaskedRuns, findings: Findings
-) -> Sources:
+) -> list[Part]:
     loss, halves, codes = call.loss, arranged.halves, arranged.codes
     if loss.needs and codes is not None:
         # With thresholds of the user's own, the rate of one kind of error still means something.
@@ -144,12 +169,49 @@ def _kernel_sources(
         made.by_first_row = loss.gallery and size == masked.n
         return made
 
-    sizes = [1, 2] if loss.scorer and loss.reads == "views" else [m]
     conditions = (Condition(loss.where, codes),) if loss.where and codes is not None else ()
     ties = None
     if loss.lenient and arranged.survey.tie_cause and not masked.traced:
         ties = SuspectedTies(source(loss.lenient, m), arranged.survey.tie_cause)
-    return Sources([source(kernel, size) for size in sizes], conditions, ties)
+    matched = [Part(source(kernel, 1))] if loss.scorer and loss.reads == "views" else []
+    return [*matched, Part(source(kernel, m), conditions, ties)]
+
+
+def _embedding_sources(
+    call: BuiltinCall, labelling: Labelling | None, m: int, masked: MaskedRuns, findings: Findings
+) -> Sources:
+    parts = _kernel_parts(call, _arranged_vectors(call, labelling, masked), m, masked, findings)
+    words = "two views' embeddings" if call.loss.reads == "views" else "embeddings"
+    if call.thresholds is not None and call.options.distance == "euclidean" and not call.loss.subtracted(m):
+        words += ", which match up to the distance that the threshold gives"
+    return Sources(parts, words)
+
+
+def check_class_count(loss: Builtin, count: int) -> None:
+    """Refuses a ranking loss on a score for each of so many classes, if it is not defined or too slow."""
+    remedy = "If the classes are ordered grades, give one score for each sample, or `output='predict'`."
+    if count > 2 and not loss.by_class_pairs:
+        raise ValueError(
+            f"The {loss.name} loss ranks the samples by one score, but there is one for each of {count} "
+            f"classes. Use auc_error, which takes them one against one. {remedy}"
+        )
+    if count > MOST_CLASSES:
+        raise ValueError(
+            f"The one-against-one AUC takes at most {MOST_CLASSES} classes, but there are {count:,}. Measure "
+            f"one class against the rest, or use zero_one or cross_entropy. {remedy}"
+        )
+
+
+def _ranking_sources(call: BuiltinCall, labelling: Labelling, m: int, masked: MaskedRuns) -> Sources:
+    outputs = classifier_outputs(call.output, masked, call.loss.name)
+    check_class_count(call.loss, math.prod(outputs.shape[4:]))
+    scores, codes, words = scores_and_ranks(call.loss.name, outputs, call.output, labelling)
+    if scores.ndim == 5:
+        pairs = one_against_one(scores, codes, labelling, masked)
+        return Sources([Part(source, (condition,)) for source, condition in pairs], words)
+    halves = arrange(scores, codes, masked)._replace(options=call.options)
+    arranged = _Arranged(halves, codes, 1, survey_scores(scores, masked))
+    return Sources(_kernel_parts(call, arranged, m, masked, labelling.findings), words)
 
 
 def builtin_sources(
@@ -157,14 +219,18 @@ def builtin_sources(
 ) -> Sources:
     """A built-in loss on the user's outputs."""
     loss = call.loss
+    if labelling and loss.needs_labels and isinstance(masked, OneModel):
+        check_order(call.output, loss.reads, labelling)
     if loss.reads in ("embeddings", "views"):
-        return _kernel_sources(call, _arranged_vectors(call, labelling, masked), m, masked, findings)
+        return _embedding_sources(call, labelling, m, masked, findings)
     if loss.reads == "losses":
-        return Sources([precomputed_source(call.output, call.loss_range, labelling, masked)])
+        return Sources([Part(precomputed_source(call.output, call.loss_range, labelling, masked))], "losses")
     assert labelling, "All other losses need labels."
     if loss.reads == "scores":
-        return _kernel_sources(call, _arranged_scores(call, labelling, masked), m, masked, findings)
+        return _ranking_sources(call, labelling, m, masked)
     if loss.unbounded:
         losses = loss.unbounded(call.output, labelling, masked)
-        return Sources([unbounded_source(loss.name, losses, call.loss_range, labelling, masked)])
-    return Sources([classifier_source(call.output, labelling, masked)])
+        source = unbounded_source(loss.name, losses, call.loss_range, labelling, masked)
+        return Sources([Part(source)], losses.words)
+    source, words = classifier_source(call.output, labelling, masked)
+    return Sources([Part(source)], words)

@@ -18,12 +18,14 @@ from genbound_jax.counting.tuples import Tuples, at_most
 from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.halves import Halves
 from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.losses.options import Distance
 from genbound_jax.support.arrays import AnyArray, ArrayInput, as_numbers, namespace, round_up
 
 # The score of each tuple of a tile, and whether the tuple is related, and so should pass the threshold.
 Scored = tuple[Float[Array, "lines width"], Bool[Array, "lines width"]]
 Scorer = Callable[[Halves, TileRows], Scored]
 _BLOCK = 1024
+_ROUNDING = 1e-6
 MAX_SCORES = 2**16  # Keeps the integer weights below within 32 bits.
 
 
@@ -155,14 +157,63 @@ def given_thresholds(value: ArrayInput, masked: MaskedRuns, findings: Findings) 
 
     def complaint() -> str:
         return (
-            f"thresholds must be one number for each run, of shape {masked.run_shape} and without NaN, "
+            f"thresholds must be one number for each run, of shape {masked.run_shape} and finite, "
             f"but has shape {thresholds.shape}. Leave it out to have thresholds fitted."
         )
 
     if thresholds.shape not in (masked.run_shape, ()):
         raise ValueError(complaint())
-    findings.require(~xp.isnan(thresholds).any(), complaint)
+    findings.require(xp.isfinite(thresholds).all(), complaint)
     return xp.broadcast_to(thresholds, masked.run_shape).ravel()
+
+
+class Reach(NamedTuple):
+    """How a scorer compares embeddings, from which follow the scores that it can give.
+
+    Attributes:
+        subtracted: how many similarities it subtracts from the first one.
+        longest: the length of the longest embedding, or infinity if that is not known.
+    """
+
+    distance: Distance
+    subtracted: int
+    longest: float
+
+    @property
+    def is_one_distance(self) -> bool:
+        """Whether the score is minus one Euclidean distance."""
+        return self.distance == "euclidean" and not self.subtracted
+
+    @property
+    def highest(self) -> float:
+        """No score is above this."""
+        if self.distance == "euclidean":
+            return self.subtracted * 2 * self.longest if self.subtracted else 0.0
+        largest_product = 1.0 if self.distance == "cosine" else self.longest**2
+        return (1 + self.subtracted) * largest_product
+
+
+def on_scores(
+    thresholds: Float[AnyArray, " runs"], reach: Reach, findings: Findings
+) -> Float[AnyArray, " runs"]:
+    """A user's thresholds on the scale of the scores. One that no score could reach is refused."""
+    if reach.is_one_distance:
+        return -abs(thresholds.astype(np.float32))  # Whatever its sign, it can only mean a distance.
+    is_cosine = reach.distance == "cosine"
+    is_outside = (abs(thresholds) if is_cosine else thresholds) > reach.highest * (1 + _ROUNDING)
+
+    def complaint() -> str:
+        if is_cosine:
+            scores = f"With cosines, this loss's scores lie between {-reach.highest:g} and {reach.highest:g}"
+        else:
+            scores = f"With embeddings of these lengths, no score of this loss is above {reach.highest:.3g}"
+        return (
+            f"{scores}, so none could reach the threshold {thresholds[is_outside][0]:g}. Give a threshold "
+            f"for `distance={reach.distance!r}`, or the `distance` that it was chosen for."
+        )
+
+    findings.require(~is_outside.any(), complaint)
+    return thresholds
 
 
 def with_thresholds(halves: Halves, thresholds: Float[AnyArray, " runs"]) -> Halves:

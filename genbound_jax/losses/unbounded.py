@@ -7,26 +7,28 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Float, Int, Shaped
 
 from genbound_jax.counting.source import LossRange, Source
+from genbound_jax.losses.by_sample import each_sample
+from genbound_jax.losses.class_columns import both_classes, classifier_outputs, reading_of
+from genbound_jax.losses.findings import Truth
 from genbound_jax.losses.labels import Labelling
 from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.losses.outputs import Output, are_probabilities, both_logits
+from genbound_jax.losses.outputs import Output
 from genbound_jax.losses.stored import from_columns
 from genbound_jax.support.arrays import as_numbers, is_broken, is_text, is_traced, namespace
 from genbound_jax.support.precision import check_survives
-
-_NUMBERS_AT_ONCE = 2**21
 
 
 class SampleLosses(NamedTuple):
     """The loss of each sample in each run, which is NaN where its output is broken.
 
-    `advice` says how to choose a range for it.
+    `words` says how the outputs were read, and `advice` says how to choose a range for it.
     """
 
     values: Float[np.ndarray, "k1 k2 n 2"]
+    words: str
     advice: str
 
 
@@ -34,35 +36,10 @@ class SampleLosses(NamedTuple):
 OfEachSample = Callable[[Output, Labelling, MaskedRuns], SampleLosses]
 
 
-def _as_floats(array: Shaped[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-    """In 64 bits on the host, with NaN for the mark of a run that diverged."""
-    xp = namespace(array)
-    wide = array.astype(xp.promote_types(array.dtype, np.float32) if is_traced(array) else float)
-    return wide if array.dtype.kind == "f" else xp.where(is_broken(array), np.nan, wide)
-
-
-def _run_by_run(
-    formula: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    outputs: Shaped[np.ndarray, "k1 k2 n 2 width"],
-    labels: Shaped[np.ndarray, "k1 n 2 ..."],
-) -> Float[np.ndarray, "k1 k2 n 2"]:
-    """A formula on every run. On the host it takes a few runs at a time, as the outputs may lie on disk."""
-    if is_traced(outputs, labels):
-        return formula(_as_floats(namespace(outputs, labels).asarray(outputs)), labels[:, None])
-    losses = np.empty(outputs.shape[:4])
-    step = max(_NUMBERS_AT_ONCE // outputs[0, 0].size, 1)
-    for supersample, runs in enumerate(outputs):
-        for start in range(0, len(runs), step):
-            with np.errstate(all="ignore"):
-                some = formula(_as_floats(runs[start : start + step]), labels[supersample][None])
-            losses[supersample, start : start + step] = some
-    return losses
-
-
 def _cross_entropy_of(
     numbers: Float[np.ndarray, "*samples classes"],
     columns: Int[np.ndarray, "*#samples"],
-    as_probabilities: bool | Bool[np.ndarray, ""],
+    as_probabilities: Truth,
 ) -> Float[np.ndarray, "*samples"]:
     """-log p_y for probabilities p, and log(sum of exp z_k) - z_y for logits z."""
     xp = namespace(numbers)
@@ -70,46 +47,27 @@ def _cross_entropy_of(
     largest = numbers.max(-1)
     of_logits = largest - own + xp.log(xp.exp(numbers - largest[..., None]).sum(-1))
     # The logarithm of a negative logit would make the gradient NaN, though it is not chosen.
-    of_probabilities = -xp.log(xp.where(as_probabilities, own, 1))
+    of_probabilities = -xp.log(xp.where(as_probabilities, own.clip(0), 1))
     losses = xp.where(as_probabilities, of_probabilities, of_logits)
     return xp.where(xp.isfinite(largest), xp.maximum(losses, 0), np.nan)
 
 
-def _class_columns(output: Output, masked: MaskedRuns) -> Shaped[np.ndarray, "k1 k2 n 2 classes"]:
-    """A number for each class. One number a sample is for the second of two, if its name says what it is."""
-    name = output.kind or "logits"
-    array = as_numbers(output.values, name)
-    numbers = masked.by_column(array, name)
-    if output.has_class_columns and numbers.shape[4:] in ((), (1,)):
-        second = _as_floats(numbers.reshape(numbers.shape[:4]))
-        if output.kind == "probabilities":
-            return namespace(second).stack([1 - second, second], -1)
-        return both_logits(second)
-    if output.kind == "predictions" or numbers.ndim != 5 or numbers.shape[4] < 2:
-        raise ValueError(
-            f"The cross_entropy loss needs a logit or probability for each class, but got {name} of shape "
-            f"{array.shape}. If one number a sample is for the second of two classes, say what it is: give "
-            "the outputs as {'logits': ...} or {'probabilities': ...}."
-        )
-    return numbers
-
-
 def cross_entropy(output: Output, labelling: Labelling, masked: MaskedRuns) -> SampleLosses:
     """Minus the logarithm of the probability of each sample's own class, in nats."""
-    numbers = _class_columns(output, masked)
-    columns = labelling.columns("cross_entropy", numbers.shape[-1])
-    as_probabilities: bool | Bool[np.ndarray, ""] = output.kind == "probabilities"
-    if as_probabilities:
-        labelling.findings.require(
-            are_probabilities(numbers),
-            lambda: "probabilities must be at least 0 and sum to 1 for each sample. Are they logits?",
+    numbers = classifier_outputs(output, masked, "cross_entropy")
+    if numbers.ndim == 4 and output.kind is None:
+        raise ValueError(
+            "The cross_entropy loss needs a logit or probability for each class, but got one value for each "
+            "sample. If it is for the second of two classes, say what it is, with `output='probabilities'` "
+            "or `output='logits'`."
         )
-    elif not output.has_class_columns:
-        as_probabilities = are_probabilities(numbers)
-
-    of_one_run = functools.partial(_cross_entropy_of, as_probabilities=as_probabilities)
-    losses = _run_by_run(of_one_run, numbers, columns)
-    return SampleLosses(losses, "(0, 4.6) treats every probability below 1% as 1%")
+    if numbers.ndim == 4:
+        numbers = both_classes(numbers, output, labelling)
+    columns = labelling.columns("cross_entropy", numbers.shape[-1])
+    reading = reading_of(numbers, output, labelling)
+    formula = functools.partial(_cross_entropy_of, as_probabilities=reading.are_probabilities)
+    losses = each_sample(formula, numbers, columns)
+    return SampleLosses(losses, reading.words, "(0, 4.6) treats every probability below 1% as 1%")
 
 
 def _squared_error_of(
@@ -128,6 +86,7 @@ def squared_error(output: Output, labelling: Labelling, masked: MaskedRuns) -> S
     predictions, targets = masked.by_column(array, "predictions"), labelling.values
     if is_text(targets):
         raise ValueError("The squared_error loss needs labels that are numbers, but they are text.")
+    labelling.check_padding()
     predictions = predictions.reshape(*predictions.shape[:4], -1)
     targets = targets.reshape(*targets.shape[:3], -1)
     if predictions.shape[-1] != targets.shape[-1]:
@@ -138,8 +97,10 @@ def squared_error(output: Output, labelling: Labelling, masked: MaskedRuns) -> S
     if is_traced(predictions, targets):
         check_survives(targets, "labels")
         check_survives(predictions, "predictions")
-    losses = _run_by_run(_squared_error_of, predictions, targets)
-    return SampleLosses(losses, "(0, 25) treats every error above 5 as 5")
+    losses = each_sample(_squared_error_of, predictions, targets)
+    return SampleLosses(
+        losses, output.words if output.kind else "predictions", "(0, 25) treats every error above 5 as 5"
+    )
 
 
 def _ask_for_range(loss: str, losses: SampleLosses, labelling: Labelling) -> str:
