@@ -52,11 +52,12 @@ class OfOneTuple:
 
 @dataclasses.dataclass(frozen=True)
 class _EveryRun:
-    """A kernel on both halves of every run, or on all mixtures of the halves."""
+    """A kernel on both halves of every run, or on all mixtures of the halves, or on the two crossed ones."""
 
     kernel: TileKernel
     loss_range: LossRange
     mixed: bool = False
+    crossed: bool = False
 
     def _half(self, half: Halves, tuples: TileRows) -> Shaped[Array, "lines width"]:
         # Accelerators multiply at lower precision by default, and a threshold turns that into flipped losses.
@@ -67,7 +68,7 @@ class _EveryRun:
         return jnp.where(half.broken[tuples].any(-1), jnp.ones_like(losses), losses)
 
     def _run(self, tuples: TileRows, run: Halves) -> Shaped[Array, "roles lines width"]:
-        if not self.mixed:
+        if not self.mixed and not self.crossed:
             return jax.vmap(self._half, (0, None))(run, tuples)
 
         def end_to_end(leaf: Shaped[Array, "2 ..."]) -> Shaped[Array, "..."]:
@@ -77,7 +78,11 @@ class _EveryRun:
         both = jax.tree.map(end_to_end, run)
         rows = jax.tree.leaves(run.outputs)[0].shape[1]
         # The held-out half follows the training half, so adding `rows` to a place takes its held-out sample.
-        mixtures = np.array(list(itertools.product((0, rows), repeat=tuples.shape[-1])))
+        m = tuples.shape[-1]
+        if self.crossed:
+            mixtures = np.array([[0] + [rows] * (m - 1), [rows] + [0] * (m - 1)])
+        else:
+            mixtures = np.array(list(itertools.product((0, rows), repeat=m)))
         return jax.lax.map(lambda offsets: self._half(both, tuples + offsets), mixtures)
 
     def __call__(self, halves: Halves, tuples: TileRows) -> Shaped[Array, "runs roles lines width"]:
@@ -126,6 +131,11 @@ class Computed(Source):
         mixed = copy.copy(self)
         mixed._kernel = dataclasses.replace(self._kernel, mixed=True)
         return mixed
+
+    def crossed(self) -> Source:
+        crossed = copy.copy(self)
+        crossed._kernel = dataclasses.replace(self._kernel, crossed=True)
+        return crossed
 
 
 def function_source(

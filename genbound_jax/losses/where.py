@@ -119,6 +119,15 @@ class Restricted(Source):
         mixed._loss, mixed._valid = loss, valid
         return mixed
 
+    def crossed(self) -> Source | None:
+        loss, valid = self._loss.crossed(), self._valid.crossed()
+        if loss is None or valid is None:
+            return None
+        crossed = copy.copy(self)
+        crossed._loss, crossed._valid = loss, valid
+        crossed.validity = Validity(valid, self._valid_shares)
+        return crossed
+
 
 def _trial_tuples(given: Shaped[np.ndarray, "samples ..."], m: int, *, every_label: bool) -> Tuples:
     """Random tuples of the distinct labels. `every_label` adds each one alone, and twice at the start."""
