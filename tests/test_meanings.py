@@ -189,7 +189,7 @@ def test_checks_skip_the_samples_that_where_leaves_out(missing):
     assert risk(
         "squared_error", in_every_run(LABELS + 2.0), labels, where=has_label, loss_range=(0, 5)
     ) == pytest.approx(4)
-    with pytest.raises(ValueError, match=r"class numbers|holds NaN"):
+    with pytest.raises(ValueError, match=r"marks padding|holds NaN"):
         report("zero_one", logits, labels, where=lambda y: y[0] != 1)
 
 

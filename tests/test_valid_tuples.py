@@ -248,7 +248,7 @@ def test_options_on_the_command(genbound, tmp_path):
     for flags, cause in [
         (("--margin", 1), "pair loss has no --margin"),
         (("--loss", "triplet_order", "--margin", "nan"), "--margin must be"),
-        (("--loss", "recall_error", "--k", 5), "m must be a whole number of at least 7"),
+        (("--loss", "recall_error", "--k", 5), "needs 7 distinct rows"),
     ]:
         assert cause in genbound("estimate", path, *flags, status=2).err
     refused = genbound("run", "synthetic", "--m", 2, "--k", 2, "--out", tmp_path / "run", status=2)
