@@ -61,7 +61,8 @@ def _some_columns(outputs: Shaped[np.ndarray, "n ..."]) -> Shaped[np.ndarray, "n
     """Evenly spaced outputs of each sample. Of a sequence, the first or the last tokens may be all alike."""
     shape = outputs.shape[1:] or (1,)
     places = np.arange(0, math.prod(shape), math.prod(shape) // _MOST_COLUMNS + 1)
-    return outputs.reshape(len(outputs), *shape)[:, *np.unravel_index(places, shape)]
+    samples = np.arange(len(outputs))[:, None]
+    return outputs.reshape(len(outputs), *shape)[samples, *np.unravel_index(places, shape)]
 
 
 def _is_saturated(outputs: Shaped[np.ndarray, "n columns"]) -> Bool[np.ndarray, " n"]:

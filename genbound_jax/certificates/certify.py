@@ -43,8 +43,8 @@ def _check_same_samples(losses: TupleLosses, against: TupleLosses) -> None:
         )
     if losses.labels is None or against.labels is None:
         return
-    labels = [plain_array(model.labels, "labels").ravel() for model in (losses, against)]
-    if not np.array_equal(*labels, equal_nan=all(each.dtype.kind == "f" for each in labels)):
+    first, second = (plain_array(model.labels, "labels").ravel() for model in (losses, against))
+    if not np.array_equal(first, second, equal_nan=first.dtype.kind == second.dtype.kind == "f"):
         raise ValueError(f"The two models have different labels. {remedy}")
 
 

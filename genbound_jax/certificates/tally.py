@@ -84,7 +84,7 @@ def tally_listed(
             continue
         of_models = np.stack([model.unclipped(tuples)[0, 0, 0] for model in models])
         is_boolean = of_models.dtype == bool and len(models) == 1
-        outside += np.count_nonzero((of_models < 0) | (of_models > 1))
+        outside += int(np.count_nonzero((of_models < 0) | (of_models > 1)))
         first, *others = of_models.astype(float).clip(0, 1)
         losses = (1 + first - others[0]) / 2 if others else first
         counts += _split(losses)

@@ -105,12 +105,12 @@ class LabelledOutputs(NamedTuple):
     """Outputs and labels whose rows are in one order.
 
     Attributes:
-        index: the names of those rows, if either came with any.
+        row_names: the index of those rows, if either came with any.
     """
 
     outputs: PyTree
     labels: ArrayInput | None
-    index: pandas.Index | None
+    row_names: pandas.Index | None
 
 
 def _has_samples_as_columns(outputs: PyTree, labels: ArrayInput) -> bool:

@@ -154,4 +154,4 @@ def take_columns(data: PyTree, positions: Int[np.ndarray, " columns"]) -> PyTree
     if isinstance(data, tuple):
         return (take_columns(data[0], positions), *data[1:])
     table = containers.as_pandas(data)
-    return getattr(table, "iloc", table)[:, positions.astype(np.int64)]
+    return (table.iloc if containers.has_index(table) else table)[:, positions.astype(np.int64)]

@@ -35,7 +35,6 @@ __all__ = [
     "Estimator",
     "EstimatorFit",
     "MethodChoices",
-    "classes_of",
     "functions_of",
     "is_estimator",
     "with_params",
