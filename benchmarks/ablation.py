@@ -1,31 +1,30 @@
 """What each hand-set constant and rule of the limits buys: the same reports, with each removed in turn.
 
-All the learners here are tuning learners. `benchmarks.new_coverage` has the figure for new ones.
+All the learners here are tuning learners. `benchmarks.coverage` has the figures for new ones.
 """
 
 from __future__ import annotations
 
 import contextlib
-import copy
 import dataclasses
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 import tyro
 from jaxtyping import Float
 
-from benchmarks import coverage, known_rates
+from benchmarks import known_rates
 from benchmarks.learners import CASES
 from benchmarks.truth import BOUNDS, train
+from genbound_jax.estimation import estimate
 from genbound_jax.exports.text import print_table
-from genbound_jax.uncertainty import assessment, clustering, correction, intervals, widening
+from genbound_jax.uncertainty import assessment, clustering, correction
 from genbound_jax.uncertainty.constants import CONSTANTS
-from genbound_jax.uncertainty.limits import limit_terms, limit_values
 
 
 class Removal(NamedTuple):
@@ -34,16 +33,18 @@ class Removal(NamedTuple):
     constants: dict[str, float] | None = None
     rule: tuple[object, str, Callable[..., object]] | None = None
 
-    def patched(self) -> contextlib.AbstractContextManager[object]:
-        """A context in which the rule is replaced."""
-        return mock.patch.object(*self.rule) if self.rule else contextlib.nullcontext()
+    def assess(self, *arguments: object) -> assessment.Uncertainty:
+        """The uncertainty of a report without it, from the arguments that `assess` was given."""
+        constants = dataclasses.replace(CONSTANTS, **self.constants or {})  # type: ignore[arg-type]
+        with mock.patch.object(*self.rule) if self.rule else contextlib.nullcontext():
+            return assessment.assess(*arguments, constants=constants)  # type: ignore[arg-type, misc]
 
 
 def _unchanged(first: object, *_: object) -> object:
     return first
 
 
-OF_THE_FIT = {
+REMOVALS = {
     "components: 1": Removal({"components": 1}),
     "rounds: 0": Removal({"rounds": 0}),
     "cluster_levels: 2": Removal({"cluster_levels": 2}),
@@ -52,141 +53,68 @@ OF_THE_FIT = {
     "starts without a leak": Removal(rule=(clustering, "_without_leak", _unchanged)),
     "weakening the clusters": Removal(rule=(correction, "_dependence_kept", lambda *_: 1.0)),
     "weight of own tables": Removal(rule=(correction, "_own_weight", lambda *_: 0.0)),
-}
-OF_THE_INTERVALS = {
     "fit_error": Removal({"fit_error": 0.0}),
     "root_error": Removal({"root_error": 0.0}),
-    "root_power": Removal({"root_power": 0.0}),
-    "level: 0.975": Removal({"level": 0.975}),
-    "slope_start": Removal({"slope_start": 0.0}),
-    "margin_of_the_rows": Removal(rule=(widening, "margin_of_the_rows", lambda *_: 0.0)),
-    "zero_unless_clear": Removal(rule=(widening, "zero_unless_clear", _unchanged)),
-    "with_information_scale": Removal(rule=(widening, "with_information_scale", _unchanged)),
-    "above_the_gap": Removal(rule=(widening, "above_the_gap", lambda ends, gap: (max(ends[0], 0), ends[1]))),
 }
-_NOTHING = {"nothing": Removal()}
-# For each bound, the true value, the limit, and both ends of its interval.
-Outcome = Float[np.ndarray, "bounds 4"]
+# For each report and bound: the true value, the limit, and both ends of its interval.
+Outcomes = Float[np.ndarray, "reports bounds 4"]
 
 
-class _Recorder:
-    """Keeps the arguments of the last steps of a report, so that they can be redone without the others."""
-
-    def __init__(self) -> None:
-        self._arguments: dict[str, tuple[Any, ...]] = {}
-
-    def recording(self, module: object, name: str) -> contextlib.AbstractContextManager[object]:
-        """A context in which a function's arguments are kept, with a generator as it was before the call."""
-        function = getattr(module, name)
-
-        def record(first: object, *rest: object) -> object:
-            kept = copy.deepcopy(first) if isinstance(first, np.random.Generator) else first
-            self._arguments[name] = (kept, *rest)
-            return function(first, *rest)
-
-        return mock.patch.object(module, name, record)
-
-    def outcomes(self, truth: list[float], removals: dict[str, Removal]) -> dict[str, Outcome]:
-        """The last report's figures after each removal."""
-        rng, part, layout, without_units, _ = self._arguments["correct"]
-        measured, sources, fitted, _ = self._arguments["limit_sources"]
-        *_, shuffled, gap, _ = self._arguments["limit_errors"]
-        found: dict[str, Outcome] = {}
-        for name, removal in removals.items():
-            constants = dataclasses.replace(CONSTANTS, **removal.constants or {})  # type: ignore[arg-type]
-            with removal.patched():
-                own = fitted
-                if name in OF_THE_FIT:
-                    own = correction.correct(copy.deepcopy(rng), part, layout, without_units, constants)
-                of_limits = intervals.limit_sources(measured, sources, own, constants)
-                errors = intervals.limit_errors(measured, layout, own, of_limits, shuffled, gap, constants)
-            if name in OF_THE_FIT or not found:
-                limits = limit_values(measured, limit_terms(measured.core, own.bias, own), own)
-            found[name] = np.column_stack(
-                [truth, [(limits[bound], *errors[bound].interval) for bound in BOUNDS]]
-            )
-        return found
-
-
-def _studies(
-    data: Path, cache: Path, blocks: int, refitted: int, repeats: int
-) -> Iterator[tuple[str, list[float], bool]]:
-    """Makes one report at a time, and yields its study's name, its true bounds and whether to refit it."""
+def _studies(data: Path, cache: Path, blocks: int) -> Iterator[tuple[str, list[float]]]:
+    """Makes one report at a time, and yields its study's name and its true bounds."""
     for case in CASES:
         trained = train(case, data, cache)
         truth = list(trained.truth())
         for block in range(blocks):
             trained.report(slice(40 * block, 40 * (block + 1)), seed=block)
-            yield f"{case.learner}, {case.loss}", truth, block < refitted
-    for name, learner in coverage.LEARNERS.items():
-        for _, of_bounds in coverage.reports(learner, k1=5, k2=30, repeats=repeats, size=20):
-            yield f"{name}, k1 = 5", [of_bounds[bound] for bound in BOUNDS], False
+            yield f"{case.learner}, {case.loss}", truth
     for name in known_rates.RATES:
         for block in range(blocks):
             _, of_bounds = known_rates.report(name, seed=block)
-            yield name, [of_bounds[bound] for bound in BOUNDS], block < refitted
+            yield name, [of_bounds[bound] for bound in BOUNDS]
 
 
-def _row(ours: dict[str, list[Outcome]], with_all: dict[str, list[Outcome]]) -> list[str]:
-    """The figures of one removal, each beside that of the same reports with nothing removed."""
-    figures = []
-    for study, outcomes in ours.items():
-        truth, limit, low, high = np.moveaxis(np.array([with_all[study][: len(outcomes)], outcomes]), -1, 0)
-        error = np.sqrt(((limit - truth) ** 2).mean(1))
-        covered = ((low - 1e-6 <= truth) & (truth <= high + 1e-6)).mean(1)
-        width = (high - low).mean(1)
-        figures.append([error / width[0], covered, width / width[0]])
-    errors, covered, widths = np.moveaxis(np.array(figures), (1, 2), (0, 1))
-    added = (errors[1] - errors[0]).max(1)
-    losses = (covered[0] - covered[1]).max(1)
-    worst = losses.argmax()
-    return [
-        f"{errors[1].mean() / errors[0].mean():.2f}",
-        f"{added.max():.2f} in {list(ours)[added.argmax()]}" if added.max() > 0 else "none",
-        f"{covered[1].mean():.1%}",
-        f"{covered[1].min():.0%}",
-        f"{widths[1].mean():.3f}",
-        f"{100 * losses[worst]:.0f} in {list(ours)[worst]}" if losses[worst] > 0 else "none",
-    ]
+def _error_and_coverage(outcomes: Outcomes) -> Float[np.ndarray, "2 bounds"]:
+    """The limits' root mean square error, and the coverage of their intervals."""
+    truth, limit, low, high = np.moveaxis(outcomes, -1, 0)
+    error = np.sqrt(((limit - truth) ** 2).mean(0))
+    return np.array([error, ((low - 1e-6 <= truth) & (truth <= high + 1e-6)).mean(0)])
 
 
-def main(
-    data: Path, cache: Path | None = None, blocks: int = 40, refitted: int = 10, repeats: int = 200
-) -> None:
-    """Prints a row for each removal. Errors and widths are relative to those with nothing removed.
+def main(data: Path, cache: Path | None = None, blocks: int = 10) -> None:
+    """Prints a row for each removal. Its error is a multiple of that with nothing removed.
 
     Args:
         data: a folder with mnist_4_9.npz and cifar10_4000.npz, each holding `image` and `label`.
         cache: a folder in which to keep the trained runs.
-        blocks: the reports of 1 x 40 runs for each learner of `benchmarks.limits`.
-        refitted: how many of those are fitted again without each part of the fit.
-        repeats: the reports of 5 x 30 runs for each learner of `benchmarks.coverage`.
+        blocks: the number of reports for each learner.
     """
-    outcomes: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
-    recorder = _Recorder()
+    outcomes: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     with (
         tempfile.TemporaryDirectory() as scratch,
-        recorder.recording(assessment, "correct"),
-        recorder.recording(intervals, "limit_sources"),
-        recorder.recording(intervals, "limit_errors"),
+        mock.patch.object(estimate, "assess", wraps=assessment.assess) as recorded,
     ):
-        for study, truth, refit in _studies(data, cache or Path(scratch), blocks, refitted, repeats):
-            removals = _NOTHING | OF_THE_INTERVALS | (OF_THE_FIT if refit else {})
-            for name, outcome in recorder.outcomes(truth, removals).items():
-                outcomes[name][study].append(outcome)
-    rows = [[name, *_row(by_study, outcomes["nothing"])] for name, by_study in outcomes.items()]
-    print_table(
+        for study, truth in _studies(data, cache or Path(scratch), blocks):
+            for name, removal in ({"nothing": Removal()} | REMOVALS).items():
+                found = removal.assess(*recorded.call_args.args)
+                figures = [(found.limits[bound], *found.figures[bound].interval) for bound in BOUNDS]
+                outcomes[name][study].append(np.column_stack([truth, figures]))
+            recorded.reset_mock()
+
+    scores = {
+        name: np.stack([_error_and_coverage(np.array(each)) for each in by_study.values()], 1)
+        for name, by_study in outcomes.items()
+    }
+    rows = [
         [
-            "removed",
-            "error",
-            "most error added, in widths",
-            "covers",
-            "least",
-            "width",
-            "most points of coverage lost",
-        ],
-        rows,
-    )
+            name,
+            f"{np.mean(errors / scores['nothing'][0]):.2f}",
+            f"{covered.mean():.1%}",
+            f"{covered.min():.0%}",
+        ]
+        for name, (errors, covered) in scores.items()
+    ]
+    print_table(["removed", "error", "coverage", "least coverage"], rows)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ DESIGNS = ((1, 4), (1, 16), (5, 8))
 FOLDS, ROUNDS = 10, 4
 # One repeat in so many also trains a second learner of equal risk.
 _COMPARED_EVERY = 3
+# All learners get so many repeats before any gets more, so that a cache is of use before the end.
+_BATCH = 6
 _METHODS = {"test_risk": "ours", "corrected": "Nadeau and Bengio", "naive": "naive"}
 
 
@@ -99,14 +101,14 @@ def _reports(data: DataSet, design: gb.Design, designs: Iterable[tuple[int, int]
 
 
 def outcomes_of(
-    name: str, learner: Learner, repeats: int, designs: tuple[tuple[int, int], ...], folder: Path | None
+    name: str, learner: Learner, repeats: range, designs: tuple[tuple[int, int], ...], folder: Path | None
 ) -> Iterable[Outcome]:
     """The outcomes of all of one learner's cases."""
     for share, grouped in itertools.product(SHARES, (False, True)):
         n = round(share * POOL)
         path = folder and folder / f"{name} {n} {grouped} truth.json"
         true = _kept(path, lambda: truth(learner, n, grouped=grouped))  # noqa: B023
-        for repeat in range(repeats):
+        for repeat in repeats:
             rng = np.random.default_rng([1, n, grouped, repeat])
             data = DataSet(learner, rng, grouped=grouped)
             design = data.design(n, *np.max(designs, 0).tolist())
@@ -208,12 +210,14 @@ def main(
         repeats: the number of data sets for each case.
         designs: k1 and k2 of each design.
         tuning: use the learners that the rule was chosen on, in place of the new ones.
-        cache: a folder in which to keep the truths and each learner's outcomes.
+        cache: a folder in which to keep the truths and the outcomes.
     """
     outcomes = []
-    for name, learner in (TUNING_LEARNERS if tuning else NEW_LEARNERS).items():
-        path = cache and cache / f"{name} {repeats} {designs}.json"
-        kept = _kept(path, lambda: list(outcomes_of(name, learner, repeats, designs, cache)))  # noqa: B023
+    learners = TUNING_LEARNERS if tuning else NEW_LEARNERS
+    for start, (name, learner) in itertools.product(range(0, repeats, _BATCH), learners.items()):
+        batch = range(start, min(start + _BATCH, repeats))
+        path = cache and cache / f"{name} {batch} {designs}.json"
+        kept = _kept(path, lambda: list(outcomes_of(name, learner, batch, designs, cache)))  # noqa: B023
         outcomes += map(Outcome._make, kept)
     show(outcomes)
 

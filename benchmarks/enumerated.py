@@ -88,8 +88,7 @@ def reports(
 ) -> Iterator[tuple[gb.Report, dict[str, float]]]:
     """Reports of random runs, each with its true core bounds.
 
-    Supersamples come from a population of `size`. With k1 = 1 the truth is that of the supersample drawn;
-    with more it is that of the population.
+    Supersamples come from a population of `size`, and the truth is that of the population.
     """
     (losses, means), rng = population(learner, size), np.random.default_rng([k1, k2])
     of_population = gap_bounds(*jax.tree.map(lambda *each: np.mean(each), *means), binary=True)
@@ -101,8 +100,9 @@ def reports(
             seeds = rng.integers(losses[supersample].shape[1], size=k2)
             drawn.append(losses[supersample][:, seeds, masks])
         train, test = np.stack(drawn, 1)
-        report = gb.estimate(MASKS[runs], gb.stored_losses(train=train, test=test), seed=repeat)
-        yield report, gap_bounds(*means[chosen[0]], binary=True) if k1 == 1 else of_population
+        design = gb.Design(np.arange(k1 * N * 2).reshape(k1, N, 2), MASKS[runs])
+        report = gb.estimate(design, gb.stored_losses(train=train, test=test), seed=repeat)
+        yield report, of_population
 
 
 def study(

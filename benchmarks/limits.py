@@ -1,11 +1,10 @@
-"""How near the limits come to the truth with 40 masks, and how often their intervals cover it."""
+"""How near the limits come to the truth with 40 masks. `benchmarks.coverage` tries their intervals."""
 
 from __future__ import annotations
 
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 import tyro
@@ -14,7 +13,6 @@ from jaxtyping import Float
 from benchmarks.learners import CASES
 from benchmarks.truth import BOUNDS, SIZES, Trained, train
 from genbound_jax.exports.text import print_table
-from genbound_jax.uncertainty import assessment as uncertainty
 
 K2 = 40
 ByBound = Float[np.ndarray, " bounds"]
@@ -30,9 +28,6 @@ class Score(NamedTuple):
     plug_in: ByBound
     limit: ByBound
     deviation: ByBound
-    coverage: ByBound
-    width: ByBound
-    plug_in_width: ByBound
     masks: list[str]
 
     @property
@@ -59,26 +54,16 @@ def _masks_needed(trained: Trained, error: ByBound) -> list[str]:
     return needed
 
 
-def _plug_in_width(trained: Trained, blocks: int) -> ByBound:
-    """The mean width of the intervals around the plug-in, which a report has where it has no limits."""
-    with mock.patch.object(uncertainty, "enough_to_fit", return_value=False):
-        reports = [trained.report(slice(block * K2, (block + 1) * K2), seed=block) for block in range(blocks)]
-    ends = np.array([[report.bounds[name].interval for name in BOUNDS] for report in reports])
-    return (ends[..., 1] - ends[..., 0]).mean(0)
-
-
 def score(trained: Trained, blocks: int) -> Score:
     """Estimates each of some disjoint blocks of masks."""
     figures = []
     for block in range(blocks):
         bounds = trained.report(slice(block * K2, (block + 1) * K2), seed=block).bounds
-        figures.append([(bounds[name].gap, bounds[name].limit, *bounds[name].interval) for name in BOUNDS])  # type: ignore[misc]
-    plug_in, limit, low, high = np.moveaxis(np.array(figures), 2, 0)
+        figures.append([(bounds[name].gap, bounds[name].limit) for name in BOUNDS])
+    plug_in, limit = np.moveaxis(np.array(figures), 2, 0)
     truth = trained.truth()
-    covered = (low <= truth) & (truth <= high)
     masks = _masks_needed(trained, np.sqrt(((limit - truth) ** 2).mean(0)))
-    widths = (high - low).mean(0), _plug_in_width(trained, min(blocks, 10))
-    return Score(truth, plug_in.mean(0), limit.mean(0), limit.std(0), covered.mean(0), *widths, masks)
+    return Score(truth, plug_in.mean(0), limit.mean(0), limit.std(0), masks)
 
 
 def main(data: Path, cache: Path | None = None, blocks: int = 40) -> None:
@@ -99,18 +84,12 @@ def main(data: Path, cache: Path | None = None, blocks: int = 40) -> None:
     for place, bound in enumerate(BOUNDS):
         rows = []
         for name, each in zip(names, scores, strict=True):
-            values = (f"{figure[place]:.4f}" for figure in (*each[:4], each.width))
-            rows.append([*name, *values, f"{each.coverage[place]:.0%}", each.masks[place]])
-        header = ["true", "plug-in", "limit", "its sd", "width", "covers", "plug-in's masks"]
+            values = (f"{figure[place]:.4f}" for figure in each[:4])
+            rows.append([*name, *values, each.masks[place]])
+        header = ["true", "plug-in", "limit", "its sd", "plug-in's masks"]
         print_table([bound, "loss", "m", "test risk", *header], rows)
     missed = [" ".join(name[:2]) for name, each in zip(names, scores, strict=True) if not each.is_accurate]
-    coverage = np.array([each.coverage for each in scores])
     print(f"Mean errors that miss their target: {', '.join(missed) or 'none'}.")
-    print(f"Coverage: least {coverage.min():.1%}, mean {coverage.mean():.1%}. Targets: 90% and 93%.")
-    narrowing = [
-        each.width / each.plug_in_width for case, each in zip(CASES, scores, strict=True) if case.m > 1
-    ]
-    print(f"At m >= 2 the intervals are {np.mean(narrowing):.0%} as wide as the plug-in's. Target: 60%.")
 
 
 if __name__ == "__main__":

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 from unittest import mock
 
@@ -13,6 +14,8 @@ from jaxtyping import Array, Float, Int
 from numpy.random import Generator
 
 import genbound_jax as gb
+from genbound_jax import devices
+from genbound_jax.core import numerics
 from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
 from genbound_jax.counting.tuples import at_most
 from genbound_jax.uncertainty import assessment
@@ -65,6 +68,20 @@ def tuple_values(
     return np.asarray(losses), np.asarray(valid)
 
 
+@contextlib.contextmanager
+def _without_repeated_work() -> Iterator[None]:
+    """Two thirds of a small estimate go to things that intervals do not need.
+
+    Those are tracing the loss again, the curve against fewer masks, and the last digits of floors and roots.
+    """
+    with (
+        mock.patch.object(devices, "fresh", lambda function: function),
+        mock.patch.multiple(assessment, _by_masks=lambda *_: None, _MOST_SHUFFLES=4),
+        mock.patch.object(numerics, "_HALVINGS", 20),
+    ):
+        yield
+
+
 class DataSet:
     """A new data set. Each `view` of it has noise of its own, so two views give learners of equal risk."""
 
@@ -98,11 +115,9 @@ class DataSet:
     def report(self, design: gb.Design, outputs: Float[np.ndarray, "k1 k2 rows 2 outputs"]) -> gb.Report:
         """The report of those runs."""
         learner = self.learner
-        losses = gb.tuple_losses(
-            learner.loss, outputs, self.labels[design.indices], m=learner.m, where=learner.where
-        )
-        # Half of the time would go to the curve against fewer masks, and to the last digits of the floors.
-        with mock.patch.multiple(assessment, _by_masks=lambda *_: None, _MOST_SHUFFLES=4):
+        with _without_repeated_work():
+            labels = self.labels[design.indices]
+            losses = gb.tuple_losses(learner.loss, outputs, labels, m=learner.m, where=learner.where)
             return gb.estimate(design, losses, tuples=_COUNTED_TUPLES, grid=GRID)
 
 

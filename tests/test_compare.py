@@ -1,4 +1,4 @@
-"""Paired comparisons, and intervals for supersamples that share samples."""
+"""Paired comparisons."""
 
 import dataclasses
 import itertools
@@ -9,9 +9,8 @@ from helpers import SAMPLES
 from scipy import stats
 
 import genbound_jax as gb
-from benchmarks import pools
 from genbound_jax.core.catalog import CORE
-from genbound_jax.uncertainty.overlap import overlap
+from genbound_jax.report import Note
 
 K2, N = 20, 50
 
@@ -21,13 +20,11 @@ def design(pool_size=10**8, k1=5, key=0):
 
 
 def learner(runs, rate, seed=0, **options):
-    """No training errors, and test errors whose rate differs much between supersamples, or masks."""
+    """No training errors, and test errors whose rate differs much between rows."""
     k1 = len(runs.masks if isinstance(runs, gb.Design) else runs)
-    hardness = np.linspace(0, 0.4, k1)[:, None] if k1 > 1 else np.linspace(0, 0.6, K2 // 2).repeat(2)
-    test = np.random.default_rng(seed).random((k1, K2, N)) < rate + hardness[..., None]
-    return gb.estimate(
-        runs, gb.stored_losses(train=np.zeros_like(test), test=test), seed=seed, **options
-    ), test
+    hardness = 0.7 * np.random.default_rng(100).integers(2, size=(k1, 1, N))
+    test = np.random.default_rng(seed).random((k1, K2, N)) < rate + hardness
+    return gb.estimate(runs, gb.stored_losses(train=test & False, test=test), seed=seed, **options), test
 
 
 @pytest.fixture(scope="module")
@@ -36,34 +33,32 @@ def one_report():
 
 
 @pytest.mark.parametrize("k1", [1, 5])
-def test_the_gap_is_compared_by_a_paired_t_test(k1):
-    (a, first), (b, second) = learner(design(k1=k1), 0.2), learner(design(k1=k1), 0.1, seed=1)
-    units = [each.reshape(k1 if k1 > 1 else K2 // 2, -1).mean(1) for each in (first, second)]
-    expected, found = stats.ttest_rel(*units), gb.compare(a, b)["gap"]
-    assert found.difference == pytest.approx(a.gap - b.gap)
-    assert found.p_value == pytest.approx(expected.pvalue, rel=1e-4)
-    assert found.interval == pytest.approx(tuple(expected.confidence_interval()), rel=1e-4)
+@pytest.mark.parametrize("name", ["test_risk", "gap"])
+def test_a_difference_has_the_interval_that_the_differences_of_the_losses_have(k1, name):
+    runs, rng = design(300, k1), np.random.default_rng(0)
+    first, second = rng.random((2, 2, k1, K2, N)) < rng.random((2, 2, k1, 1, N))
+    a, b = (gb.estimate(runs, gb.stored_losses(train=train, test=test)) for train, test in (first, second))
+    train, test = 1.0 * first - second
+    losses = gb.stored_losses(train=train * (name == "gap"), test=test, loss_range=(-1, 1))
+    expected, found = gb.estimate(runs, losses), gb.compare(a, b)[name]
+    assert found.difference == pytest.approx(expected.gap, abs=1e-6)
+    assert found.interval == pytest.approx(expected.gap_interval, abs=1e-5)
 
 
-@pytest.mark.parametrize("k1", [1, 5])
-def test_the_test_risk_is_compared_by_a_paired_t_test_of_its_own(k1):
-    runs, chances = design(k1=k1), np.random.default_rng(0).random((2, 2, k1, K2, N))
-    losses = [(chances[0, 0] < 0.1, chances[0, 1] < 0.3), (chances[1, 0] < 0.3, chances[1, 1] < 0.32)]
-    a, b = (gb.estimate(runs, gb.stored_losses(train=train, test=test)) for train, test in losses)
-    expected = stats.ttest_rel(*(test.reshape(k1 if k1 > 1 else K2 // 2, -1).mean(1) for _, test in losses))
-    found = gb.compare(a, b)["test_risk"]
-    assert found.p_value == pytest.approx(expected.pvalue, rel=1e-4)
-    assert found.interval == pytest.approx(tuple(expected.confidence_interval()), rel=1e-4)
+def test_p_is_below_5_percent_just_where_the_interval_leaves_out_0(one_report):
+    margin = gb.compare(one_report, one_report)["gap"].interval[1]
+    moved = dataclasses.replace(one_report, gap=one_report.gap + margin)
+    assert gb.compare(moved, one_report)["gap"].p_value == pytest.approx(0.05)
 
 
 def test_pairing_finds_what_overlapping_intervals_hide_also_from_disk(tmp_path):
-    a, b = learner(design(), 0.2, name="<a>")[0], learner(design(), 0.1, seed=1, params={"rate": 0.1})[0]
+    a, b = learner(design(), 0.2, name="<a>")[0], learner(design(), 0.13, seed=1, params={"rate": 0.1})[0]
     gb.save_reports(tmp_path, [a, b])
     found, reverse = gb.compare(*gb.load_reports(tmp_path)), gb.compare(b, a)
-    assert found == gb.compare(a, b) and list(found) == ["gap", *CORE, "test_risk"]
+    assert found == gb.compare(a, b) and list(found) == ["test_risk", "gap", *CORE]
     for name in CORE:
         difference, (low, high), p_value = found[name]
-        assert a.bounds[name].interval[0] < b.bounds[name].limit and low > 0 and p_value < 0.05
+        assert a.bounds[name].interval[0] < b.bounds[name].interval[1] and low > 0 and p_value < 0.05
         assert difference == a.bounds[name].limit - b.bounds[name].limit
         assert np.hstack(reverse[name]) == pytest.approx([-difference, -high, -low, p_value])
     assert found.table().startswith("<a> less rate=0.1") and "&lt;a&gt;" in found._repr_html_()
@@ -121,36 +116,46 @@ def test_reports_of_different_data_losses_or_ranges_are_refused(one_report, ours
             gb.compare(a, b)
 
 
-def test_without_limits_only_the_gap_is_compared():
+def test_without_limits_only_the_risk_and_the_gap_are_compared():
     report, _ = learner(design(), 0.2)
     bounds = {name: dataclasses.replace(bound, limit=None) for name, bound in report.bounds.items()}
-    assert list(gb.compare(report, dataclasses.replace(report, bounds=bounds))) == ["gap", "test_risk"]
+    assert list(gb.compare(report, dataclasses.replace(report, bounds=bounds))) == ["test_risk", "gap"]
 
 
-@pytest.mark.parametrize("pool_size", [125, 200, 1000])
-def test_overlap_widens_intervals_as_nadeau_and_bengio_say(pool_size):
-    shared = design(pool_size)
-    sets = [set(each.ravel()) for each in shared.indices]
-    share = np.mean([len(a & b) / (2 * N) for a, b in itertools.combinations(sets, 2)])
-    assert overlap(shared.indices) == pytest.approx(share) and share == pytest.approx(
-        2 * N / pool_size, abs=0.04
+def test_the_design_of_either_report_tells_the_overlap(one_report):
+    alone, other = (learner(design().masks, 0.2, seed=seed)[0] for seed in (0, 1))
+    whole = learner(design(), 0.2, seed=1)[0]
+    assert gb.compare(one_report, other)["gap"] == gb.compare(one_report, whole)["gap"]
+    assert np.ptp(gb.compare(alone, other)["gap"].interval) > np.ptp(
+        gb.compare(one_report, other)["gap"].interval
     )
-    factor = np.sqrt(1 + 5 * share / (1 - share))
-
-    def report(runs, seed):
-        test = np.random.default_rng(seed).random((5, K2, N)) < 0.3
-        return gb.estimate(masks=runs, losses=gb.stored_losses(train=np.zeros_like(test), test=test))
-
-    whole, alone, other = report(shared, 0), report(shared.masks, 0), report(shared.masks, 1)
-    assert np.ptp(whole.gap_interval) == pytest.approx(factor * np.ptp(alone.gap_interval))
-    assert np.ptp(whole.bounds["fast_rate"].interval) > np.ptp(alone.bounds["fast_rate"].interval)
-    wide, narrow = gb.compare(other, whole), gb.compare(other, alone)
-    assert np.ptp(wide["gap"].interval) == pytest.approx(factor * np.ptp(narrow["gap"].interval), rel=1e-4)
-    assert not wide.notes and "`indices`" in narrow.notes[0]
 
 
-def test_the_gap_of_new_data_is_covered_from_a_small_pool():
-    neighbour = pools.LEARNERS["nearest neighbour"]
-    truth = pools.true_gap(neighbour, draws=2000)
-    covered, _, uncorrected = pools.gap_coverage(neighbour, truth, 125, repeats=40, k2=4)
-    assert covered >= 0.9 and uncorrected < 0.8
+def test_serious_notes_of_the_reports_show_in_the_table(one_report):
+    note = Note("3 of 100 runs diverged.", "diverged")
+    found = gb.compare(dataclasses.replace(one_report, name="bad", notes=(note,)), one_report)
+    assert found.table().count("bad: 3 of 100 runs diverged.") == repr(found).count("diverged") == 1
+
+
+def as_stored_by_format_3(report, test):
+    """With a jackknife over supersamples, or over pairs of masks in the order that they were drawn in."""
+    order = np.random.default_rng(0).permutation(K2 // 2)
+    units = test.mean((1, 2)) if report.k1 > 1 else test.reshape(K2 // 2, -1).mean(1)[order]
+    changes = {"gap": ((units.mean() - units) / (len(units) - 1)).tolist()}
+    pairing = {"masks": report.pairing.masks, "changes": changes, "errors": {"gap": 0.0}}
+    return gb.Report.from_dict(report.to_dict() | {"format": 3, "pairing": pairing}), units
+
+
+@pytest.mark.parametrize("k1", [1, 5])
+def test_older_reports_are_compared_by_their_jackknife_also_with_new_ones(k1):
+    new = [learner(design(k1=k1), rate, seed) for seed, rate in enumerate([0.2, 0.19])]
+    (a, first), (b, second) = (as_stored_by_format_3(*each) for each in new)
+    for found in (gb.compare(a, b), gb.compare(a, new[1][0])):
+        assert found["gap"].p_value == pytest.approx(stats.ttest_rel(first, second).pvalue, rel=1e-3)
+        assert ("too small for new data" in found.notes[-1]) == (k1 == 1)
+
+
+@pytest.mark.parametrize("folder", ["format2", "format3"])
+def test_stored_reports_can_be_compared(folder):
+    report = gb.load_reports(SAMPLES / folder)[0]
+    assert gb.compare(report, report)["gap"].p_value == 1

@@ -12,15 +12,13 @@ from unittest import mock
 import numpy as np
 import pytest
 from helpers import SAMPLES
-from scipy import stats
 
 import genbound_jax as gb
-from benchmarks.ablation import OF_THE_FIT, OF_THE_INTERVALS
+from benchmarks.ablation import REMOVALS, Removal
 from genbound_jax.estimation import estimate
 from genbound_jax.uncertainty.assessment import assess
 from genbound_jax.uncertainty.constants import CONSTANTS
 
-REMOVALS = OF_THE_FIT | OF_THE_INTERVALS
 RECORDED = SAMPLES / "limits.json"
 TOLERANCE = 0.005
 
@@ -46,9 +44,7 @@ CASES = {
     "a leak in few small supersamples": lambda: report_of(lambda x: 0.1, lambda x: 0.9 * x**4, k1=5, n=12),
     "rare errors": lambda: report_of(lambda x: 0, lambda x: 0.3 * x**30, n=2000),
     "steady and unsteady rows": lambda: report_of(lambda x: 0.4, lambda x: 0.6, steady_share=0.5, n=400),
-    # Two rules act only on unlucky runs, and these seeds give such runs.
     "rare noise that looks like a leak": lambda: rare_noise(seed=5),
-    "rare noise that the clusters miss": lambda: rare_noise(seed=10),
 }
 
 
@@ -59,33 +55,30 @@ def arguments_of(case):
     return recorded.call_args.args
 
 
-def figures_of(case, constants=CONSTANTS):
-    found = assess(*arguments_of(case), constants)
-    return {name: [limit, *found.intervals[name]] for name, limit in found.limits.items()}
+def figures_of(case, removal):
+    found = removal.assess(*arguments_of(case))
+    return {name: [limit, *found.interval(name)] for name, limit in found.limits.items()}
 
 
-def is_as_recorded(case, constants=CONSTANTS):
+def is_as_recorded(case, removal):
     recorded = json.loads(RECORDED.read_text())[case]
-    figures = figures_of(case, constants)
+    figures = figures_of(case, removal)
     return all(figures[name] == pytest.approx(recorded[name], rel=TOLERANCE, abs=1e-6) for name in recorded)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_limits_and_intervals_are_as_recorded(case):
-    assert is_as_recorded(case), figures_of(case)
+    assert is_as_recorded(case, Removal()), figures_of(case, Removal())
 
 
 @pytest.mark.parametrize("name", REMOVALS)
 def test_a_recorded_figure_moves_without_each_constant_and_rule(name):
-    removal = REMOVALS[name]
-    constants = dataclasses.replace(CONSTANTS, **removal.constants or {})
-    with removal.patched():
-        assert not all(is_as_recorded(case, constants) for case in CASES)
+    assert not all(is_as_recorded(case, REMOVALS[name]) for case in CASES)
 
 
 def test_every_constant_has_a_removal_or_a_test_below():
     removed = {name for removal in REMOVALS.values() for name in removal.constants or ()}
-    others = {"fit_correlation", "least_masks", "least_tables", "most_overlap"}
+    others = {"fit_correlation", "least_masks", "least_tables", "least_rows", "rows_a_place"}
     assert removed | others == dataclasses.asdict(CONSTANTS).keys()
 
 
@@ -95,19 +88,29 @@ def test_limits_need_16_masks_and_32_tables(k2, n, has_limit):
     assert (report.bounds["fast_rate"].limit is not None) == has_limit
 
 
-@pytest.mark.parametrize(("pool_size", "is_too_small"), [(102, True), (110, False)])
-def test_past_95_percent_of_overlap_intervals_are_for_the_data_set_alone(pool_size, is_too_small):
-    report = report_of(lambda x: 0.1, lambda x: 0.4, k1=5, n=50, pool_size=pool_size)
-    assert any("this data set alone" in note for note in report.notes) == is_too_small
+@pytest.mark.parametrize(
+    ("pool_size", "n", "m", "remedy"),
+    [
+        (100, 90, 1, None),
+        (100, 91, 1, "n = 91 gives 9. Use n of at most 90."),
+        (100, 9, 1, "Use n of at least 10."),
+        (100, 89, 4, "Use n of at most 88."),
+        (18, 9, 1, "at least 20 samples, and the pool has 18."),
+    ],
+)
+def test_useful_intervals_need_ten_rows_and_three_for_each_place(pool_size, n, m, remedy):
+    design = gb.draw_design(0, pool_size=pool_size, n=n, k1=1, k2=4)
+    train, test = np.random.default_rng(0).random((2, 1, 4, *[design.row_count] * m)) < 0.3
+    notes = gb.estimate(design, gb.stored_losses(train=train, test=test)).notes
+    assert [note.endswith(remedy) for note in notes if note.kind == "few_rows"] == [True] * bool(remedy)
 
 
 def test_half_of_the_fits_variance_cancels_between_two_reports():
     report = CASES["a weak leak"]()
     fit_error = report.pairing.errors["fast_rate"]
     _, margin = gb.compare(report, report)["fast_rate"].interval
-    ten_pairs_of_masks = stats.t.ppf(0.975, 9)
-    assert fit_error > 0 and margin == pytest.approx(ten_pairs_of_masks * fit_error, rel=0.01)
+    assert fit_error > 0 and margin == pytest.approx(1.96 * fit_error, rel=0.03)
 
 
 if __name__ == "__main__":
-    RECORDED.write_text(json.dumps({case: figures_of(case) for case in CASES}, indent=1) + "\n")
+    RECORDED.write_text(json.dumps({case: figures_of(case, Removal()) for case in CASES}, indent=1) + "\n")

@@ -38,7 +38,7 @@ def test_units_add_up_to_the_count_tables(antithetic, levels):
     joints = np.concatenate([getattr(tables, kind).counts for kind in KINDS], 1)
     np.testing.assert_allclose(sums.counts, joints, atol=1e-5)
 
-    halves = (cell_sums(units.only(some), cells) for some in np.split(np.arange(units.losses.shape[2]), [1]))
+    halves = (cell_sums(units._replace(losses=some), cells) for some in np.split(units.losses, [1], 2))
     mirrored = cell_sums(units._replace(losses=units.losses[::-1, ::-1]), cells)
     for whole, first, rest, ours, plain in zip(sums, *halves, sums.mirrored(cells), mirrored, strict=True):
         np.testing.assert_allclose(whole - first, rest, atol=1e-5)

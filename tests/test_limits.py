@@ -172,10 +172,15 @@ def test_every_figure_takes_the_units_of_the_loss():
         bound, pairing = report.bounds["fast_rate"], report.pairing
         by_masks = report.by_masks.bounds["fast_rate"]
         return np.r_[
-            bound.limit, bound.interval, by_masks, pairing.changes["fast_rate"], pairing.errors["fast_rate"]
+            bound.limit,
+            bound.interval,
+            by_masks,
+            np.ravel(pairing.tables["fast_rate"]),
+            pairing.errors["fast_rate"],
         ]
 
-    assert figures(large) == pytest.approx(4 * figures(small))
+    assert large.test_risk_interval == pytest.approx(4 * np.array(small.test_risk_interval) - 1)
+    assert figures(large) == pytest.approx(4 * figures(small), abs=1e-4)
 
 
 def test_fewer_masks_read_as_a_smaller_sweep_would():

@@ -94,16 +94,6 @@ def test_rare_errors_in_few_tables_are_not_taken_for_a_leak():
     assert min(covered.values()) >= 0.93
 
 
-def test_supersamples_that_agree_by_chance_leave_the_margin_that_their_rows_give():
-    masks, test = draw_masks(50, 5, 20), np.zeros((5, 20, 50), bool)
-    test[..., :10] = True
-    bound = gb.estimate(masks, gb.stored_losses(train=test & False, test=test)).bounds["fast_rate"]
-    error_of_a_share = np.sqrt(0.2 * 0.8 / 250)
-    assert bound.limit == pytest.approx(0.2, abs=1e-5)
-    assert bound.interval[1] - bound.limit == pytest.approx(2 * error_of_a_share, rel=0.1)
-    assert bound.interval[0] == pytest.approx(0.2)  # No bound is below the gap, whose interval ends here.
-
-
 def test_rows_add_up_and_name_the_memorised_one():
     masks, test = draw_masks(6, 2, 8), np.zeros((2, 8, 6, 6))
     test[1, :, 4] = 1

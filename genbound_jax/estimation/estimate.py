@@ -179,7 +179,7 @@ def _report(
         leakage=found.leakage,
         outputs=bound.outputs,
     )
-    notes = (*runs.notes_on_the_data(losses), *bound.notes, *found.notes, *on_the_rows(report, runs))
+    notes = (*runs.notes, *bound.notes, *found.notes, *on_the_rows(report, runs))
     return reviewed(dataclasses.replace(report, notes=notes), masked, runs.indices, found.scores, uncertainty)
 
 
@@ -234,10 +234,10 @@ def estimate(
     recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
     check_count("The seed", seed, 0)
     settings = as_params(params)
-    runs = GivenRuns(masks, members)
+    losses = checked_losses(losses)
+    runs = GivenRuns(masks, members, losses.outputs)
     masked = runs.masked
     recipe = dataclasses.replace(recipe, unpaired=masked.unpaired)
-    losses = checked_losses(losses)
     with devices.memory_errors(_OUT_OF_MEMORY):
         bound = losses.bound_to(masked)
         if not isinstance(tuples, str | int | float | np.number):

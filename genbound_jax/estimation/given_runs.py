@@ -6,13 +6,13 @@ import hashlib
 from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import PyTree, Shaped
 
 from genbound_jax.design import Design, Provenance, check_tuples_fit, checked_design
-from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.losses.masked_runs import MaskedRuns, Memberships
+from genbound_jax.reading.alignment import aligned_runs
 from genbound_jax.reading.swept import notes_of_sweep
-from genbound_jax.report import Note, Pairing
+from genbound_jax.report import Pairing
 from genbound_jax.support.arrays import ArrayInput, as_numbers
 from genbound_jax.uncertainty.intervals import Figure
 from genbound_jax.uncertainty.runs import overlap
@@ -46,6 +46,7 @@ class GivenRuns:
 
     Attributes:
         masked: their masks.
+        notes: what the sweep that gave the outputs found in its data, such as copies of samples.
         design: their design, if it was given.
         indices: the position in the data of each sample, if that is known.
         units: the same for what was drawn independently, which is the groups if there are any.
@@ -55,12 +56,16 @@ class GivenRuns:
         overlap: the share of their `units` that two supersamples have in common, if that is known.
     """
 
-    def __init__(self, masks: Design | ArrayInput | None, members: ArrayInput | None) -> None:
+    def __init__(
+        self, masks: Design | ArrayInput | None, members: ArrayInput | None, outputs: PyTree
+    ) -> None:
         if (masks is None) == (members is None):
             raise ValueError(
                 "Give a design or its masks, or else runs without pairs as estimate(members=..., losses=...)."
             )
-        self._given_masks = masks.masks if isinstance(masks, Design) else masks
+        given_masks = masks.masks if isinstance(masks, Design) else masks
+        self.notes = () if given_masks is None else notes_of_sweep(given_masks, outputs)
+        masks, members = aligned_runs(masks, outputs), aligned_runs(members, outputs)
         self.masked: MaskedRuns
         self.design = self.indices = self.units = self.per_group = self.overlap = None
         self.provenance = Provenance()
@@ -101,12 +106,6 @@ class GivenRuns:
         """How the rows were drawn. Where that is in doubt, the supersamples are taken to share everything."""
         share = 1.0 if self.overlap is None or self.may_hide_overlap else self.overlap
         return Sampling(k1=self.masked.k1, rows=self.masked.n, n=self.n, overlap=share)
-
-    def notes_on_the_data(self, losses: TupleLosses) -> tuple[Note, ...]:
-        """What the sweep of these runs found in its data, such as copies of samples."""
-        if self._given_masks is None:
-            return ()
-        return notes_of_sweep(self._given_masks, getattr(losses, "outputs", None))
 
     def pairing(self, figures: Mapping[str, Figure], one_sample: float) -> Pairing | None:
         """What a comparison needs of these figures, if there are any."""

@@ -1,8 +1,8 @@
-"""Every value that the limits and their intervals take from experiment, and not from a formula.
+"""Every value that the limits take from experiment, and not from a formula.
 
 `python -m benchmarks.ablation` removes each in turn, on the *tuning learners*: those of `benchmarks.limits`
-and `benchmarks.coverage`, and some with independent errors. tests/test_constants.py has recorded figures
-that move without each. Sizes that only bound time or memory stand beside the code that they bound.
+and some with independent errors. tests/test_constants.py has recorded figures that move without each.
+Sizes that only bound time or memory stand beside the code that they bound.
 """
 
 from __future__ import annotations

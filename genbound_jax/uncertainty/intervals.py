@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -87,20 +86,24 @@ def of_gap(spread: Spread) -> Figure:
     return Figure((max(gap - error.margin, -widest), min(gap + error.margin, widest)), table, error)
 
 
-class _Chord(NamedTuple):
-    """A bound across the interval of one of its inputs: its slope, and how far it sags at the middle."""
-
-    slope: float
-    sag: float
-
-
-def _chords(
-    measured: Measured, terms: CoreTerms, margins: Mapping[str, float]
-) -> dict[str, dict[str, _Chord]]:
-    """By bound, its chord over each input that has a margin: "train", or an information.
+class _Chords(NamedTuple):
+    """A bound across the intervals of its inputs, which are the training risk and the informations.
 
     A bound's slope is infinite at zero information, so a tangent would be no guide.
+
+    Attributes:
+        value: the bound at the estimates.
+        slopes: by input, the slope from one end of its interval to the other.
+        middle: the mean of the bound at both ends of its information's interval.
     """
+
+    value: float
+    slopes: dict[str, float]
+    middle: float
+
+
+def _chords(measured: Measured, terms: CoreTerms, margins: Mapping[str, float]) -> dict[str, _Chords]:
+    """Those of each core bound, from the margin of "train" and of each information."""
     # The first place moves no input. Then each in turn goes down by its margin, and up.
     moves = {name: np.zeros(1 + 2 * len(margins)) for name in margins}
     for place, name in enumerate(margins):
@@ -112,11 +115,10 @@ def _chords(
 
     chords = {}
     for bound, values in measured.bounds_at(risks, moved).items():
-        ends = zip(margins, values[1::2], values[2::2], strict=True)
-        chords[bound] = {
-            name: _Chord((high - low) / (2 * margins[name]), (high + low) / 2 - values[0])
-            for name, low, high in ends
-        }
+        value, ends = float(values[0]), dict(zip(margins, values[1:].reshape(-1, 2), strict=True))
+        slopes = {name: (high - low) / (2 * margins[name]) for name, (low, high) in ends.items()}
+        sag = sum(ends[name].mean() - value for name in _INFORMATIONS)
+        chords[bound] = _Chords(value, slopes, middle=value + float(sag))
     return chords
 
 
@@ -128,26 +130,20 @@ def of_bounds(spread: Spread, terms: CoreTerms, fit: CoreTerms) -> dict[str, Fig
         terms: the estimates of the terms.
         fit: their further standard errors.
     """
-    measured = spread.measured
-    tables = {"train": spread.tables.train} | {
-        name: getattr(spread.tables.core, name) for name in _INFORMATIONS
-    }
+    of_terms = spread.tables.core
+    tables = {"train": spread.tables.train} | {name: getattr(of_terms, name) for name in _INFORMATIONS}
     fits = {"train": 0.0} | fit._asdict()
     margins = {name: spread.error(table, fits[name]).margin for name, table in tables.items()}
-    values = measured.bounds_at(measured.risks, terms)
 
     figures = {}
-    for bound, chords in _chords(measured, terms, margins).items():
-        candidates = [np.sum([chord.slope * tables[name] for name, chord in chords.items()], 0)]
-        of_fit = sum(chord.slope * fits[name] for name, chord in chords.items())
+    for bound, (value, slopes, middle) in _chords(spread.measured, terms, margins).items():
+        table = np.sum([slope * tables[name] for name, slope in slopes.items()], 0)
+        of_fit = sum(slope * fits[name] for name, slope in slopes.items())
         if bound == "square_root":
-            # A mean of roots grows as a root if all tuples leak more, but in proportion if more tuples leak.
-            candidates.append(spread.tables.core.square_root)
             of_fit = np.hypot(of_fit, fit.square_root)
-        error_at = functools.partial(spread.error, fit=float(of_fit))
-        table = max(candidates, key=lambda table, error_at=error_at: error_at(table).margin)  # type: ignore[misc]
-        error, value = error_at(table), float(values[bound])
-        middle = value + sum(chords[name].sag for name in _INFORMATIONS)
+            # A mean of roots grows as a root if all tuples leak more, but in proportion if more tuples leak.
+            table = max(table, of_terms.square_root, key=lambda each: spread.error(each).margin)
+        error = spread.error(table, float(of_fit))
         interval = min(middle - error.margin, value), max(middle + error.margin, value)
         figures[bound] = Figure(interval, table, error)
     return figures
@@ -161,12 +157,12 @@ def of_plug_ins(spread: Spread, floors: Mapping[str, float]) -> dict[str, Figure
     """
     read = spread.measured.core
     as_if_even = read._replace(square_root=formulas.square_root(read.difference))
-    no_fit = CoreTerms._make(np.zeros(len(read)))
-    values = spread.measured.bounds_at(spread.measured.risks, read)
-    figures = of_bounds(spread, as_if_even, no_fit)
+    figures = of_bounds(spread, as_if_even, fit=CoreTerms._make(np.zeros(len(read))))
+    allowances = dict(floors)
+    allowances["square_root"] += float(as_if_even.square_root - read.square_root)
     for bound, figure in figures.items():
-        low = float(values[bound]) - floors[bound] - figure.error.margin
-        figures[bound] = figure._replace(interval=(low, figure.interval[1]))
+        low, high = figure.interval
+        figures[bound] = figure._replace(interval=(low - allowances[bound], high))
     return figures
 
 
