@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 from unittest import mock
@@ -75,7 +76,7 @@ def _without_repeated_work() -> Iterator[None]:
     Those are tracing the loss again, the curve against fewer masks, and the last digits of floors and roots.
     """
     with (
-        mock.patch.object(devices, "fresh", lambda function: function),
+        mock.patch.object(devices, "fresh", inspect.unwrap),
         mock.patch.multiple(assessment, _by_masks=lambda *_: None, _MOST_SHUFFLES=4),
         mock.patch.object(numerics, "_HALVINGS", 20),
     ):

@@ -235,7 +235,7 @@ def estimate(
     check_count("The seed", seed, 0)
     settings = as_params(params)
     losses = checked_losses(losses)
-    runs = GivenRuns(masks, members, losses.outputs)
+    runs = GivenRuns(masks, members, getattr(losses, "outputs", None))
     masked = runs.masked
     recipe = dataclasses.replace(recipe, unpaired=masked.unpaired)
     with devices.memory_errors(_OUT_OF_MEMORY):
