@@ -109,11 +109,6 @@ class TupleLosses:
         parts, outputs = self.recipe(masked, findings)
         return BoundLoss(parts, outputs, (*masked.notes, *findings.notes), masked.sound & findings.sound)
 
-    def bind(self, masked: MaskedRuns) -> list[Weighted]:
-        """Use `bound_to`."""
-        parts, _, masked.notes, masked.sound = self.bound_to(masked)
-        return parts
-
     def differences(self, other: TupleLosses) -> list[str]:
         """In words, each thing in which another loss is defined differently. Thresholds are a model's own."""
         return differences(self.definition, other.definition)

@@ -100,9 +100,8 @@ class Labelling:
         classes: Shaped[np.ndarray, " classes"] | None = None,
         where: Where | None = None,
         *,
-        findings: Findings | None = None,
+        findings: Findings,
     ) -> None:
-        findings = findings or Findings()
         self.values, self.classes = masked.labels(labels), classes
         self._order = declared_order(labels)
         self.findings, self._m, self._where = findings, m, where
@@ -292,12 +291,11 @@ def check_needs(
     m: int,
     codes: Int[np.ndarray, "k1 n 2"],
     masked: MaskedRuns,
-    findings: Findings | None = None,
+    findings: Findings,
     *,
     refuse: bool = True,
 ) -> None:
     """Refuses labels with which no half of any run has what the loss needs, and notes if some lack it."""
-    findings = findings or Findings()
     runs = masked.k1 * masked.k2
     by_run = for_every_run(codes, masked.k2).reshape(runs, masked.n, 2)
     halves = by_role(by_run, masked.masks.reshape(runs, -1))

@@ -58,12 +58,6 @@ class MaskedRuns:
         self.k1, self.k2, self.n = self.masks.shape
         self.traced = traced
 
-    def require(self, holds: Truth, complaint) -> None:  # type: ignore[no-untyped-def]
-        """Use `Findings.require`."""
-        findings = Findings()
-        findings.require(holds, complaint)
-        self.sound = findings.sound & self.sound
-
     def check_m(self, m: int) -> None:
         """Refuses a size of tuples that these runs cannot measure."""
         if m > self.n:

@@ -79,8 +79,8 @@ class Output(NamedTuple):
 
 
 def has_class_columns(name: str) -> bool:
-    """Whether an output of this name has a column for each class."""
-    return OUTPUT_KINDS.get(name) in _BY_CLASS
+    """Whether the output that this name asks for may have a column for each class."""
+    return any(_KIND_OF_KEY.get(key) in _BY_CLASS for key in _names_of(name))
 
 
 def names_for(
