@@ -103,7 +103,8 @@ def names_for(
         return _BEST_FIRST[reads]
     if ordered:  # Of several grades, the only single score is the predicted grade.
         return ("scores", "predict")
-    return ("scores", "probabilities", "logits", "predict_proba", "decision_function")
+    # The last serves a regressor, whose labels are numbers and no classes.
+    return ("scores", "probabilities", "logits", "predict_proba", "decision_function", "predict")
 
 
 def _names_of(output: str) -> tuple[str, ...]:
