@@ -6,7 +6,6 @@ is known to be false. Each data set has 200 runs, and every smaller study is a s
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from unittest import mock
@@ -27,6 +26,8 @@ RUNS = (4, 8, 16, 40, 200)
 CLASSES, FLIPPED, IGNORED, ROWS = 10, 0.1, 0.5, 300
 # A data set gives at most so many studies of one size.
 SLICES = 3
+# Seeds 0 and 1 were looked at while the methods were chosen.
+FIRST_SEED = 100
 Kernel = Float[np.ndarray, "train train"]
 Labels = Int[np.ndarray, " samples"]
 Outputs = Float[np.ndarray, "k2 rows 2 classes"]
@@ -187,25 +188,30 @@ def _noise(seed: int) -> Trained:
     return Trained(design, outputs, rng.integers(CLASSES, size=(ROWS, 2)), everything, everything)
 
 
+class Case(NamedTuple):
+    """How to make a data set from a seed, how many to make, and the losses to measure on each."""
+
+    train: Callable[[int], Trained]
+    data_sets: int
+    losses: tuple[Callable[[Trained], tuple[TupleLosses, SampleLosses]], ...]
+
+
 CASES = {
-    "classifier": (lambda seed: _train(_fit_classes, seed), [_cross_entropy, _zero_one]),
-    "pair learner": (lambda seed: _train(_fit_pairs, seed), [_pairs]),
-    "noise": (_noise, [_cross_entropy]),
+    "classifier": Case(lambda seed: _train(_fit_classes, seed), 20, (_cross_entropy, _zero_one)),
+    "pair learner": Case(lambda seed: _train(_fit_pairs, seed), 8, (_pairs,)),
+    "noise": Case(_noise, 10, (_cross_entropy,)),
 }
 
 
 # Limits and the bounds' intervals would take most of the time, and play no part here.
 @mock.patch("genbound_jax.estimation.estimate.assess", lambda *_, **__: Uncertainty())
-def membership(seeds: range = range(100, 120), cases: tuple[str, ...] = tuple(CASES)) -> None:
+def membership() -> None:
     """A table for each learner and loss, beside a threshold on the loss and a likelihood-ratio attack."""
-    for case in cases:
-        train, kinds = CASES[case]
-        figures: dict[str, dict[int, list[Figures]]] = {
-            kind.__name__: collections.defaultdict(list) for kind in kinds
-        }
-        for trained in map(train, seeds):
-            for kind in kinds:
-                for k2 in RUNS:
-                    figures[kind.__name__][k2] += [_figures(runs, *kind(runs)) for runs in trained.slices(k2)]
-        for name, by_runs in figures.items():
-            _print_table(f"{case}, {name.strip('_')}", by_runs)
+    for name, case in CASES.items():
+        figures: list[dict[int, list[Figures]]] = [{k2: [] for k2 in RUNS} for _ in case.losses]
+        for trained in map(case.train, range(FIRST_SEED, FIRST_SEED + case.data_sets)):
+            for loss, by_runs in zip(case.losses, figures, strict=True):
+                for k2, studies in by_runs.items():
+                    studies += [_figures(runs, *loss(runs)) for runs in trained.slices(k2)]
+        for loss, by_runs in zip(case.losses, figures, strict=True):
+            _print_table(f"{name}, {loss.__name__.strip('_')}", by_runs)
