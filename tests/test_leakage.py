@@ -57,8 +57,8 @@ def test_two_runs_give_the_auc_of_a_threshold(seed):
 def test_normal_losses_leak_what_their_closed_form_says(monkeypatch, sampled):
     """Samples differ far more than their roles do, so a threshold on the loss would find little."""
     if sampled:
-        monkeypatch.setattr(leakage_module, "_MOST_LOSSES", 2**14)
-        monkeypatch.setattr(leakage_module, "_MOST_PAIRS", 2**12)
+        monkeypatch.setattr(leakage_module, "_LEAST_LOSSES", 2**14)
+        monkeypatch.setattr(leakage_module, "_LOSSES_A_PAIR", 4)
     rng = np.random.default_rng(0)
     masks, held_out = runs_by_hand.drawn("antithetic", rng, 200, 150)
     losses = 10 * rng.normal(size=(150, 2)) + 1.5 * held_out + rng.normal(size=held_out.shape)

@@ -17,9 +17,11 @@ from genbound_jax.membership.run_losses import Block, RowLosses, block_of
 from genbound_jax.report.leakage import FALSE_POSITIVE_RATE, Leakage
 
 ByPair = Float[np.ndarray, " pairs"]
-# Of a larger design, a random sample is attacked: rows with so many losses, and so many pairs of those.
-_MOST_LOSSES, _MOST_PAIRS = 2**20, 2**16
+# Of a large design, random rows are attacked. They hold this share of its losses, within these limits.
+_ATTACKED_SHARE, _LEAST_LOSSES, _MOST_LOSSES = 1 / 8, 2**18, 2**21
 _LEAST_ROWS = 64
+# The membership tests score one pair of runs for so many of those losses. The rest serve as references.
+_LOSSES_A_PAIR = 16
 _FOLDS = 5
 # A loss that is so many times its range stands for an infinite one.
 _INFINITE = 1e8
@@ -78,14 +80,14 @@ def _rate(successes: ByPair, clusters: _Clusters) -> Rate:
 
 
 def _targets(
-    block: Block, pairs: Pairs, repeats: float, rng: np.random.Generator | None = None
+    block: Block, pairs: Pairs, repeats: float, most: int | None = None
 ) -> tuple[Targets, _Clusters] | None:
-    """The pairs of a block that have a loss in both runs. With `rng`, not too many of them."""
+    """The pairs of a block that have a loss in both runs. If there are too many, a random choice."""
     _, rows, columns, k2 = block.losses.shape
     valid = np.broadcast_to(pairs.valid[:, :, None], (*block.losses.shape[:3], pairs.valid.shape[-1]))
     chosen = np.flatnonzero(valid)
-    if rng and len(chosen) > _MOST_PAIRS:
-        chosen = np.sort(rng.choice(chosen, _MOST_PAIRS, replace=False, shuffle=False))
+    if most and len(chosen) > most:
+        chosen = np.sort(np.random.default_rng(0).choice(chosen, most, replace=False, shuffle=False))
     sample, pair = np.divmod(chosen, valid.shape[-1])
     row, column = np.divmod(sample, columns)
     zero, one = (each.reshape(-1, valid.shape[-1])[row, pair] for each in (pairs.zero, pairs.one))
@@ -194,16 +196,17 @@ def leakage_of(
         matching: how they are paired.
         loss_range: what gives the losses their units again.
         repeats: in how many supersamples a sample stands, on average.
-        seed: for the rows and pairs that are attacked, if there are too many.
+        seed: for the rows that are attacked, if there are too many.
     """
     rng = np.random.default_rng([seed, 6])
-    count = min(max(_MOST_LOSSES // (masked.k1 * masked.k2), _LEAST_ROWS), _MOST_PAIRS, masked.n)
+    attacked = int(np.clip(_ATTACKED_SHARE * masked.masks.size, _LEAST_LOSSES, _MOST_LOSSES))
+    count = min(max(attacked // (masked.k1 * masked.k2), _LEAST_ROWS), masked.n)
     rows = np.sort(rng.choice(masked.n, count, replace=False))
     block = block_of(_in_own_units(losses(rows), loss_range), masked, rows)
     pairs = matching.pairs(block.bits)
 
     guesses = guess_rate(block, pairs, repeats)
-    found = _targets(block, pairs, repeats, rng)
+    found = _targets(block, pairs, repeats, most=attacked // _LOSSES_A_PAIR)
     if found is None:
         return None
     targets, clusters = found
