@@ -57,8 +57,7 @@ NamedBounds = tuple[tuple[str, Bound], ...]
 def own_terms(bounds: NamedBounds, tables: Tables) -> dict[str, PerTable]:
     """The value at each table of all terms that are functions, under their keys in `Bound.sources`."""
     values = {}
-    for name, given in bounds:
-        bound = given if isinstance(given, Bound) else Bound.mean_of(given)
+    for name, bound in bounds:
         for label, key in bound.sources(name).items():
             if callable(term := bound.terms[label]):
                 values[key] = term(tables)

@@ -142,7 +142,6 @@ def gap_bounds(
     binary: bool,
     besides: NamedBounds = (),
     own_means: Mapping[str, Values] | None = None,
-    further: bool = False,
 ) -> dict[str, Values]:
     """The core bounds on the gap, and those `besides` them, as far as they apply and their terms are known.
 
@@ -155,20 +154,11 @@ def gap_bounds(
     """
     known = {**mean._asdict(), "train_square": risks.train_square, **(own_means or {})}
     gaps = {}
-    for name, given in (*_CORE_BOUNDS.items(), *(FURTHER[:4] if further else ()), *besides):
-        bound = given if isinstance(given, Bound) else Bound.mean_of(given)
+    for name, bound in (*_CORE_BOUNDS.items(), *besides):
         sources = bound.sources(name)
         if (binary or name not in _FOR_ZERO_ONE_LOSSES) and set(sources.values()) <= set(known):
             gaps[name] = bound.formula(risks.train, {label: known[key] for label, key in sources.items()})
     return {name: gap for name, gap in gaps.items() if gap is not None}
-
-
-FURTHER_TERMS, WIDE = _TERMS_THAT_BOUND, ("all_losses", "f_cmi")
-
-
-def interpolating_bound(risks: Risks, mean: CoreTerms, *, binary: bool) -> dict[str, Values]:
-    """Nothing, since `gap_bounds` gives that bound."""
-    return {}
 
 
 def table_bounds(tables: Tables) -> dict[str, PerTable]:

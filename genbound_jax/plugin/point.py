@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import jax
 
-from genbound_jax import devices
 from genbound_jax.core import catalog
-from genbound_jax.core.catalog import LEADING_BOUND, CoreTerms, Risks, Term
+from genbound_jax.core.catalog import LEADING_BOUND, CoreTerms, Risks
+from genbound_jax.core.custom import CustomBounds, checked_bounds
 from genbound_jax.core.numerics import Values
 from genbound_jax.core.tables import MAX_GRID
 from genbound_jax.counting.means import Means, Recipe, Tree
@@ -19,7 +19,6 @@ from genbound_jax.losses.describe import TupleLosses, Weighted
 from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.support.arrays import ArrayInput, check_choice, check_count, namespace
-from genbound_jax.support.needs_jax import needs_jax
 
 # A bound that is tight can land a float32 rounding error below the gap.
 _ROUNDING = 2e-6
@@ -45,7 +44,7 @@ class PlugInEstimate(NamedTuple):
 
 
 def recipe_of(
-    pool: str, estimator: str, bounds: str, custom_bounds: Mapping[str, Term] | None, grid: int | None
+    pool: str, estimator: str, bounds: str, custom_bounds: CustomBounds | None, grid: int | None
 ) -> Recipe:
     """The checked options of an estimate."""
     check_choice("pool", pool, ("none", "supersamples", "all"))
@@ -53,14 +52,7 @@ def recipe_of(
     check_choice("bounds", bounds, ("core", "all"))
     if grid is not None:
         check_count("grid", grid, 2, MAX_GRID)
-    custom = tuple((custom_bounds or {}).items())
-    for name, term in custom:
-        if name in catalog.RESERVED or not callable(term):
-            raise ValueError(
-                f"A bound of your own needs a new name and a function, but {name!r} is not that."
-            )
-    further = tuple(catalog.FURTHER_TERMS.items()) if bounds == "all" else ()
-    custom = tuple((name, devices.fresh(needs_jax(term, f"the bound {name!r}"))) for name, term in custom)
+    further, custom = catalog.FURTHER if bounds == "all" else (), checked_bounds(custom_bounds)
     return Recipe(
         pool, estimator == "reference", grid or _FINE_GRID, further, custom, also_two_levels=grid is None
     )
@@ -102,18 +94,6 @@ def overall(means: Means) -> tuple[Risks, CoreTerms]:
     return Risks(train, test, risks.train_square), core
 
 
-def _gap_bounds(means: Means, recipe: Recipe, *, binary: bool) -> dict[str, Values]:
-    """Every bound that was asked for, on the gap of a loss in [0, 1]."""
-    risks, core = overall(means)
-    gaps = catalog.gap_bounds(risks, core, binary=binary, further=bool(recipe.further))
-    if recipe.further:
-        gaps |= catalog.interpolating_bound(risks, core, binary=binary)
-    for name in (*catalog.WIDE, *dict(recipe.further), *dict(recipe.custom)):
-        if name in means.terms.further:
-            gaps[name] = means.terms.further[name].mean()
-    return gaps
-
-
 def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binary: bool) -> PlugInEstimate:
     """The risks and bounds that follow from means over tuples, in the units of the loss.
 
@@ -129,8 +109,11 @@ def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binar
     def in_units(risk: Values) -> Values:
         return loss_range.low + loss_range.span * risk
 
+    own_means = {key: values.mean() for key, values in means.terms.further.items()}
+    besides = recipe.further + recipe.custom
+    gaps = catalog.gap_bounds(risks, core, binary=binary, besides=besides, own_means=own_means)
     bounds = {}
-    for name, value in _gap_bounds(means, recipe, binary=binary).items():
+    for name, value in gaps.items():
         is_rounded_down = (value < gap) & (value > gap - _ROUNDING)
         on_gap = xp.where(is_rounded_down, gap, value) / share
         on_risk = xp.minimum(train + on_gap, 1.0)
