@@ -148,13 +148,14 @@ def test_every_loss_and_a_sweep_with_sgld_lower_for_cuda_and_tpu():
         "views": (2, 4),
         "chances": (3,),
         "values": (),
+        "losses": (),
     }
 
     def every_loss(outputs):
         gaps = []
         for record in builtin.BUILTINS:
-            given = None if record.reads == "views" else labels
-            ranged = {"loss_range": (0, 5), "clip": True} if record.unbounded else {}
+            given = labels if record.needs_labels else None
+            ranged = {"loss_range": (0, 5), "clip": True} if record.takes_range else {}
             losses = gb.tuple_losses(record.name, outputs[record.reads], given, m=record.least_m, **ranged)
             gaps.append(gb.functional.estimate(masks, losses).bounds["fast_rate"].gap)
         return gaps
