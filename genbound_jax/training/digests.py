@@ -1,7 +1,7 @@
 """Digests of data and of Python learners, so that a folder is never resumed with other ones.
 
 A digest depends on content alone: not on addresses, line numbers, this library's layout or the process. It
-cannot see everything, such as a file that the learner opens, so `reuse` also trains a stored run again.
+cannot see everything, such as a file that the learner opens, so a stored run is also trained again.
 Taking one changes nothing, and runs no code of the user's. This module does not import JAX.
 """
 
@@ -13,6 +13,8 @@ import gc
 import hashlib
 import inspect
 import io
+import pathlib
+import re
 import sys
 import types
 import warnings
@@ -24,14 +26,13 @@ import numpy as np
 
 from genbound_jax.storage.fingerprint import Fingerprint
 from genbound_jax.support.arrays import as_array, is_tensor
-from genbound_jax.training import generators, own_code
+from genbound_jax.training import generators, own_code, resources
 from genbound_jax.training.generators import RandomSource
 from genbound_jax.training.own_code import Read, own_attributes
 
 _ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes)
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
-_CACHED_FUNCTION = type(functools.cache(len))
 _PICKLING = ("__getstate__", "__reduce__", "__reduce_ex__")
 # What Python itself keeps in a class, some of it only once the class has been used.
 _BOOKKEEPING = ("__", "_abc_")
@@ -41,6 +42,8 @@ _DEEPEST = 100
 _MOST_NAMED_PARTS = 500
 _MOST_NAMED_ITEMS = 64
 _POOL_BLOCK = 4096
+_MOST_PATHS = 200
+_LIKE_A_PATH = re.compile(r"[^\n\0]{0,400}(\w[/\\][^\n\0]{0,400}|\w\.[a-zA-Z]\w{0,11})")
 
 
 class _Parts(NamedTuple):
@@ -66,9 +69,14 @@ class Digester:
         modules: the user's own modules whose functions, classes or values it has met.
         members: the (module, name) of each global of the user's that it has met.
         classes: the user's own classes that it has met.
+        functions: the user's own functions that it has met.
         generators: the generators of random numbers that it has met. Their states do not count, since each
             run seeds them.
         imports_late: whether a function imports a module of the user's when it runs.
+        imports: all modules that functions import when they run.
+        paths: the first texts that it has met that look like paths.
+        array_bytes: the size of the arrays that it has met.
+        is_on_gpu: whether one of them lies on an accelerator.
     """
 
     def __init__(self, *, in_this_process: bool = False) -> None:
@@ -77,13 +85,21 @@ class Digester:
         self.members: set[tuple[str, str]] = set()
         self.classes: list[type] = []
         self.generators: list[RandomSource] = []
+        self.functions: list[types.FunctionType] = []
         self.imports_late = False
+        self.imports: set[str] = set()
+        self.paths: list[str] = []
+        self.array_bytes = 0
+        self.is_on_gpu = False
+        self._added_to: list[object] = []
         # Each value is kept beside its digest, or another could take its address.
         self._seen: dict[int, tuple[object, bytes, Mapping[str, object]]] = {}
 
     def __call__(self, value: Any, depth: int = 0) -> bytes:
         if depth > _DEEPEST:
             return b"a value too deep for Python's stack"
+        if self._in_this_process and id(value) not in self._seen:
+            self._take_stock(value)
         if type(value) in _ATOMS:
             return hashlib.sha256(repr(value).encode()).digest()
         if id(value) not in self._seen:
@@ -96,6 +112,20 @@ class Digester:
                 hashed = hashlib.sha256(b"".join([self(part, depth + 1) for part in content]))
             self._seen[id(value)] = value, hashed.digest(), named
         return self._seen[id(value)][1]
+
+    def _take_stock(self, value: object) -> None:
+        if type(value) is str or issubclass(type(value), pathlib.PurePath):
+            text = str(value)
+            if len(self.paths) < _MOST_PATHS and _LIKE_A_PATH.fullmatch(text) and text not in self.paths:
+                self.paths.append(text)
+        elif _is_plain_array(value):
+            self.array_bytes += resources.bytes_of(value)
+        elif type(value) not in _ATOMS:
+            self.is_on_gpu |= resources.is_on_gpu(value)
+
+    def logs(self) -> list[object]:
+        """The lists, sets and deques to which functions add, and which nothing reads."""
+        return [each for each in self._added_to if id(each) not in self._seen]
 
     def fingerprint(self, roots: Mapping[str, object]) -> Fingerprint:
         """The digest of some named values, with a short one for each of their first named parts."""
@@ -129,7 +159,7 @@ class Digester:
         if generators.is_generator(value):
             self.generators.append(value)
             return _Parts([kind])
-        if kind is _CACHED_FUNCTION and self._in_this_process and own_code.is_users(value.__module__):
+        if self._in_this_process and own_code.is_users_cache(value):
             return _Parts(gc.get_referents(value))
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -153,7 +183,11 @@ class Digester:
             return _Parts([_library_name(function), wrapped, *settings], {" -> wrapped": wrapped})
 
         self._is_users(function.__module__)
-        reads = own_code.values_read(function)
+        self.functions.append(function)
+        self.imports |= own_code.imports_in(function)
+        used = own_code.values_read(function)
+        self._added_to += [read.value for read in used if read.is_log]
+        reads = [read for read in used if not read.is_log]
         packages = own_code.imported_inside(function)
         self.imports_late |= bool(packages)
         whole_modules = [read.value.__name__ for read in reads if isinstance(read.value, types.ModuleType)]

@@ -46,10 +46,16 @@ def state_of(generator: RandomSource) -> object:
     return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
+def _whole_state(generator: RandomSource) -> object:
+    """That of a bit generator includes the seeds from which it spawns others."""
+    core = _core(generator)
+    return core.__getstate__() if isinstance(core, np.random.BitGenerator) else state_of(core)
+
+
 def _set_state(generator: RandomSource, state: Any) -> None:
     generator = _core(generator)
     if isinstance(generator, np.random.BitGenerator):
-        generator.state = state
+        generator.__setstate__(state)
     elif isinstance(generator, random.Random):
         generator.setstate(state)
     else:
@@ -59,7 +65,7 @@ def _set_state(generator: RandomSource, state: Any) -> None:
 def _seed(generator: RandomSource, seed: int) -> None:
     generator = _core(generator)
     if isinstance(generator, np.random.BitGenerator):
-        generator.state = type(generator)(seed).state
+        _set_state(generator, _whole_state(type(generator)(seed)))
     elif isinstance(generator, np.random.RandomState):
         fresh = np.random.RandomState(type(generator._bit_generator)(seed))
         _set_state(generator, state_of(fresh))
@@ -86,7 +92,7 @@ def restored(own: Sequence[RandomSource]) -> Iterator[None]:
     every = [*global_generators(), *own]
     if "torch" in sys.modules:
         every += sys.modules["torch"].cuda.default_generators  # There are none until CUDA has started.
-    states = [state_of(generator) for generator in every]
+    states = [_whole_state(generator) for generator in every]
     try:
         yield
     finally:

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import warnings
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-import joblib
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, UInt32
 
-from genbound_jax.design import Key, RunSamples, key_words
+from genbound_jax.design import Design, Key, RunSamples, key_words
+from genbound_jax.reading.parts import take, take_columns
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.fingerprint import Fingerprint
-from genbound_jax.storage.store import Store
+from genbound_jax.storage.store import Store, check_room
 from genbound_jax.support.arrays import check_count
-from genbound_jax.training import generators, workers
+from genbound_jax.training import workers
 from genbound_jax.training.digests import Digester
 from genbound_jax.training.estimator_methods import OneMethod, SeveralMethods
 from genbound_jax.training.estimators import EstimatorFit
+from genbound_jax.training.file_ledger import FileLedger
 from genbound_jax.training.isolation import Outcome, by_role
-from genbound_jax.training.python_data import take, take_columns
 from genbound_jax.training.python_run import Learner, PythonRun, seed_of, unflattened
+from genbound_jax.training.schedule import RunPlace, Schedule
 from genbound_jax.training.trainer import Result, Trainer
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 # Finished runs are written together once they have taken this long, so a kill loses no more of them.
 _CHUNK_SECONDS = 0.5
-# By the digest that its own runs left a learner with, as by filling a cache, the learner as it was before.
+# Runs can change what is not copied for them, such as a logger. By its digest then, the learner as it was.
 _BEFORE_ITS_RUNS: dict[str, Fingerprint] = {}
 
 
@@ -40,6 +40,35 @@ def _add(store: Store, outcomes: Sequence[Outcome]) -> None:
         runs = store.equally_wide([outcome.arrays for outcome in outcomes])
         arrays = {name: np.stack([run[name] for run in runs]) for name in runs[0]}
         store.add(np.array([outcome.run for outcome in outcomes]), arrays)
+
+
+class _Runs:
+    """Gives each run of a design its samples."""
+
+    def __init__(
+        self, key_words: UInt32[np.ndarray, " 2"], learner: Learner, data: PyTree, design: Design
+    ) -> None:
+        self._key_words, self._data, self._design = key_words, data, design
+        self._used_samples = design.used_samples
+        fit = learner.init if isinstance(learner.init, EstimatorFit) else None
+        self._is_pairwise = fit is not None and fit.pairwise
+        self._gives_groups = fit is not None and design.per_group is not None and fit.takes_groups
+        self._supersample = functools.lru_cache(1)(self._take_supersample)
+
+    def _take_supersample(self, number: int) -> tuple[Int[np.ndarray, " used"], PyTree]:
+        used = np.unique(self._used_samples[number])
+        return used, take(self._data, used)
+
+    def at(self, place: RunPlace) -> PythonRun:
+        """The run with this supersample and mask."""
+        used, samples = self._supersample(place[0])
+        in_the_data = self._design.samples_of(*place)
+        if self._is_pairwise:
+            samples = take_columns(samples, np.asarray(in_the_data.train))
+        positions = RunSamples._make(np.searchsorted(used, each) for each in in_the_data)
+        per_group = self._design.training_samples.shape[-1]
+        groups = np.arange(len(positions.train)) // per_group if self._gives_groups else None
+        return PythonRun(self._key_words, place, samples, positions, groups)
 
 
 class Looped(Trainer):
@@ -52,6 +81,7 @@ class Looped(Trainer):
         self._key_words, self._learner, self._chunk_size = key_words(key), learner, chunk_size
         # A study makes all its trainers before it trains, so they share one set of workers.
         self._surroundings = workers.surroundings()
+        self._files = FileLedger()
         self.changes_itself = False
 
     @property
@@ -71,12 +101,16 @@ class Looped(Trainer):
         found = Digester().fingerprint(by_role(self._learner))
         return _BEFORE_ITS_RUNS.get(found.digest, found)
 
-    def excuse_changes(self) -> None:
-        """Notes that runs, not the user, made any change to the learner since `fingerprint` was taken."""
-        _BEFORE_ITS_RUNS[Digester().fingerprint(by_role(self._learner)).digest] = self.fingerprint
+    def _remember_fingerprint(self) -> None:
+        """Notes that runs, not the user, have changed the learner since `fingerprint` was taken."""
+        if "fingerprint" in vars(self):
+            _BEFORE_ITS_RUNS[Digester().fingerprint(by_role(self._learner)).digest] = self.fingerprint
 
-    def digest(self) -> str:
-        return self.fingerprint.digest
+    def files_read(self) -> Mapping[str, str]:
+        return self._files.digests()
+
+    def file_digests(self, paths: Collection[str]) -> Mapping[str, str]:
+        return self._files.digests_now(paths)
 
     def samples_at(self, positions: Int[np.ndarray, " count"]) -> PyTree:
         return take(self.data, positions)
@@ -84,48 +118,32 @@ class Looped(Trainer):
     def restore(self, arrays: Arrays) -> Result:
         return Result._make(unflattened(name, arrays) for name in Result._fields)
 
-    def _runs(self, store: Store, pending: Sequence[tuple[int, int]]) -> Iterator[PythonRun]:
-        design, used_samples = store.design, store.design.used_samples
-        is_pairwise = isinstance(self._learner.init, EstimatorFit) and self._learner.init.pairwise
-
-        @functools.lru_cache(1)
-        def supersample(number: int) -> tuple[Int[np.ndarray, " used"], PyTree]:
-            used = np.unique(used_samples[number])
-            return used, take(self.data, used)
-
-        for run in pending:
-            used, samples = supersample(run[0])
-            in_the_data = design.samples_of(*run)
-            if is_pairwise:
-                samples = take_columns(samples, np.asarray(in_the_data.train))
-            positions = RunSamples._make(np.searchsorted(used, each) for each in in_the_data)
-            yield PythonRun(self._key_words, run, samples, positions)
-
     def _outcomes(self, store: Store) -> Generator[Outcome, None, None]:
         """The missing runs, in the order in which they finish."""
         pending = dict.fromkeys((i, j) for i, j in store.missing().tolist())
         if not pending:
             return
-        parcel = workers.Parcel(self._learner, take(self.data, store.design.indices[0, 0]))
-        calls = (joblib.delayed(parcel)(run) for run in self._runs(store, list(pending)))
-        with generators.restored(parcel.generators):
-            outcomes = workers.parallel(self._surroundings)(calls)
-            try:
-                for outcome in outcomes:
-                    del pending[outcome.run]
-                    if outcome.taints_worker or outcome.failure:
-                        workers.retire_workers()
-                    yield outcome
-            except Exception as error:
-                raise RuntimeError(
-                    f"A worker died, or the learner could not be sent to it. {len(pending)} runs are "
-                    f"unfinished, from {self._name(store, next(iter(pending)))}. To train in this process, "
-                    f"use `with joblib.parallel_config(n_jobs=1):`. joblib says: {error}"
-                ) from error
-            finally:
-                self.changes_itself |= parcel.isolation.changes_itself
-                with warnings.catch_warnings(action="ignore"):  # joblib warns that it cancels the others.
-                    outcomes.close()
+        runs = _Runs(self._key_words, self._learner, self.data, store.design)
+        try:
+            some_samples = take(self.data, store.design.indices[0, 0])
+            with contextlib.closing(workers.Workers(self._learner, some_samples, self._surroundings)) as pool:
+                schedule = Schedule(pool, self._files, runs.at)
+                try:
+                    for outcome in schedule.outcomes(list(pending)):
+                        del pending[outcome.run]
+                        self.seconds_per_run = outcome.seconds / max(
+                            1, min(schedule.runs_at_once, len(pending))
+                        )
+                        yield outcome
+                finally:
+                    if pool.has_changed_learner:
+                        self._remember_fingerprint()
+        except workers.WorkerError as error:
+            raise RuntimeError(
+                f"A worker died, or the learner could not be sent to it. {len(pending)} runs are "
+                f"unfinished, from {self._name(store, next(iter(pending)))}. To train in this process, "
+                f"use `with joblib.parallel_config(n_jobs=1):`. joblib says: {error}"
+            ) from error
 
     def _name(self, store: Store, run: tuple[int, int]) -> str:
         number = run[0] * store.design.masks.shape[1] + run[1]
@@ -159,6 +177,8 @@ class Looped(Trainer):
                 for outcome in outcomes:
                     first = first or outcome
                     self._check(store, outcome, first)
+                    if outcome is first:
+                        check_room(store.design, outcome.arrays)
                     waiting.append(outcome)
                     seconds += outcome.seconds
                     if seconds >= _CHUNK_SECONDS or len(waiting) == self._chunk_size:

@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 _PACKAGE = __name__.partition(".")[0]
@@ -17,6 +17,7 @@ _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen", *sys.modules[_PACKA
 _LOADS_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
 _LOADS_CLOSURE = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+CACHED_FUNCTION = type(functools.cache(len))
 _ONLY_ADD = ("append", "extend", "add")
 
 
@@ -25,11 +26,13 @@ class Read(NamedTuple):
 
     Attributes:
         held_by: each module, and the name in it, through which the value was reached.
+        is_log: whether it is a list, or the like, to which the function only adds.
     """
 
     name: str
     value: object
     held_by: tuple[tuple[str, str], ...]
+    is_log: bool = False
 
 
 def is_installed(path: str) -> bool:
@@ -108,12 +111,12 @@ def _dotted_names(function: types.FunctionType) -> Iterator[tuple[bool, list[str
             yield step.opname in _LOADS_GLOBAL, names
 
 
-def _followed(read: Read, attributes: list[str]) -> Read | None:
-    """The last value along the attributes that can be had without running code. None if it is only a log."""
+def _followed(read: Read, attributes: list[str]) -> Read:
+    """The last value along the attributes that can be had without running code."""
     for attribute in attributes:
         value = read.value
         if type(value) in (list, set, deque) and attribute in _ONLY_ADD:
-            return None
+            return read._replace(is_log=True)
         is_module = issubclass(type(value), types.ModuleType)
         members = own_attributes(value)
         is_computed = inspect.isdatadescriptor(inspect.getattr_static(type(value), attribute, None))
@@ -125,7 +128,7 @@ def _followed(read: Read, attributes: list[str]) -> Read | None:
 
 
 def values_read(function: types.FunctionType) -> list[Read]:
-    """The globals and enclosing variables that a function reads, sorted by name.
+    """The globals and enclosing variables that a function reads or adds to, sorted by name.
 
     Where it only reads `args.depth`, that is the value, and the rest of `args` is not.
     """
@@ -135,9 +138,16 @@ def values_read(function: types.FunctionType) -> list[Read]:
         scope = function.__globals__ if is_global else closure
         if name in scope:
             start = Read(name, scope[name], ((module_name, name),) if is_global else ())
-            if read := _followed(start, attributes):
-                found[read.name] = read
+            read = _followed(start, attributes)
+            found[read.name, read.is_log] = read
     return [found[name] for name in sorted(found)]
+
+
+def names_in(function: types.FunctionType) -> set[str]:
+    """The names of globals and attributes in a function, and its texts, which `getattr` makes names of."""
+    codes = list(_nested(function.__code__))
+    texts = {constant for code in codes for constant in code.co_consts if type(constant) is str}
+    return texts.union(*(code.co_names for code in codes))
 
 
 def members_named(function: types.FunctionType, module_name: str) -> Iterator[Read]:
@@ -150,13 +160,35 @@ def members_named(function: types.FunctionType, module_name: str) -> Iterator[Re
             yield Read(f"{each}.{name}", members[name], ((each, name),))
 
 
-def imported_inside(function: types.FunctionType) -> list[str]:
-    """The user's own packages that a function imports when it runs, if this process has them already."""
-    own_package = str(function.__globals__.get("__package__")).partition(".")[0]
-    packages = set()
+def imports_in(function: types.FunctionType) -> set[str]:
+    """The modules that a function imports when it runs. For `from a import b`, they are a and a.b."""
+    own_package = str(function.__globals__.get("__package__"))
+    names = set()
     for steps in map(_steps, _nested(function.__code__)):
         for place, step in enumerate(steps):
             if step.opname == "IMPORT_NAME":
-                is_relative = steps[place - 2].argval != 0
-                packages.add(own_package if is_relative else step.argval.partition(".")[0])
+                level, members = steps[place - 2].argval, steps[place - 1].argval
+                parent = own_package.rsplit(".", level - 1)[0] if level else ""
+                module = ".".join(filter(None, (parent, step.argval)))
+                names |= {module, *(f"{module}.{member}" for member in members or ())}
+    return names
+
+
+def imported_inside(function: types.FunctionType) -> list[str]:
+    """The user's own packages that a function imports when it runs, if this process has them already."""
+    packages = {name.partition(".")[0] for name in imports_in(function)}
     return sorted(name for name in packages if name in sys.modules and is_users(name))
+
+
+def is_users_cache(value: Any) -> bool:
+    """Whether a value is a function of the user's under `functools.cache` or `lru_cache`."""
+    return type(value) is CACHED_FUNCTION and is_users(value.__module__)
+
+
+def _cached(function: Callable[..., object], settings: dict[str, Any]) -> object:
+    return functools.lru_cache(**settings)(function)
+
+
+def empty_cache_of(cached: Any) -> tuple[object, ...]:
+    """For pickle, how to make a cached function anew. What the original has remembered cannot be read."""
+    return _cached, (cached.__wrapped__, cached.cache_parameters())

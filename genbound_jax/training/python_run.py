@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import UInt32
+from jaxtyping import Int, UInt32
 
 from genbound_jax.design import RunSamples
+from genbound_jax.reading.alignment import in_order_of, index_of
+from genbound_jax.reading.labels import plain_array
+from genbound_jax.reading.parts import take
 from genbound_jax.training import python_state
-from genbound_jax.training.python_data import in_order_of, plain_array, take
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree
@@ -55,7 +57,7 @@ def _flattened(name: str, value: PyTree, samples: PyTree = None) -> Arrays:
     elif value is None:
         raise ValueError(f"{name} is None. Return the values from `predict` and `summarize`.")
     else:
-        return {name: np.array(plain_array(in_order_of(samples, value, name), name))}
+        return {name: np.array(plain_array(in_order_of(index_of(samples), value, name), name))}
     parts = (_flattened(f"{name}.{key}", part, samples) for key, part in value.items())
     return {path: array for part in parts for path, array in part.items()}
 
@@ -117,12 +119,14 @@ class PythonRun:
         run: the number of its supersample, and of its mask there.
         samples: the data at all samples of its supersample, with those of the base.
         positions: where among `samples` it trains, holds out and predicts.
+        groups: the group of each training sample, if the learner is to be told.
     """
 
     key_words: UInt32[np.ndarray, " 2"]
     run: tuple[int, int]
     samples: PyTree
     positions: RunSamples
+    groups: Int[np.ndarray, " size"] | None = None
 
     def entropy(self) -> np.random.SeedSequence:
         """The source of the seeds of global generators. Its streams are apart from those of `seed_of`."""
@@ -140,7 +144,8 @@ class PythonRun:
             [self.positions.train, self.positions.held_out] if learner.held_out else [self.positions.train]
         )
         halves = [take(self.samples, np.asarray(positions)) for positions in given]
-        state = learner.init(seed_of(self.key_words, self.run), *halves)
+        groups = {} if self.groups is None else {"groups": self.groups.copy()}
+        state = learner.init(seed_of(self.key_words, self.run), *halves, **groups)
         for start, stop in itertools.pairwise((0, *learner.epochs)):
             for epoch in range(start, stop):
                 assert learner.train_epoch, "A learner without one stops at epoch 0."
