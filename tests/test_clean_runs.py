@@ -2,9 +2,7 @@
 
 import contextlib
 import copy
-import functools
 import importlib
-import itertools
 import os
 import random
 import sys
@@ -21,6 +19,7 @@ import sklearn
 from helpers import finish, start
 
 import genbound_jax as gb
+from genbound_jax.training import library_settings
 
 X = np.arange(20.0)
 DESIGN = gb.draw_design(0, pool_size=20, n=4, k1=1, k2=6)
@@ -54,47 +53,160 @@ def test_every_generator_is_seeded_for_each_run_and_restored():
     np.testing.assert_array_equal(states(fit), first)
 
 
-def test_pytorch_is_seeded_and_a_global_network_is_refused():
+def test_pytorch_is_seeded_and_a_global_network_starts_each_run_as_it_was():
     torch = pytest.importorskip("torch")
     net, before = torch.nn.Linear(1, 1), torch.get_rng_state()
     first = states(lambda seed, train: torch.rand(1).item())
     assert len(np.unique(first)) == 6 and torch.equal(torch.get_rng_state(), before)
     np.testing.assert_array_equal(states(lambda seed, train: torch.rand(1).item()), first)
 
-    def trained(model):
-        model.bias.data += 1
-        return model
+    def trained(seed, train):
+        net.bias.data += 1
+        return net.bias.item()
 
-    def constant_outputs(fit):
-        with joblib.parallel_config(n_jobs=1):
-            return gb.sweep(0, fit, lambda model, samples: samples > 0, X, DESIGN, jit=False)
-
-    constant_outputs(lambda seed, train: trained(copy.deepcopy(net)))
-    with pytest.raises(ValueError, match=r"net._parameters\['bias'\].*inside `fit`"):
-        constant_outputs(lambda seed, train: trained(net))
+    bias = net.bias.item()
+    np.testing.assert_allclose(states(trained), bias + 1, rtol=1e-6)
+    assert net.bias.item() == bias
 
 
-def carrying_learners():
-    weights, previous, seeds = np.zeros(1), {}, itertools.count()
-    load = functools.cache(lambda: np.zeros(1))
+# Each defines a `fit` that counts its calls, in a place that outlives it. Every run must see its first call.
+COUNTERS = {
+    "dict": "SEEN = {}\ndef fit(*_): SEEN[len(SEEN)] = 0; return len(SEEN)",
+    "array": "W = np.zeros(1)\ndef fit(*_): return np.add(W, 1, out=W)",
+    "number": "N = 0\ndef fit(*_):\n  global N\n  N += 1\n  return N",
+    "new global": "def fit(*_): globals()['N'] = globals().get('N', 0) + 1; return N",
+    "list that is read": "L = []\ndef fit(*_): L.append(0); return len(L)",
+    "two names": "A = B = []\ndef fit(*_): A.append(0); return len(B)",
+    "attribute": "def fit(*_): fit.n = getattr(fit, 'n', 0) + 1; return fit.n",
+    "default": "def fit(*_, seen=[]): seen.append(0); return len(seen)",
+    "closure": "def f(n):\n  def g(*_): nonlocal n; n += 1; return n\n  return g\nfit = f(0)",
+    "class": "class C:\n  L = [0]\n  def f(self): self.L[0] += 1; return C.L[0]\nfit = lambda *_: C().f()",
+    "new in a class": "class C: pass\ndef fit(*_): C.n = getattr(C, 'n', 0) + 1; return C.n",
+    "object": "class C:\n  n = 0\n  def __call__(self, *_): self.n += 1; return self.n\nfit = C()",
+    "partial": "def f(box, *_): box[0] += 1; return box[0]\nfit = functools.partial(f, [0])",
+    "cache": "@functools.cache\ndef load(): return [0]\ndef fit(*_): load()[0] += 1; return load()[0]",
+    "decorated": "L = [0]\n@np.errstate(all='ignore')\ndef fit(*_): L[0] += 1; return L[0]",
+    "counter": "COUNT = itertools.count(1)\ndef fit(*_): return next(COUNT)",
+    "environment": "def fit(*_): os.environ['CALLS'] += 'x'; return len(os.environ['CALLS'])",
+    "beside a lock": "LOCK, L = threading.Lock(), [0]\ndef fit(*_):\n  with LOCK: L[0] += 1\n  return L[0]",
+    "large": "W = np.zeros(2**21)\ndef fit(*_): W[5] += 1; return W[5]",
+    "other module": "import kept\ndef fit(*_): kept.L[0] += 1; return kept.L[0]",
+    "module handed on": "import kept\ndef f(m): m.L[0] += 1; return m.L[0]\nfit = lambda *_: f(kept)",
+    "imported inside": "def fit(*_):\n  from kept import L\n  L[0] += 1\n  return L[0]",
+    "imported by a call": "def fit(*_): L = importlib.import_module('kept').L; L[0] += 1; return L[0]",
+}
 
-    def warm(seed, train):
-        start, previous["mean"] = previous.get("mean", 0), train.mean()
-        return start
 
-    return {
-        "weights": lambda seed, train: np.add(weights, train.mean(), out=weights),
-        "load": lambda seed, train: np.add(load(), train.mean(), out=load()),
-        "previous": warm,
-        "seeds": lambda seed, train: next(seeds),
-    }
+@pytest.fixture
+def module_with(tmp_path, monkeypatch):
+    """Imports some source as a module of the user's."""
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "kept.py").write_text("L = [0]")
+
+    def load(source):
+        start = "import functools, importlib, itertools, os, threading\nimport numpy as np\n"
+        (tmp_path / "learning.py").write_text(start + source)
+        return importlib.import_module("learning")
+
+    yield load
+    for name in ("kept", "learning"):
+        sys.modules.pop(name, None)
 
 
-@pytest.mark.parametrize("name", carrying_learners())
-def test_state_that_outlives_a_run_is_refused_before_any_is_stored(name, tmp_path):
-    with pytest.raises(ValueError, match=f"Training changes fit -> {name}"):
-        states(carrying_learners()[name], out=tmp_path)
-    assert not list(tmp_path.glob("runs/*"))
+@pytest.mark.parametrize("name", COUNTERS)
+def test_what_a_run_leaves_behind_reaches_neither_the_next_nor_the_caller(name, module_with, monkeypatch):
+    monkeypatch.setenv("CALLS", "")
+    fit = module_with(COUNTERS[name]).fit
+    assert (states(fit) == 1).all()
+    assert fit(0, X) == 1 and fit(0, X) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["attribute", "class", "cache", "beside a lock", "imported inside"])
+def test_nor_does_it_in_workers(name, module_with):
+    assert (states(module_with(COUNTERS[name]).fit, 2) == 1).all()
+
+
+def test_threads_take_turns(module_with):
+    fit = module_with("import time\nL = [0]\ndef fit(*_): L[0] += 1; time.sleep(0.01); return L[0]").fit
+    with joblib.parallel_config(backend="threading"):
+        assert (states(fit, 3) == 1).all()
+
+
+def test_a_class_stays_the_one_that_pickle_knows(module_with):
+    source = "import pickle\nclass M: w = 3\ndef fit(*_): return pickle.loads(pickle.dumps(M())).w"
+    assert (states(module_with(source).fit) == 3).all()
+
+
+def test_a_list_that_is_only_appended_to_reaches_the_caller():
+    sizes = []
+    states(lambda seed, train: sizes.append(len(train)) or 0)
+    assert sizes == [4] * 6
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (
+            "S = {'lock': threading.Lock(), 'sum': 0}\ndef fit(_, x): S['sum'] += x[0] + 1; return S['sum']",
+            "S\\[",
+        ),
+        ("G = (n for n in range(99))\ndef fit(*_): return next(G)", "an iterator"),
+    ],
+)
+def test_state_that_cannot_be_copied_is_refused_before_any_run_is_stored(
+    source, cause, module_with, tmp_path
+):
+    with pytest.raises(ValueError, match=f"Training changes {cause}.*inside `fit`"):
+        states(module_with(source).fit, out=tmp_path / "out")
+    assert not list(tmp_path.glob("out/runs/*"))
+
+
+def test_a_logger_that_cannot_be_copied_is_no_leak_and_the_folder_resumes(module_with, tmp_path):
+    source = "LOG = {'lock': threading.Lock(), 'calls': 0}\ndef fit(_, x): LOG['calls'] += 1; return x.sum()"
+    fit = module_with(source).fit
+    for _ in range(2):
+        np.testing.assert_array_equal(
+            states(fit, out=tmp_path / "out")[:, 0], X[DESIGN.train_indices[0]].sum(1)
+        )
+
+
+def test_a_large_value_that_is_only_read_is_copied_once():
+    table = np.zeros(2**21)
+    address = table.ctypes.data
+    assert states(lambda seed, train: table.ctypes.data == address)[:, 0].tolist() == [False] + [True] * 5
+
+
+def test_a_model_too_large_to_copy_may_be_read_but_not_trained_in_place(monkeypatch):
+    monkeypatch.setattr("genbound_jax.training.resources.free_bytes", lambda: 2**20)
+    weights = np.zeros(2**18)
+    address = weights.ctypes.data
+    assert states(lambda seed, train: weights.ctypes.data == address).all()
+    with pytest.raises(ValueError, match=r"Training changes weights.*too large"):
+        states(lambda seed, train: np.add(weights, train.mean(), out=weights)[0])
+
+
+def test_generators_that_a_run_spawns_do_not_depend_on_earlier_runs():
+    parent = np.random.default_rng(0)
+    first = states(lambda seed, train: parent.spawn(1)[0].random())
+    assert len(np.unique(first)) == 6 and parent.bit_generator.seed_seq.n_children_spawned == 0
+    parent.spawn(3)
+    np.testing.assert_array_equal(states(lambda seed, train: parent.spawn(1)[0].random()), first)
+
+
+def test_settings_that_a_run_changes_end_with_it():
+    def fit(seed, train):
+        found = [
+            jax.config.jax_enable_x64,
+            sklearn.get_config()["assume_finite"],
+            np.geterr()["over"] == "raise",
+        ]
+        jax.config.update("jax_enable_x64", True)
+        sklearn.set_config(assume_finite=True)
+        np.seterr(over="raise")
+        return found
+
+    assert not states(fit).any() and not jax.config.jax_enable_x64
 
 
 def test_a_global_that_each_run_resets_is_no_leak():
@@ -128,10 +240,8 @@ def test_samples_are_copied_wherever_they_lie(pool, arrays_of):
 
 
 @pytest.mark.slow
-def test_workers_draw_and_refuse_as_this_process_does():
+def test_workers_draw_as_this_process_does():
     np.testing.assert_array_equal(states(drawing()[0], 2), states(drawing()[0], 1))
-    with pytest.raises(ValueError, match="Training changes fit -> weights"):
-        states(carrying_learners()["weights"], 2)
 
 
 @pytest.mark.slow
@@ -179,17 +289,25 @@ def test_the_settings_of_libraries_reach_workers_that_import_them_late():
 
 
 @pytest.mark.slow
-def test_pytorch_has_its_dtype_and_its_seed_in_workers():
+def test_pytorch_has_its_settings_and_its_seed_in_workers():
     torch = pytest.importorskip("torch")
 
-    def fit(seed, train):
-        return importlib.import_module("torch").rand(1).item()
+    def importing(seed, train):
+        return importlib.import_module("torch").rand(1, device="cpu").item()
 
-    torch.set_default_dtype(torch.float64)
-    try:
-        np.testing.assert_array_equal(states(fit, 2), states(fit, 1))
-    finally:
-        torch.set_default_dtype(torch.float32)
+    def reproducible(seed, train):
+        torch.backends.cudnn.benchmark = False
+        is_medium = torch.get_float32_matmul_precision() == "medium"
+        return [torch.empty(1).is_meta, is_medium, not torch.backends.cudnn.allow_tf32]
+
+    with library_settings.applied({}):
+        torch.set_default_dtype(torch.float64)
+        torch.set_default_device("meta")
+        torch.set_float32_matmul_precision("medium")
+        torch.backends.cudnn.allow_tf32 = False
+        np.testing.assert_array_equal(states(importing, 2), states(importing, 1))
+        assert states(reproducible, 2).all()
+    assert not states(reproducible, 2).any() and not states(reproducible, 1).any()
 
 
 @pytest.mark.slow
@@ -203,7 +321,7 @@ with joblib.parallel_config(n_jobs=2):
     gb.sweep(0, fit, print, np.zeros(8), gb.draw_design(0, pool_size=8, n=2, k1=1, k2=2), jit=False)
 """
     with start("-c", script, module=None) as process:
-        assert process.stdout.readline() == process.stdout.readline() == "training\n"
+        assert process.stdout.readline() == "training\n"
         children = psutil.Process(process.pid).children()
         process.kill()
 

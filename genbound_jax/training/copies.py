@@ -51,7 +51,18 @@ def _code_within(value: Any) -> list[object] | None:
 def _needs_no_copy(value: object) -> bool:
     """Whether a value is a marker, an array of JAX, which is immutable, or an array that lies in a file."""
     kind = type(value)
+    if any(value is each for each in _singletons(kind)):
+        return True
     return kind is object or issubclass(kind, np.memmap) or hasattr(kind, "addressable_shards")
+
+
+@functools.lru_cache(1024)
+def _singletons(kind: type) -> tuple[object, ...]:
+    """The instances of a library's class that its own module holds. The library may ask for them by `is`."""
+    if kind.__module__ == "builtins" or own_code.is_users(kind.__module__):
+        return ()
+    members = own_attributes(sys.modules.get(kind.__module__))
+    return tuple(value for value in list(members.values()) if type(value) is kind)
 
 
 class _Original(pickle.Pickler):
@@ -189,14 +200,16 @@ class _Search:
         is_home = module_name in self._homes and not own_code.is_this_library(module_name)
         return is_home or own_code.is_users(module_name)
 
-    def _add(self, variable: _Variable) -> None:
+    def _add(self, variable: _Variable, *, only_with_own_code: bool = False) -> None:
         if type(variable.value) in _ATOMS:
             return
         if (code := _code_within(variable.value)) is not None:
             self._waiting += code
             return
         survey = _Original(variable.value, self._shared)
-        self.variables.append((variable, survey))
+        homes = (str(getattr(code, "__module__", "builtins")) for code in survey.code)
+        if not only_with_own_code or any(map(self._is_own, homes)):
+            self.variables.append((variable, survey))
         self._waiting += survey.code
 
     def _add_members(self, members: dict[str, Any], names: Iterable[str], prefix: str) -> None:
@@ -226,7 +239,7 @@ class _Search:
         )
         # One that a library made on the spot, as a decorator does, may enclose something of the user's.
         if is_own or "<locals>" in code.co_qualname:
-            self._add_cells(function)
+            self._add_cells(function, only_with_own_code=not is_own)
         if not is_own:
             return
         names = own_code.names_in(function)
@@ -239,13 +252,13 @@ class _Search:
         packages = own_code.imported_inside(function)
         self._waiting += [each for name, each in sys.modules.items() if name.partition(".")[0] in packages]
 
-    def _add_cells(self, function: types.FunctionType) -> None:
+    def _add_cells(self, function: types.FunctionType, *, only_with_own_code: bool) -> None:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for name, value in own_code.closed_over(function).items():
             if self._is_new(id(cells[name])):
                 assign = functools.partial(setattr, cells[name], "cell_contents")
                 self.resets.append(functools.partial(assign, value))
-                self._add(_Variable(name, value, assign))
+                self._add(_Variable(name, value, assign), only_with_own_code=only_with_own_code)
 
     def _open_class(self, kind: type) -> None:
         self.resets.append(functools.partial(_reset_class, kind, dict(vars(kind))))

@@ -208,6 +208,7 @@ class FileWatch:
             if not inputs[path].is_certain:  # It was only named, and the run was seen to write it first.
                 del inputs[path]
         written = self._written | {path for path, each in inputs.items() if stamp_of(path) != each.stamp}
+        written |= self._appended & inputs.keys()
         for path in self._written_unseen() - written:
             written.add(path)
             if path in self._before:

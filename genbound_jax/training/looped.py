@@ -82,7 +82,6 @@ class Looped(Trainer):
         # A study makes all its trainers before it trains, so they share one set of workers.
         self._surroundings = workers.surroundings()
         self._files = FileLedger()
-        self.changes_itself = False
 
     @property
     def method(self) -> str | None:

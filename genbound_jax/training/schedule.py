@@ -55,7 +55,8 @@ class Schedule:
             if not without.failure:
                 if not is_cache and output_distance(without.arrays, outcome.arrays):
                     raise leak_through(suspects[0])
-                self._files.clear(suspects)
+                if self._first or is_cache:  # Before any other run, the files had nothing to pass on.
+                    self._files.clear(suspects)
                 return
 
         rewritten = [path for path in suspects if path in files.written]
