@@ -33,8 +33,8 @@ from genbound_jax.training.python_state import weights_of
 from genbound_jax.training.resources import Usage
 
 if TYPE_CHECKING:
+    from genbound_jax.runs.fingerprint import Fingerprint
     from genbound_jax.storage.files import Arrays
-    from genbound_jax.storage.fingerprint import Fingerprint
 
 # Globals and generators belong to the whole process, so the runs in its threads take turns.
 ONE_RUN_AT_A_TIME = threading.RLock()
