@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from genbound_jax.exports.short_table import PLUG_IN_MARK, VACUOUS_MARK, WITHHELD, ShortTable, has_limits
+from genbound_jax.exports.short_table import PLUG_IN_MARK, VACUOUS_MARK, WITHHELD, ShortTable
 from genbound_jax.report import Report, quoting, series
 from genbound_jax.report.titles import bound_title, listed, loss_title, range_text, shown
 
@@ -116,7 +116,7 @@ def _scope_sentence(reports: Sequence[Report]) -> str:
 def _bound_sentences(table: ShortTable) -> list[str]:
     reports = table.reports()
     counted = [name for name in table.bounds if not quoting.is_sgld(name)]
-    limits = [name for name in counted if has_limits(reports, name)]
+    limits = [name for name in counted if quoting.has_limits(reports, name)]
     plug_ins = [name for name in counted if name not in limits]
     meanings = [
         (limits, "the limit at unlimited masks, which is an estimate and not itself a bound"),

@@ -11,20 +11,22 @@ from genbound_jax.report import Report, Setting, quoting, series
 if TYPE_CHECKING:
     import pandas
 
+# The cells of one line of a table, by their headings.
+Fields = dict[str, Setting | None]
 _FIELDS = ("measure", "loss", "m", "n", "epoch", "k1", "k2", "tuples", "train_risk", "test_risk", "gap")
 _LEAKAGE = ("guess_rate", "auc", "true_positive_rate")
 
 
-def identifying_columns(reports: Sequence[Report], taken: Collection[str]) -> dict[str, list[Setting | None]]:
-    """`name`, and each hyper-parameter. One whose name is `taken` gets the prefix "params."."""
-    columns: dict[str, list[Setting | None]] = {"name": [report.name for report in reports]}
-    for key in series.param_names(reports):
-        title = f"params.{key}" if key in taken or key in columns else key
-        columns[title] = [report.params.get(key) for report in reports]
-    return columns
+def learner_fields(reports: Sequence[Report], taken: Collection[str]) -> list[Fields]:
+    """Each report's `name` and hyper-parameters. One whose name is `taken` gets the prefix "params."."""
+    titles = {key: f"params.{key}" if key in (*taken, "name") else key for key in series.param_names(reports)}
+    return [
+        {"name": report.name} | {title: report.params.get(key) for key, title in titles.items()}
+        for report in reports
+    ]
 
 
-def _sgld_figures(report: Report) -> dict[str, Setting | None]:
+def _sgld_figures(report: Report) -> Fields:
     """`report.sgld` as columns. The valid form, which the bounds use, is `sgld_information`."""
     figures = {}
     for name, value in (report.sgld or {}).items():
@@ -36,24 +38,30 @@ def _sgld_figures(report: Report) -> dict[str, Setting | None]:
     return figures
 
 
-def _ends(name: str, interval: tuple[float, float] | None) -> dict[str, Setting | None]:
+def interval_fields(name: str, interval: tuple[float, float] | None) -> Fields:
+    """Both ends of an interval, such as `gap_low` and `gap_high`."""
     low, high = interval or (None, None)
     return {f"{name}_low": low, f"{name}_high": high}
 
 
-def _leakage_figures(report: Report) -> dict[str, Setting | None]:
+def _leakage_figures(report: Report) -> Fields:
     """Their names say that they are what an attack reached, and no ceiling."""
-    figures: dict[str, Setting | None] = {}
+    figures: Fields = {}
     for name in _LEAKAGE if report.leakage else ():
         figures[f"attack_{name}"] = getattr(report.leakage, name)
-        figures |= _ends(f"attack_{name}", getattr(report.leakage, f"{name}_interval"))
+        figures |= interval_fields(f"attack_{name}", getattr(report.leakage, f"{name}_interval"))
     return figures
 
 
-def further_figures(report: Report) -> dict[str, Setting | None]:
+def further_figures(report: Report) -> Fields:
     """The columns that DataFrames and CSV files share, beyond the sizes, the risks and the bounds."""
-    intervals = _ends("gap", report.gap_interval) | _ends("test_risk", report.test_risk_interval)
-    reading = _ends("loss", report.loss_range) | {"row_count": report.row_count, "outputs": report.outputs}
+    intervals = interval_fields("gap", report.gap_interval) | interval_fields(
+        "test_risk", report.test_risk_interval
+    )
+    reading = interval_fields("loss", report.loss_range) | {
+        "row_count": report.row_count,
+        "outputs": report.outputs,
+    }
     return intervals | reading | _sgld_figures(report) | _leakage_figures(report)
 
 
@@ -70,7 +78,7 @@ def _bound_figures(report: Report, name: str) -> dict[str, float]:
     return {f"{name}_{kind}": float("nan") if value is None else value for kind, value in figures.items()}
 
 
-def _frame_row(report: Report) -> dict[str, Setting | None]:
+def _frame_row(report: Report) -> Fields:
     row = {key: getattr(report, key) for key in _FIELDS} | further_figures(report)
     row["clipped"] = report.clipped or 0.0
     for name in report.bounds:
@@ -104,7 +112,7 @@ class Reports(list[Report]):
         import pandas
 
         figures = pandas.DataFrame(map(_frame_row, self))
-        learners = pandas.DataFrame(identifying_columns(self, taken=figures.columns))
+        learners = pandas.DataFrame(learner_fields(self, taken=figures.columns))
         return learners.join(figures)
 
     def __repr__(self) -> str:

@@ -82,11 +82,6 @@ class ShortTable(NamedTuple):
         return [entry for part in self.parts for line in part.lines() for entry in line.entries]
 
 
-def has_limits(reports: Sequence[Report], name: str) -> bool:
-    """Whether the column of a bound holds limits, and not plug-in values."""
-    return any(name in report.bounds and report.bounds[name].limit is not None for report in reports)
-
-
 def _measured(value: float, interval: tuple[float, float] | None, digits: Digits) -> Entry:
     return Entry(digits.number(value), interval=digits.interval(interval) if interval else "")
 
@@ -112,7 +107,7 @@ def _bound_entry(report: Report, name: str, number: Callable[[float], str], *, a
 
 
 def _bound_column(reports: Sequence[Report], name: str) -> ColumnSpec:
-    among_limits = has_limits(reports, name)
+    among_limits = quoting.has_limits(reports, name)
 
     def entry(report: Report, digits: Digits) -> Entry:
         return _bound_entry(report, name, digits.number, among_limits=among_limits)

@@ -8,14 +8,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from genbound_jax.exports.collection import further_figures, identifying_columns, serious_notes
+from genbound_jax.exports.collection import (
+    Fields,
+    further_figures,
+    interval_fields,
+    learner_fields,
+    serious_notes,
+)
 from genbound_jax.exports.differences import COMPARED, Baseline
 from genbound_jax.report import Bound, Report
 from genbound_jax.report.per_sample import Samples
 from genbound_jax.report.quoting import is_sgld
 from genbound_jax.report.titles import shown
 
-Fields = dict[str, object]
 _SIZES = ("loss", "m", "n", "epoch")
 _RISKS = ("k1", "k2", "tuples", "train_risk", "test_risk", "gap")
 _HOW_MEASURED = (
@@ -69,14 +74,9 @@ def _baseline_fields(report: Report, baseline: Baseline) -> Fields:
     for name in filter(tests.__contains__, COMPARED):
         paired, holm_p_value = tests[name]
         fields[f"{name}_difference"] = paired.difference
-        fields[f"{name}_difference_low"], fields[f"{name}_difference_high"] = paired.interval
+        fields |= interval_fields(f"{name}_difference", paired.interval)
         fields[f"{name}_p_value"], fields[f"{name}_holm_p_value"] = paired.p_value, holm_p_value
     return fields
-
-
-def _learner_fields(reports: Sequence[Report], taken: Sequence[str]) -> list[Fields]:
-    columns = identifying_columns(reports, taken)
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
 def _bound_lines(report: Report, baseline: Baseline | None) -> list[Fields]:
@@ -96,7 +96,7 @@ def bounds_csv(reports: Sequence[Report], baseline: Baseline | None = None) -> s
     """One line for each bound of each report."""
     by_report = [_bound_lines(report, baseline) for report in reports]
     taken = [name for lines in by_report for line in lines[:1] for name in line]
-    learners = _learner_fields(reports, taken)
+    learners = learner_fields(reports, taken)
     return _csv(
         [line | learner for lines, learner in zip(by_report, learners, strict=True) for line in lines]
     )
@@ -110,8 +110,7 @@ def _sample_columns(samples: Samples) -> dict[str, list[object]]:
 
 def _about_samples(report: Report) -> Fields:
     """Of a note only the first sentence is given, since every line has it."""
-    low, high = report.loss_range
-    measure: Fields = {"measure": report.measure, "loss_low": low, "loss_high": high}
+    measure = {"measure": report.measure} | interval_fields("loss", report.loss_range)
     findings = " ".join(note.finding for note in report.notes if note.is_serious)
     return measure | _fields(report, ("pool_size", "unexamined")) | {"notes": findings}
 
@@ -119,7 +118,7 @@ def _about_samples(report: Report) -> Fields:
 def samples_csv(reports: Sequence[Report]) -> str:
     """One line for each sample of each report. `flagged` says whether its q-value is at most 0.05."""
     of_samples, of_report = [*_SCORES, "flagged"], list(_about_samples(reports[0]))
-    learners = _learner_fields(reports, taken=(*_SIZES, *of_samples, *of_report, "description"))
+    learners = learner_fields(reports, taken=(*_SIZES, *of_samples, *of_report, "description"))
     has_descriptions = any(report.samples and report.samples.descriptions for report in reports)
     last_heading = ["description"] if has_descriptions else []
     file = io.StringIO()

@@ -43,7 +43,7 @@ def bound_curves(
     """
 
     def curve(place: int, name: str) -> Curve:
-        has_limits = any(name in each.bounds and each.bounds[name].limit is not None for each in reports)
+        has_limits = quoting.has_limits(reports, name)
 
         def marks(report: Report) -> Marks:
             bound = quoting.standing_bound(report, name)

@@ -46,6 +46,11 @@ def standing_bound(report: Report, name: str) -> Bound | None:
     return None if bound is None or bound.withheld else bound
 
 
+def has_limits(reports: Iterable[Report], name: str) -> bool:
+    """Whether a bound is shown by its limits, and not by its plug-in values."""
+    return any(name in report.bounds and report.bounds[name].limit is not None for report in reports)
+
+
 def bound_names(reports: Iterable[Report]) -> list[str]:
     """The bounds that any of the reports has, in order."""
     return list(dict.fromkeys(name for report in reports for name in report.bounds))
