@@ -27,7 +27,7 @@ _HARM = (
 
 def _by_sample(losses: TupleLosses) -> list[Shaped[np.ndarray, "n ..."]]:
     """The arrays of real numbers among a model's outputs."""
-    parts = () if getattr(losses, "outputs", None) is None else parts_of(losses.outputs)
+    parts = () if losses.outputs is None else parts_of(losses.outputs)
     arrays = [as_array(part, "outputs") for part in parts if isinstance(part, list) or hasattr(part, "shape")]
     return [array for array in arrays if array.shape[:1] == (losses.samples,) and array.dtype.kind == "f"]
 

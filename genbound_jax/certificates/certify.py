@@ -37,7 +37,7 @@ def _check_same_samples(losses: TupleLosses, against: TupleLosses) -> None:
         raise ValueError(
             f"One model has {losses.samples:,} samples and the other {against.samples:,}. {remedy}"
         )
-    if not are_in_one_order(getattr(losses, "index", None), getattr(against, "index", None)):
+    if not are_in_one_order(losses.index, against.index):
         raise ValueError(
             f"The indexes of the two models' outputs differ. {remedy} `.loc[first.index]` puts them so."
         )
@@ -161,7 +161,7 @@ def certify(
         _check_same_samples(losses, against)
         _check_same_loss(losses, against)
     n = losses.samples
-    index = next((model.index for model in models if getattr(model, "index", None) is not None), None)
+    index = next((model.index for model in models if model.index is not None), None)
     numbered = None if groups is None or groups is False else group_numbers(groups, n, index)
     group_count = None if numbered is None else int(numbered.max()) + 1
 
