@@ -233,7 +233,7 @@ def test_the_method_follows_the_design_and_says_how_many_runs_would_do():
         one_memorised[..., 0, 0] = held_out[..., 0, 0]
         return runs_by_hand.flags(masks, one_memorised)
 
-    for n in (12, 200):
+    for n in (6, 12, 200):
         needed = flags(4, n).runs_needed
         too_few, enough = flags(needed - 2, n), flags(needed, n)
         assert (too_few.method, too_few.runs_needed, too_few.q_value.min()) == ("mirror", needed, 1)

@@ -88,7 +88,12 @@ class _OtherRows:
         null = self._effects[1:].reshape(-1)
         np.abs(null, out=null).sort()
         of_the_kept = null[self._others * (~kept).sum() :]
-        return significance.rank_among(self._effects[0], of_the_kept)
+        ranks = significance.rank_among(self._effects[0], of_the_kept)
+        least_rank = 1 / (1 + 2 * len(of_the_kept))
+        if least_rank * kept.sum() > FALSE_DISCOVERY_RATE:
+            # Among so few rows no rank could pass, so an effect beyond all others goes by its test alone.
+            ranks[ranks == least_rank] = 0
+        return ranks
 
 
 def _paired_test(sums: PairedSums, *, is_one_bit: bool) -> _Tested:

@@ -49,7 +49,7 @@ class Leakage(Record):
         low, high = self.auc_interval
         auc = f"an AUC of {self.auc:.3f} (95% interval {low:.3f} to {high:.3f}; chance gives 0.5)"
         if not self.beyond_chance:
-            return f"A membership test on the losses did no better than chance, with {auc}. {NO_GUARANTEE}"
+            return f"A membership test was not clearly better than chance, with {auc}. {NO_GUARANTEE}"
         return (
             f"A membership test tells training samples from held-out ones with {auc}, and finds "
             f"{self.true_positive_rate:.1%} of them at {FALSE_POSITIVE_RATE:.0%} false positives. "
