@@ -1,6 +1,5 @@
 """No sweep, run or job replaces, moves or removes a file that the user wrote or edited."""
 
-import contextlib
 import json
 
 import joblib
@@ -31,7 +30,7 @@ def sweep(out, k2=2, **options):
 def run(out, k2=2):
     """What `genbound run` writes before it trains."""
     flags = RunFlags(n=(4,), m=(1,), k1=1, k2=k2, out=out)
-    with trained(_plan(load_task("synthetic", flags), "default", print), lambda _: contextlib.nullcontext()):
+    with trained(_plan(load_task("synthetic", flags), "default")):
         pass
 
 

@@ -15,7 +15,6 @@ import platformdirs
 
 from genbound_jax import devices
 from genbound_jax.cli.guard import say
-from genbound_jax.cli.progress import progress_bars
 from genbound_jax.exports import text
 from genbound_jax.exports.results import Results, check_writable, versions, write_results
 from genbound_jax.report import Report
@@ -118,8 +117,7 @@ def run(
         task = load(name, flags)
     is_first = jax.process_index() == 0
     announce = say if is_first else lambda _: None
-    with progress_bars(shown=is_first) as progress:
-        folder, results = run_task(task, announce, progress, measure=measure, protocol=protocol)
+    folder, results = run_task(task, announce, measure=measure, protocol=protocol)
     if is_first:
         text.print_summary(results.reports, sys.stdout)
         _say_notes(results.reports, printed=True)

@@ -94,6 +94,11 @@ class Record:
     trusted: Bool[np.ndarray, "k1 k2"] | None = None
     further: Arrays = dataclasses.field(default_factory=dict)
 
+    @property
+    def largest_m(self) -> int:
+        """The largest size of a tuple that a measure was given, or 0."""
+        return max(((measure.options or {}).get("m", 0) for measure in self.measures), default=0)
+
     def identified(self, **changes: Any) -> Record:
         """This record, with some fields of its identity set anew."""
         return dataclasses.replace(self, identity=dataclasses.replace(self.identity, **changes))

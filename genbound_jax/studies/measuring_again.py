@@ -24,7 +24,7 @@ Sizes = tuple[int | None, int | None]
 
 def _own_m(record: Record) -> int:
     """The m that a task's cell was trained for. Other learners have none."""
-    return (record.measures[0].options or {})["m"] if record.kind is Kind.TASK else 0
+    return record.largest_m if record.kind is Kind.TASK else 0
 
 
 def _measures(record: Record, flags: Measure) -> list[Measure]:

@@ -12,7 +12,7 @@ from genbound_jax.exports.results import Results, Sample, shown_samples, version
 from genbound_jax.report import Report
 from genbound_jax.storage.store import Store
 from genbound_jax.studies.cells import Cell
-from genbound_jax.studies.runner import Plan, Watch, trained
+from genbound_jax.studies.runner import Plan, trained
 
 # From a cell and its full store to its reports, by measure and then by epoch.
 MeasureCell = Callable[[Cell, Store], list[Report]]
@@ -38,13 +38,8 @@ def _measure_each(
         worker.shutdown(cancel_futures=True)
 
 
-def _largest_m(cell: Cell) -> int:
-    return max(((measure.options or {}).get("m", 0) for measure in cell.record.measures), default=0)
-
-
 def carry_out(
     plan: Plan,
-    watch: Watch,
     measure: MeasureCell,
     config: Mapping[str, object],
     *,
@@ -59,9 +54,7 @@ def carry_out(
         overlap: whether the next cells train while one is measured.
     """
     cells = plan.cells
-    # The largest m takes longest to measure, so it goes first, while there is still training to do.
-    order = sorted(range(len(cells)), key=lambda number: -_largest_m(cells[number]))
-    with trained(plan, watch, order) as full:
+    with trained(plan) as full:
         measured = _measure_each(full, lambda number, store: measure(cells[number], store), overlap=overlap)
         reports: list[Report] = []
         samples: list[list[Sample]] = []

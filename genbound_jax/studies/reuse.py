@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from genbound_jax import devices
 from genbound_jax.design import Design
 from genbound_jax.runs import decision
 from genbound_jax.runs.decision import Contents, Finding, Retraining, Stored, Verdict, decide
@@ -155,13 +154,3 @@ def confirm(repeat: Repeat, cells: Sequence[OpenCell]) -> None:
         confirmed = [each for each in cells if speaks_for_all and each.learner == repeat.opened.learner]
     for opened in confirmed:
         opened.store.record = dataclasses.replace(opened.store.record, trusted=None)
-
-
-def accept(cells: Sequence[OpenCell]) -> None:
-    """Writes each cell's design and record. The other hosts wait."""
-
-    def write() -> None:
-        for opened in cells:
-            opened.store.write_record()
-
-    devices.on_first_host(write)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from genbound_jax import devices
-from genbound_jax.storage.folders import FolderKind, claim
+from genbound_jax.runs.record import Kind
+from genbound_jax.storage.folders import FolderKind, claim, part_name
 from genbound_jax.storage.store import MemoryStore, Store
 from genbound_jax.studies import reuse
 from genbound_jax.studies.cells import Cell
-from genbound_jax.training.progress import Advance
+from genbound_jax.training.progress import Forecast, progress_bar
+from genbound_jax.training.trainer import Trainer
 
 
 class Workload(NamedTuple):
@@ -22,10 +25,6 @@ class Workload(NamedTuple):
     new: int
     stored: int
     repeated: int
-
-
-# It is told the workload before anything trains, and gives the context in which runs are counted.
-Watch = Callable[[Workload], contextlib.AbstractContextManager[Advance]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +38,8 @@ class Plan:
         neighbours: stored cells that must pass the same checks, but are not written to.
         trust_runs: keep the stored runs whatever has changed, and train none of them again.
         on_acceptance: writes whatever the folders keep beside their cells.
+        progress: whether to show a bar.
+        announce: is told the workload before anything trains. It may return what tells the time left.
     """
 
     cells: Sequence[Cell]
@@ -47,19 +48,31 @@ class Plan:
     neighbours: Sequence[Cell] = ()
     trust_runs: bool = False
     on_acceptance: Callable[[], object] = lambda: None
+    progress: bool | None = None
+    announce: Callable[[Workload], Forecast | None] = lambda workload: None
 
 
-def _fill(cell: Cell, store: Store, advance: Advance) -> None:
-    trainer = cell.trainer()
-    advance(0)
-    with contextlib.closing(trainer.fill(store)) as chunks:
-        for added in chunks:
-            advance(added)
+def _title(cell: Cell) -> str:
+    if cell.folder:
+        return cell.folder.name
+    return part_name(cell.record.name, {**cell.record.params, "n": cell.design.n})
+
+
+def _fill(cell: Cell, trainer: Trainer, store: Store) -> Generator[int, None, None]:
+    """Trains what a store lacks, and yields how many runs have finished since it last did."""
+    yield 0
+    try:
+        with contextlib.closing(trainer.fill(store)) as chunks:
+            yield from chunks
+    except (RuntimeError, ValueError) as error:
+        if cell.record.kind is not Kind.SWEEP:
+            error.add_note(f"This was while training {_title(cell)}.")
+        raise
 
 
 def _train(
-    cells: Sequence[Cell], stores: dict[int, Store], order: Sequence[int], advance: Advance
-) -> Iterator[tuple[int, Store]]:
+    plan: Plan, stores: dict[int, Store], workload: Workload, forecast: Forecast | None
+) -> Generator[tuple[int, Store], None, None]:
     """Yields the number and the store of each cell once it may be measured, and then lets go of it.
 
     Measuring starts JAX, which takes most of a GPU's memory. So it waits for the end of all training, unless
@@ -68,60 +81,56 @@ def _train(
     # Hosts must agree on what is missing, so they all look before any of them writes.
     unfinished = {number for number, store in stores.items() if not store.finished().all()}
     full: list[int] = []
-    for number in order:
-        full.append(number)
-        if number in unfinished:
-            try:
-                _fill(cells[number], stores[number], advance)
-            except (RuntimeError, ValueError) as error:
-                if len(cells) > 1:
-                    error.add_note(f"This was while training {_title(cells[number])}.")
-                raise
-            while full and cells[number].is_traced:
+    with contextlib.ExitStack() as shown:
+        bar = progress_bar(plan.progress, workload.stored, workload.stored + workload.new)
+        start_bar = functools.cache(lambda: shown.enter_context(bar))  # A task's features come first.
+        # The largest m takes longest to measure, so it goes first, while there is still training to do.
+        for number, cell in sorted(enumerate(plan.cells), key=lambda item: -item[1].record.largest_m):
+            full.append(number)
+            if number not in unfinished:
+                continue
+            trainer = cell.trainer()
+            with contextlib.closing(_fill(cell, trainer, stores[number])) as chunks:
+                for added in chunks:
+                    start_bar()(added)
+                    if forecast:
+                        forecast.note(added, trainer.seconds_per_run)
+            while full and cell.is_traced:
                 yield full[0], stores.pop(full.pop(0))
     yield from ((number, stores.pop(number)) for number in full)
 
 
-def _title(cell: Cell) -> str:
-    if cell.folder:
-        return cell.folder.name
-    values: Mapping[str, object] = {**cell.record.params, "n": cell.design.n}
-    return ",".join([str(cell.record.name), *(f"{name}={value}" for name, value in values.items())])
-
-
 @contextlib.contextmanager
-def trained(
-    plan: Plan, watch: Watch, order: Sequence[int] | None = None
-) -> Iterator[Iterator[tuple[int, Store]]]:
+def trained(plan: Plan) -> Iterator[Iterator[tuple[int, Store]]]:
     """Holds a plan's folders, and gives each cell's number with its full store as training goes on.
 
     If any folder is refused, none is touched.
-
-    Args:
-        order: the numbers of the cells in the order in which to train them.
     """
     with contextlib.ExitStack() as held:
         opened, neighbours = [], []
-        stores: list[Store]
+        stores: dict[int, Store]
         if plan.folders:
             devices.on_first_host(lambda: held.enter_context(claim(plan.folders, plan.kind)))
             opened = [reuse.open_cell(cell, trust_runs=plan.trust_runs) for cell in plan.cells]
             neighbours = [reuse.open_cell(cell, trust_runs=plan.trust_runs) for cell in plan.neighbours]
-            stores = [each.store for each in opened]
+            stores = dict(enumerate(each.store for each in opened))
         else:
-            stores = [MemoryStore(cell.design, cell.record.method, len(plan.cells)) for cell in plan.cells]
+            in_memory = (MemoryStore(cell.design, cell.record.method, len(plan.cells)) for cell in plan.cells)
+            stores = dict(enumerate(in_memory))
 
         repeats = reuse.repeats([*opened, *neighbours])
-        new = sum(len(store.missing()) for store in stores)
+        new = sum(len(store.missing()) for store in stores.values())
         total = sum(cell.design.masks[..., 0].size for cell in plan.cells)
-        counting = watch(Workload(new, total - new, sum(len(repeat.runs) for repeat in repeats)))
+        workload = Workload(new, total - new, sum(len(repeat.runs) for repeat in repeats))
+        forecast = plan.announce(workload)
         for repeat in repeats:
             reuse.confirm(repeat, opened)
-        if plan.folders:
-            devices.on_first_host(plan.on_acceptance)
-            reuse.accept(opened)
 
-        advance = held.enter_context(counting)
-        by_number = dict(enumerate(stores))
-        del stores
-        yield _train(plan.cells, by_number, order or range(len(by_number)), advance)
+        def write() -> None:
+            plan.on_acceptance()
+            for each in opened:
+                each.store.write_record()
+
+        if plan.folders:
+            devices.on_first_host(write)
+        yield held.enter_context(contextlib.closing(_train(plan, stores, workload, forecast)))

@@ -26,13 +26,13 @@ from genbound_jax.studies.grid import GivenLearner, Variant, variants
 from genbound_jax.studies.measures import GivenMeasure, Loss, Measure, given_measures
 from genbound_jax.studies.preflight import check_measure
 from genbound_jax.studies.reporting import carry_out
-from genbound_jax.studies.runner import Plan, Watch, trained
+from genbound_jax.studies.runner import Plan, trained
 from genbound_jax.studies.stored_outputs import measure_store
 from genbound_jax.studies.tuning import Trainers
 from genbound_jax.support.arrays import ArrayInput, check_count
 from genbound_jax.training.estimators import MethodChoices
 from genbound_jax.training.learners import checked_epochs
-from genbound_jax.training.progress import check_progress, progress_bar
+from genbound_jax.training.progress import check_progress
 
 _TRIAL_RUNS = 2
 
@@ -87,7 +87,7 @@ class _Study:
             ]
         return measure_store(store, cell.record, measures, cell.trainer().restore)
 
-    def check_ranges(self, plan: Plan, watch: Watch) -> None:
+    def check_ranges(self, plan: Plan) -> None:
         """Asks for the range that a loss lacks. To show what the losses span, it takes the first runs."""
         lacking = [measure for measure in self.measures if measure.lacks_range]
         if not lacking:
@@ -95,7 +95,7 @@ class _Study:
         first = plan.cells[0]
         trial = self.cell(self.variants[0], prefix(first.design, 1, _TRIAL_RUNS))
         trial = trial._replace(record=dataclasses.replace(trial.record, measures=()))
-        with trained(dataclasses.replace(plan, cells=[trial]), watch) as full:
+        with trained(dataclasses.replace(plan, cells=[trial])) as full:
             ((_, store),) = full
             try:
                 self.reports(trial, store, lacking)
@@ -224,16 +224,13 @@ def study(
     for design in designs:
         for measure in chosen:
             check_measure(measure, design, whole.record_of(design))
-    plan = whole.plan(designs)
-
-    def watch(workload):
-        return progress_bar(progress, workload.stored, workload.stored + workload.new)
+    plan = dataclasses.replace(whole.plan(designs), progress=progress)
 
     def describe(cell: Cell, index: int) -> Sample:
         return Sample(index=index, label="" if pool.labels is None else str(pool.labels[index]))
 
-    whole.check_ranges(plan, watch)
+    whole.check_ranges(plan)
     config = {"key": key_words(key).tolist(), "pool_size": pool.size, "n": sizes}
     config |= as_params({"k1": k1, "k2": k2, "antithetic": antithetic}) | _shown(chosen)
-    results = carry_out(plan, watch, whole.reports, config, describe=describe if show_samples else None)
+    results = carry_out(plan, whole.reports, config, describe=describe if show_samples else None)
     return Reports(results.reports)

@@ -20,7 +20,7 @@ from genbound_jax.studies.runner import Plan, trained
 from genbound_jax.training import learners
 from genbound_jax.training.estimators import Estimator, is_estimator
 from genbound_jax.training.learners import Function, checked_function
-from genbound_jax.training.progress import check_progress, progress_bar
+from genbound_jax.training.progress import check_progress
 from genbound_jax.training.python_run import Learner
 
 
@@ -56,9 +56,11 @@ def _sweep(
         notes=pool.notes,
     )
     cell = learner_cell(folder, key, trainer, design, record)
-    plan = Plan([cell], [folder] if folder else [], FolderKind.SWEEP, trust_runs=trust_runs)
+    plan = Plan(
+        [cell], [folder] if folder else [], FolderKind.SWEEP, trust_runs=trust_runs, progress=progress
+    )
     runs = design.masks[..., 0].size
-    with trained(plan, lambda workload: progress_bar(progress, workload.stored, runs)) as full:
+    with trained(plan) as full:
         ((_, store),) = full
         outputs, summary, diverged = trainer.restore(store.read())
 

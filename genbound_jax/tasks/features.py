@@ -17,6 +17,7 @@ from genbound_jax.report import FORMAT
 from genbound_jax.storage.files import read_npz, write_npz
 from genbound_jax.support.scratch import allocate
 from genbound_jax.tasks.task import Workspace, fingerprint
+from genbound_jax.training.progress import progress_bar
 
 _BLOCK = 256  # The samples of one file.
 
@@ -41,10 +42,7 @@ def frozen_features(
             parts.append(found.reshape(len(batch), -1))
         return np.concatenate(parts)[: len(positions)]
 
-    features = None
-    for start in range(0, len(workspace.used), _BLOCK):
-        workspace.progress("Features", start, len(workspace.used))
-        positions = workspace.used[start : start + _BLOCK]
+    def block_at(positions: Int[np.ndarray, " block"]) -> Float[np.ndarray, "block width"]:
         path = workspace.folder / "features" / f"{fingerprint(positions)}.npz"
         block = None
         with contextlib.suppress(ValueError, KeyError):  # A missing or damaged block is computed again.
@@ -53,9 +51,16 @@ def frozen_features(
         if block is None or not all_hosts_have_it:
             block = compute(positions)
             devices.on_first_host(functools.partial(write_npz, path, {"format": FORMAT, "features": block}))
-        if features is None:
-            features = allocate((size, block.shape[1]), np.float32)
-        features[positions] = block
-    workspace.progress("Features", len(workspace.used), len(workspace.used))
+        return block
+
+    features = None
+    with progress_bar(workspace.shows_progress, 0, len(workspace.used), "Features") as advance:
+        for start in range(0, len(workspace.used), _BLOCK):
+            positions = workspace.used[start : start + _BLOCK]
+            block = block_at(positions)
+            if features is None:
+                features = allocate((size, block.shape[1]), np.float32)
+            features[positions] = block
+            advance(len(positions))
     assert features is not None
     return features

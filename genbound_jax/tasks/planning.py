@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import warnings
@@ -33,9 +32,8 @@ from genbound_jax.studies.runner import Plan, Workload
 from genbound_jax.studies.stored_outputs import measure_store
 from genbound_jax.support.arrays import check_choice
 from genbound_jax.tasks.flags import Measuring, ResolvedFlags, Training, Tuning, values
-from genbound_jax.tasks.task import Progress, Task, Workspace
+from genbound_jax.tasks.task import Task, Workspace
 from genbound_jax.training.chunks import Mapped
-from genbound_jax.training.progress import Advance
 
 _PATHS = ("data", "images")
 _QUICK_ROWS = 1000
@@ -126,7 +124,7 @@ def _is_quick(flags: ResolvedFlags, largest_n: int) -> bool:
     return small and devices.on_cpu() and jax.process_count() == 1
 
 
-def _plan(task: Task, protocol: str, progress: Progress) -> Plan:
+def _plan(task: Task, protocol: str) -> Plan:
     """A cell for each combination of the hyper-parameters, each m and each n."""
     flags, variants = task.flags, task.flags.variants()
     designs = {n: task.design(n) for n in task.sizes()}
@@ -135,10 +133,11 @@ def _plan(task: Task, protocol: str, progress: Progress) -> Plan:
     folder = flags.out or run_folder.default_folder(task.name, settings)
     check_replaceable(folder)
     parts = run_folder.folders_of(folder, settings)
+    is_first_host = jax.process_index() == 0
 
     def trainer(variant: ResolvedFlags, m: int, design: Design) -> Mapped:
         used = np.unique(np.concatenate([cell.design.used_samples for cell in cells], None))
-        program, data, rows = task.setup(design.n, m, variant, Workspace(folder, used, progress))
+        program, data, rows = task.setup(design.n, m, variant, Workspace(folder, used, is_first_host))
         return Mapped(flags.seed, program, data, design, chunk_size=flags.chunk_size, rows=rows)
 
     def write_settings() -> None:
@@ -155,32 +154,23 @@ def _plan(task: Task, protocol: str, progress: Progress) -> Plan:
             check_measure(measure, design, record)
             cells.append(Cell(path, design, record, functools.partial(trainer, variant, m, design)))
     _check_other_cells(cells, trust_runs=flags.trust_runs)
-    return Plan(cells, [folder, *parts], FolderKind.RUN, (), flags.trust_runs, write_settings)
+    return Plan(cells, [folder, *parts], FolderKind.RUN, (), flags.trust_runs, write_settings, is_first_host)
 
 
 def run_task(
     task: Task,
     say: Callable[[str], None],
-    progress: Progress,
     *,
     measure: MeasureCell = measure_cell,
     protocol: str = "default",
 ) -> tuple[Path, Results]:
     """Trains whatever the run folder lacks, measures every cell, and writes `results.json`."""
-    flags, plan = task.flags, _plan(task, protocol, progress)
+    flags, plan = task.flags, _plan(task, protocol)
 
-    def watch(workload: Workload) -> contextlib.AbstractContextManager[Advance]:
+    def announce(workload: Workload) -> None:
         if task.summary:
             say(f"Data: {task.summary}")
         say(_announcement(task, len(plan.cells), workload))
-        done = workload.stored
-
-        def advance(added: int) -> None:
-            nonlocal done
-            done += added
-            progress("Runs", done, workload.stored + workload.new)
-
-        return contextlib.nullcontext(advance)
 
     def describe(cell: Cell, index: int) -> Sample:
         positions = cell.record.positions
@@ -189,8 +179,7 @@ def run_task(
         )
 
     results = carry_out(
-        plan,
-        watch,
+        dataclasses.replace(plan, announce=announce),
         measure,
         _config(task, flags, protocol) | dict(flags.varied) | values(flags, Measuring),
         describe=describe if flags.show_samples else None,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +15,6 @@ from genbound_jax.exports.results import Sample
 from genbound_jax.losses.builtin import suitable
 from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.training.program import Program
-
-# Reports the progress of a named step: its name, the amount done and the total.
-Progress = Callable[[str, int, int], None]
 
 
 class Setup(NamedTuple):
@@ -34,7 +30,7 @@ class Workspace(NamedTuple):
 
     folder: Path
     used: Int[np.ndarray, " samples"]
-    progress: Progress
+    shows_progress: bool
 
 
 def fingerprint(*arrays: Shaped[np.ndarray, "..."]) -> str:
