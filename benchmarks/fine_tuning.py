@@ -27,7 +27,7 @@ def main(
     """Prints the training loss before the first step and after each, with fixed flips and crops."""
     flags = RunFlags(data=data, checkpoint=checkpoint, backbone="full", batch_size=(batch_size,))
     with tempfile.TemporaryDirectory() as folder:
-        workspace = Workspace(Path(folder), np.arange(batch_size), lambda *_: None)
+        workspace = Workspace(Path(folder), np.arange(batch_size), shows_progress=False)
         loaded = load_task(task, flags)
         program: Any = loaded.setup(batch_size, 2, loaded.flags, workspace).program
     key, batch, (_, constants) = jax.random.key(0), np.arange(batch_size), program.init.args
