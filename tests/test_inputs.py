@@ -208,7 +208,7 @@ EMBEDDED = {"embeddings": EMBEDDINGS, "labels": LABELS}
         (EMBEDDED | {"logits": LOGITS}, (), "Choose with --loss"),
         (EMBEDDED | {"labels": LABELS.T}, (), "labels has shape"),
         (EMBEDDED | {"thresholds": np.zeros(7)}, (), "thresholds"),
-        (EMBEDDED, ("--m", 7), "m <= n"),
+        (EMBEDDED, ("--m", 7), "7 distinct rows"),
         (EMBEDDED, ("--m", 0), "m must"),
         (EMBEDDED, ("--loss", "pair", "--m", 3), "m must"),
         (EMBEDDED, ("--loss", "npair"), "Say which"),
