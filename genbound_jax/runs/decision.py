@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -105,6 +105,18 @@ def _other_epochs(wanted: Identity, stored: Identity) -> str:
     return f"have outputs at epochs {list(stored.epochs)}, not {list(wanted.epochs)}. Choose another `out`."
 
 
+def changed_files(stored: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """The change in the files that a learner reads, if there is one."""
+    paths = [path for path, digest in stored.items() if now.get(path, digest) != digest]
+    more = ", and more" if len(paths) > _MOST_FILES_NAMED else ""
+    return [f"other files (what changed: {', '.join(paths[:_MOST_FILES_NAMED])}{more})"] if paths else []
+
+
+def made_with(changes: Sequence[str]) -> str:
+    """The refusal for some changes. It is empty if there are none."""
+    return f"were made with {' and '.join(changes)}. {REMEDY}" if changes else ""
+
+
 def _changes(wanted: Identity, stored: Identity, used: Bool[np.ndarray, "k1 k2"]) -> list[str]:
     """What the digests say has changed since the stored runs were made."""
     changes = []
@@ -118,10 +130,7 @@ def _changes(wanted: Identity, stored: Identity, used: Bool[np.ndarray, "k1 k2"]
 
     if stored.learner and wanted.learner and stored.learner.digest != wanted.learner.digest:
         changes.append(f"another learner (what changed: {wanted.learner.changes_from(stored.learner)})")
-    if files := [path for path, digest in stored.files.items() if wanted.files.get(path) != digest]:
-        more = ", and more" if len(files) > _MOST_FILES_NAMED else ""
-        changes.append(f"other files (what changed: {', '.join(files[:_MOST_FILES_NAMED])}{more})")
-    return changes
+    return changes + changed_files(stored.files, wanted.files)
 
 
 def _lacks_digests(wanted: Identity, stored: Identity) -> bool:
@@ -161,7 +170,10 @@ def _covering(wanted: Contents, stored: Stored, trusted: Bool[np.ndarray, "k1 k2
         trusted = np.pad(trusted, [(0, more) for more in growth])
     record = dataclasses.replace(new, labels=labels, trusted=trusted, measures=new.measures or old.measures)
     supersamples = new.identity.supersamples + old.identity.supersamples[k1:]
-    return Contents(design, record.identified(supersamples=supersamples))
+    return Contents(
+        design,
+        record.identified(supersamples=supersamples, files={**old.identity.files, **new.identity.files}),
+    )
 
 
 def decide(wanted: Contents, stored: Stored | None, *, trust_runs: bool = False) -> Decision:
@@ -196,7 +208,7 @@ def decide(wanted: Contents, stored: Stored | None, *, trust_runs: bool = False)
         trusted = stored.finished if changes or lacks_digests else stored.record.trusted
         return Decision(Verdict.KEEP, _covering(wanted, stored, trusted))
     if changes:
-        return refusal(f"were made with {' and '.join(changes)}. {REMEDY}")
+        return refusal(made_with(changes))
     if lacks_digests and stored.finished.any() and not used.any():
         return refusal(
             "were made by an earlier release, and none lies within k1 and k2. Resume the folder once with "

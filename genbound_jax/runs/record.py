@@ -114,7 +114,7 @@ class Record:
             "data_digests": identity.supersamples or None,
             "pool_digest": identity.pool,
             "settings": _as_json(identity.settings),
-            "files": _as_json(identity.files),
+            "files": json.dumps(identity.files).encode() if identity.files else None,
             "epochs": identity.epochs or None,
             "labels": self.labels,
             "label_order": self.label_order,

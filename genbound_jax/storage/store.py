@@ -21,7 +21,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 from genbound_jax.design import Design, antithetic_pairs, prefix
-from genbound_jax.report import FORMAT, check_format
+from genbound_jax.report import FORMAT, Note, check_format
 from genbound_jax.runs.decision import Contents
 from genbound_jax.runs.record import Kind, Record
 from genbound_jax.storage.design_file import chunk_files, is_damaged, read_design, write_design
@@ -84,11 +84,13 @@ class Store(abc.ABC):
     Attributes:
         on_disk: whether all hosts see what one of them adds.
         method: the method of an estimator that gave the array `outputs`, if one did.
+        notes: what a report should say of these runs.
     """
 
     design: Design
     on_disk: bool
     method: str | None
+    notes: tuple[Note, ...] = ()
 
     @abc.abstractmethod
     def finished(self) -> Bool[np.ndarray, "k1 k2"]:
@@ -101,6 +103,9 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def read(self) -> Arrays:
         """Every array, with shape (k1, k2, ...). Large ones lie in temporary files."""
+
+    def keep_files(self, files: Mapping[str, str]) -> None:  # noqa: B027
+        """Takes the digests of files that runs have read. Only a folder outlives them."""
 
     def missing(self) -> RunPlaces:
         """The runs that are still to train."""
@@ -391,6 +396,15 @@ class FolderStore(Store):
             if not is_chunk:
                 raise not_ours(path)
             self._read_file(path, outputs=False)
+
+    def add_files(self, files: Mapping[str, str]) -> None:
+        """Adds digests to the record. A file keeps the digest with which it was first read."""
+        self.record = self.record.identified(files={**files, **self.record.identity.files})
+
+    def keep_files(self, files: Mapping[str, str]) -> None:
+        if not files.keys() <= self.record.identity.files.keys():
+            self.add_files(files)
+            self.write_record()
 
     def write_record(self) -> None:
         """Writes the design and the record, and sets damaged chunks aside. It needs the folder's lock."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from genbound_jax.design import Design
+from genbound_jax.report import Note
 from genbound_jax.runs import decision
 from genbound_jax.runs.decision import Contents, Finding, Retraining, Stored, Verdict, decide
 from genbound_jax.runs.record import UNKNOWN, Identity, Record
@@ -24,6 +26,11 @@ from genbound_jax.training.trainer import Trainer
 
 RunPlace = tuple[int, int]
 _RUNS_WITHOUT_DIGESTS = 5
+_UNVERIFIED = Note(
+    "Stored runs were kept with `trust_runs=True`, but the learner gives other outputs now. These figures may "
+    "be those of an earlier learner.",
+    "unverified",
+)
 
 
 def _stored(cell: Cell) -> Stored | None:
@@ -68,9 +75,12 @@ class OpenCell(NamedTuple):
 def open_cell(cell: Cell, *, trust_runs: bool) -> OpenCell:
     """Refuses a folder whose record is not the cell's."""
     assert cell.folder, "A cell in memory has nothing to open."
-    verdict, contents, reason = decide(
-        Contents(cell.design, cell.record), _stored(cell), trust_runs=trust_runs
-    )
+    stored, record = _stored(cell), cell.record
+    if stored and not cell.is_traced:
+        # A file that is gone may be a cache, which retraining fills again. So `confirm` decides on those.
+        paths = [path for path in stored.record.identity.files if trust_runs or os.path.exists(path)]
+        record = record.identified(files=cell.trainer().file_digests(paths))
+    verdict, contents, reason = decide(Contents(cell.design, record), stored, trust_runs=trust_runs)
     _refuse_or_warn(cell, Finding(reason))
     store = FolderStore(cell.folder, contents)
     store.check_files()
@@ -143,14 +153,22 @@ def _retrain(trainer: Trainer, store: FolderStore, runs: Sequence[RunPlace]) -> 
 def confirm(repeat: Repeat, cells: Sequence[OpenCell]) -> None:
     """Refuses runs that retraining contradicts. Those that it reproduces are no longer merely trusted."""
     (cell, verdict, store), runs = repeat
-    found = _retrain(cell.trainer(), store, runs)
+    trainer, same_learner = cell.trainer(), [each for each in cells if each.learner == repeat.opened.learner]
+    found = _retrain(trainer, store, runs)
+    for each in (repeat.opened, *same_learner):
+        files = each.store.record.identity.files
+        changes = decision.changed_files(files, trainer.file_digests(files))
+        _refuse_or_warn(each.cell, Finding(decision.made_with(changes)))
+        each.store.add_files(trainer.files_read())
+
     if verdict is Verdict.NO_DIGESTS:
         _refuse_or_warn(cell, decision.without_digests(found, is_traced=cell.is_traced))
-        confirmed = [repeat.opened]
-    else:
-        was_trusted = bool(store.trusted()[runs[0]])
-        _refuse_or_warn(cell, decision.with_same_digests(found, was_trusted=was_trusted))
-        speaks_for_all = not found.from_stored and (was_trusted or not store.trusted().any())
-        confirmed = [each for each in cells if speaks_for_all and each.learner == repeat.opened.learner]
-    for opened in confirmed:
-        opened.store.record = dataclasses.replace(opened.store.record, trusted=None)
+        store.record = dataclasses.replace(store.record, trusted=None)
+        return
+    was_trusted = bool(store.trusted()[runs[0]])
+    _refuse_or_warn(cell, decision.with_same_digests(found, was_trusted=was_trusted))
+    for each in same_learner:
+        if not found.from_stored and (was_trusted or not store.trusted().any()):
+            each.store.record = dataclasses.replace(each.store.record, trusted=None)
+        elif found.from_stored and not found.from_itself:
+            each.store.notes = (_UNVERIFIED,)

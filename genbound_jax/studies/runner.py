@@ -63,11 +63,15 @@ def _fill(cell: Cell, trainer: Trainer, store: Store) -> Generator[int, None, No
     yield 0
     try:
         with contextlib.closing(trainer.fill(store)) as chunks:
-            yield from chunks
+            for added in chunks:
+                store.keep_files(trainer.files_read())
+                yield added
     except (RuntimeError, ValueError) as error:
         if cell.record.kind is not Kind.SWEEP:
             error.add_note(f"This was while training {_title(cell)}.")
         raise
+    finally:
+        store.keep_files(trainer.files_read())
 
 
 def _train(

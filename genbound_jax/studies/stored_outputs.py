@@ -172,6 +172,7 @@ def measure_store(
     if record.kind is Kind.JOBS:
         arrays = record.to_arrays() | design_arrays(store.design) | store.read()
         return [measure_arrays(arrays, measure) for measure in measures]
+    record = dataclasses.replace(record, notes=(*record.notes, *store.notes))
     epochs = outputs_in(store, record, restore)
     return [_report(stored, record, measure) for measure in measures for stored in epochs]
 
