@@ -16,7 +16,7 @@ from genbound_jax import devices
 from genbound_jax.design import Design, Key, key_words
 from genbound_jax.runs.fingerprint import Fingerprint
 from genbound_jax.storage.files import Arrays
-from genbound_jax.storage.store import MemoryStore, Store
+from genbound_jax.storage.store import MemoryStore, Store, check_room
 from genbound_jax.support.arrays import check_count
 from genbound_jax.training import sizing
 from genbound_jax.training.batching import TracedRun, trace_run
@@ -111,6 +111,10 @@ class Mapped(Trainer):
         digest = program_digest(self.traced.as_written, bound_arrays, list(_by_path(self.traced.shapes)))
         return Fingerprint(digest, {"its traced program": digest})
 
+    def check_room(self) -> None:
+        """Traces the learner, and refuses outputs that would be too large to read."""
+        check_room(self._design, _by_path(self.traced.shapes))
+
     def restore(self, arrays: Arrays) -> Result:
         shapes = self.traced.shapes
         wanted = _by_path(shapes)
@@ -165,6 +169,7 @@ class Mapped(Trainer):
         pending = store.missing()
         if not len(pending):
             return
+        self.check_room()
         chunk, threads = self._first_chunk(store.design), devices.threads_a_device()
         while len(pending):
             chosen = pending[: chunk.runs * jax.device_count() * threads]

@@ -65,7 +65,7 @@ def mapped_trainer(
     program = make_program(init, train_epoch, predict, epochs=epochs, summarize=summarize, held_out=held_out)
     data, design, _ = checked_inputs(program, data, design)
     trainer = Mapped(key, program, data, design, chunk_size=chunk_size)
-    _ = trainer.traced
+    trainer.check_room()
     return trainer
 
 
