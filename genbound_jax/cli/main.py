@@ -98,8 +98,8 @@ class DesignCommand:
     """The folder to make."""
     pool_size: int
     """How many samples your data has."""
-    n: int
-    """The size of a training set."""
+    n: int | float
+    """The size of a training set: any below the pool's size, or a share of it, such as 0.9."""
     k1: int = 5
     """Supersamples."""
     k2: int = 40

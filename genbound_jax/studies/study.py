@@ -118,7 +118,7 @@ def study(
     learners: GivenLearner | Mapping[str, GivenLearner],
     data: PyTree,
     *,
-    n: int | Sequence[int],
+    n: float | Sequence[float] = 0.9,
     loss: Loss | None = None,
     measures: Mapping[str, GivenMeasure] | None = None,
     params: Mapping[str, object] | None = None,
@@ -153,7 +153,8 @@ def study(
         learners: one learner, or a dict of them by name. Each is a scikit-learn estimator, a pair
             (fit, predict) as `sweep` takes them, or with `epochs` a triple (init, train_epoch, predict).
         data: the pool, with the samples on the first axis of each array.
-        n: the size of the training set, or several sizes. With `groups`, it counts groups.
+        n: the size of the training set, or several sizes. Each is any number below the pool's size, or a
+            share of the pool. With `groups`, it counts groups.
         loss: a built-in name, or a function of one tuple, as in `tuple_losses`.
         measures: in place of `loss`, several losses by name, all on the same trained runs. Each is a loss,
             or a dict with `loss` and its options, such as `dict(loss="retrieval", k=1, m=25)`.
@@ -166,8 +167,9 @@ def study(
         k2: the number of masks, and so of runs, for each supersample.
         antithetic: whether masks come in complementary pairs.
         include: the positions of samples that every supersample must hold, as in `draw_design`.
-        groups: shape (samples,); the patient, speaker or other source of each sample. A group then trains
-            or is held out whole, and the held-out risk is that on new groups. A DataFrame with a repeated
+        groups: shape (samples,); the patient, speaker or other source of each sample, or the name of the
+            column that has it, which is then no feature. A group trains or is held out whole,
+            and the held-out risk is that on new groups. A DataFrame with a repeated
             identifier, such as `patient_id`, is refused without it. False says that its rows are independent.
         per_group: how many of a group's samples train. By default it is the size of the median group.
         epochs: for triples, the epochs after which there is a report.
@@ -204,10 +206,14 @@ def study(
     pool = read_pool(data, labels=labels, groups=groups, include=include)
     chosen = given_measures(loss, measures, {"m": m, **options})
 
-    sizes = sorted(set(np.ravel(n).tolist()))
-    check_count("The number of values of `n`", len(sizes), 1)
-    draw = functools.partial(draw_design, key, pool_size=pool.size, k1=k1, k2=k2, antithetic=antithetic)
-    designs = [draw(n=size, include=pool.include, groups=pool.groups, per_group=per_group) for size in sizes]
+    draw = functools.partial(
+        draw_design, key, pool_size=pool.size, k1=k1, k2=k2, antithetic=antithetic, per_group=per_group
+    )
+    sizes = np.ravel(np.array(n, object))  # As objects, counts stay whole beside shares.
+    drawn = [draw(n=size, include=pool.include, groups=pool.groups) for size in sizes]
+    check_count("The number of values of `n`", len(drawn), 1)
+    by_size = dict(sorted({design.n: design for design in drawn}.items()))
+    designs = list(by_size.values())
 
     class_count, ordered = None if pool.classes is None else len(pool.classes), pool.label_order is not None
     methods = tuple(measure.methods(class_count, ordered=ordered) for measure in chosen)
@@ -230,7 +236,7 @@ def study(
         return Sample(index=index, label="" if pool.labels is None else str(pool.labels[index]))
 
     whole.check_ranges(plan)
-    config = {"key": key_words(key).tolist(), "pool_size": pool.size, "n": sizes}
+    config = {"key": key_words(key).tolist(), "pool_size": pool.size, "n": list(by_size)}
     config |= as_params({"k1": k1, "k2": k2, "antithetic": antithetic}) | _shown(chosen)
     results = carry_out(plan, whole.reports, config, describe=describe if show_samples else None)
     return Reports(results.reports)

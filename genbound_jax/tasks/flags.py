@@ -59,8 +59,8 @@ class Training:
 
     data: str | None = None
     """A file, a folder, or tfds:NAME."""
-    n: tuple[int, ...] = ()
-    """Sizes of the training set."""
+    n: tuple[int | float, ...] = ()
+    """Sizes of the training set: any below the data's size, or shares of it, such as 0.9."""
     m: tuple[int, ...] = ()
     """Samples in a loss."""
     k1: int | None = None

@@ -37,6 +37,13 @@ class Synthetic(Task):
         features = rng.normal(centres[labels], SPREAD).astype(np.float32)
         return features, flip_labels(labels, CLASSES, self.flags.label_noise, [seed, 1, n])
 
+    def sizes(self) -> tuple[int, ...]:
+        if shares := [n for n in self.flags.n if not isinstance(n, int)]:
+            raise ValueError(
+                f"The synthetic task draws fresh samples, so `n` must be a count, not {shares[0]}."
+            )
+        return tuple(map(int, self.flags.n))
+
     def design(self, n: int) -> Design:
         flags = self.flags
         antithetic = flags.masks == "antithetic"

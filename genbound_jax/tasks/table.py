@@ -76,9 +76,8 @@ class Table(LabelledTask):
 
     def sizes(self) -> tuple[int, ...]:
         if self.flags.n:
-            return self.flags.n
-        units = self.size if self.groups is None else int(self.groups.max()) + 1
-        most = max(min(units // 2, _LARGEST_DEFAULT_N), 1)
+            return super().sizes()
+        most = max(min(self.unit_count // 2, _LARGEST_DEFAULT_N), 1)
         smaller = [n for n in (most // 4, most // 2) if n >= _SMALLEST_DEFAULT_N]
         return (*smaller, most)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int, PyTree, Shaped
 
-from genbound_jax.design import Design, draw_design
+from genbound_jax.design import Design, draw_design, training_size
 from genbound_jax.exports.results import Sample
 from genbound_jax.losses.builtin import suitable
 from genbound_jax.tasks.flags import ResolvedFlags
@@ -58,9 +58,15 @@ class Task(abc.ABC):
     def __init__(self, flags: ResolvedFlags) -> None:
         self.flags = flags
 
+    @property
+    def unit_count(self) -> int:
+        """How many groups there are, or else samples."""
+        return self.size if self.groups is None else int(self.groups.max()) + 1
+
     def sizes(self) -> tuple[int, ...]:
-        """The values of n."""
-        return self.flags.n
+        """The values of n, as counts."""
+        unit = "samples" if self.groups is None else "groups"
+        return tuple(sorted({training_size(n, self.unit_count, unit) for n in self.flags.n}))
 
     def design(self, n: int) -> Design:
         """The supersamples and masks at one n, which every m shares."""
