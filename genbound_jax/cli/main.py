@@ -64,6 +64,8 @@ class CertifyCommand:
     """A built-in loss, such as zero_one, triplet_order or auc_error. Default: by the keys of the file."""
     m: int | None = None
     """Samples in a loss, where the loss does not fix it."""
+    output: str | None = None
+    """Which key of the file to read, where the loss could take several."""
     threshold: float | None = None
     """For a loss such as pair, if a file has no thresholds. It must have been chosen on other samples."""
     distance: Literal["cosine", "euclidean", "dot"] | None = None

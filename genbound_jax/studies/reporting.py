@@ -8,7 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from genbound_jax import devices
-from genbound_jax.exports.results import Results, Sample, shown_samples, versions, write_results
+from genbound_jax.exports.results import (
+    Results,
+    Sample,
+    shown_samples,
+    versions,
+    with_descriptions,
+    write_results,
+)
 from genbound_jax.report import Report
 from genbound_jax.storage.store import Store
 from genbound_jax.studies.cells import Cell
@@ -60,9 +67,9 @@ def carry_out(
         samples: list[list[Sample]] = []
         for number, cell in enumerate(cells):
             *earlier, last = measured[number]
-            reports += measured[number]
-            samples += [[] for _ in earlier]
-            samples.append(shown_samples(last, functools.partial(describe, cell)) if describe else [])
+            shown = shown_samples(last, functools.partial(describe, cell)) if describe else []
+            reports += [*earlier, with_descriptions(last, shown) if shown else last]
+            samples += [*([] for _ in earlier), shown]
         results = Results(reports, config, versions(), samples)
         if plan.folders:
             devices.on_first_host(lambda: write_results(plan.folders[0], results))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +15,7 @@ from genbound_jax import devices
 from genbound_jax.design import Design, Key, draw_design, key_words, prefix
 from genbound_jax.exports.collection import Reports
 from genbound_jax.exports.results import Sample, check_writable
+from genbound_jax.reading.alignment import in_order_of, index_of
 from genbound_jax.reading.pool import Pool, read_pool
 from genbound_jax.report import Report, as_params
 from genbound_jax.runs.record import Identity, Kind, Record
@@ -25,14 +26,14 @@ from genbound_jax.studies.cells import Cell, data_record, learner_cell
 from genbound_jax.studies.grid import GivenLearner, Variant, variants
 from genbound_jax.studies.measures import GivenMeasure, Loss, Measure, given_measures
 from genbound_jax.studies.preflight import check_measure
-from genbound_jax.studies.reporting import carry_out
-from genbound_jax.studies.runner import Plan, trained
+from genbound_jax.studies.reporting import Describe, carry_out
+from genbound_jax.studies.runner import Plan, Workload, trained
 from genbound_jax.studies.stored_outputs import measure_store
 from genbound_jax.studies.tuning import Trainers
 from genbound_jax.support.arrays import ArrayInput, check_count
 from genbound_jax.training.estimators import MethodChoices
 from genbound_jax.training.learners import checked_epochs
-from genbound_jax.training.progress import check_progress
+from genbound_jax.training.progress import Forecast, check_progress
 
 _TRIAL_RUNS = 2
 
@@ -106,6 +107,24 @@ class _Study:
                 ) from None
 
 
+def _describer(show_samples: bool | Sequence[str], pool: Pool) -> Describe | None:
+    """What the results show of a sample: nothing, its label, or the user's text."""
+    if show_samples is None or isinstance(show_samples, bool | np.bool_):
+        if not show_samples:
+            return None
+        texts = [""] * pool.size if pool.labels is None else list(pool.labels)
+    else:
+        is_sequence = hasattr(show_samples, "__len__") and not isinstance(
+            show_samples, str | bytes | Mapping | Set
+        )
+        if not is_sequence or len(show_samples) != pool.size or getattr(show_samples, "ndim", 1) != 1:
+            raise ValueError(
+                f"`show_samples` must be True, False, or a list with a text for each of the {pool.size:,} samples."
+            )
+        texts = list(in_order_of(index_of(pool.samples), show_samples, "show_samples"))
+    return lambda cell, index: Sample(index=index, label=str(texts[index]))
+
+
 def _shown(measures: Sequence[Measure]) -> dict[str, object]:
     """The measures for the config of a results file."""
     if measures[0].name is None:
@@ -137,7 +156,7 @@ def study(
     out: Folder | None = None,
     trust_runs: bool = False,
     progress: bool | None = None,
-    show_samples: bool = False,
+    show_samples: bool | Sequence[str] = False,
     **options: object,
 ) -> Reports:
     """Trains and measures every learner, with each of its hyper-parameters, at each n.
@@ -180,8 +199,10 @@ def study(
         out: a folder that keeps the runs and `results.json`. The same call resumes it, more learners,
             values, n, k1 or k2 add to it, and a further measure uses the runs that it has.
         trust_runs: keep the runs in `out` though the key, the data or a learner has changed.
-        progress: whether to show a bar. By default there is one in terminals and notebooks.
-        show_samples: copy the labels of the most memorised samples into `results.json` and the page.
+        progress: whether to show a bar. By default there is one in terminals and notebooks. Unless it is
+            False, the study also says how many trainings it will do, and how long they will take.
+        show_samples: copy the labels of the most memorised samples into `results.json` and the page. Or
+            give a text for each sample, to show in place of its label.
         **options: any other keyword of `tuple_losses` or `estimate`, and `output`: the method of an
             estimator, or the key in a dict of outputs, that the loss reads. They hold for every measure
             that does not set its own.
@@ -204,6 +225,7 @@ def study(
     stops = () if epochs is None else checked_epochs(epochs)
     folder = checked_folder(out, FolderKind.STUDY)
     pool = read_pool(data, labels=labels, groups=groups, include=include)
+    describe = _describer(show_samples, pool)
     chosen = given_measures(loss, measures, {"m": m, **options})
 
     draw = functools.partial(
@@ -230,13 +252,13 @@ def study(
     for design in designs:
         for measure in chosen:
             check_measure(measure, design, whole.record_of(design))
-    plan = dataclasses.replace(whole.plan(designs), progress=progress)
 
-    def describe(cell: Cell, index: int) -> Sample:
-        return Sample(index=index, label="" if pool.labels is None else str(pool.labels[index]))
+    def announce(workload: Workload) -> Forecast:
+        return Forecast(progress, **workload._asdict())
 
+    plan = dataclasses.replace(whole.plan(designs), progress=progress, announce=announce)
     whole.check_ranges(plan)
     config = {"key": key_words(key).tolist(), "pool_size": pool.size, "n": list(by_size)}
     config |= as_params({"k1": k1, "k2": k2, "antithetic": antithetic}) | _shown(chosen)
-    results = carry_out(plan, whole.reports, config, describe=describe if show_samples else None)
+    results = carry_out(plan, whole.reports, config, describe=describe)
     return Reports(results.reports)

@@ -190,6 +190,8 @@ class Request(Measuring):
     """Four core bounds (the default), or every one that runs can estimate."""
     m: int | None = None
     """Samples in a loss, where the loss does not fix it."""
+    output: str | None = None
+    """Which stored output to read, or what a lone one holds, such as logits or probabilities."""
     seed: int | None = None
     """For sampled tuples and shuffled masks. Default: 0."""
     loss_range: tuple[float, float] | None = None
