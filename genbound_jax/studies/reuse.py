@@ -15,7 +15,7 @@ from genbound_jax.design import Design
 from genbound_jax.report import Note
 from genbound_jax.runs import decision
 from genbound_jax.runs.decision import Contents, Finding, Retraining, Stored, Verdict, decide
-from genbound_jax.runs.record import UNKNOWN, Identity, Record
+from genbound_jax.runs.record import UNKNOWN, Identity, Kind, Record
 from genbound_jax.storage.design_file import chunk_files
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.run_folder import read_settings
@@ -108,7 +108,9 @@ def repeats(cells: Sequence[OpenCell]) -> list[Repeat]:
         if not finished.any():
             continue
         if opened.verdict is Verdict.NO_DIGESTS:
-            chosen.append(Repeat(opened, _first_runs(finished, _RUNS_WITHOUT_DIGESTS)))
+            # A task lacks only the digest of its checkpoint, and other weights change every run.
+            count = 1 if opened.cell.record.kind is Kind.TASK else _RUNS_WITHOUT_DIGESTS
+            chosen.append(Repeat(opened, _first_runs(finished, count)))
         elif opened.verdict is Verdict.SAME_DIGESTS and not opened.cell.is_traced:
             if opened.learner not in checked:
                 untrusted = _first_runs(finished & ~opened.store.trusted(), 1)

@@ -28,7 +28,7 @@ from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.labelled import LabelledTask
 from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.tasks.programs import program_of
-from genbound_jax.tasks.task import Setup, Workspace
+from genbound_jax.tasks.task import Setup, Workspace, checkpoint_digest
 
 SIDE = 224
 _Pixels = UInt8[Array, "batch height width channels"]
@@ -90,7 +90,9 @@ class Cifar10(LabelledTask):
         super().__init__(flags, read_labelled(str(flags.data), SIDE))
         if self.samples.ndim != 4:
             raise ValueError("The ResNet needs images, but the data has feature vectors. Use the table task.")
-        self._backbone, self._variables = load_resnet(locate(str(flags.checkpoint)))
+        folder = locate(str(flags.checkpoint))
+        self._backbone, self._variables = load_resnet(folder)
+        self.files["the checkpoint"] = checkpoint_digest(folder, self._variables)
         self._frozen = flags.backbone == "frozen"
         self._features: Float[np.ndarray, "samples width"] | None = None
 

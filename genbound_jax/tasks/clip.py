@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -21,12 +22,13 @@ from genbound_jax.models.checkpoints import locate
 from genbound_jax.models.clip import CLIP, Tower, load_clip
 from genbound_jax.models.initial import Variables, uniform_variables
 from genbound_jax.models.small import Outputs
+from genbound_jax.support.arrays import ArrayInput
 from genbound_jax.tasks.descent import LossAndUpdates, Minibatches, Network, Positions
 from genbound_jax.tasks.features import frozen_features
 from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.tasks.programs import program_of
-from genbound_jax.tasks.task import Setup, Task, Workspace, fingerprint
+from genbound_jax.tasks.task import Setup, Task, Workspace, checkpoint_digest, fingerprint
 
 _SMALL_TOWER = Tower(
     64, 128, 2, 2, vocab_size=1024, max_position_embeddings=16, eos_token_id=1023, image_size=32, patch_size=8
@@ -91,6 +93,11 @@ class Clip(Task):
         self.size = len(self._data.images)
         file_sizes = [path.stat().st_size for path in self._data.images]
         self.digest = fingerprint(np.array(self._data.captions), np.array(file_sizes))
+        # The digest above, which names the folder, would miss a picture that changed but kept its size.
+        self._pictures = np.array(
+            [hashlib.sha256(path.read_bytes()).hexdigest() for path in self._data.images]
+        )
+        self.files["the pictures"] = fingerprint(self._pictures)
         self.summary = f"{self.size:,} captioned images."
         self._inputs: PyTree = None
         if flags.checkpoint == "random":
@@ -110,6 +117,12 @@ class Clip(Task):
             self._model, self._variables = load_clip(folder)
             self._tokens = clip_inputs.tokenize(folder, self._data.captions, self._model.text)
         self._statistics = clip_inputs.pixel_statistics(folder)
+        if folder:
+            inputs = self._tokens, self._statistics
+            self.files["the checkpoint"] = checkpoint_digest(folder, (self._variables, inputs))
+
+    def data(self, n: int) -> tuple[ArrayInput, ArrayInput]:
+        return self._pictures, np.array(self._data.captions)
 
     def losses(self, m: int) -> tuple[str, ...]:
         if m != 2:

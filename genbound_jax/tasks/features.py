@@ -43,7 +43,7 @@ def frozen_features(
         return np.concatenate(parts)[: len(positions)]
 
     def block_at(positions: Int[np.ndarray, " block"]) -> Float[np.ndarray, "block width"]:
-        path = workspace.folder / "features" / f"{fingerprint(positions)}.npz"
+        path = workspace.folder / "features" / f"{fingerprint(positions, np.array(workspace.files))}.npz"
         block = None
         with contextlib.suppress(ValueError, KeyError):  # A missing or damaged block is computed again.
             block = read_npz(path)["features"]

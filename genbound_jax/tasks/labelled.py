@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +10,8 @@ from jaxtyping import Int, Shaped
 from genbound_jax.data.labelled import Labelled
 from genbound_jax.data.pictures import thumbnail
 from genbound_jax.exports.results import Sample
-from genbound_jax.support.arrays import ranks
+from genbound_jax.report import Note
+from genbound_jax.support.arrays import ArrayInput, ranks
 from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.task import Task, fingerprint
 
@@ -64,6 +64,7 @@ class LabelledTask(Task):
         self.class_names = np.unique(labels).astype(str)
         self.classes = len(self.class_names)
         clean = ranks(labels)
+        self.notes = data.notes
         self._check_classes(np.bincount(clean))
         shown = ", ".join(map(repr, self.class_names[:10].tolist()))
         more = ", ..." if self.classes > 10 else ""
@@ -78,10 +79,12 @@ class LabelledTask(Task):
                 f"{self.classes} different ones. Check which column or key holds them, or group a"
                 " regression target into classes."
             )
-        if lone := self.class_names[sizes == 1].tolist():
-            warnings.warn(
-                f"These classes have one sample each, and may be misspelt: {lone[:10]}.", stacklevel=3
-            )
+        if lone := int((sizes == 1).sum()):
+            text = f"{lone:,} of {self.classes:,} classes have one sample each, and may be misspelt."
+            self.notes += (Note(text, "lone_classes"),)
+
+    def data(self, n: int) -> tuple[ArrayInput, ArrayInput]:
+        return self.samples, self.codes
 
     def labels(self, n: int) -> Int[np.ndarray, " samples"]:
         return self.codes

@@ -14,6 +14,7 @@ import numpy as np
 from genbound_jax import devices
 from genbound_jax.design import Design
 from genbound_jax.exports.results import Results, Sample, check_replaceable
+from genbound_jax.reading.pool import read_pool
 from genbound_jax.report import Report
 from genbound_jax.runs.record import Identity, Kind, Record
 from genbound_jax.storage import run_folder
@@ -23,7 +24,7 @@ from genbound_jax.storage.folders import FolderKind, task_cell, task_cells
 from genbound_jax.storage.own_files import remove_partial_files
 from genbound_jax.storage.run_folder import Settings
 from genbound_jax.storage.store import Store, stored_runs
-from genbound_jax.studies.cells import Cell
+from genbound_jax.studies.cells import Cell, data_record
 from genbound_jax.studies.measures import Measure
 from genbound_jax.studies.preflight import check_measure
 from genbound_jax.studies.reporting import MeasureCell, carry_out
@@ -70,17 +71,36 @@ def _with_stored_draws(design: Design, folder: Path) -> Design:
     return design
 
 
-def _record(task: Task, flags: ResolvedFlags, settings: Settings, design: Design, measure: Measure) -> Record:
-    labels, is_part = task.labels(design.n), task.positions is not None and task.positions[-1] >= task.size
-    return Record(
-        kind=Kind.TASK,
-        identity=Identity(settings=settings.fixed, epochs=tuple(flags.stops)),
+def _data_records(task: Task) -> dict[int, Record]:
+    """At each n, what a record says of the data. Most tasks have one pool for all n, which is read once."""
+    records, last_samples = {}, None
+    for n in task.sizes():
+        samples, labels = task.data(n)
+        if samples is not last_samples:
+            pool = read_pool((samples, labels), groups=False if task.groups is None else task.groups)
+            of_pool, last_samples = data_record(Record(kind=Kind.TASK), pool), samples
+        is_part = task.positions is not None and task.positions[-1] >= task.size
+        records[n] = Record(
+            kind=Kind.TASK,
+            positions=task.positions if is_part else None,
+            data_digest=of_pool.data_digest,
+            notes=(*task.notes, *of_pool.notes),
+            fitted_numbers=task.fitted_numbers(),
+        )
+    return records
+
+
+def _record(
+    task: Task, of_data: Record, flags: ResolvedFlags, settings: Settings, design: Design, measure: Measure
+) -> Record:
+    labels = task.labels(design.n)
+    return dataclasses.replace(
+        of_data,
+        identity=Identity(settings=settings.fixed, files=task.files, epochs=tuple(flags.stops)),
         labels=None if labels is None else labels[design.indices],
-        positions=task.positions if is_part else None,
         name=task.name if flags.varied else None,
         params={name: getattr(flags, name) for name in flags.varied},
         measures=[measure.stored()],
-        fitted_numbers=task.fitted_numbers(),
     )
 
 
@@ -107,9 +127,10 @@ def _announcement(task: Task, cells: int, workload: Workload) -> str:
         return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
     flags = task.flags
+    repeated = f" ({workload.repeated:,} trained again, to check them)" if workload.repeated else ""
     return (
         f"{task.name} at the {flags.scale} scale: {counted(cells, 'cell')} of {flags.k1} x {flags.k2} runs, "
-        f"{workload.new:,} to train and {workload.stored:,} reused, "
+        f"{workload.new:,} to train and {workload.stored:,} reused{repeated}, "
         f"on {counted(jax.device_count(), f'{jax.default_backend()} device')}."
     )
 
@@ -137,7 +158,8 @@ def _plan(task: Task, protocol: str) -> Plan:
 
     def trainer(variant: ResolvedFlags, m: int, design: Design) -> Mapped:
         used = np.unique(np.concatenate([cell.design.used_samples for cell in cells], None))
-        program, data, rows = task.setup(design.n, m, variant, Workspace(folder, used, is_first_host))
+        workspace = Workspace(folder, used, is_first_host, tuple(task.files.values()))
+        program, data, rows = task.setup(design.n, m, variant, workspace)
         return Mapped(flags.seed, program, data, design, chunk_size=flags.chunk_size, rows=rows)
 
     def write_settings() -> None:
@@ -146,11 +168,12 @@ def _plan(task: Task, protocol: str) -> Plan:
             run_folder.write_settings(part, own_settings)
 
     cells: list[Cell] = []
+    of_data = _data_records(task)
     for variant, part, own_settings in zip(variants, parts, settings, strict=True):
         for (n, m), measure in measures.items():
             path = task_cell(part, n, m)
             design = _with_stored_draws(designs[n], path)
-            record = _record(task, variant, own_settings, design, measure)
+            record = _record(task, of_data[n], variant, own_settings, design, measure)
             check_measure(measure, design, record)
             cells.append(Cell(path, design, record, functools.partial(trainer, variant, m, design)))
     _check_other_cells(cells, trust_runs=flags.trust_runs)

@@ -49,6 +49,9 @@ class Synthetic(Task):
         antithetic = flags.masks == "antithetic"
         return fresh_design(flags.seed, n=n, k1=flags.k1, k2=flags.k2, antithetic=antithetic)
 
+    def data(self, n: int) -> Data:
+        return self._data(n)
+
     def labels(self, n: int) -> Int[np.ndarray, " samples"]:
         return self._data(n)[1]
 

@@ -54,7 +54,7 @@ class Table(LabelledTask):
 
     def __init__(self, flags: ResolvedFlags) -> None:
         table = None if flags.label is None else _read_table(flags)
-        data = Labelled(table.values, table.label_names) if table else _read_arrays(flags)
+        data = Labelled(table.values, table.label_names, table.notes) if table else _read_arrays(flags)
         super().__init__(flags, data)
         flat = self.samples.reshape(self.size, -1)
         are_pixels = self.samples.ndim == 4

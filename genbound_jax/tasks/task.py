@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import abc
 import hashlib
+import json
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Int, PyTree, Shaped
 
 from genbound_jax.design import Design, draw_design, training_size
 from genbound_jax.exports.results import Sample
 from genbound_jax.losses.builtin import suitable
+from genbound_jax.report import Note
+from genbound_jax.storage.files import read_json
+from genbound_jax.support.arrays import ArrayInput
 from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.training.program import Program
 
@@ -26,11 +31,16 @@ class Setup(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """What a task needs to compute something once for all runs, and keep it."""
+    """What a task needs to compute something once for all runs, and keep it.
+
+    Attributes:
+        files: the digests of the task's `files`, from which anything that is kept was computed.
+    """
 
     folder: Path
     used: Int[np.ndarray, " samples"]
     shows_progress: bool
+    files: tuple[str, ...] = ()
 
 
 def fingerprint(*arrays: Shaped[np.ndarray, "..."]) -> str:
@@ -41,11 +51,18 @@ def fingerprint(*arrays: Shaped[np.ndarray, "..."]) -> str:
     return digest.hexdigest()[:16]
 
 
+def checkpoint_digest(folder: Path, variables: PyTree) -> str:
+    """A digest of a checkpoint's configuration and of its weights as they were loaded."""
+    config = json.dumps(read_json(folder / "config.json"), sort_keys=True)
+    return fingerprint(np.array(config), *jax.tree.leaves(variables))
+
+
 class Task(abc.ABC):
     """Data and a learner. `digest` and `summary` identify the data, to the run folder and to the user.
 
     If the pool is only a part of the user's data, `positions` has the place there of each of its samples.
     If samples come in groups that must not be parted, `groups` has the group's number for each sample.
+    `files` has the digest of whatever else the learner reads, and `notes` what reports must say of the data.
     """
 
     name: str
@@ -54,9 +71,11 @@ class Task(abc.ABC):
     size: int
     positions: Int[np.ndarray, " size"] | None = None
     groups: Int[np.ndarray, " size"] | None = None
+    notes: tuple[Note, ...] = ()
 
     def __init__(self, flags: ResolvedFlags) -> None:
         self.flags = flags
+        self.files: dict[str, str] = {}
 
     @property
     def unit_count(self) -> int:
@@ -96,6 +115,10 @@ class Task(abc.ABC):
     def fitted_numbers(self) -> int:
         """How many numbers training fits outside the optimizer."""
         return 0
+
+    @abc.abstractmethod
+    def data(self, n: int) -> tuple[ArrayInput, ArrayInput]:
+        """What tells the samples at one n apart, and their labels."""
 
     @abc.abstractmethod
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
