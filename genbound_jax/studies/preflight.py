@@ -7,8 +7,7 @@ import inspect
 from genbound_jax.counting.planning import check_exhaustive
 from genbound_jax.design import Design, check_tuples_fit
 from genbound_jax.estimation.estimate import estimate
-from genbound_jax.losses import describe
-from genbound_jax.losses.describe import tuple_losses
+from genbound_jax.losses.describe import check_labels, tuple_losses
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.plugin.point import recipe_of
 from genbound_jax.reading.labels import OrderedLabels
@@ -37,4 +36,4 @@ def check_measure(measure: Measure, design: Design, record: Record) -> None:
         check_tuples_fit(design, measure.m)
         if str(measure.options.get("tuples")) == "all":
             check_exhaustive(design.row_count, measure.m, design.masks[..., 0].size)
-    getattr(describe, "check_labels", lambda *_: None)(losses, MaskedRuns(design.masks, traced=False))
+    check_labels(losses, MaskedRuns(design.masks, traced=False))
