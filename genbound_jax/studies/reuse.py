@@ -27,8 +27,8 @@ from genbound_jax.training.trainer import Trainer
 RunPlace = tuple[int, int]
 _RUNS_WITHOUT_DIGESTS = 5
 _UNVERIFIED = Note(
-    "Stored runs were kept with `trust_runs=True`, but the learner gives other outputs now. These figures may "
-    "be those of an earlier learner.",
+    "Stored runs were kept with `trust_runs=True`, but the learner gives other outputs now. These figures "
+    "may be those of an earlier learner.",
     "unverified",
 )
 

@@ -119,7 +119,7 @@ def _describer(show_samples: bool | Sequence[str], pool: Pool) -> Describe | Non
         )
         if not is_sequence or len(show_samples) != pool.size or getattr(show_samples, "ndim", 1) != 1:
             raise ValueError(
-                f"`show_samples` must be True, False, or a list with a text for each of the {pool.size:,} samples."
+                f"`show_samples` must be True, False, or a text for each of the {pool.size:,} samples."
             )
         texts = list(in_order_of(index_of(pool.samples), show_samples, "show_samples"))
     return lambda cell, index: Sample(index=index, label=str(texts[index]))

@@ -128,7 +128,7 @@ class Storing:
     chunk_size: int | None = None
     """Runs a device at a time. Default: by the model and the memory."""
     trust_runs: bool = False
-    """Keep a folder's runs though it has lost its settings, or the checkpoint or the pictures have changed."""
+    """Keep a folder's runs though its settings are lost, or the checkpoint or a picture has changed."""
     show_samples: bool = False
     """Copy the most memorised samples, with their pictures and labels, into results.json and the page."""
 
