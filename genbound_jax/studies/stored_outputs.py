@@ -14,8 +14,8 @@ from jaxtyping import PyTree, Shaped
 from genbound_jax.design import Design, design_arrays
 from genbound_jax.estimation.estimate import estimate
 from genbound_jax.losses.describe import TupleLosses, tuple_losses
-from genbound_jax.losses.labels import OrderedLabels
 from genbound_jax.losses.outputs import ESTIMATOR_METHODS, OUTPUT_KINDS, has_class_columns
+from genbound_jax.reading.labels import OrderedLabels
 from genbound_jax.report import Report, Setting
 from genbound_jax.runs.record import Kind, Record
 from genbound_jax.storage.files import Arrays

@@ -25,7 +25,7 @@ from genbound_jax.studies import neighbours
 from genbound_jax.studies.cells import Cell, data_record, learner_cell
 from genbound_jax.studies.grid import GivenLearner, Variant, variants
 from genbound_jax.studies.measures import GivenMeasure, Loss, Measure, given_measures
-from genbound_jax.studies.preflight import check_measure
+from genbound_jax.studies.preflight import check_measure, check_ranking
 from genbound_jax.studies.reporting import Describe, carry_out
 from genbound_jax.studies.runner import Plan, Workload, trained
 from genbound_jax.studies.stored_outputs import measure_store
@@ -249,9 +249,11 @@ def study(
     )
     record = data_record(record, pool)
     whole = _Study(key, pool, variants(learners, params), trainers, chosen, record, folder, trust_runs)
-    for design in designs:
-        for measure in chosen:
+    for measure in chosen:
+        for design in designs:
             check_measure(measure, design, whole.record_of(design))
+        for variant in whole.variants:
+            check_ranking(measure, variant, pool)
 
     def announce(workload: Workload) -> Forecast:
         return Forecast(progress, **workload._asdict())

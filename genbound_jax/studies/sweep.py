@@ -46,7 +46,12 @@ def _sweep(
     """What a sweep returns, from a plan with one cell."""
     check_progress(progress)
     given, design, folder = design, checked_design(design), checked_folder(out, FolderKind.SWEEP)
-    pool = read_swept_pool(data, design, jit=jit)
+    try:
+        pool = read_swept_pool(data, design, jit=jit)
+    except ValueError:
+        if jit:
+            learners.jax_data(data)  # If that is the cause, this names the remedy.
+        raise
     make_trainer = learners.mapped_trainer if jit else learners.looped_trainer
     trainer = make_trainer(key, learner, pool.samples, design, chunk_size)
     record = Record(

@@ -49,6 +49,14 @@ def fit_and_predict(
     return checked_function("fit", fit), checked_function("predict", predict)
 
 
+def jax_data(data: PyTree) -> PyTree:
+    """The data as arrays of numbers. Any other data needs a learner in Python."""
+    try:
+        return as_jax_data(data)
+    except ValueError as error:
+        raise ValueError(f"{error} {JIT_FALSE}") from None
+
+
 def mapped_trainer(
     key: Key,
     learner: Learner,
@@ -57,10 +65,7 @@ def mapped_trainer(
     chunk_size: int | None,
 ) -> Mapped:
     """The trainer of a JAX learner, once it is sure that JAX can trace it."""
-    try:
-        data = as_jax_data(data)
-    except ValueError as error:
-        raise ValueError(f"{error} {JIT_FALSE}") from None
+    data = jax_data(data)
     init, train_epoch, predict, epochs, summarize, held_out = learner
     program = make_program(init, train_epoch, predict, epochs=epochs, summarize=summarize, held_out=held_out)
     data, design, _ = checked_inputs(program, data, design)
