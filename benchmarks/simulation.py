@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 from unittest import mock
@@ -19,6 +18,7 @@ from genbound_jax import devices
 from genbound_jax.core import numerics
 from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
 from genbound_jax.counting.tuples import at_most
+from genbound_jax.losses import computed
 from genbound_jax.uncertainty import assessment
 
 Sample: TypeAlias = tuple[Float[np.ndarray, "samples features"], Int[np.ndarray, " samples"]]
@@ -76,7 +76,8 @@ def _without_repeated_work() -> Iterator[None]:
     Those are tracing the loss again, the curve against fewer masks, and the last digits of floors and roots.
     """
     with (
-        mock.patch.object(devices, "fresh", inspect.unwrap),
+        mock.patch.object(devices, "fresh", lambda function: function),
+        mock.patch.object(computed, "needs_jax", lambda function, *_, **__: function),
         mock.patch.multiple(assessment, _by_masks=lambda *_: None, _MOST_SHUFFLES=4),
         mock.patch.object(numerics, "_HALVINGS", 20),
     ):

@@ -200,7 +200,7 @@ def test_clip_is_the_even_mixture_of_matched_and_unmatched_pairs():
         0.25 * one.information["pair"] + 0.75 * two.information["pair"]
     )
     assert uneven.gap == pytest.approx(0.25 * one.gap + 0.75 * two.gap)
-    assert gb.estimate(masks, gb.tuple_losses("clip", views, thresholds=2.0)).train_risk == 0.5
+    assert gb.estimate(masks, gb.tuple_losses("clip", views, thresholds=1.0)).train_risk == 0.5
     separable = np.broadcast_to(np.eye(12).reshape(6, 2, 1, 12), (1, 8, 6, 2, 2, 12))
     assert gb.estimate(masks, gb.tuple_losses("clip", separable)).test_risk == 0
 

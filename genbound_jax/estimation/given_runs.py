@@ -26,9 +26,10 @@ def _digest(array: Shaped[np.ndarray, "..."]) -> str:
     return hashlib.sha256(str(array.shape).encode() + array.tobytes()).hexdigest()[:16]
 
 
-def _rounded(table: RowTable) -> list[list[list[float]]]:
+def _rounded(table: RowTable) -> tuple[tuple[tuple[float, ...], ...], ...]:
     largest = float(abs(table).max()) or 1.0
-    return table.round(_DIGITS - int(np.ceil(np.log10(largest)))).tolist()
+    rounded = table.round(_DIGITS - int(np.ceil(np.log10(largest))))
+    return tuple(tuple(map(tuple, by_group)) for by_group in rounded.tolist())
 
 
 class _RunsOfDesign(MaskedRuns):
@@ -114,7 +115,7 @@ class GivenRuns:
         return Pairing(
             masks=_digest(np.packbits(self.masked.masks, axis=2)),
             indices=None if self.units is None else _digest(self.units.astype("<i8")),
-            tables={name: _rounded(figure.table) for name, figure in figures.items()},  # type: ignore[misc]
+            tables={name: _rounded(figure.table) for name, figure in figures.items()},
             errors={name: float(np.sqrt(figure.error.fit)) for name, figure in figures.items()},
             overlap=self.sampling.overlap,
             one_sample=one_sample,
