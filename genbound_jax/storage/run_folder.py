@@ -15,7 +15,6 @@ from genbound_jax.runs.decision import other_settings
 from genbound_jax.storage.design_file import chunk_files
 from genbound_jax.storage.files import RESULTS_FILE, SETTINGS_FILE, read_json, write_json
 from genbound_jax.storage.folders import FolderKind, check_kind, folder_kind, part_name, run_parts, task_cell
-from genbound_jax.storage.folders import task_cells as stored_cells  # noqa: F401
 
 # The settings that may have several values, each with a subfolder.
 TUNED = ("learning_rate", "batch_size", "noise_std")

@@ -75,8 +75,6 @@ def requested_losses(arrays: Arrays, measure: Measure) -> TupleLosses:
 
     The arrays may be those of many runs, or of one model.
     """
-    if not isinstance(measure, Measure):
-        measure = Measure.of_flags(vars(measure))
     name = str(measure.loss or _suggested_loss(arrays, measure.m))
     if name == STORED:
         return _given_losses(arrays, measure)

@@ -1,1 +1,0 @@
-from genbound_jax.runs.fingerprint import Fingerprint as Fingerprint

@@ -1,1 +1,0 @@
-from genbound_jax.tasks.flags import Machine, Request, RunFlags  # noqa: F401
