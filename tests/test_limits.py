@@ -127,6 +127,15 @@ def test_limits_of_an_enumerated_learner():
     assert np.mean(limits, 0) == pytest.approx([truth[name] for name in CORE], rel=0.08)
 
 
+@pytest.mark.parametrize("largest", [10, 100, 1000])
+def test_steady_losses_low_in_a_wide_range_are_not_taken_for_rare_errors(largest):
+    runs = design(k2=16)
+    usual = np.random.default_rng(0).uniform(2, 4.5, (N, 2))
+    losses = usual - 0.65 * (runs.masks[..., None] == np.arange(2))
+    bound = gb.estimate(runs, gb.stored_losses(losses, loss_range=(0, largest)), grid=2).bounds["square_root"]
+    assert bound.limit == pytest.approx(bound.gap, rel=0.01)  # Without noise the plug-in value is the truth.
+
+
 def one_error():
     test = np.zeros((K1, K2, N), bool)
     test[0, 0, 0] = True

@@ -136,7 +136,8 @@ def _of_many_tables(
     own_weight = _own_weight(information, of_clusters, _mean(own_terms.difference))
     laws = drawn_laws + own_weight * (own_laws - drawn_laws)
     law_terms = _core_terms(laws, recipe)
-    roots = _concentrated_roots(law_terms.square_root, drawn_laws, _mean(counts.sum((0, 1, 2))), constants)
+    runs = _mean(counts.sum((0, 1, 2))) / _odd_share(sums, cells)
+    roots = _concentrated_roots(law_terms.square_root, drawn_laws, runs, constants)
     return Correction(
         bias=bias,
         modelled_bias=ratios * noise.mean(1, float),
@@ -218,6 +219,17 @@ def _own_weight(information: float, of_clusters: float, of_own_tables: float) ->
     """
     missed = max(information - of_clusters, 0.0)
     return float(np.sqrt(ratio(missed, of_own_tables - of_clusters)))
+
+
+def _odd_share(sums: CellSums, cells: CellLayout) -> float:
+    """The usual share of a run that lies outside its table's commonest cell, where any does.
+
+    It is 1 for 0/1 losses. Losses that lie low in a wide range put a small share there in every run, so their
+    tables are as steady as those of that many more runs.
+    """
+    counts, squares = (each[:, cells.pair].sum(0) for each in (sums.counts, sums.squares))
+    is_odd = np.arange(len(counts))[:, None, None] != counts.argmax(0)
+    return float(ratio(squares[is_odd].sum(dtype=float), counts[is_odd].sum(dtype=float))) or 1.0
 
 
 def _concentrated_roots(
