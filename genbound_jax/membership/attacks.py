@@ -47,7 +47,7 @@ class Targets(NamedTuple):
 class _References(NamedTuple):
     """For each pair and role: the other runs' number, their mean, and their sum of squares about it."""
 
-    count: ByRole
+    runs: ByRole
     mean: ByRole
     squares: ByRole
 
@@ -84,7 +84,7 @@ def _calibrated(targets: Targets) -> Iterator[ByRole]:
     references, values = _references(targets), targets.values
     yield references.mean.mean(0) - values
 
-    freedom = np.maximum(references.count - 1, 0)
+    freedom = np.maximum(references.runs - 1, 0)
     # A single reference has no spread, but its distance from the target shows one.
     errors = ((values - references.mean) ** 2).mean(1, keepdims=True)
     pooled = np.maximum(errors, _LEAST_VARIANCE * values.var() + np.finfo(np.float32).tiny)

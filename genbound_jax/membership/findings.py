@@ -101,6 +101,15 @@ def _repeats(masked: MaskedRuns, units: Indices | None) -> float:
     return masked.k1 if units is None else units.size / len(np.unique(units))
 
 
+def _least_guess_rate_of_tuples(
+    loss: MeasuredLoss, masked: MaskedRuns, matching: Matching, repeats: float
+) -> float:
+    """The information is that of single tuples, and a mean over many of them reveals more."""
+    block = run_losses.single_tuples(loss, masked)
+    rate = guess_rate(block, matching.pairs(block.bits), repeats)
+    return rate.interval[0] if rate else 0.5
+
+
 def _coarse_grid(least_rate: float, information: float) -> Note | None:
     """By Fano's inequality, a rate of right guesses shows at least log 2 less its entropy."""
     shown = np.log(2) - entr(least_rate) - entr(1 - least_rate)
@@ -113,15 +122,6 @@ def _coarse_grid(least_rate: float, information: float) -> Note | None:
         "by the information.",
         "coarse_grid",
     )
-
-
-def _guess_rate_of_tuples(
-    loss: MeasuredLoss, masked: MaskedRuns, matching: Matching, repeats: float
-) -> float:
-    """The least that single tuples allow. The information is theirs, and a mean over many reveals more."""
-    block = run_losses.single_tuples(loss, masked)
-    rate = guess_rate(block, matching.pairs(block.bits), repeats)
-    return rate.interval[0] if rate else 0.5
 
 
 def examine(
@@ -145,12 +145,10 @@ def examine(
     """
     places, matching = Places(masked, indices), Matching(masked, seed)
     scores = [scores_of(loss.counted, masked) for loss in losses]
-    evened: list[PlaceScores | None] = [None] * len(losses)
-    if matching.shares is not None:
-        evened = [
-            at_equal_size(each, run_losses.as_counted(loss), masked, matching.shares)
-            for loss, each in zip(losses, scores, strict=True)
-        ]
+    evened = [
+        at_equal_size(each, run_losses.as_counted(loss), masked, matching.shares)
+        for loss, each in zip(losses, scores, strict=True)
+    ]
     best_scores = [even or plain for even, plain in zip(evened, scores, strict=True)]
     samples = _samples(losses, best_scores, masked, places, matching, seed)
     notes = [_run_sizes(masked, samples) if any(evened) else None]
@@ -162,7 +160,6 @@ def examine(
     if leakage and on_a_grid:
         least_rate = leakage.guess_rate_interval[0]
         if len(losses) > 1 or losses[0].source.m > 1:
-            rates = [_guess_rate_of_tuples(loss, masked, matching, repeats) for loss in losses]
-            least_rate = min(rates)
+            least_rate = min(_least_guess_rate_of_tuples(loss, masked, matching, repeats) for loss in losses)
         notes.append(_coarse_grid(least_rate, information))
     return Findings(samples, leakage, [note for note in notes if note], scores[0])

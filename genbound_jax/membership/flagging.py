@@ -101,7 +101,7 @@ def _paired_test(sums: PairedSums, *, is_one_bit: bool) -> _Tested:
 
     def least_p_values(multiple: BySample) -> PValues:
         pairs = np.floor(multiple * sums.pairs + 1e-9)
-        return test(PairedSums(differences=pairs, squares=pairs, pairs=pairs))
+        return 0.5**pairs if is_one_bit else test(PairedSums(differences=pairs, squares=pairs, pairs=pairs))
 
     return _Tested(test(sums), least_p_values)
 

@@ -50,7 +50,7 @@ class _Clusters(NamedTuple):
 
 def _variance_of_mean(values: ByPair, cluster: Int[np.ndarray, " pairs"]) -> float:
     """If the clusters are independent."""
-    count = np.count_nonzero(np.bincount(cluster))
+    count = int(np.count_nonzero(np.bincount(cluster)))
     totals = np.bincount(cluster, values - values.mean())
     return float(totals @ totals / len(values) ** 2 * count / max(count - 1, 1))
 
@@ -67,7 +67,7 @@ def _rate(successes: ByPair, clusters: _Clusters) -> Rate:
     variance = of_rows + (clusters.repeats - 1) * of_samples + _variance_of_mean(successes, clusters.run)
 
     # Where every attack ends alike there is no spread to see, and each row is taken for one trial.
-    rows = np.count_nonzero(np.bincount(clusters.row))
+    rows = int(np.count_nonzero(np.bincount(clusters.row)))
     trials = rows / clusters.repeats
     if rows > 1 and variance > 0 and 0 < rate < 1:
         # A rate near 0 or 1 rests on a few rows, and its spread is no guide to how much they vary.

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from genbound_jax.design import complementary_runs
 from genbound_jax.losses.masked_runs import MaskedRuns
@@ -44,8 +44,10 @@ def _neighbours_in_size(shares: Float[np.ndarray, " k2"]) -> Int[np.ndarray, "1 
     return order[: len(order) // 2 * 2].reshape(1, -1, 2)
 
 
-def of_runs(values: np.ndarray, runs: Int[np.ndarray, "k1 pairs"]) -> np.ndarray:
-    """The values, with shape (k1, ..., k2), of some runs of each supersample."""
+def of_runs(
+    values: Shaped[np.ndarray, "k1 *rest k2"], runs: Int[np.ndarray, "k1 pairs"]
+) -> Shaped[np.ndarray, "k1 *rest pairs"]:
+    """The values in some runs of each supersample."""
     return np.stack([each.take(its_runs, -1) for each, its_runs in zip(values, runs, strict=True)])
 
 

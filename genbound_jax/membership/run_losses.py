@@ -73,10 +73,12 @@ def _held_out(bits: Bool[np.ndarray, "k1 rows k2"], columns: int) -> Bool[np.nda
 
 def block_of(by_role: Float[np.ndarray, "rows k1 k2 2"], masked: MaskedRuns, rows: Rows) -> Block:
     """Losses by role, rearranged by column. Without pairs a row holds one sample."""
-    train, test = np.transpose(by_role, (3, 1, 0, 2))[:, :, :, None]
+    by_row = np.transpose(by_role, (3, 1, 0, 2))[:, :, :, None]
+    train, test = by_row[0], by_row[1]
     bits = np.ascontiguousarray(masked.masks[:, :, rows].swapaxes(1, 2))
     held_out = _held_out(bits, 1 if masked.unpaired else 2)
-    return Block(rows, np.where(held_out, test, train), bits)
+    losses = np.where(held_out, test, train)
+    return Block(rows, losses, bits)
 
 
 def blocks(losses: RowLosses, masked: MaskedRuns) -> Iterator[Block]:

@@ -32,13 +32,15 @@ def unequal_shares(masked: MaskedRuns) -> Float[np.ndarray, " k2"] | None:
 
 
 def at_equal_size(
-    scores: PlaceScores, losses: RowLosses, masked: MaskedRuns, shares: Float[np.ndarray, " k2"]
+    scores: PlaceScores, losses: RowLosses, masked: MaskedRuns, shares: Float[np.ndarray, " k2"] | None
 ) -> PlaceScores | None:
     """Scores without the effect of a run's size, or None if it has no clear effect on their mean.
 
     In each run a member weighs as much as the share that is held out, and the reverse. The members of a run
     then weigh as much as its other samples, so whatever moves all of its losses cancels.
     """
+    if shares is None:
+        return None
     train, test = scores.train.copy(), scores.test.copy()
     for block in blocks(losses, masked):
         has_loss = ~np.isnan(block.losses)
