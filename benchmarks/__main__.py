@@ -16,6 +16,8 @@ CASES = {
     "run_memory": "memory",
     "store": "sweeps",
     "looped": "sweeps",
+    "overhead": "overhead",
+    "overhead_in_workers": "overhead",
     "sgld": "tracking",
     "quadruples": "counting",
     "pairs": "counting",
