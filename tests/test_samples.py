@@ -235,7 +235,7 @@ def test_a_lira_folder(genbound, lira):
         ("y_train.npy", LABELS[:30], "an entry for each"),
         ("experiment-1_20/keep.npy", MEMBERS[0].astype(object), "a pickle"),
         ("experiment-1_20/keep.npy", b"\x93NUMPY\x01", "truncated"),
-        ("experiment-1_20/logits/0000000100.npy", LOGITS[0], "must have shape"),
+        ("experiment-1_20/logits/0000000100.npy", LABELS, "must have shape"),
         ("experiment-1_20/logits/0000000100.npy", np.zeros((40, 1, 2, 4)), "needs the same"),
     ],
 )
