@@ -76,16 +76,8 @@ def test_after_a_run_on_a_gpu_the_rest_train_here():
 
     def on_a_mock_gpu(seed, train):
         if os.getpid() != caller:
-            sys.modules["jax"] = types.SimpleNamespace(default_backend=lambda: "gpu", config=MockConfig())
-            sys.modules["jax._src.xla_bridge"] = types.SimpleNamespace(backends_are_initialized=lambda: True)
+            resources.uses_gpu = lambda: True
 
-    class MockConfig:
-        def __getattr__(self, name):
-            return settings[name.removeprefix("jax_")]
-
-    from genbound_jax.training import library_settings
-
-    settings = library_settings.current()["jax"]
     assert in_this_process(on_a_mock_gpu) == [False, True, True, True]
     assert not any(in_this_process(lambda seed, train: 0))
 

@@ -26,9 +26,14 @@ CLOCK_TICK_SECONDS = 0.011
 _UNSEEN_WHEN_READ = (".parquet", ".feather", ".arrow", ".safetensors", ".h5", ".hdf5", ".keras", ".onnx")
 _UNSEEN_WHEN_WRITTEN = (*_UNSEEN_WHEN_READ, ".pt", ".pth", ".ckpt", ".bin", ".model", ".ubj", ".cbm")
 _LOGS_AND_LOCKS = (".log", ".lock", ".pyc")
+_COMPILERS_CACHE = re.compile("__pycache__|torchinductor_")
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/null", "/etc/", "/usr/share/", "/usr/lib/")
-_CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "KERAS_HOME", "MPLCONFIGDIR")
+# Libraries whose caches and settings are their own affair, and the variables that move those elsewhere.
+_LIBRARIES = ("huggingface", "torch", "keras", "triton", "matplotlib", "fontconfig", "wandb")
+_CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "KERAS_HOME", "MPLCONFIGDIR")
 _MOST_SCANNED_ENTRIES = 2000
+# A smaller number could be in a path by chance.
+_LEAST_OWN_NUMBER = 1000
 
 
 class Stamp(NamedTuple):
@@ -97,10 +102,12 @@ def _stamps_nearby(named: Collection[str]) -> dict[str, Stamp]:
     return {path: stamp for path in paths if (stamp := stamp_of(path))}
 
 
+@functools.cache
 def _library_folders() -> tuple[str, ...]:
     """Where the system and libraries keep their own settings and downloads."""
     home = os.path.expanduser("~")
-    caches = [os.path.join(home, name) for name in (".cache", ".config", ".keras", "Library/Caches")]
+    starts = [f"{home}/.cache/", f"{home}/.config/", f"{home}/.", f"{os.getenv('XDG_CACHE_HOME', home)}/"]
+    caches = [start + library for start in starts for library in _LIBRARIES]
     caches += filter(None, map(os.environ.get, _CACHE_VARIABLES))
     return (*_SYSTEM_FOLDERS, *(os.path.join(os.path.abspath(folder), "") for folder in caches))
 
@@ -123,7 +130,7 @@ class FileWatch:
     """
 
     def __init__(self, seed: int, named: Collection[str], *, scans: bool) -> None:
-        self._own_number = re.compile(rf"(?<!\d)({seed}|{os.getpid()})(?!\d)")
+        self._own_numbers = {str(number) for number in (seed, os.getpid()) if number >= _LEAST_OWN_NUMBER}
         self._named, self._scans = named, scans
         self._folder, self._library_folders = os.getcwd(), _library_folders()
         self._inputs: dict[str, Input] = {}
@@ -151,7 +158,7 @@ class FileWatch:
         self._inputs[os.path.abspath(name)] = Input(os.path.normpath(name), stamp_of(name), is_certain=False)
 
     def _is_ignored(self, path: str) -> bool:
-        if path.endswith(_LOGS_AND_LOCKS) or "__pycache__" in path or own_code.is_installed(path):
+        if path.endswith(_LOGS_AND_LOCKS) or _COMPILERS_CACHE.search(path) or own_code.is_installed(path):
             return True
         return path.startswith(self._library_folders) and not self._folder.startswith(self._library_folders)
 
@@ -191,7 +198,8 @@ class FileWatch:
 
     def _is_shared(self, path: str) -> bool:
         """Whether another run could write the same file."""
-        if self._is_ignored(path) or self._own_number.search(path):
+        numbers = re.findall(r"\d+", path.removeprefix(self._folder))
+        if self._is_ignored(path) or self._own_numbers.intersection(numbers):
             return False
         is_temporary = any(path.startswith(each) for each in self._temporary if each.endswith(os.sep))
         return not is_temporary and path not in self._temporary

@@ -221,8 +221,9 @@ class Workers:
         backend, chosen = joblib.parallel.get_active_backend()
         self._surroundings, self._is_local = surroundings, isinstance(backend, BACKENDS["loky"])
         self.count_was_chosen = chosen is not None or not self._is_local
-        self.most = 1 if getattr(backend, "uses_threads", False) else joblib.effective_n_jobs(chosen or -1)
-        if self.most > 1 and not backend.supports_return_generator:
+        uses_threads = getattr(backend, "uses_threads", False)  # Their runs would have to take turns anyway.
+        self.most = 1 if uses_threads else joblib.effective_n_jobs(chosen or -1)
+        if not backend.supports_return_generator:
             raise ValueError(
                 f"joblib's {type(backend).__name__} hands over no run until all have finished, so none could "
                 "be kept on the way. Use its default back end, 'loky', or 'dask'."
@@ -232,7 +233,7 @@ class Workers:
         own = own_generators(contents)
         self._here = Isolation(learner, own, settings)
         self._packed: _PackedLearner | None = None
-        is_remote = not self._is_local and not getattr(backend, "uses_threads", False)
+        is_remote = not self._is_local and not uses_threads
         if (self.most > 1 or is_remote) and (self.count_was_chosen or self._is_light(contents)):
             try:
                 pickled = _packed(learner, own, contents, samples)
