@@ -122,17 +122,18 @@ def test_the_table_leads_with_the_limits_and_keeps_its_columns_apart():
     assert not any(text in page._repr_html_() for text in ("<b>", "<i>", "<script>", "$x$"))
 
 
-@pytest.mark.parametrize("folder", ["format1/run", "format1/design", "format2", "format3"])
+@pytest.mark.parametrize("folder", ["format1/run", "format1/design", "format2", "format3", "format4"])
 def test_stored_reports_open_print_and_plot(folder):
     reports = gb.load_reports(SAMPLES / folder)
     for stored in reports:
-        assert (stored.bounds["fast_rate"].limit is not None) == ("format1" not in folder)
+        assert (stored.bounds["fast_rate"].limit is not None) == (folder in ("format2", "format3"))
         assert f"{stored.bounds['fast_rate'].gap:.4f}" in repr(stored) and "fast_rate" in stored._repr_html_()
         assert gb.Report.from_dict(stored.to_dict()) == stored
         assert ("memorised beyond chance" in repr(stored)) == (folder == "format3")
     cells = json.loads((SAMPLES / folder / "results.json").read_text())["cells"]
     for cell, stored in zip(cells, reports, strict=True):
-        kept = dict(jax.tree.leaves_with_path(stored.to_dict() | {"format": cell["format"]}))
+        again = json.loads(json.dumps(stored.to_dict()))
+        kept = dict(jax.tree.leaves_with_path(again | {"format": cell["format"]}))
         assert kept.items() >= dict(jax.tree.leaves_with_path(cell)).items()
     assert gb.plots.plot_bounds(reports[:1]).lines
     if folder == "format2":
@@ -147,6 +148,16 @@ def test_the_fields_of_format_3_are_absent_from_older_reports():
     assert list(old.samples.most_memorised(2).to_frame()) == ["memorisation", "information", "runs"]
     with pytest.raises(ValueError, match="Estimate it again"):
         old.samples.flagged()
+
+
+def test_the_fields_of_format_4_are_absent_from_older_reports():
+    old, (new, rival) = gb.load_reports(SAMPLES / "format3")[0], gb.load_reports(SAMPLES / "format4")
+    assert (old.test_risk_interval, old.outputs, old.leakage, old.row_count) == (None, None, None, old.n)
+    assert (new.n, new.row_count, new.rows.gap.shape, new.outputs) == (38, 12, (1, 12), "predicted labels")
+    assert new.test_risk_interval[0] < new.test_risk < new.test_risk_interval[1] and new.leakage.auc > 0.5
+    assert [note.kind for note in new.notes if note.is_serious] == ["duplicates"]
+    assert new.samples.descriptions[18] == "text 18"
+    assert gb.compare(new, rival)["test_risk"].difference == new.test_risk - rival.test_risk
 
 
 @pytest.mark.parametrize(
