@@ -61,6 +61,13 @@ def test_independent_samples_raise_no_alarm(seed):
         assert not any(note.is_serious for note in read_pool((features, labels)).notes)
 
 
+def test_a_coarse_table_that_stands_twice_is_no_chance():
+    x = np.random.default_rng(0).integers(3, size=(200, 4))
+    for times in (1, 2):
+        tiled = np.tile(x, (times, 1))
+        assert read_pool((tiled, tiled[:, 0])).notes[0].is_serious == (times == 2)
+
+
 def test_one_copy_is_a_routine_remark():
     (note,) = read_pool((np.r_[CLEAN, CLEAN[:1]], np.r_[Y, Y[:1]])).notes
     assert not note.is_serious and note.startswith("1 of 401")

@@ -4,9 +4,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.compose import make_column_transformer
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
 
 import genbound_jax as gb
 from genbound_jax.reading.alignment import read_outputs
@@ -103,11 +101,11 @@ def test_every_library_gets_the_same_guards(table_of):
 
 @pytest.mark.usefixtures("plug_in_only")
 def test_a_study_takes_groups_by_name(table_of):
-    model = make_pipeline(make_column_transformer(("passthrough", ["a", "b"])), KNeighborsClassifier(1))
+    model = KNeighborsClassifier(1)
     options = {"loss": "zero_one", "n": 10, "k1": 1, "k2": 4}
     with joblib.parallel_config(n_jobs=1):
         (named,) = gb.study(0, model, (table_of(COLUMNS), Y), groups="patient_id", **options)
-        (plain,) = gb.study(0, KNeighborsClassifier(1), (X, Y), groups=PATIENT, **options)
+        (plain,) = gb.study(0, model, (X, Y), groups=PATIENT, **options)
     assert (named.per_group, named.test_risk) == (4, plain.test_risk)
 
 

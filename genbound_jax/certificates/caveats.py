@@ -20,8 +20,11 @@ from genbound_jax.support.arrays import as_array, is_broken
 _SLIGHTLY_CLIPPED = 0.01
 # Copies show in some of a sample's outputs, of which a language model has millions.
 _MOST_COLUMNS = 256
+# If more samples than this share an output, and far more than usual, the model lumps them, as trees do.
+_LARGEST_SET = 6
 _HARM = (
-    "Only the outputs were compared. Copies are not independent, so they make the bound tighter than is true."
+    "Only the outputs were compared, and a model of a few trees can make those equal too. Copies are not "
+    "independent, so they make the bound tighter than is true."
 )
 
 
@@ -89,4 +92,7 @@ def copies_note(models: Sequence[TupleLosses], groups: Int[np.ndarray, " n"] | N
         passed_over=np.all([_is_saturated(array) for array in outputs], 0),
         harm=_HARM,
     )
+    sizes = np.bincount(found.originals)
+    if sizes.max() > 1 and sizes.max() > max(_LARGEST_SET, 2 * np.median(sizes[sizes > 1])):
+        return None
     return next((note for note in found.notes if note.is_serious), None)

@@ -130,9 +130,9 @@ def _up_to_rounding(
 
 
 def _steps(column: Shaped[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
-    """A numeric column in units of the least difference that it can show."""
+    """A column in steps: from value to value if rows often share one, or else of its least difference."""
     values, places = np.unique(np.nan_to_num(column.astype(float), posinf=0, neginf=0), return_inverse=True)
-    if len(values) <= _FEW_VALUES:
+    if len(values) <= max(_FEW_VALUES, len(column) / 2):
         return places.astype(float)
     return values[places] / np.diff(values).min()
 
@@ -170,6 +170,8 @@ def _are_by_chance(
 ) -> bool:
     """Whether chance can explain the equal samples, or all but too few of them to matter."""
     rows, kinds, sizes = np.unique(same_features, return_inverse=True, return_counts=True)
+    if len(rows) > _FEW_VALUES and np.ptp(sizes) > 0 and np.gcd.reduce(sizes) > 1:
+        return False  # The whole table stands several times. Equal sizes could be a factorial experiment.
     labels_of_each = np.bincount(kinds[np.unique(same)])
     if len(rows) == 1 or (labels_of_each[sizes > 1] > 1).mean() > _MIXED_LABELS:
         return True
@@ -243,17 +245,16 @@ def find_copies(
     if not features.numbers and not features.codes:
         return nothing
 
+    apart = [] if passed_over is None else [np.where(passed_over, np.arange(size), -1)]
     # Labels with fractions are a regression's targets, which are rounded as the features are.
     targets = [] if labels is None else [labels.reshape(size, -1)]
     rounded = [block for block in targets if _has_fractions(block)]
-    same_features = _joined([*map(row_codes, features.numbers), *features.codes], size)
-    if passed_over is not None:
-        same_features = np.where(passed_over, np.arange(size), same_features)
+    same_features = _joined([*map(row_codes, features.numbers), *features.codes, *apart], size)
     same = _joined([same_features, *map(row_codes, targets)], size)
     rows, places = np.unique(same, return_inverse=True)
     originals = same
     if rounding:
-        kinds = _joined([*features.codes, *([] if rounded else map(row_codes, targets))], size)
+        kinds = _joined([*features.codes, *apart, *([] if rounded else map(row_codes, targets))], size)
         originals = _up_to_rounding(Coordinates(features.numbers + rounded, []), rows, kinds[rows])[places]
 
     count, exact = _count(originals, groups), _count(same, groups)
