@@ -205,14 +205,13 @@ def leakage_of(
     block = block_of(_in_own_units(losses(rows), loss_range), masked, rows)
     pairs = matching.pairs(block.bits)
 
-    guesses = guess_rate(block, pairs, repeats)
     found = _targets(block, pairs, repeats, most=attacked // _LOSSES_A_PAIR)
     if found is None:
         return None
     targets, clusters = found
     tests = [_Ranked(scores) for scores in attacks.scores(targets)]
     auc, true_positives = _auc(tests, clusters), _true_positive_rate(tests, clusters)
-    guesses = guesses or Rate(0.5, (0.0, 1.0))
+    guesses = guess_rate(block, pairs, repeats) or Rate(0.5, (0.0, 1.0))
     return Leakage(
         guess_rate=guesses.value,
         auc=auc.value,

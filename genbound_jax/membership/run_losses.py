@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from genbound_jax import devices
-from genbound_jax.counting import tuples as streams
 from genbound_jax.counting.by_run import RunLineSums, RunLosses
 from genbound_jax.counting.eager import Counted
+from genbound_jax.counting.planning import few_tuples, route_for_tests
 from genbound_jax.counting.source import Source
 from genbound_jax.counting.tuples import Tile, Tuples
 from genbound_jax.losses.masked_runs import MaskedRuns
@@ -91,19 +91,11 @@ def blocks(losses: RowLosses, masked: MaskedRuns) -> Iterator[Block]:
 
 def _tiles(loss: MeasuredLoss, seed: int) -> Iterator[Tile]:
     """A few tuples for each row. Any that are chosen without a look at the losses give valid tests."""
-    source, listed = loss.source, loss.listed
-    n, m = source.n, source.m
-    valid_a_row = np.clip(_FURTHER_LOSSES // (n * source.k1 * source.k2), _LEAST_A_ROW, _MOST_A_ROW)
-    counted = int(loss.counted.row_tuples.sum())
-    count = min(math.ceil(n * valid_a_row / source.shares.valid), counted)
-
-    def chosen() -> Iterable[Tuples]:
-        rng = np.random.default_rng([seed, 4])
-        if listed is not None:
-            return [listed[np.sort(rng.choice(len(listed), count, replace=False))]]
-        return streams.rotations(n) if source.by_first_row else streams.all_or_sample(rng, n, m, count)
-
-    return source.streamed_route(chosen, count, 2).batches()
+    source, count = loss.source, int(loss.counted.row_tuples.sum())
+    if loss.listed is None:
+        a_row = np.clip(_FURTHER_LOSSES // (source.n * source.k1 * source.k2), _LEAST_A_ROW, _MOST_A_ROW)
+        count = min(math.ceil(source.n * a_row / source.shares.valid), count)
+    return route_for_tests(source, loss.listed, count, seed).batches()
 
 
 def _line_sums(sources: Sequence[Source], batch: Tile) -> Float[np.ndarray, "devices lines runs 2"]:
@@ -149,10 +141,8 @@ def without_partners(loss: MeasuredLoss, seed: int) -> RowLosses:
         return as_counted(loss)
     if crossed := source.crossed():
         return _mean_of_sources(loss, [source, crossed], seed)
-    sums = loss.counted.samples
     means = loss.counted.means
-    gap = (sums.losses.held_out - sums.losses.trained).sum() / (source.k1 * source.k2 * means.valid_share)
-    partners_gap = max(gap / loss.counted.row_tuples.sum(), 0) * (source.m - 1) / source.m
+    partners_gap = max((means.test - means.train).mean() / means.valid_share, 0) * (source.m - 1) / source.m
     by_role = np.array([0, partners_gap], np.float32)
     return lambda rows: loss.by_run.means(rows) - by_role
 
@@ -160,13 +150,9 @@ def without_partners(loss: MeasuredLoss, seed: int) -> RowLosses:
 def single_tuples(loss: MeasuredLoss, masked: MaskedRuns) -> Block:
     """For some rows, the unclipped losses of one tuple that starts with each."""
     source = loss.source
-    rng = np.random.default_rng(0)
     count = min(source.n, max(_BLOCK_LOSSES // max(masked.k1 * masked.k2, source.m), 1))
-    drawn = loss.listed
-    if drawn is None:
-        drawn = np.concatenate(list(streams.all_or_sample(rng, source.n, source.m, count)))
+    drawn, _ = few_tuples(source, loss.listed, np.random.default_rng(0), count)
     rows, firsts = np.unique(drawn[:, 0], return_index=True)
-    rows, firsts = rows[:count], firsts[:count]
     by_role = source.unclipped(drawn[firsts]).astype(np.float32).clip(-_LARGEST, _LARGEST)
     return block_of(by_role.transpose(3, 1, 2, 0), masked, rows)
 
