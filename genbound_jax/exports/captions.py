@@ -17,6 +17,15 @@ CITATION = """@inproceedings{dong2024beyond,
   volume    = {235},
   year      = {2024}
 }"""
+_INTERVALS = (
+    "Confidence intervals are at 95%. They come from the spread of each figure over the pairs of samples and "
+    "over runs, with allowances for the overlap of supersamples and for the effect of each sample on the "
+    "others through training. That of the held-out risk is a Wilson score interval."
+)
+_TESTS = (
+    "Learners shared their samples and masks, and were compared in held-out risk and in gap by t-tests on "
+    "their differences pair by pair, with Holm's correction."
+)
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:
@@ -27,7 +36,7 @@ def _alternatives(numbers: Iterable[int]) -> str:
     return " or ".join(f"{number:,}" for number in sorted(set(numbers)))
 
 
-def _joined(sentences: Iterable[str]) -> str:
+def _joined(*sentences: str) -> str:
     return " ".join(filter(None, sentences))
 
 
@@ -68,16 +77,17 @@ def _loss_sentence(block: series.MeasureBlock, bounds: Sequence[str]) -> str:
     return "; ".join(filter(None, facts)) + "."
 
 
-def _runs(report: Report) -> str:
+def _runs_of(report: Report) -> str:
     if report.keep_ratio is not None:
         return f"{report.k2:,} runs that each trained on about {report.keep_ratio:.0%} of the samples"
     supersamples = "1 supersample" if report.k1 == 1 else f"{report.k1:,} supersamples"
     return f"{report.k1 * report.k2:,} runs ({supersamples} \N{MULTIPLICATION SIGN} {report.k2:,} masks)"
 
 
-def _epochs(reports: Sequence[Report]) -> str:
+def _runs(reports: Sequence[Report]) -> str:
     epochs = [report.epoch for report in reports if report.epoch is not None]
-    return f", after epoch {_alternatives(epochs)}" if epochs else ""
+    after = f", after epoch {_alternatives(epochs)}" if epochs else ""
+    return " or ".join(_distinct(map(_runs_of, reports))) + after
 
 
 def _meaning_of_n(reports: Sequence[Report]) -> str:
@@ -110,7 +120,7 @@ def _scope_sentence(reports: Sequence[Report]) -> str:
         return ""
     if all(report.test_risk_interval for report in with_intervals):
         return "Intervals and tests are for new data from the same distribution."
-    return "Intervals and tests from an earlier release may hold only for the samples that were drawn."
+    return "95% intervals and tests from an earlier release may hold only for the samples that were drawn."
 
 
 def _bound_sentences(table: ShortTable) -> list[str]:
@@ -147,7 +157,7 @@ def _sgld_sentences(reports: Sequence[Report]) -> list[str]:
 
 
 def _mark_sentences(table: ShortTable) -> list[str]:
-    entries = table.entries()
+    entries = [entry for part in table.parts for line in part.lines() for entry in line.entries]
     meanings = {PLUG_IN_MARK: "A plug-in value, for want of a limit.", VACUOUS_MARK: "Vacuous."}
     marks = "".join(entry.marks for entry in entries)
     sentences = [f"{mark}{meaning}" for mark, meaning in meanings.items() if mark in marks]
@@ -165,6 +175,14 @@ def _baseline_sentence(table: ShortTable) -> str:
     )
 
 
+def _shared_sentences(table: ShortTable) -> list[str]:
+    """What both the caption and the methods paragraph say of the figures."""
+    reports = table.reports()
+    losses = [_loss_sentence(block, table.bounds) for block in table.blocks]
+    bounds = [*_bound_sentences(table), *_sgld_sentences(reports)]
+    return [_base_sentence(reports), *losses, *bounds, _scope_sentence(reports)]
+
+
 def caption(table: ShortTable, *, with_notes: bool = True) -> str:
     """All that a reader needs to follow the table without the rest of the paper."""
     reports = table.reports()
@@ -172,28 +190,20 @@ def caption(table: ShortTable, *, with_notes: bool = True) -> str:
     whose = f" of {names[0]}" if len(names) == 1 and names[0] else ""
     has_intervals = any(report.gap_interval for report in reports)
     interval = ", with 95% confidence intervals in brackets" if has_intervals else ""
-    runs = " or ".join(_distinct(map(_runs, reports)))
     return _joined(
-        [
-            f"Training and held-out (test) risk{whose}, and their gap{interval}.",
-            f"Each line averages {runs}{_epochs(reports)}; {_meaning_of_n(reports)}.",
-            _base_sentence(reports),
-            _scope_sentence(reports),
-            *(_loss_sentence(block, table.bounds) for block in table.blocks),
-            *_bound_sentences(table),
-            *_sgld_sentences(reports),
-            _baseline_sentence(table),
-            *_mark_sentences(table),
-            *(note.marked() for note in table.notes if with_notes),
-        ]
+        f"Training and held-out (test) risk{whose}, and their gap{interval}.",
+        f"Each line averages {_runs(reports)}; {_meaning_of_n(reports)}.",
+        *_shared_sentences(table),
+        _baseline_sentence(table),
+        *_mark_sentences(table),
+        *(note.marked() for note in table.notes if with_notes),
     )
 
 
 def _design_sentences(reports: Sequence[Report]) -> list[str]:
     sizes = listed([f"{n:,}" for n in sorted({report.n for report in reports})])
-    runs = " or ".join(_distinct(map(_runs, reports)))
     if all(report.keep_ratio is not None for report in reports):
-        return [f"We compared the losses of {sizes} samples when trained on and when held out, over {runs}."]
+        return [f"We compared the losses of {sizes} samples trained on and held out, over {_runs(reports)}."]
     unit = "groups" if any(report.per_group for report in reports) else "samples"
     pools = [report.pool_size for report in reports if report.pool_size]
     source = f", drawn from a pool of {_alternatives(pools)}" if pools and unit == "samples" else ""
@@ -201,41 +211,20 @@ def _design_sentences(reports: Sequence[Report]) -> list[str]:
     return [
         f"A supersample is {pairs} of {unit}{source}. A random mask trains a model on one of each pair, and "
         "holds out the other.",
-        f"For n = {sizes} we made {runs} of each learner{_epochs(reports)}; {_meaning_of_n(reports)}.",
-        _base_sentence(reports),
+        f"For n = {sizes} each learner had {_runs(reports)}; {_meaning_of_n(reports)}.",
     ]
-
-
-def _interval_sentence(reports: Sequence[Report]) -> str:
-    if any(report.test_risk_interval for report in reports):
-        return (
-            "Confidence intervals are at 95%. They come from the spread of each figure over the pairs of "
-            "samples and over runs, with allowances for the overlap of supersamples and for the effect of "
-            "each sample on the others through training. That of the held-out risk is a Wilson score "
-            "interval."
-        )
-    return "Confidence intervals are at 95%." if any(report.gap_interval for report in reports) else ""
 
 
 def methods_paragraph(table: ShortTable, versions: Mapping[str, str], *, has_tests: bool) -> str:
     """How the figures were made, for the methods section of a paper."""
     reports = table.reports()
-    program = " ".join(filter(None, ["genbound-jax", versions.get("genbound-jax")]))
-    tests = (
-        "Learners shared their samples and masks, and were compared in held-out risk and in gap by "
-        "t-tests on their differences pair by pair, with Holm's correction."
-    )
+    program = _joined("genbound-jax", versions.get("genbound-jax", ""))
     return _joined(
-        [
-            "We measured the generalization gap, the held-out risk less the training risk, and the "
-            f"information-theoretic bounds on it of Dong et al. (2024), with {program}.",
-            *_design_sentences(reports),
-            *(_loss_sentence(block, table.bounds) for block in table.blocks),
-            *_bound_sentences(table),
-            *_sgld_sentences(reports),
-            _interval_sentence(reports),
-            _scope_sentence(reports),
-            tests if has_tests else "",
-            *(note.caution() for note in table.notes),
-        ]
+        "We measured the generalization gap, the held-out risk less the training risk, and the "
+        f"information-theoretic bounds on it of Dong et al. (2024), with {program}.",
+        *_design_sentences(reports),
+        *_shared_sentences(table),
+        _INTERVALS if any(report.test_risk_interval for report in reports) else "",
+        _TESTS if has_tests else "",
+        *(note.caution() for note in table.notes),
     )

@@ -54,19 +54,14 @@ def _named(rivals: Sequence[_Rival]) -> str:
 
 def _verdicts(rivals: Sequence[_Rival]) -> list[str]:
     """Which of the best learner's leads are real, which could be chance, and which were not tested."""
-    beaten = [rival for rival in rivals if rival.p_value is not None and rival.p_value <= _LEVEL]
     untested = [rival for rival in rivals if rival.p_value is None]
-    close = [rival for rival in rivals if rival not in beaten and rival not in untested]
-    sentences = []
-    if beaten:
-        sentences.append(f"Its lead over {_named(beaten)} is unlikely to be chance.")
-    if close:
-        sentences.append(f"Its lead over {_named(close)} could be chance.")
-    if untested:
-        sentences.append(
-            f"Its lead over {_named(untested)} was not tested: these reports lack the paired runs."
-        )
-    return sentences
+    beaten = [rival for rival in rivals if rival.p_value is not None and rival.p_value <= _LEVEL]
+    verdicts = {
+        "is unlikely to be chance": beaten,
+        "could be chance": [rival for rival in rivals if rival not in beaten + untested],
+        "was not tested: these reports lack the paired runs": untested,
+    }
+    return [f"Its lead over {_named(some)} {verdict}." for verdict, some in verdicts.items() if some]
 
 
 def _ranking(

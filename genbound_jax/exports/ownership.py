@@ -13,7 +13,7 @@ import itertools
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import typeguard
@@ -70,7 +70,7 @@ def _read_ledger(folder: Path) -> Ledger:
     return ledger
 
 
-def _untouched(folder: Path, batch: str) -> dict[str, str]:
+def untouched_files(folder: Path, batch: str) -> dict[str, str]:
     """The checksums of a batch's files that are still as we wrote them, even if that was interrupted."""
     ledger = _read_ledger(folder)
     recorded = {*ledger.get(batch, {}).items(), *ledger.get(batch + _UNFINISHED, {}).items()}
@@ -90,21 +90,17 @@ def _record(folder: Path, batch: str, written: dict[str, str], unfinished: dict[
         (folder / LEDGER_FILE).unlink(missing_ok=True)
 
 
-def untouched_files(folder: Path, batch: str) -> list[Path]:
-    """The files of a batch that are in the folder, and still as we wrote them."""
-    return [folder / name for name in _untouched(folder, batch)]
-
-
-def _place_for(wanted: Path, content: bytes, replaceable: list[Path]) -> Path:
+def _place_for(wanted: Path, content: bytes, replaceable: Collection[str]) -> Path:
     """The first of bounds.tex, bounds-2.tex, ... that is free, is ours, or has this very content."""
     numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
-
-    def is_usable(path: Path) -> bool:
-        return (
-            not os.path.lexists(path) or path in replaceable or _checksum_of_file(path) == _checksum(content)
-        )
-
-    return next(filter(is_usable, itertools.chain([wanted], numbered)))
+    for path in itertools.chain([wanted], numbered):
+        if (
+            not os.path.lexists(path)
+            or path.name in replaceable
+            or _checksum_of_file(path) == _checksum(content)
+        ):
+            break
+    return path
 
 
 def write_batch(folder: Path, batch: str, contents: Mapping[str, bytes]) -> list[Path]:
@@ -131,9 +127,9 @@ def write_batch(folder: Path, batch: str, contents: Mapping[str, bytes]) -> list
             file = staged.enter_context(atomically(path))
             file.write(contents[name])
             file.flush()
-        _record(folder, batch, written=_untouched(folder, batch), unfinished=checksums)
-    for superseded in set(earlier) - set(places.values()):
-        superseded.unlink()
+        _record(folder, batch, written=earlier, unfinished=checksums)
+    for superseded in earlier.keys() - checksums.keys():
+        (folder / superseded).unlink()
     _record(folder, batch, written=checksums, unfinished={})
 
     renamed = {name: path.name for name, path in places.items() if path.name != name}
@@ -147,17 +143,17 @@ def write_batch(folder: Path, batch: str, contents: Mapping[str, bytes]) -> list
     return list(places.values())
 
 
-def set_aside(folder: Path, results: Path, batch: str | None = None) -> None:
+def set_aside(results: Path, batch: str) -> None:
     """Moves a results file of ours, and the untouched files of a batch, to the first free `previous-N`."""
+    folder = results.parent
     numbered = (folder / f"previous-{number}" for number in itertools.count(1))
     target = next(path for path in numbered if not os.path.lexists(path))
     target.mkdir()
-    exports = _untouched(folder, batch) if batch else {}
-    if batch:
-        _record(target, batch, written=exports, unfinished={})
-        for name in exports:
-            (folder / name).replace(target / name)
-        _record(folder, batch, written={}, unfinished={})
+    exports = untouched_files(folder, batch)
+    _record(target, batch, written=exports, unfinished={})
+    for name in exports:
+        (folder / name).replace(target / name)
+    _record(folder, batch, written={}, unfinished={})
     # The results go last. While they stay, the next save knows that the exports beside them are outdated.
     results.replace(target / results.name)
-    warnings.warn(f"The earlier {', '.join([results.name, *exports])} moved to {target}.", stacklevel=5)
+    warnings.warn(f"The earlier {', '.join([results.name, *exports])} moved to {target}.", stacklevel=4)

@@ -181,21 +181,15 @@ def check_writable(folder: Path, *, config_keys: Sequence[str] = ()) -> None:
         raise _refusal(folder / RESULTS_FILE, "was written by something else")
 
 
-def _includes(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
-    """Whether it is sure that a new results file has every report and sample of the old one."""
+def _must_move(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    """Whether the new results outdate some exports, or may lack a report or a sample of the old ones."""
     if ownership.CHECKSUM_KEY not in old:
-        return False
+        return True
+    if ownership.untouched_files(folder, EXPORTS_BATCH):
+        return (old["cells"], old["samples"]) != (new["cells"], new["samples"])
     has_reports = all(cell in new["cells"] for cell in old["cells"])
-    has_samples = all(rows in new["samples"] for rows in old["samples"] if rows)
-    return has_reports and has_samples
-
-
-def _set_aside_outdated(folder: Path, new: Mapping[str, Any], old: Mapping[str, Any]) -> None:
-    has_changed = any(old.get(key) != new[key] for key in ("cells", "samples"))
-    if has_changed and ownership.untouched_files(folder, EXPORTS_BATCH):
-        ownership.set_aside(folder, folder / RESULTS_FILE, EXPORTS_BATCH)
-    elif not _includes(new, old):
-        ownership.set_aside(folder, folder / RESULTS_FILE)
+    has_samples = all(shown in new["samples"] for shown in old["samples"] if shown)
+    return not (has_reports and has_samples)
 
 
 def write_results(folder: Path, results: Results) -> None:
@@ -206,8 +200,8 @@ def write_results(folder: Path, results: Results) -> None:
     with atomically(path) as file:
         file.write(ownership.json_text(ownership.with_checksum(new)).encode())
         file.flush()
-        if old is not None:
-            _set_aside_outdated(folder, new, old)
+        if old is not None and _must_move(folder, old, new):
+            ownership.set_aside(path, EXPORTS_BATCH)
 
 
 def save_reports(

@@ -77,10 +77,6 @@ class ShortTable(NamedTuple):
         """The reports of all measures."""
         return [report for block in self.blocks for report in block.reports]
 
-    def entries(self) -> list[Entry]:
-        """Every cell."""
-        return [entry for part in self.parts for line in part.lines() for entry in line.entries]
-
 
 def _measured(value: float, interval: tuple[float, float] | None, digits: Digits) -> Entry:
     return Entry(digits.number(value), interval=digits.interval(interval) if interval else "")

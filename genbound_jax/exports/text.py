@@ -18,9 +18,9 @@ _OVERVIEW_LEGEND = "Each bound is shown by its limit. Where it has none, its plu
 _SUMMARY_LEGEND = "Each bound has its limit, then its plug-in value in parentheses, and a 95% interval."
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], file: IO[str] | None = None) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Prints cells as they are: never cut to the terminal's width, and never read as markup."""
-    print(TextTable("", [header, *rows]).text(), file=file)
+    print(TextTable("", [header, *rows]).text())
 
 
 def _with_interval(figures: str, interval: tuple[float, float] | None) -> str:

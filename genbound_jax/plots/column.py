@@ -42,7 +42,6 @@ _PAPER_STYLE = {
     "legend.labelspacing": 0.25,
     "legend.borderpad": 0.0,
     "legend.borderaxespad": 0.2,
-    "pdf.fonttype": 42,  # Publishers ask for TrueType.
 }
 
 

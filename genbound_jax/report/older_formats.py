@@ -6,7 +6,7 @@ import re
 
 from genbound_jax.report.notes import Note
 
-# These formats kept a note's text alone. By kind, how the routine notes start, and the commonest others.
+# These formats kept a note's text alone. By kind, how each routine note starts.
 _OPENINGS = {
     "few_masks": r"No limits( or intervals)?: \d|One pair of masks gives no interval",
     "few_tuples": r"No limits: they need",
@@ -22,13 +22,8 @@ _OPENINGS = {
     "queries": r"The logits are of up to \d+ queries",
     "sgld": r"SGLD's valid form",
     "slightly_clipped": r"(0\.\d+|[\d.]+e-\d+)% of the losses were clipped",
-    "clipped": r"[\d.]+% of the losses were clipped",
     "grid": r"Use `grid=2`|The losses are not 0/1",
     "floor": r"The floor is most of the bound",
-    "diverged": r"\d+ of \d+ runs diverged",
-    "duplicates": r"[\d,]+ of [\d,]+ samples repeat an earlier one",
-    "included": r"`include` put",
-    "withheld": r"Withheld, because",
 }
 # Three notes quoted labels. Each pattern is replaced by the words beside it.
 _QUOTATIONS = {
