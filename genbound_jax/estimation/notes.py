@@ -122,14 +122,14 @@ def _diverged(report: Report) -> Note | None:
     )
 
 
-def _clipped(report: Report) -> Note | None:
-    if not report.clipped:
+def clipped_note(share: float | None, low: float, high: float) -> Note | None:
+    """Says how many of the losses of a report or a certificate were clipped, if any."""
+    if not share:
         return None
-    low, high = report.loss_range
     return Note(
-        f"{100 * report.clipped:.4g}% of the losses were clipped to [{low:g}, {high:g}], and every "
+        f"{100 * share:.4g}% of the losses were clipped to [{low:g}, {high:g}], and every "
         "figure is for the clipped loss. To measure more of the loss, widen `loss_range`.",
-        "clipped" if report.clipped >= _MUCH_CLIPPING else "slightly_clipped",
+        "clipped" if share >= _MUCH_CLIPPING else "slightly_clipped",
     )
 
 
@@ -174,7 +174,7 @@ def reviewed(
         _repeated_samples(indices),
         _included(report),
         _diverged(report),
-        _clipped(report),
+        clipped_note(report.clipped, *report.loss_range),
         _undefined(report),
         _below(report, report.bounds, assumption),
         *advise(report, uncertainty),
