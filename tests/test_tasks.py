@@ -132,8 +132,8 @@ def test_a_table_gives_one_result_from_npz_and_csv(genbound, tmp_path):
     genbound(*flags, "--data", tmp_path / "t.csv", "--label", "y", "--out", tmp_path / "b")
     assert gb.load_reports(tmp_path / "a") == gb.load_reports(tmp_path / "b")
     assert (
-        "pool of 2n"
-        in genbound(*flags, "--data", tmp_path / "t.npz", "--n", 31, "--out", tmp_path / "c", status=2).err
+        "must be held out"
+        in genbound(*flags, "--data", tmp_path / "t.npz", "--n", 60, "--out", tmp_path / "c", status=2).err
     )
     assert "--label COLUMN" in genbound(*flags, "--data", tmp_path / "t.csv", status=2).err
     np.savez(tmp_path / "t.npz", features=features + 1, label=labels)
@@ -202,7 +202,7 @@ def test_classes_label_noise_and_the_paper_scale(digits):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (("synthetic", "--n", 3, "--m", 4), "m <= n"),
+        (("synthetic", "--n", 3, "--m", 4), "distinct rows"),
         (("synthetic", "--k2", 1), "at least 2 runs"),
         (("synthetic", "--m", 0), "--m"),
         (("synthetic", "--epochs", 0), "--epochs"),

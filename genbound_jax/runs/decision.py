@@ -85,12 +85,15 @@ def other_settings(stored: Mapping[str, object], wanted: Mapping[str, object]) -
 def _other_design(wanted: Design, stored: Design, used: Bool[np.ndarray, "k1 k2"]) -> str:
     """The stored runs that are `used` must have the wanted samples and masks."""
     k1, k2 = used.shape
-    supersamples = used.any(1)
-    if (
-        (stored.n, stored.row_count, stored.per_group) == (wanted.n, wanted.row_count, wanted.per_group)
-        and np.array_equal(stored.used_samples[:k1][supersamples], wanted.used_samples[:k1][supersamples])
-        and np.array_equal(stored.masks[:k1, :k2][used], wanted.masks[:k1, :k2][used])
-    ):
+    old, new = stored._asdict(), wanted._asdict()
+
+    def is_same(name: str) -> bool:
+        if name == "masks":
+            return np.array_equal(old[name][:k1, :k2][used], new[name][:k1, :k2][used])
+        return np.array_equal(old[name][:k1][used.any(1)], new[name][:k1][used.any(1)])
+
+    # The numbers of the groups change no run.
+    if old.keys() == new.keys() and all(map(is_same, old.keys() - {"units"})):
         return ""
     is_in_order = np.array_equal(stored.used_samples.ravel(), np.arange(stored.used_samples.size))
     return (

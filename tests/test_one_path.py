@@ -1,0 +1,174 @@
+"""What the one path gives every entrance: old folders, a base, no folder at all, and the guards of a run."""
+
+import json
+import shutil
+import tempfile
+
+import jax.numpy as jnp
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import stored_folders
+from helpers import SAMPLES, snapshot
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.naive_bayes import GaussianNB
+from stored_folders import X, Y
+
+import genbound_jax as gb
+from genbound_jax.storage.store import MemoryStore
+from genbound_jax.support import scratch
+
+pytestmark = pytest.mark.usefixtures("plug_in_only", "quick_compilation")
+
+
+@pytest.fixture(autouse=True)
+def one_worker():
+    with joblib.parallel_config(n_jobs=1):
+        yield
+
+
+def study(learners, data=(X, Y), **options):
+    return gb.study(0, learners, data, **{"loss": "zero_one", "n": 8, "k1": 1, "k2": 4} | options)
+
+
+def chunks(folder):
+    return {path: content for path, content in snapshot(folder).items() if path.parent.name == "runs"}
+
+
+def measured_again(genbound, folder):
+    printed = json.loads(genbound("estimate", folder, "--json", "--no-cache").out)
+    return [gb.Report.from_dict(cell) for cell in printed.get("cells", [printed])]
+
+
+@pytest.mark.filterwarnings("ignore:.*moved to")
+@pytest.mark.parametrize("version", stored_folders.SIZES)
+@pytest.mark.parametrize("name", ["study", "sweep", "jobs", pytest.param("run", marks=pytest.mark.slow)])
+def test_a_stored_folder_of_each_format_opens_and_grows(name, version, genbound, tmp_path):
+    folder = shutil.copytree(SAMPLES / "folders" / version / name, tmp_path / name)
+    n, stored = stored_folders.SIZES[version][name], chunks(folder)
+    (before,) = measured_again(genbound, folder) if name != "sweep" else gb.load_outputs(folder)
+    assert before.n == n
+    if name in ("run", "study"):
+        assert before.gap == pytest.approx(gb.load_reports(folder)[0].gap)
+    stored_folders.WRITERS[name](folder, k2=4, n=n)
+    assert stored.items() < chunks(folder).items()
+    assert sum(len(np.load(path)["runs"]) for path in chunks(folder)) == 4
+
+
+def test_a_study_without_out_makes_no_folder_and_takes_any_names(monkeypatch):
+    monkeypatch.setattr(tempfile, "mkdtemp", lambda *_, **__: pytest.fail("It made a folder."))
+    lower, upper = study({"nb": GaussianNB(), "NB": GaussianNB()})
+    assert (lower.name, upper.name, lower.gap) == ("nb", "NB", upper.gap)
+
+
+def test_many_stores_share_the_memory(monkeypatch):
+    monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(scratch, "_LEAST_FILE_BYTES", 10)
+    design, in_files = gb.draw_design(0, pool_size=4, n=2, k1=1, k2=2), []
+    for sharing in (1, 10):
+        store = MemoryStore(design, sharing=sharing)
+        store.add(np.array([[0, 1]]), {"outputs": np.ones((1, 50))})
+        in_files.append(not isinstance(store.read()["outputs"].base, np.ndarray))
+    assert in_files == [False, True]
+
+
+def test_sizes_may_be_shares_and_cross_the_half(genbound, tmp_path):
+    reports = study(GaussianNB(), n=[0.9, 10, 32, 0.5], out=tmp_path)
+    assert [(report.n, report.row_count) for report in reports] == [(10, 10), (18, 18), (32, 4)]
+    assert measured_again(genbound, tmp_path) == reports
+    assert gb.study(0, GaussianNB(), (X, Y), loss="zero_one", k1=1, k2=4) == reports[2:]
+
+    stored = gb.load_outputs(tmp_path)[2]
+    train, measured = stored.design.train_indices[0, 3], stored.design.indices[0].ravel()
+    by_hand = GaussianNB().fit(X[train], Y[train]).predict_proba(X[measured])
+    np.testing.assert_allclose(stored.outputs["predict_proba"][0, 3].reshape(8, 2), by_hand, atol=1e-6)
+    assert np.load(tmp_path / "GaussianNB,n=32" / "design.npz")["base"].shape == (1, 28)
+
+
+def test_a_sweep_notices_a_change_in_its_base(tmp_path):
+    design, changed = gb.draw_design(0, pool_size=36, n=30, k1=1, k2=2), X.copy()
+    changed[design.base[0, 0]] += 1
+    gb.sweep(0, GaussianNB(), "predict", (X, Y), design, jit=False, out=tmp_path)
+    with pytest.raises(ValueError, match="made with other data"):
+        gb.sweep(0, GaussianNB(), "predict", (changed, Y), design, jit=False, out=tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*moved to")
+def test_four_runs_grow_to_sixteen_and_each_training_is_announced(tmp_path, capsys):
+    seeds = []
+    learner = lambda seed, train: seeds.append(seed), lambda _, samples: samples[0][:, 0] ** 2 / 4
+    for k2, trainings in ((4, 4), (8, 4 + 1), (16, 8 + 1)):
+        seeds.clear()
+        (report,) = study(learner, loss="precomputed", n=0.9, k2=k2, jit=False, out=tmp_path)
+        assert len(seeds) == trainings and f"will do {trainings} trainings" in capsys.readouterr().err
+    assert report.k2 == 16 and 0 < report.test_risk < 1
+
+
+@pytest.mark.filterwarnings("ignore:.*moved to")
+def test_a_measure_on_embeddings_joins_a_stored_study(tmp_path):
+    study(LinearDiscriminantAnalysis(), out=tmp_path)
+    stored, pair = chunks(tmp_path), {"loss": "pair", "distance": "euclidean"}
+    assert study(LinearDiscriminantAnalysis(), out=tmp_path, **pair) == study(
+        LinearDiscriminantAnalysis(), **pair
+    )
+    assert chunks(tmp_path) == stored
+
+
+def test_only_the_shown_texts_are_stored(tmp_path):
+    frame = pd.DataFrame({"place": np.arange(36.0)}, index=np.arange(36) + 100)
+    texts = pd.Series([f"text-{place}." for place in range(36)], frame.index)
+    learner = lambda seed, train: train[0]["place"], lambda seen, x: 1.0 - x[0]["place"].isin(seen[seen < 5])
+    options = {"loss": "precomputed", "n": 18, "jit": False}
+    study(learner, (frame, Y), show_samples=texts[::-1], out=tmp_path, **options)
+    content = (tmp_path / "results.json").read_text()
+    assert [text for text in texts if text in content] == texts[:5].tolist()
+    (shown,) = json.loads(content)["samples"]
+    assert all(sample["label"] == f"text-{sample['index']}." for sample in shown)
+    for wrong in ("x" * 36, texts[:9].tolist()):
+        with pytest.raises(ValueError, match="a text for each of the 36"):
+            study(learner, (frame, Y), show_samples=wrong, **options)
+
+
+def test_outputs_over_the_limit_are_refused_before_training(tmp_path):
+    learner = lambda key, train: 0.0, lambda _, samples: jnp.zeros((len(samples[0]), 10**7))
+    with pytest.raises(ValueError, match="limit of 256 GiB"):
+        study(learner, k1=10, k2=100, out=tmp_path / "study")
+    assert not (tmp_path / "study").exists()
+
+
+def test_runs_that_were_only_trusted_say_so(tmp_path):
+    def learner(level):
+        return lambda seed, train: level, lambda level, samples: samples[0][:, 0] > level
+
+    study(learner(0.0), jit=False, out=tmp_path)
+    study(learner(9.0), jit=False, out=tmp_path, trust_runs=True)
+    with pytest.warns(UserWarning):
+        (report,) = study(learner(9.0), jit=False, out=tmp_path)
+    assert "unverified" in [note.kind for note in report.notes if note.is_serious]
+
+
+@pytest.mark.slow
+def test_a_run_keeps_its_loss_and_knows_its_data(genbound, tmp_path):
+    reports = []
+    for name, features in (("own", X), ("copied", X[np.arange(36) % 12])):
+        np.savez(tmp_path / "data.npz", features=features, label=Y)
+        flags = ("--n", 0.75, "--m", 3, "--k1", 1, "--k2", 4, "--epochs", 2, "--seed", 3, "--pool", "all")
+        genbound(
+            "run",
+            "table",
+            "--data",
+            tmp_path / "data.npz",
+            *flags,
+            "--loss",
+            "triplet_order",
+            "--out",
+            tmp_path / name,
+        )
+        (report,) = gb.load_reports(tmp_path / name)
+        assert (report.n, report.loss) == (27, "triplet_order")
+        assert measured_again(genbound, tmp_path / name) == [report]
+        reports.append(report)
+    assert ["duplicates" in [note.kind for note in report.notes] for report in reports] == [False, True]
+    with pytest.raises(ValueError, match="different data"):
+        gb.compare(*reports)
