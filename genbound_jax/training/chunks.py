@@ -18,11 +18,12 @@ from genbound_jax.runs.fingerprint import Fingerprint
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import MemoryStore, Store, check_room
 from genbound_jax.support.arrays import check_count
+from genbound_jax.support.needs_jax import explaining_tracers
 from genbound_jax.training import sizing
 from genbound_jax.training.batching import TracedRun, trace_run
 from genbound_jax.training.program import Place, Program, Shared, places_of
 from genbound_jax.training.sizing import Chunk
-from genbound_jax.training.tracing import explaining_tracers, program_digest
+from genbound_jax.training.tracing import JIT_FALSE, program_digest
 from genbound_jax.training.trainer import Result, Trainer
 
 
@@ -102,7 +103,7 @@ class Mapped(Trainer):
     @functools.cached_property
     def traced(self) -> TracedRun:
         """The program of one run, and the shapes of its result."""
-        with explaining_tracers():
+        with explaining_tracers("this learner", JIT_FALSE):
             return trace_run(self._shared, places_of(self._design, np.zeros(2, int), self._rows))
 
     @functools.cached_property

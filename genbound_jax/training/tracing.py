@@ -1,13 +1,11 @@
-"""What tracing tells of a JAX learner: its digest, or that it is no JAX learner at all."""
+"""What tracing tells of a JAX learner: its digest."""
 
 from __future__ import annotations
 
-import contextlib
 import enum
 import functools
 import hashlib
-import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import jax
 import numpy as np
@@ -17,7 +15,6 @@ from genbound_jax.support.jaxprs import on_host
 from genbound_jax.training.digests import digest
 
 JIT_FALSE = "For a learner that is not pure JAX (scikit-learn, XGBoost, PyTorch, NumPy), pass `jit=False`."
-_OTHER_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost", "torch", "tensorflow", "pandas", "random"}
 # Parameters of JAX's primitives that say where or under which name something is computed.
 _INCIDENTAL = ("name", "sharding", "mesh", "layout", "donate")
 # The numbers that these give depend on the setting `jax_threefry_partitionable`.
@@ -93,24 +90,3 @@ def _short_hash(content: bytes) -> str:
 def program_digest(*parts: object) -> str:
     """A digest of traced programs and arrays. It holds no name of a function, a class or a module."""
     return _short_hash(repr(_Outline()(parts)).encode())
-
-
-def _is_not_jax(error: Exception) -> bool:
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    libraries = {frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames}
-    mentions_tracer = isinstance(error, TypeError | AttributeError | RuntimeError) and "Tracer" in str(error)
-    return isinstance(error, jax.errors.JAXTypeError) or mentions_tracer or bool(libraries & _OTHER_LIBRARIES)
-
-
-@contextlib.contextmanager
-def explaining_tracers() -> Iterator[None]:
-    """Says what to do about a learner that needs real numbers where JAX gives it tracers."""
-    try:
-        yield
-    except Exception as error:
-        if not _is_not_jax(error):
-            if isinstance(error, TypeError):
-                error.add_note(JIT_FALSE)
-            raise
-        cause = str(error).partition("\n")[0]
-        raise ValueError(f"JAX cannot trace this learner. {JIT_FALSE} It stopped at: {cause:.200}") from error
