@@ -43,7 +43,7 @@ def stored(identity=LEARNER, on=None, finished=((1, 1), (1, 1)), **changes):
 
 
 FIRST_ONLY, LATER_ONLY = ((1, 1), (0, 0)), ((0, 0), (1, 1))
-# What is wanted, what is stored, the verdict or the words of a refusal, and whether `trust_runs` keeps the runs.
+# What is wanted, what is stored, the verdict or a refusal's words, and whether `trust_runs` keeps the runs.
 TABLE = {
     "nothing stored": (wanted(), None, KEEP, True),
     "the same": (wanted(), stored(), SAME, True),

@@ -222,6 +222,7 @@ class FolderStore(Store):
     Attributes:
         design: the whole design, or the start of it that `keep` chose.
         record: of the whole design.
+        damaged: the chunks that `check_files` could not read, with the cause.
     """
 
     on_disk = True
@@ -232,13 +233,13 @@ class FolderStore(Store):
         self._is_for_jobs = self.record.kind is Kind.JOBS
         self._holders: dict[tuple[int, int], Path] | None = None
         self._damage: ValueError | None = None
-        self._damaged_files: dict[Path, ValueError] = {}
+        self.damaged: dict[Path, ValueError] = {}
         self._layout: ArrayShapes | None = None
 
     def files(self) -> list[Path]:
         """The files of finished runs. Jobs may name theirs as they like."""
         if not self._is_for_jobs:
-            return [path for path in chunk_files(self.folder) if path not in self._damaged_files]
+            return [path for path in chunk_files(self.folder) if path not in self.damaged]
         return sorted(path for path in (self.folder / "runs").glob("*.npz") if not path.name.startswith("."))
 
     def keep(self, k1: int, k2: int) -> None:
@@ -391,7 +392,7 @@ class FolderStore(Store):
             try:
                 is_chunk = "runs" in read_npz(path)
             except ValueError as error:
-                self._damaged_files[path] = error
+                self.damaged[path] = error
                 continue
             if not is_chunk:
                 raise not_ours(path)
@@ -410,10 +411,9 @@ class FolderStore(Store):
         """Writes the design and the record, and sets damaged chunks aside. It needs the folder's lock."""
         remove_partial_files(self.folder)
         write_design(self.folder, Contents(self._stored, self.record))
-        for path, error in self._damaged_files.items():
+        for path, error in self.damaged.items():
             warnings.warn(f"The chunk {path} is damaged, so its runs are recomputed. {error}", stacklevel=2)
             set_aside(path)
-        self._damaged_files = {}
 
     def read(self) -> Arrays:
         """Files are read one at a time. Labels, which all runs of a supersample share, are (k1, ...)."""

@@ -11,6 +11,7 @@ from genbound_jax.design import Design, Key, key_words
 from genbound_jax.reading.parts import parts_of
 from genbound_jax.reading.pool import Pool
 from genbound_jax.runs.record import Record
+from genbound_jax.storage.folders import FolderKind, check_kind
 from genbound_jax.storage.store import stored_runs
 from genbound_jax.training.digests import digest, has_lasting_digest, pool_digest
 from genbound_jax.training.trainer import Trainer
@@ -54,6 +55,7 @@ def learner_cell(folder: Path | None, key: Key, trainer: Trainer, design: Design
     """The cell of a user's learner. For a folder, its record gains the digests of learner and data."""
     has_plain_data = True
     if folder is not None:
+        check_kind(folder, FolderKind.SWEEP)
         if (stored := stored_runs(folder)) and (names := stored.array_names()):
             trainer.give_outputs_like(names)
         record = record.identified(

@@ -136,5 +136,8 @@ def trained(plan: Plan) -> Iterator[Iterator[tuple[int, Store]]]:
                 each.store.write_record()
 
         if plan.folders:
+            devices.on_first_host(lambda: None)  # No host writes until all have looked.
             devices.on_first_host(write)
+        for each in opened:
+            each.store.damaged.clear()  # They were set aside, and new chunks will take their names.
         yield held.enter_context(contextlib.closing(_train(plan, stores, workload, forecast)))
