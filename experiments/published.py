@@ -42,6 +42,11 @@ _POINTS_A_CLASS, _TUPLES, _GAMMA = 40, 2**15, 0.9
 class Published(Synthetic):
     """One fixed supersample, sorted by class. Its masks are fixed too, so the seed changes only training."""
 
+    protocol = "published"
+
+    def reports(self, cell: Cell, store: Store) -> list[Report]:
+        return measure(cell, store)
+
     def design(self, n: int) -> Design:
         masks = [np.random.RandomState(run).randint(2, size=n) for run in range(self.flags.k2)]
         return super().design(n)._replace(masks=np.array([masks], np.uint8))

@@ -28,9 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if flags.protocol == "published":
             from experiments import published  # Its imports take half a second.
 
-            folder, results = run(
-                "synthetic", flags, published.load, measure=published.measure, protocol="published"
-            )
+            folder, results = run("synthetic", flags, published.load)
             published.print_comparison(results.reports)
         else:
             folder, results = run("synthetic", flags)

@@ -102,7 +102,9 @@ def test_the_table(asked, held, expected, may_be_trusted):
     trusting = decide(asked, held, trust_runs=True)
     assert trusting.verdict is (KEEP if may_be_trusted else REFUSE)
     if may_be_trusted and held:
-        assert (trusting.contents.record.trusted is None) == (expected is SAME) or "damaged" in found.reason
+        assert (trusting.contents.record.trusted_runs is None) == (
+            expected is SAME
+        ) or "damaged" in found.reason
 
 
 @given(*[st.integers(1, 3)] * 4, st.sampled_from([4, 16]))
@@ -169,7 +171,7 @@ def test_a_record_survives_its_file():
         method="predict",
         measures=[StoredMeasure("a", "pair", {"m": 2}), StoredMeasure("b", "custom", None)],
         fitted_numbers=0,
-        trusted=np.eye(2, dtype=bool),
+        trusted_runs=np.eye(2, dtype=bool),
         further={"thresholds": np.ones(2)},
     )
     for each in (whole, Record(kind=Kind.JOBS)):

@@ -193,7 +193,7 @@ def test_classes_label_noise_and_the_paper_scale(digits):
     usual, every = (
         load_task("mnist", RunFlags(data=str(digits), classes=classes)) for classes in ((), ("all",))
     )
-    assert (usual.size, every.size, usual.describe(8, 2)["index"]) == (32, 48, 3)
+    assert (usual.size, every.size, usual.describe(None, 3)["label"]) == (32, 48, "4")
     assert np.mean(flip_labels(np.zeros(20_000, int), 3, 0.1, 0) != 0) == pytest.approx(0.1, abs=0.007)
     paper = with_defaults("cifar10", RunFlags(scale="paper"))
     assert (paper.n, paper.k2, paper.backbone) == ((1000, 5000, 20000), 40, "full")

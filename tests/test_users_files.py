@@ -30,7 +30,7 @@ def sweep(out, k2=2, **options):
 def run(out, k2=2):
     """What `genbound run` writes before it trains."""
     flags = RunFlags(n=(4,), m=(1,), k1=1, k2=k2, out=out)
-    with trained(_plan(load_task("synthetic", flags), "default")):
+    with trained(_plan(load_task("synthetic", flags))):
         pass
 
 

@@ -15,7 +15,7 @@ from genbound_jax import __version__
 from genbound_jax.cli.arguments import with_task_first
 from genbound_jax.cli.guard import say, short_errors
 from genbound_jax.tasks.defaults import TaskName
-from genbound_jax.tasks.flags import Machine, Request, RunFlags, values
+from genbound_jax.tasks.flags import Machine, OutputFlags, Request, RunFlags, values
 
 Switch = tyro.conf.FlagCreatePairsOff[bool]
 
@@ -51,7 +51,7 @@ class EstimateCommand(Machine, Request):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CertifyCommand:
+class CertifyCommand(OutputFlags):
     """Bound the risk of one trained model, from its outputs on held-out samples."""
 
     file: tyro.conf.Positional[Path]
@@ -60,26 +60,8 @@ class CertifyCommand:
     """The same for a second model. The result is then for the first model's risk less the second's."""
     confidence: float = 0.95
     """The probability with which the bound holds."""
-    loss: str | None = None
-    """A built-in loss, such as zero_one, triplet_order or auc_error. Default: by the keys of the file."""
-    m: int | None = None
-    """Samples in a loss, where the loss does not fix it."""
-    output: str | None = None
-    """Which key of the file to read, where the loss could take several."""
     threshold: float | None = None
     """For a loss such as pair, if a file has no thresholds. It must have been chosen on other samples."""
-    distance: Literal["cosine", "euclidean", "dot"] | None = None
-    """How a loss compares embeddings. Default: cosine."""
-    margin: float | None = None
-    """By how much triplet_order and quadruplet_order want the negative to be farther. Default: 0."""
-    k: int | None = None
-    """How many of the nearest count as found, for recall_error and retrieval. Default: 1."""
-    temperature: float | None = None
-    """For info_nce."""
-    loss_range: tuple[float, float] | None = None
-    """The range of stored losses, by default 0 to 1. cross_entropy and squared_error need one."""
-    clip: Switch = False
-    """Move losses outside their range to its ends."""
     seed: int = 0
     """For the tuples, where they are too many to count."""
     json: Switch = False

@@ -20,10 +20,9 @@ from genbound_jax.exports.results import Results, check_writable, versions, writ
 from genbound_jax.report import Report
 from genbound_jax.studies.measures import Measure
 from genbound_jax.studies.measuring_again import measure_path
-from genbound_jax.studies.reporting import MeasureCell
 from genbound_jax.tasks.defaults import load_task
 from genbound_jax.tasks.flags import Machine, RunFlags
-from genbound_jax.tasks.planning import measure_cell, run_task
+from genbound_jax.tasks.planning import run_task
 from genbound_jax.tasks.task import Task
 
 
@@ -104,20 +103,14 @@ def _say_notes(reports: Sequence[Report], *, printed: bool) -> None:
 
 
 def run(
-    name: str,
-    flags: RunFlags,
-    load: Callable[[str, RunFlags], Task] = load_task,
-    *,
-    measure: MeasureCell = measure_cell,
-    protocol: str = "default",
+    name: str, flags: RunFlags, load: Callable[[str, RunFlags], Task] = load_task
 ) -> tuple[Path, Results]:
     """`genbound run`. It returns the run folder and its results."""
     start(flags)
     with devices.first_host_first():
         task = load(name, flags)
     is_first = jax.process_index() == 0
-    announce = say if is_first else lambda _: None
-    folder, results = run_task(task, announce, measure=measure, protocol=protocol)
+    folder, results = run_task(task, say if is_first else lambda _: None)
     if is_first:
         text.print_summary(results.reports, sys.stdout)
         _say_notes(results.reports, printed=True)

@@ -171,7 +171,9 @@ def _covering(wanted: Contents, stored: Stored, trusted: Bool[np.ndarray, "k1 k2
     if trusted is not None:
         growth = np.subtract(design.masks.shape[:2], trusted.shape)
         trusted = np.pad(trusted, [(0, more) for more in growth])
-    record = dataclasses.replace(new, labels=labels, trusted=trusted, measures=new.measures or old.measures)
+    record = dataclasses.replace(
+        new, labels=labels, trusted_runs=trusted, measures=new.measures or old.measures
+    )
     supersamples = new.identity.supersamples + old.identity.supersamples[k1:]
     return Contents(
         design,
@@ -208,7 +210,7 @@ def decide(wanted: Contents, stored: Stored | None, *, trust_runs: bool = False)
 
     changes, lacks_digests = _changes(new, old, used), _lacks_digests(new, old)
     if trust_runs:
-        trusted = stored.finished if changes or lacks_digests else stored.record.trusted
+        trusted = stored.finished if changes or lacks_digests else stored.record.trusted_runs
         return Decision(Verdict.KEEP, _covering(wanted, stored, trusted))
     if changes:
         return refusal(made_with(changes))
@@ -218,7 +220,7 @@ def decide(wanted: Contents, stored: Stored | None, *, trust_runs: bool = False)
             "its own k1 and k2."
         )
     verdict = Verdict.NO_DIGESTS if lacks_digests else Verdict.SAME_DIGESTS
-    return Decision(verdict, _covering(wanted, stored, stored.record.trusted))
+    return Decision(verdict, _covering(wanted, stored, stored.record.trusted_runs))
 
 
 class Retraining(NamedTuple):

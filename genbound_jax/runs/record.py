@@ -17,6 +17,9 @@ from genbound_jax.runs.fingerprint import Fingerprint
 Arrays = dict[str, Shaped[np.ndarray, "..."]]
 # In place of a supersample's digest that there is nothing to compare with.
 UNKNOWN = ""
+# The fields of a record that `design.npz` has under their own names: arrays, and single values.
+_ARRAYS = ("labels", "label_order", "classes", "positions", "trusted_runs")
+_VALUES = ("data_digest", "name", "method", "fitted_numbers")
 
 
 class Kind(enum.Enum):
@@ -74,7 +77,7 @@ class Record:
         params: its hyper-parameters, as its reports have them.
         method: the method of an estimator that gave the array `outputs`, if one did.
         fitted_numbers: for SGLD's bounds. With None, a run's summary is not taken for SGLD's information.
-        trusted: the runs that `trust_runs` kept through a change, and that no retraining has confirmed since.
+        trusted_runs: those that `trust_runs` kept through a change, and no retraining has confirmed since.
         further: any other arrays, such as thresholds that the user has added to a design for jobs.
     """
 
@@ -91,7 +94,7 @@ class Record:
     method: str | None = None
     measures: Sequence[StoredMeasure] = ()
     fitted_numbers: int | None = None
-    trusted: Bool[np.ndarray, "k1 k2"] | None = None
+    trusted_runs: Bool[np.ndarray, "k1 k2"] | None = None
     further: Arrays = dataclasses.field(default_factory=dict)
 
     @property
@@ -106,7 +109,7 @@ class Record:
     def to_arrays(self) -> Arrays:
         """The record under the keys of `design.npz`. What has no value is left out."""
         identity, learner = self.identity, self.identity.learner
-        values = {
+        values = {name: getattr(self, name) for name in (*_ARRAYS, *_VALUES)} | {
             "kind": self.kind.value,
             "key": np.array(identity.key, np.uint32) if identity.key else None,
             "learner_digest": learner.digest if learner else None,
@@ -116,18 +119,9 @@ class Record:
             "settings": _as_json(identity.settings),
             "files": json.dumps(identity.files).encode() if identity.files else None,
             "epochs": identity.epochs or None,
-            "labels": self.labels,
-            "label_order": self.label_order,
-            "classes": self.classes,
-            "positions": self.positions,
-            "data_digest": self.data_digest,
             "data_notes": _as_json([(note.kind, str(note)) for note in self.notes]),
-            "name": self.name,
             "params": None if self.name is None else json.dumps(dict(self.params)),
-            "method": self.method,
             "measures": _as_json([measure._asdict() for measure in self.measures]),
-            "fitted_numbers": self.fitted_numbers,
-            "trusted_runs": self.trusted,
         }
         return self.further | {name: np.asarray(value) for name, value in values.items() if value is not None}
 
@@ -152,18 +146,11 @@ class Record:
         return cls(
             kind=Kind(value("kind")),
             identity=identity,
-            labels=rest.pop("labels", None),
-            label_order=rest.pop("label_order", None),
-            classes=rest.pop("classes", None),
-            positions=rest.pop("positions", None),
-            data_digest=value("data_digest"),
             notes=[Note(text, kind) for kind, text in json.loads(value("data_notes", "[]"))],
-            name=value("name"),
             params=json.loads(value("params", "{}")),
-            method=value("method"),
             measures=[StoredMeasure(**each) for each in json.loads(value("measures", "[]"))],
-            fitted_numbers=value("fitted_numbers"),
-            trusted=rest.pop("trusted_runs", None),
+            **{name: value(name) for name in _VALUES},
+            **{name: rest.pop(name, None) for name in _ARRAYS},
             further=rest,
         )
 

@@ -15,7 +15,7 @@ import warnings
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
@@ -37,6 +37,9 @@ from genbound_jax.storage.own_files import (
 from genbound_jax.support.arrays import is_text
 from genbound_jax.support.scratch import MAX_ARRAY_BYTES, allocate, release
 
+if TYPE_CHECKING:
+    from jax import ShapeDtypeStruct
+
 # The supersample and the mask of each of some runs.
 RunPlaces = Int[np.ndarray, "runs 2"]
 # By name, the shape of each array of one run, and whether it holds text or numbers.
@@ -55,17 +58,7 @@ def _widened(array: Shaped[np.ndarray, "*lead own"], width: int) -> Shaped[np.nd
     return wide
 
 
-class Sized(Protocol):
-    """An array, or only its shape and type."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype: ...
-
-
-def check_room(design: Design, one_run: Mapping[str, Sized]) -> None:
+def check_room(design: Design, one_run: Mapping[str, np.ndarray | ShapeDtypeStruct]) -> None:
     """Refuses a design whose runs, if each gives such arrays, would make one array too large to read."""
     runs = design.masks[..., 0].size
     for name, array in one_run.items():
@@ -255,7 +248,11 @@ class FolderStore(Store):
     def trusted(self) -> Bool[np.ndarray, "k1 k2"]:
         """The runs that `trust_runs` kept through a change."""
         k1, k2, _ = self.design.masks.shape
-        return np.zeros((k1, k2), bool) if self.record.trusted is None else self.record.trusted[:k1, :k2]
+        return (
+            np.zeros((k1, k2), bool)
+            if self.record.trusted_runs is None
+            else self.record.trusted_runs[:k1, :k2]
+        )
 
     def kept_record(self) -> Record:
         """The record, with the labels of the supersamples that `keep` chose."""

@@ -35,20 +35,10 @@ class Cell(NamedTuple):
     has_plain_data: bool = True
 
 
-def data_record(record: Record, pool: Pool) -> Record:
-    """A record with all that it keeps of a pool, but for the labels, which follow the design.
-
-    The digest of the pool decides on the runs, and that of it with the labels tells reports apart.
-    """
-    of_pool = pool_digest(parts_of(pool.samples))
-    has_classes = pool.classes is not None and len(pool.classes) < pool.size  # Or they are a regression's.
-    return dataclasses.replace(
-        record.identified(pool=of_pool),
-        data_digest=digest([of_pool, pool_digest([pool.labels])]),
-        notes=pool.notes,
-        label_order=pool.label_order,
-        classes=pool.classes if has_classes else None,
-    )
+def digests_of(pool: Pool) -> tuple[str, str]:
+    """That of the samples, which decides on the runs, and that of them with the labels, for the reports."""
+    of_samples = pool_digest(parts_of(pool.samples))
+    return of_samples, digest([of_samples, pool_digest([pool.labels])])
 
 
 def learner_cell(folder: Path | None, key: Key, trainer: Trainer, design: Design, record: Record) -> Cell:

@@ -29,6 +29,14 @@ class Variant(NamedTuple):
     shown: dict[str, Setting]
 
 
+def arguments_of(function: object) -> list[inspect.Parameter]:
+    """Those of a function, as far as they can be told."""
+    try:
+        return list(inspect.signature(function).parameters.values()) if callable(function) else []
+    except ValueError:  # Some compiled functions have no signature.
+        return []
+
+
 def takes(part: object, name: str, *, any_keyword: bool) -> bool:
     """Whether an estimator has a hyper-parameter, or a function an argument for it after its first two.
 
@@ -36,10 +44,7 @@ def takes(part: object, name: str, *, any_keyword: bool) -> bool:
     """
     if is_estimator(part):
         return not isinstance(part, type) and name in part.get_params()
-    try:
-        arguments = list(inspect.signature(part).parameters.values()) if callable(part) else []
-    except ValueError:  # Some compiled functions have no signature.
-        return False
+    arguments = arguments_of(part)
     if any_keyword and any(each.kind == each.VAR_KEYWORD for each in arguments):
         return True
     return name in [

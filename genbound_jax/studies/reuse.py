@@ -165,12 +165,12 @@ def confirm(repeat: Repeat, cells: Sequence[OpenCell]) -> None:
 
     if verdict is Verdict.NO_DIGESTS:
         _refuse_or_warn(cell, decision.without_digests(found, is_traced=cell.is_traced))
-        store.record = dataclasses.replace(store.record, trusted=None)
+        store.record = dataclasses.replace(store.record, trusted_runs=None)
         return
     was_trusted = bool(store.trusted()[runs[0]])
     _refuse_or_warn(cell, decision.with_same_digests(found, was_trusted=was_trusted))
     for each in same_learner:
         if not found.from_stored and (was_trusted or not store.trusted().any()):
-            each.store.record = dataclasses.replace(each.store.record, trusted=None)
+            each.store.record = dataclasses.replace(each.store.record, trusted_runs=None)
         elif found.from_stored and not found.from_itself:
             each.store.notes = (_UNVERIFIED,)

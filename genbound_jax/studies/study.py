@@ -22,7 +22,7 @@ from genbound_jax.runs.record import Identity, Kind, Record
 from genbound_jax.storage.folders import Folder, FolderKind, checked_folder, part_name
 from genbound_jax.storage.store import Store
 from genbound_jax.studies import neighbours
-from genbound_jax.studies.cells import Cell, data_record, learner_cell
+from genbound_jax.studies.cells import Cell, digests_of, learner_cell
 from genbound_jax.studies.grid import GivenLearner, Variant, variants
 from genbound_jax.studies.measures import GivenMeasure, Loss, Measure, given_measures
 from genbound_jax.studies.preflight import check_measure, check_ranking
@@ -241,13 +241,17 @@ def study(
     methods = tuple(measure.methods(class_count, ordered=ordered) for measure in chosen)
     reads = MethodChoices(methods, keep_all=out is not None)
     trainers = Trainers(key, pool.samples, epochs=stops, jit=jit, reads=reads, chunk_size=chunk_size)
+    of_samples, with_labels = digests_of(pool)
     record = Record(
         kind=Kind.STUDY,
-        identity=Identity(epochs=stops),
+        identity=Identity(pool=of_samples, epochs=stops),
+        label_order=pool.label_order,
+        classes=None if class_count == pool.size else pool.classes,  # Those are a regression's targets.
+        data_digest=with_labels,
+        notes=pool.notes,
         measures=[measure.stored() for measure in chosen],
         fitted_numbers=fitted_numbers,
     )
-    record = data_record(record, pool)
     whole = _Study(key, pool, variants(learners, params), trainers, chosen, record, folder, trust_runs)
     for measure in chosen:
         for design in designs:

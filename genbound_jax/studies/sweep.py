@@ -36,7 +36,6 @@ def _sweep(
     learner: Learner,
     data: PyTree,
     design: Design,
-    *,
     jit: bool,
     chunk_size: int | None,
     out: Folder | None,
@@ -137,17 +136,7 @@ def sweep(
         raise ValueError("An estimator has no use for the held-out half. Leave `held_out` out.")
     fit, predict = learners.fit_and_predict(fit, predict, data)
     learner = Learner(fit, None, predict, summarize=summarize, held_out=held_out)
-    return _sweep(
-        key,
-        learner,
-        data,
-        design,
-        jit=jit,
-        chunk_size=chunk_size,
-        out=out,
-        trust_runs=trust_runs,
-        progress=progress,
-    )
+    return _sweep(key, learner, data, design, jit, chunk_size, out, trust_runs, progress)
 
 
 def sweep_epochs(
@@ -200,14 +189,4 @@ def sweep_epochs(
     for name, function in {"init": init, "train_epoch": train_epoch, "predict": predict}.items():
         checked_function(name, function)
     learner = Learner(init, train_epoch, predict, learners.checked_epochs(epochs), summarize, held_out)
-    return _sweep(
-        key,
-        learner,
-        data,
-        design,
-        jit=jit,
-        chunk_size=chunk_size,
-        out=out,
-        trust_runs=trust_runs,
-        progress=progress,
-    )
+    return _sweep(key, learner, data, design, jit, chunk_size, out, trust_runs, progress)

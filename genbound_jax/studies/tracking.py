@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import PyTree, Shaped
 
 from genbound_jax.report import Report
+from genbound_jax.studies.grid import arguments_of
 from genbound_jax.training.python_run import Learner
 
 _HELD_OUT = "held_out"
 # How many arguments come before it in fit(key, train), init(key, train) and train_epoch(key, state, train).
 _PLACES = (2, 3)
-
-
-def _argument_names(function: object) -> list[str]:
-    try:
-        return list(inspect.signature(function).parameters) if callable(function) else []
-    except ValueError:  # Some compiled functions have no signature.
-        return []
 
 
 def _information(state: PyTree) -> dict[str, object]:
@@ -37,7 +30,7 @@ def with_tracking(learner: Learner, parts: Sequence[object], hyper_parameters: C
         parts: the user's own (fit, predict) or (init, train_epoch, predict).
         hyper_parameters: the names of the arguments that the study gives values to.
     """
-    training = [_argument_names(function) for function in parts[:-1]]
+    training = [[each.name for each in arguments_of(function)] for function in parts[:-1]]
     if _HELD_OUT in hyper_parameters or not any(_HELD_OUT in names for names in training):
         return learner
     for names, place in zip(training, _PLACES, strict=False):

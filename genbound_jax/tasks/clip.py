@@ -22,6 +22,7 @@ from genbound_jax.models.checkpoints import locate
 from genbound_jax.models.clip import CLIP, Tower, load_clip
 from genbound_jax.models.initial import Variables, uniform_variables
 from genbound_jax.models.small import Outputs
+from genbound_jax.studies.cells import Cell
 from genbound_jax.support.arrays import ArrayInput
 from genbound_jax.tasks.descent import LossAndUpdates, Minibatches, Network, Positions
 from genbound_jax.tasks.features import frozen_features
@@ -124,6 +125,9 @@ class Clip(Task):
     def data(self, n: int) -> tuple[ArrayInput, ArrayInput]:
         return self._pictures, np.array(self._data.captions)
 
+    def labels(self, n: int) -> None:
+        return None
+
     def losses(self, m: int) -> tuple[str, ...]:
         if m != 2:
             raise ValueError(
@@ -158,6 +162,6 @@ class Clip(Task):
         constants = ClipConstants(self._inputs, variables, self._statistics)
         return Setup(program_of(learner, constants, flags), places)
 
-    def describe(self, n: int, index: int) -> Sample:
+    def describe(self, cell: Cell, index: int) -> Sample:
         picture = pictures.thumbnail(pictures.square(pictures.open_picture(self._data.images[index]), 64))
         return Sample(index=index, label=self._data.captions[index], thumbnail=picture)

@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Measuring:
-    """A spelling of a `Measure`: how outputs become a report. None of this changes what is trained."""
+class LossFlags:
+    """A loss and its options. With the flags below, they are a spelling of a `Measure`."""
 
     loss: str | None = None
-    """A built-in loss, such as zero_one, pair, triplet_order, recall_error or auc_error. Default: by m."""
+    """A built-in loss, such as zero_one, pair, triplet_order, recall_error or auc_error. Default: by m or the data."""
     distance: Literal["cosine", "euclidean", "dot"] | None = None
     """How a loss compares embeddings. Default: cosine."""
     margin: float | None = None
@@ -23,6 +23,26 @@ class Measuring:
     """How many of the nearest count as found, for recall_error and retrieval. Default: 1."""
     temperature: float | None = None
     """For info_nce."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OutputFlags(LossFlags):
+    """How to read outputs that were made elsewhere."""
+
+    m: int | None = None
+    """Samples in a loss, where the loss does not fix it."""
+    output: str | None = None
+    """Which output to read, or what a lone one holds, such as logits or probabilities."""
+    loss_range: tuple[float, float] | None = None
+    """The range of stored losses, by default 0 to 1. cross_entropy and squared_error need one."""
+    clip: bool = False
+    """Move losses outside their range to its ends."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Measuring(LossFlags):
+    """How outputs become a report. None of this changes what is trained."""
+
     tuples: str = "auto"
     """auto, all, or how many tuples to sample."""
     pool: Literal["none", "supersamples", "all"] = "none"
@@ -174,7 +194,7 @@ class ResolvedFlags(Storing, Machine, Measuring, Training):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Request(Measuring):
+class Request(OutputFlags, Measuring):
     """What to measure on runs that are already trained.
 
     A flag that is left out has its value in the study that made the folder, or else its usual default.
@@ -188,16 +208,8 @@ class Request(Measuring):
     """Default: plugin. reference stays above the gap even with unbalanced masks, for a little more bias."""
     bounds: Literal["core", "all"] | None = None  # type: ignore[assignment]
     """Four core bounds (the default), or every one that runs can estimate."""
-    m: int | None = None
-    """Samples in a loss, where the loss does not fix it."""
-    output: str | None = None
-    """Which stored output to read, or what a lone one holds, such as logits or probabilities."""
     seed: int | None = None
     """For sampled tuples and shuffled masks. Default: 0."""
-    loss_range: tuple[float, float] | None = None
-    """The range of stored losses, by default 0 to 1. cross_entropy and squared_error need one."""
-    clip: bool = False
-    """Move losses outside their range to its ends."""
     k1: int | None = None
     """Measure only a folder's first so many supersamples."""
     k2: int | None = None

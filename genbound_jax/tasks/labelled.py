@@ -11,6 +11,7 @@ from genbound_jax.data.labelled import Labelled
 from genbound_jax.data.pictures import thumbnail
 from genbound_jax.exports.results import Sample
 from genbound_jax.report import Note
+from genbound_jax.studies.cells import Cell
 from genbound_jax.support.arrays import ArrayInput, ranks
 from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.task import Task, fingerprint
@@ -86,11 +87,9 @@ class LabelledTask(Task):
     def data(self, n: int) -> tuple[ArrayInput, ArrayInput]:
         return self.samples, self.codes
 
-    def labels(self, n: int) -> Int[np.ndarray, " samples"]:
-        return self.codes
-
-    def describe(self, n: int, index: int) -> Sample:
-        sample = Sample(index=int(self.positions[index]), label=str(self.class_names[self.codes[index]]))
+    def describe(self, cell: Cell, index: int) -> Sample:
+        kept = self.positions.searchsorted(index)
+        sample = Sample(index=index, label=str(self.class_names[self.codes[kept]]))
         if self.samples.ndim == 4:
-            sample["thumbnail"] = thumbnail(self.samples[index])
+            sample["thumbnail"] = thumbnail(self.samples[kept])
         return sample

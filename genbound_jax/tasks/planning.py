@@ -13,9 +13,8 @@ import numpy as np
 
 from genbound_jax import devices
 from genbound_jax.design import Design
-from genbound_jax.exports.results import Results, Sample, check_replaceable
+from genbound_jax.exports.results import Results, check_replaceable
 from genbound_jax.reading.pool import read_pool
-from genbound_jax.report import Report
 from genbound_jax.runs.record import Identity, Kind, Record
 from genbound_jax.storage import run_folder
 from genbound_jax.storage.design_file import is_damaged, read_design
@@ -23,14 +22,13 @@ from genbound_jax.storage.files import DESIGN_FILE
 from genbound_jax.storage.folders import FolderKind, task_cell, task_cells
 from genbound_jax.storage.own_files import remove_partial_files
 from genbound_jax.storage.run_folder import Settings
-from genbound_jax.storage.store import Store, stored_runs
-from genbound_jax.studies.cells import Cell, data_record
+from genbound_jax.storage.store import stored_runs
+from genbound_jax.studies.cells import Cell, digests_of
 from genbound_jax.studies.measures import Measure
 from genbound_jax.studies.preflight import check_measure
-from genbound_jax.studies.reporting import MeasureCell, carry_out
+from genbound_jax.studies.reporting import carry_out
 from genbound_jax.studies.reuse import open_cell
 from genbound_jax.studies.runner import Plan, Workload
-from genbound_jax.studies.stored_outputs import measure_store
 from genbound_jax.support.arrays import check_choice
 from genbound_jax.tasks.flags import Measuring, ResolvedFlags, Training, Tuning, values
 from genbound_jax.tasks.task import Task, Workspace
@@ -40,14 +38,14 @@ _PATHS = ("data", "images")
 _QUICK_ROWS = 1000
 
 
-def _config(task: Task, flags: ResolvedFlags, protocol: str) -> dict[str, object]:
+def _config(task: Task, flags: ResolvedFlags) -> dict[str, object]:
     trained = values(flags, Training) | values(flags, Tuning) | {"n": list(task.sizes())}
-    return {"task": task.name, "protocol": protocol} | trained
+    return {"task": task.name, "protocol": task.protocol} | trained
 
 
-def _settings(task: Task, flags: ResolvedFlags, protocol: str) -> Settings:
+def _settings(task: Task, flags: ResolvedFlags) -> Settings:
     # The data is known by its content, so it may move.
-    placeless = {name: value for name, value in _config(task, flags, protocol).items() if name not in _PATHS}
+    placeless = {name: value for name, value in _config(task, flags).items() if name not in _PATHS}
     return Settings.of(placeless | {"data_digest": task.digest})
 
 
@@ -71,43 +69,20 @@ def _with_stored_draws(design: Design, folder: Path) -> Design:
     return design
 
 
-def _data_records(task: Task) -> dict[int, Record]:
-    """At each n, what a record says of the data. Most tasks have one pool for all n, which is read once."""
+def _shared_records(task: Task) -> dict[int, Record]:
+    """At each n, what the records of all cells share. Most tasks have one pool, which is read once."""
+    is_part = task.positions is not None and task.positions[-1] >= task.size
+    record = Record(kind=Kind.TASK, positions=task.positions if is_part else None)
     records, last_samples = {}, None
     for n in task.sizes():
         samples, labels = task.data(n)
         if samples is not last_samples:
             pool = read_pool((samples, labels), groups=False if task.groups is None else task.groups)
-            of_pool, last_samples = data_record(Record(kind=Kind.TASK), pool), samples
-        is_part = task.positions is not None and task.positions[-1] >= task.size
-        records[n] = Record(
-            kind=Kind.TASK,
-            positions=task.positions if is_part else None,
-            data_digest=of_pool.data_digest,
-            notes=(*task.notes, *of_pool.notes),
-            fitted_numbers=task.fitted_numbers(),
-        )
+            record = dataclasses.replace(
+                record, data_digest=digests_of(pool)[1], notes=task.notes + pool.notes
+            )
+        records[n], last_samples = record, samples
     return records
-
-
-def _record(
-    task: Task, of_data: Record, flags: ResolvedFlags, settings: Settings, design: Design, measure: Measure
-) -> Record:
-    labels = task.labels(design.n)
-    return dataclasses.replace(
-        of_data,
-        identity=Identity(settings=settings.fixed, files=task.files, epochs=tuple(flags.stops)),
-        labels=None if labels is None else labels[design.indices],
-        name=task.name if flags.varied else None,
-        params={name: getattr(flags, name) for name in flags.varied},
-        measures=[measure.stored()],
-    )
-
-
-def measure_cell(cell: Cell, store: Store) -> list[Report]:
-    """A cell's reports, from the measure in its record."""
-    ((name, loss, options),) = cell.record.measures
-    return measure_store(store, cell.record, [Measure(name, loss, options or {})])
 
 
 def _check_other_cells(cells: Sequence[Cell], *, trust_runs: bool) -> None:
@@ -122,17 +97,21 @@ def _check_other_cells(cells: Sequence[Cell], *, trust_runs: bool) -> None:
                 )
 
 
-def _announcement(task: Task, cells: int, workload: Workload) -> str:
-    def counted(count: int, noun: str) -> str:
-        return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
+def _announce(task: Task, say: Callable[[str], None], workload: Workload) -> None:
     flags = task.flags
+    cells = _counted(len(flags.variants()) * len(flags.m) * len(task.sizes()), "cell")
     repeated = f" ({workload.repeated:,} trained again, to check them)" if workload.repeated else ""
-    return (
-        f"{task.name} at the {flags.scale} scale: {counted(cells, 'cell')} of {flags.k1} x {flags.k2} runs, "
+    if task.summary:
+        say(f"Data: {task.summary}")
+    say(
+        f"{task.name} at the {flags.scale} scale: {cells} of {flags.k1} x {flags.k2} runs, "
         f"{workload.new:,} to train and {workload.stored:,} reused{repeated}, "
-        f"on {counted(jax.device_count(), f'{jax.default_backend()} device')}."
+        f"on {_counted(jax.device_count(), f'{jax.default_backend()} device')}."
     )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _is_quick(flags: ResolvedFlags, largest_n: int) -> bool:
@@ -145,12 +124,12 @@ def _is_quick(flags: ResolvedFlags, largest_n: int) -> bool:
     return small and devices.on_cpu() and jax.process_count() == 1
 
 
-def _plan(task: Task, protocol: str) -> Plan:
+def _plan(task: Task) -> Plan:
     """A cell for each combination of the hyper-parameters, each m and each n."""
     flags, variants = task.flags, task.flags.variants()
     designs = {n: task.design(n) for n in task.sizes()}
     measures = {(n, m): _measure(task, m) for m in flags.m for n in designs}
-    settings = [_settings(task, variant, protocol) for variant in variants]
+    settings = [_settings(task, variant) for variant in variants]
     folder = flags.out or run_folder.default_folder(task.name, settings)
     check_replaceable(folder)
     parts = run_folder.folders_of(folder, settings)
@@ -168,44 +147,31 @@ def _plan(task: Task, protocol: str) -> Plan:
             run_folder.write_settings(part, own_settings)
 
     cells: list[Cell] = []
-    of_data = _data_records(task)
+    shared = _shared_records(task)
     for variant, part, own_settings in zip(variants, parts, settings, strict=True):
         for (n, m), measure in measures.items():
             path = task_cell(part, n, m)
             design = _with_stored_draws(designs[n], path)
-            record = _record(task, of_data[n], variant, own_settings, design, measure)
+            labels = task.labels(n)
+            record = dataclasses.replace(
+                shared[n],
+                identity=Identity(settings=own_settings.fixed, files=task.files, epochs=tuple(flags.stops)),
+                labels=None if labels is None else labels[design.indices],
+                name=task.name if flags.varied else None,
+                params={name: getattr(variant, name) for name in flags.varied},
+                measures=[measure.stored()],
+                fitted_numbers=task.fitted_numbers(),
+            )
             check_measure(measure, design, record)
             cells.append(Cell(path, design, record, functools.partial(trainer, variant, m, design)))
     _check_other_cells(cells, trust_runs=flags.trust_runs)
     return Plan(cells, [folder, *parts], FolderKind.RUN, (), flags.trust_runs, write_settings, is_first_host)
 
 
-def run_task(
-    task: Task,
-    say: Callable[[str], None],
-    *,
-    measure: MeasureCell = measure_cell,
-    protocol: str = "default",
-) -> tuple[Path, Results]:
+def run_task(task: Task, say: Callable[[str], None]) -> tuple[Path, Results]:
     """Trains whatever the run folder lacks, measures every cell, and writes `results.json`."""
-    flags, plan = task.flags, _plan(task, protocol)
-
-    def announce(workload: Workload) -> None:
-        if task.summary:
-            say(f"Data: {task.summary}")
-        say(_announcement(task, len(plan.cells), workload))
-
-    def describe(cell: Cell, index: int) -> Sample:
-        positions = cell.record.positions
-        return task.describe(
-            cell.design.n, index if positions is None else int(positions.searchsorted(index))
-        )
-
-    results = carry_out(
-        dataclasses.replace(plan, announce=announce),
-        measure,
-        _config(task, flags, protocol) | dict(flags.varied) | values(flags, Measuring),
-        describe=describe if flags.show_samples else None,
-        overlap=_is_quick(flags, max(task.sizes())),
-    )
-    return plan.folders[0], results
+    flags = task.flags
+    plan = dataclasses.replace(_plan(task), announce=functools.partial(_announce, task, say))
+    config = _config(task, flags) | dict(flags.varied) | values(flags, Measuring)
+    describe, overlap = task.describe if flags.show_samples else None, _is_quick(flags, max(task.sizes()))
+    return plan.folders[0], carry_out(plan, task.reports, config, describe=describe, overlap=overlap)

@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from genbound_jax.design import Design, fresh_design
-from genbound_jax.exports.results import Sample
 from genbound_jax.tasks import anchors
 from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.labelled import flip_labels
@@ -52,13 +51,7 @@ class Synthetic(Task):
     def data(self, n: int) -> Data:
         return self._data(n)
 
-    def labels(self, n: int) -> Int[np.ndarray, " samples"]:
-        return self._data(n)[1]
-
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         size = flags.k1 * 2 * anchors.padded_rows(n)
         data = tuple(np.resize(array, (size, *array.shape[1:])) for array in self._data(n))
         return anchors.anchor_setup(data, CLASSES, n, m, flags)
-
-    def describe(self, n: int, index: int) -> Sample:
-        return Sample(index=index, label=str(self.labels(n)[index]))

@@ -15,8 +15,12 @@ from jaxtyping import Int, PyTree, Shaped
 from genbound_jax.design import Design, draw_design, training_size
 from genbound_jax.exports.results import Sample
 from genbound_jax.losses.builtin import suitable
-from genbound_jax.report import Note
+from genbound_jax.report import Note, Report
 from genbound_jax.storage.files import read_json
+from genbound_jax.storage.store import Store
+from genbound_jax.studies.cells import Cell
+from genbound_jax.studies.measures import Measure
+from genbound_jax.studies.stored_outputs import measure_store
 from genbound_jax.support.arrays import ArrayInput
 from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.training.program import Program
@@ -66,6 +70,7 @@ class Task(abc.ABC):
     """
 
     name: str
+    protocol: str = "default"
     digest: str = ""
     summary: str = ""
     size: int
@@ -106,7 +111,7 @@ class Task(abc.ABC):
 
     def labels(self, n: int) -> Int[np.ndarray, " samples"] | None:
         """The class number of every sample, if there are classes."""
-        return None
+        return self.data(n)[1]
 
     def losses(self, m: int) -> tuple[str, ...]:
         """The evaluation losses that suit the outputs at m, the default first."""
@@ -116,6 +121,11 @@ class Task(abc.ABC):
         """How many numbers training fits outside the optimizer."""
         return 0
 
+    def reports(self, cell: Cell, store: Store) -> list[Report]:
+        """The reports of a full cell, by the measure in its record."""
+        measures = [Measure(name, loss, options or {}) for name, loss, options in cell.record.measures]
+        return measure_store(store, cell.record, measures)
+
     @abc.abstractmethod
     def data(self, n: int) -> tuple[ArrayInput, ArrayInput]:
         """What tells the samples at one n apart, and their labels."""
@@ -124,6 +134,6 @@ class Task(abc.ABC):
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         """The learner and data of one cell. `flags` are the task's own, with the cell's hyper-parameters."""
 
-    @abc.abstractmethod
-    def describe(self, n: int, index: int) -> Sample:
-        """What the report's page shows of a sample."""
+    def describe(self, cell: Cell, index: int) -> Sample:
+        """What the report's page shows of the sample at a place in the user's data."""
+        return Sample(index=index, label=str(self.data(cell.design.n)[1][index]))
