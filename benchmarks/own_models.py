@@ -18,7 +18,7 @@ import genbound_jax as gb
 from benchmarks import baselines
 from benchmarks.measuring import show
 from benchmarks.networks import BESIDE_PYTORCH, CLASSES, OTHER_CONVOLUTIONS, Case
-from genbound_jax.training.chunks import train_in_memory
+from benchmarks.training import train_in_memory
 from genbound_jax.training.program import make_program
 
 _Samples = tuple[Float[Array, "samples ..."], Int[Array, " samples"]]

@@ -9,10 +9,13 @@ import tempfile
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import PyTree
 
 import genbound_jax as gb
 from benchmarks import baselines
 from benchmarks.measuring import peak_gigabytes, seconds, show, show_memory, warm_seconds
+from genbound_jax.design import Design, Key
+from genbound_jax.storage.store import MemoryStore
 from genbound_jax.tasks.anchors import anchor_setup
 from genbound_jax.tasks.defaults import with_defaults
 from genbound_jax.tasks.descent import Minibatches, Pool
@@ -20,7 +23,19 @@ from genbound_jax.tasks.flags import ResolvedFlags, RunFlags
 from genbound_jax.tasks.mnist import cnn_network
 from genbound_jax.tasks.optimizers import Optimizer
 from genbound_jax.tasks.programs import program_of
-from genbound_jax.training.chunks import train_in_memory
+from genbound_jax.training.chunks import Mapped
+from genbound_jax.training.program import Program
+from genbound_jax.training.trainer import Result
+
+
+def train_in_memory(
+    key: Key, program: Program, data: PyTree, design: Design, *, rows: int | None = None
+) -> Result:
+    """The results of every run, with the axes (k1, k2) first."""
+    store, trainer = MemoryStore(design), Mapped(key, program, data, design, rows=rows)
+    for _ in trainer.fill(store):
+        pass
+    return trainer.restore(store.read())
 
 
 def synthetic() -> None:

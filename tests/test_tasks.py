@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import genbound_jax as gb
+from benchmarks.training import train_in_memory
 from experiments import constants, label_noise, published, synthetic, tightest
 from genbound_jax.report import REPORT_FORMAT
 from genbound_jax.tasks import anchors
@@ -16,7 +17,6 @@ from genbound_jax.tasks.defaults import load_task, with_defaults
 from genbound_jax.tasks.flags import RunFlags
 from genbound_jax.tasks.labelled import flip_labels
 from genbound_jax.tasks.optimizers import Optimizer
-from genbound_jax.training.chunks import train_in_memory
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ class LossFlags:
     """A loss and its options. With the flags below, they are a spelling of a `Measure`."""
 
     loss: str | None = None
-    """A built-in loss, such as zero_one, pair, triplet_order, recall_error or auc_error. Default: by m or the data."""
+    """A built-in loss, such as zero_one, pair, triplet_order or auc_error. Default: by m or the keys."""
     distance: Literal["cosine", "euclidean", "dot"] | None = None
     """How a loss compares embeddings. Default: cosine."""
     margin: float | None = None

@@ -16,7 +16,7 @@ from genbound_jax import devices
 from genbound_jax.design import Design, Key, key_words
 from genbound_jax.runs.fingerprint import Fingerprint
 from genbound_jax.storage.files import Arrays
-from genbound_jax.storage.store import MemoryStore, Store, check_room
+from genbound_jax.storage.store import Store, check_room
 from genbound_jax.support.arrays import check_count
 from genbound_jax.support.needs_jax import explaining_tracers
 from genbound_jax.training import sizing
@@ -189,13 +189,3 @@ class Mapped(Trainer):
                 add()
             pending = pending[len(chosen) :]
             yield len(chosen)
-
-
-def train_in_memory(
-    key: Key, program: Program, data: PyTree, design: Design, *, rows: int | None = None
-) -> Result:
-    """The results of every run, with the axes (k1, k2) first."""
-    store, trainer = MemoryStore(design), Mapped(key, program, data, design, rows=rows)
-    for _ in trainer.fill(store):
-        pass
-    return trainer.restore(store.read())
