@@ -177,7 +177,7 @@ def test_jobs_train_on_the_base(genbound, tmp_path):
     for job, train in zip(gb.load_jobs(tmp_path), design.train_indices.reshape(4, 24), strict=True):
         np.testing.assert_array_equal(job.train_indices, train)
         job.save(losses=~np.isin(job.indices, train))
-    genbound("estimate", tmp_path)
+    genbound("estimate", tmp_path, "--out", tmp_path)
     (report,) = gb.load_reports(tmp_path)
     assert (report.n, report.row_count, report.gap) == (24, 6, 1)
 
