@@ -1,7 +1,7 @@
 """Sums over the leading axes of an array, as for batch statistics and the gradient of a bias.
 
-XLA adds those up one number at a time, where a product with a vector of ones is vectorized. But a product
-adds in sequence, and a long sequence of floats loses digits. So each product adds only a few rows.
+XLA is slow at some of those, above all at sums of products, and a long sequence of additions loses digits.
+So a sum becomes a tree: each level adds blocks of neighbouring rows, and a product with ones adds the last.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from genbound_jax.rewriting.windows import operand_type
 
 # A smaller sum is faster as it is, fused with the operations before it.
 _LEAST_NUMBERS = 2**14
-# XLA's own sums add so many numbers in sequence.
+# So many rows are added in sequence.
 _BLOCK = 32
 
 
@@ -28,7 +28,7 @@ def _in_blocks(rows: Float[Array, "rows columns"]) -> Float[Array, " columns"]:
     if len(rows) <= 2 * _BLOCK:
         return jnp.ones(len(rows), rows.dtype) @ rows
     in_whole_blocks = len(rows) - len(rows) % _BLOCK
-    partial_sums = _in_blocks(rows[:in_whole_blocks].reshape(_BLOCK, -1)).reshape(-1, rows.shape[1])
+    partial_sums = rows[:in_whole_blocks].reshape(-1, _BLOCK, rows.shape[1]).sum(1)
     return _in_blocks(jnp.concatenate([partial_sums, rows[in_whole_blocks:]]))
 
 
