@@ -238,9 +238,9 @@ def check(kind, seed):
 
 if __name__ == "__main__":
     first_seed, seconds = map(int, sys.argv[1:])
-    all_ratios, failures = collections.defaultdict(list), 0
+    all_ratios, failures, end = collections.defaultdict(list), 0, time.monotonic() + seconds
     for seed, kind in enumerate(itertools.cycle([*["convolution"] * 5, *KINDS]), first_seed):
-        if time.process_time() > seconds:
+        if time.monotonic() > end:
             break
         try:
             all_ratios[kind].append(check(kind, seed))

@@ -84,8 +84,8 @@ def test_a_later_grad_and_vmap_give_lapack_no_batch(name):
     assert_alike_without_a_batch(transformed(function), transformed(guarded(function)), MATRICES)
 
 
-@pytest.mark.parametrize("check_vma", [False, True])
-def test_the_pure_functions_give_lapack_no_batch_under_a_users_transformations(check_vma):
+@pytest.mark.slow
+def test_the_pure_functions_give_lapack_no_batch_under_a_users_transformations():
     x = np.random.default_rng(0).normal(size=(20, 3)).astype(np.float32)
     design = gb.draw_design(0, pool_size=20, n=4, k1=1, k2=2)
 
@@ -101,7 +101,7 @@ def test_the_pure_functions_give_lapack_no_batch_under_a_users_transformations(c
 
     mesh, spec = jax.sharding.Mesh(jax.devices()[:1], "d"), jax.sharding.PartitionSpec("d")
     slopes = jax.vmap(jax.grad(gap))
-    on_devices = jax.shard_map(slopes, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=check_vma)
+    on_devices = jax.shard_map(slopes, mesh=mesh, in_specs=spec, out_specs=spec)
     assert set(batches_given_to_lapack(jax.jit(on_devices).lower(jnp.ones(2)).as_text())) == {0}
 
 

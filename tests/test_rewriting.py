@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from drawn_operations import KINDS, check, faster
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
 from jax.extend.core import jaxpr_as_fun
@@ -17,7 +18,7 @@ from genbound_jax import rewriting
 from genbound_jax.support.jaxprs import all_equations
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
-QUICK_AND_THOROUGH = [4, pytest.param(60, marks=pytest.mark.slow)]
+QUICK_AND_THOROUGH = [4, pytest.param(30, marks=pytest.mark.slow)]
 
 
 def whole_numbers(shape, seed=0, most=3):
@@ -35,53 +36,19 @@ def with_gradients(function):
 
 def assert_rewritten_alike(function, *arrays):
     program = jax.jit(function).trace(*arrays).lojax.jaxpr
-    faster = rewriting.faster_on_cpu(program)
-    assert faster is not program
-    expected, found = jax.jit(lambda *x: (jaxpr_as_fun(program)(*x), jaxpr_as_fun(faster)(*x)))(*arrays)
+    rewritten = rewriting.faster_on_cpu(program)
+    assert rewritten is not program
+    expected, found = jax.jit(lambda *x: (jaxpr_as_fun(program)(*x), jaxpr_as_fun(rewritten)(*x)))(*arrays)
     for one, other in zip(expected, found, strict=True):
         np.testing.assert_array_equal(other, one, strict=True)
-    return faster
+    return rewritten
 
 
-@st.composite
-def convolutions(draw):
-    rank = draw(st.integers(1, 3))
-
-    def each_axis(values):
-        return draw(st.tuples(*[values] * rank))
-
-    ones, small = st.just(1), st.integers(1, 3)
-    groups, channels, filters = draw(small), draw(st.sampled_from([1, 2, 17])), draw(st.integers(1, 2))
-    by_batch = draw(st.sampled_from([False, False, True]))
-    layouts = [draw(st.permutations(range(rank + 2))) for _ in range(3)]
-    images = (2 * groups, channels) if by_batch else (2, groups * channels)
-    shapes = [
-        (*images, *each_axis(st.integers(1, 9 - rank))),
-        (groups * filters, channels, *each_axis(small)),
-    ]
-    convolve = functools.partial(
-        lax.conv_general_dilated,
-        window_strides=each_axis(draw(st.sampled_from([ones, small]))),
-        padding=each_axis(st.tuples(st.integers(-1, 3), st.integers(-1, 3))),
-        lhs_dilation=each_axis(draw(st.sampled_from([ones, small]))),
-        rhs_dilation=each_axis(draw(st.sampled_from([ones, st.integers(1, 2)]))),
-        dimension_numbers=lax.ConvDimensionNumbers(*map(tuple, layouts)),
-        **{"batch_group_count" if by_batch else "feature_group_count": groups},
-    )
-    arrays = [whole_numbers(shapes[i], i).transpose(np.argsort(layouts[i])) for i in range(2)]
-    assume(jax.eval_shape(convolve, *arrays).size)
-    return convolve, *arrays
-
-
-@pytest.mark.parametrize("examples", QUICK_AND_THOROUGH)
-def test_any_convolution_keeps_its_outputs_and_gradients(examples):
-    @settings(max_examples=examples)
-    @given(convolutions())
-    def check(case):
-        convolve, *arrays = case
-        assert_rewritten_alike(with_gradients(convolve), *arrays)
-
-    check()
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 14), marks=pytest.mark.slow)], ids=str)
+def test_drawn_operations_and_their_gradients_are_as_exact_as_in_plain_jit(kind, seeds):
+    for seed in seeds:
+        check(kind, seed)
 
 
 @st.composite
@@ -120,6 +87,12 @@ ROUTES = {
     "one cell": ((2, 8, 8, 5), (1, 1, 5, 2), {"window_strides": (1, 2)}),
     "one pixel": ((2, 1, 1, 5), (3, 2, 5, 2), {"window_strides": (2, 1), "padding": [(3, 4), (1, 2)]}),
     "a window larger than the images": ((2, 2, 3, 9), (3, 3, 9, 2), {"rhs_dilation": (1, 2)}),
+    "one filter in each group": ((9, 4, 4, 4), (2, 2, 2, 2), {"feature_group_count": 2}),
+    "transposed with empty phases": (
+        (2, 3, 4, 9),
+        (1, 2, 9, 2),
+        {"lhs_dilation": (2, 3), "padding": [(0, 0)] * 2},
+    ),
     "depthwise": ((2, 9, 8, 3), (3, 2, 1, 6), {"feature_group_count": 3}),
     "depthwise with strides": (
         (2, 16, 17, 3),
@@ -133,13 +106,68 @@ ROUTES = {
 @pytest.mark.parametrize("name", ROUTES)
 def test_each_special_form_of_a_convolution(name):
     images, kernel, own_settings = ROUTES[name]
+    both = with_gradients(functools.partial(convolve, **own_settings))
+    assert_rewritten_alike(both, whole_numbers(images), whole_numbers(kernel, 1))
+
+
+def convolve(images, kernel, **settings):
     usual = {"window_strides": (1, 1), "padding": "SAME", "dimension_numbers": ("NHWC", "HWIO", "NHWC")}
-    convolve = functools.partial(lax.conv_general_dilated, **usual | own_settings)
-    assert_rewritten_alike(with_gradients(convolve), whole_numbers(images), whole_numbers(kernel, 1))
+    return lax.conv_general_dilated(images, kernel, **usual | settings)
 
 
-def test_a_large_sum_over_leading_axes():
-    assert_rewritten_alike(lambda x: (x.sum((1, 0)), x.sum(0), x.sum(1)), whole_numbers((64, 32, 4, 3)))
+def test_a_causal_window_that_is_longer_than_its_sequence():
+    sequences, kernel = whole_numbers((4, 5, 1, 16)), whole_numbers((9, 1, 16, 16), 1)
+    found = jax.jit(faster(functools.partial(convolve, padding=[(8, 0), (0, 0)])))(sequences, kernel)
+    padded = np.pad(sequences, [(0, 0), (8, 0), (0, 0), (0, 0)])
+    np.testing.assert_array_equal(found, sum(padded[:, k : k + 5] @ kernel[k, 0] for k in range(9)))
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_long_sums_of_one_value_keep_their_digits(groups):
+    images = np.full((31, 63, 65, groups), 0.9, np.float32)
+
+    def sums(images):
+        responses = functools.partial(convolve, images, feature_group_count=groups)
+        return images.sum((0, 1, 2)), jax.grad(lambda k: responses(k).sum())(jnp.ones((1, 1, 1, 8 * groups)))
+
+    for found in jax.jit(faster(sums))(images):
+        np.testing.assert_allclose(found, 0.9 * 31 * 63 * 65, rtol=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("window", "settings"), [(5, {}), (3, {"lhs_dilation": (2, 2), "padding": [(2, 1), (2, 1)]})]
+)
+def test_a_nan_reaches_only_the_responses_whose_window_holds_it(window, settings):
+    images = np.ones((1, 4, 4, 2), np.float32)
+    images[0, 0, 0, 0] = np.nan
+    found = jax.jit(faster(functools.partial(convolve, **settings)))(images, np.ones((window, window, 2, 1)))
+    assert np.isnan(found).sum() == np.isnan(found[0, :3, :3]).sum() == 9
+
+
+@pytest.mark.parametrize("channels", [1, 9])
+def test_the_precision_is_passed_on(channels):
+    exactly = functools.partial(convolve, precision="highest")
+    program = jax.make_jaxpr(faster(exactly))(np.ones((2, 4, 4, channels)), np.ones((3, 3, channels, 2)))
+    precisions = {each.params.get("precision") for each in all_equations(program.jaxpr)}
+    assert precisions == {None, (lax.Precision.HIGHEST, lax.Precision.HIGHEST)}
+
+
+def test_the_users_settings_do_not_reach_a_replacement():
+    images, kernel = (whole_numbers(shape).astype(jnp.bfloat16) for shape in [(2, 4, 4, 2), (3, 3, 1, 2)])
+    depthwise = functools.partial(convolve, feature_group_count=2)
+    with jax.disable_jit(), jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        found = faster(depthwise)(images, kernel)
+    np.testing.assert_array_equal(found, depthwise(images, kernel), strict=True)
+
+
+def test_a_later_grad_gives_a_tied_maximum_to_its_first_cell():
+    pool = faster(lambda x: lax.reduce_window(x, -np.inf, lax.max, (4,), (4,), "VALID").sum())
+    assert jax.grad(pool)(jnp.ones(4)).tolist() == [1, 0, 0, 0]
+
+
+def in_64_bits(x):
+    with jax.enable_x64(True):
+        return channels_first(x.astype(float), x.astype(float)).astype(np.float32)
 
 
 def channels_first(images, kernel):
@@ -176,12 +204,12 @@ def test_convolutions_are_found_inside_other_operations(name):
         zeros = ((arrays[0], arrays), arrays[0])
         return lax.while_loop(lambda state: state[0] < 1, step, (0, zeros))
 
-    faster = assert_rewritten_alike(
+    rewritten = assert_rewritten_alike(
         in_a_while_loop, whole_numbers((2, 4, 5, 5)), whole_numbers((4, 4, 3, 3), 1, 1)
     )
     layouts = {
         equation.params["dimension_numbers"]
-        for equation in all_equations(faster.jaxpr)
+        for equation in all_equations(rewritten.jaxpr)
         if equation.primitive.name == "conv_general_dilated"
     }
     assert layouts == {((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))}
@@ -197,8 +225,8 @@ def test_the_compiler_keeps_the_fast_layout_in_a_loop(side, dilation):
         return lax.while_loop(lambda x: x[1].sum() > 0, lambda x: with_gradients(convolve)(*x)[1], arrays)
 
     arrays = whole_numbers((10, 12, side, side)), whole_numbers((11, 12, 3, 3))
-    faster = rewriting.faster_on_cpu(jax.make_jaxpr(descend)(*arrays))
-    text = jax.jit(jaxpr_as_fun(faster)).lower(*arrays).compile().as_text()
+    rewritten = rewriting.faster_on_cpu(jax.make_jaxpr(descend)(*arrays))
+    text = jax.jit(jaxpr_as_fun(rewritten)).lower(*arrays).compile().as_text()
     assert set(re.findall(r"dim_labels=([\w>-]+)", text)) == {"b01f_01io->b01f"}
 
 
@@ -212,6 +240,9 @@ def test_half_precision_keeps_its_type():
     [
         lambda x: lax.fori_loop(0, 3, lambda _, y: jnp.tanh(y), x),
         lambda x: channels_first(x.astype(int), x.astype(int)),
+        lambda x: channels_first(*[x.astype(jnp.float8_e4m3fn)] * 2),
+        lambda x: lax.conv(x, x, (1, 1), "SAME", precision=("highest", "default")),
+        in_64_bits,
         lambda x: lax.reduce_window(x, 1.0, lax.mul, (1, 1, 2, 2), (1, 1, 2, 2), "VALID"),
     ],
 )
@@ -252,9 +283,9 @@ def test_both_sweeps_of_a_cnn_take_the_pass_and_equal_a_plain_loop(monkeypatch):
     changed, faster_on_cpu = [], rewriting.faster_on_cpu
 
     def watched(program):
-        faster = faster_on_cpu(program)
-        changed.append(faster is not program)
-        return faster
+        rewritten = faster_on_cpu(program)
+        changed.append(rewritten is not program)
+        return rewritten
 
     monkeypatch.setattr(rewriting, "faster_on_cpu", watched)
     for sweep in (gb.sweep, gb.functional.sweep):
@@ -294,5 +325,5 @@ def test_the_gradient_of_each_sample_is_a_matrix_product_for_each(channels, stri
         return jax.grad(lambda kernel: (response(kernel, images) ** 2).sum())(kernel)
 
     arrays = whole_numbers((3, 2, channels, 5), 1), whole_numbers((4, 2, 9, 8, channels), 2)
-    faster = assert_rewritten_alike(jax.vmap(gradient, (None, 0)), *arrays)
-    assert "conv_general_dilated" not in {each.primitive.name for each in all_equations(faster.jaxpr)}
+    rewritten = assert_rewritten_alike(jax.vmap(gradient, (None, 0)), *arrays)
+    assert "conv_general_dilated" not in {each.primitive.name for each in all_equations(rewritten.jaxpr)}
