@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.neighbors import KNeighborsClassifier
 
 import genbound_jax as gb
+from genbound_jax.reading.copies import find_copies
 from genbound_jax.reading.pool import read_pool
 
 RNG = np.random.default_rng(0)
@@ -36,10 +37,9 @@ COPIED = {
 
 @pytest.mark.parametrize("x", COPIED.values(), ids=COPIED)
 def test_copies_are_found(x):
-    pool = read_pool((x, Y))
-    (note,) = pool.notes
+    (note,) = read_pool((x, Y)).notes
     assert note.is_serious and note.startswith("300 of 400 samples repeat") and "letter" not in note
-    assert (pool.originals == 4 * ORIGINAL).all()
+    assert (find_copies((x, Y), Y).originals == 4 * ORIGINAL).all()
     assert not read_pool((x, Y), groups=ORIGINAL).notes
 
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
-from genbound_jax.counting.source import LossRange
 from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.reading.copies import find_copies
 from genbound_jax.reading.labels import plain_array
@@ -16,8 +15,6 @@ from genbound_jax.reading.parts import parts_of
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import as_array, is_broken
 
-# Clipping up to this share of the losses is a routine remark.
-_SLIGHTLY_CLIPPED = 0.01
 # Copies show in some of a sample's outputs, of which a language model has millions.
 _MOST_COLUMNS = 256
 # If more samples than this share an output, and far more than usual, the model lumps them, as trees do.
@@ -33,18 +30,6 @@ def _by_sample(losses: TupleLosses) -> list[Shaped[np.ndarray, "n ..."]]:
     parts = () if losses.outputs is None else parts_of(losses.outputs)
     arrays = [as_array(part, "outputs") for part in parts if isinstance(part, list) or hasattr(part, "shape")]
     return [array for array in arrays if array.shape[:1] == (losses.samples,) and array.dtype.kind == "f"]
-
-
-def clipped_note(share: float, loss_range: LossRange) -> Note | None:
-    """Says how much of the loss the certificate is silent about."""
-    if not share:
-        return None
-    return Note(
-        f"{100 * share:.3g}% of the losses were clipped to [{loss_range.low:g}, {loss_range.high:g}], "
-        "and every figure is for the clipped loss. The risk without clipping may be far larger. To measure "
-        "more of the loss, widen `loss_range`.",
-        "clipped" if share > _SLIGHTLY_CLIPPED else "slightly_clipped",
-    )
 
 
 def diverged_note(losses: TupleLosses, whose: str) -> Note:

@@ -10,10 +10,11 @@ from jaxtyping import Int
 
 from genbound_jax import devices
 from genbound_jax.certificates.approximate import approximate_margin
-from genbound_jax.certificates.caveats import clipped_note, copies_note, diverged_note
+from genbound_jax.certificates.caveats import copies_note, diverged_note
 from genbound_jax.certificates.certificate import Certificate
 from genbound_jax.certificates.confidence import two_sided
 from genbound_jax.certificates.evidence import Evidence, HeldOut, gather
+from genbound_jax.estimation.notes import clipped_note
 from genbound_jax.losses.describe import BoundLoss, TupleLosses, Weighted
 from genbound_jax.losses.masked_runs import OneModel
 from genbound_jax.plugin.point import checked_losses
@@ -101,7 +102,8 @@ def _notes(
     for model, loss, whose in zip(models, bound, owners, strict=True):
         if any(np.any(source.diverged) for _, source in loss.parts):
             notes.append(diverged_note(model, whose))
-    notes += [clipped_note(clipped, bound[0].parts[0].source.loss_range), copies_note(models, groups)]
+    limits = bound[0].parts[0].source.loss_range
+    notes += [clipped_note(clipped, limits.low, limits.high), copies_note(models, groups)]
     return tuple(dict.fromkeys(filter(None, notes)))
 
 

@@ -18,7 +18,7 @@ from genbound_jax.studies.inputs import requested_losses
 from genbound_jax.studies.measures import Measure
 from genbound_jax.tasks.flags import Machine
 
-_KEYS = (*OUTPUT_NAMES, "losses", "labels", "classes", "thresholds", "groups")
+_KEYS = (*OUTPUT_NAMES, "labels", "classes", "thresholds", "groups")
 
 
 def _read(path: Path) -> Arrays:

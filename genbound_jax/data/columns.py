@@ -13,9 +13,7 @@ from jaxtyping import Bool, Float
 
 from genbound_jax.reading import cells, identifiers
 from genbound_jax.reading.cells import ColumnText, Mark
-
-# An identifier is asked about once this share of the rows repeats an earlier row's. Below, a note says so.
-_REPEATED_SHARE = 0.05
+from genbound_jax.reading.hidden_groups import REPEATED_SHARE, HiddenGroups
 
 
 class Feature(NamedTuple):
@@ -45,14 +43,6 @@ class LeftOut(NamedTuple):
     reason: str
 
 
-class RepeatedIdentifier(NamedTuple):
-    """An identifier whose `distinct` values each stand in several of `rows` rows. It may name groups."""
-
-    name: str
-    distinct: int
-    rows: int
-
-
 class Fault(NamedTuple):
     """A column that cannot be read, with the place among the rows of a cell that shows why."""
 
@@ -61,7 +51,7 @@ class Fault(NamedTuple):
     problem: str
 
 
-ColumnReading: TypeAlias = Feature | LeftOut | RepeatedIdentifier | Fault
+ColumnReading: TypeAlias = Feature | LeftOut | HiddenGroups | Fault
 
 
 def _of_numbers(name: str, values: Float[np.ndarray, " rows"], *, keep: bool) -> ColumnReading:
@@ -111,8 +101,8 @@ def _of_identifiers(name: str, present: list[str], rows: int) -> ColumnReading |
     if not identifiers.is_identifier(name, present):
         return None
     repeats = rows - len(present)
-    if repeats >= _REPEATED_SHARE * rows:
-        return RepeatedIdentifier(name, len(present), rows)
+    if repeats >= REPEATED_SHARE * rows:
+        return HiddenGroups(repr(name), len(present), rows, is_whole=True)
     return _as_identifier(name, len(present), rows)
 
 

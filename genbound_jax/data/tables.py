@@ -19,7 +19,6 @@ from genbound_jax.data.columns import (
     Fault,
     Feature,
     LeftOut,
-    RepeatedIdentifier,
     holds_lists,
     read_column,
 )
@@ -32,7 +31,7 @@ from genbound_jax.reading.cells import ColumnText, Mark
 from genbound_jax.reading.containers import as_pandas
 from genbound_jax.reading.copies import find_copies
 from genbound_jax.reading.grouping import group_numbers
-from genbound_jax.reading.hidden_groups import groups_inside_names
+from genbound_jax.reading.hidden_groups import HiddenGroups, groups_inside_names
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import ArrayInput, check_choice
 
@@ -154,11 +153,11 @@ def _read_columns(
         column = whole if has_label.all() else whole[has_label]
         reading = read_column(column, frame.marks, keep=index in kept)
         is_index_level = index >= len(frame.columns)
-        if index in kept or isinstance(reading, RepeatedIdentifier):
+        if index in kept or isinstance(reading, HiddenGroups):
             readings[index] = reading
         elif not is_index_level:
             is_copy = _is_copy(reading, classes)
-            readings[index] = LeftOut(reading.name, "a copy of the label") if is_copy else reading
+            readings[index] = LeftOut(str(column.name), "a copy of the label") if is_copy else reading
     return readings
 
 
@@ -185,17 +184,15 @@ def _check_no_repeated_identifier(
     frame: Frame, readings: Mapping[int, ColumnReading], *, has_groups: bool
 ) -> None:
     """Asks what a repeated identifier is. Rows that share one are not independent samples."""
-    repeated = [reading for reading in readings.values() if isinstance(reading, RepeatedIdentifier)]
+    repeated = [reading for reading in readings.values() if isinstance(reading, HiddenGroups)]
     if not repeated:
         return
     first, *others = repeated
-    name = repr(first.name)
+    name = first.place
     in_place = " in place of the present one" if has_groups else ""
-    also = f"\nThe same goes for {', '.join(repr(other.name) for other in others)}." if others else ""
+    also = f"\nThe same goes for {', '.join(other.place for other in others)}." if others else ""
     raise ValueError(
-        f"{frame.name}: the column {name} looks like an identifier, and it repeats, with {first.distinct:,} "
-        f"values in {first.rows:,} rows. If rows that share one are split between training and testing, the "
-        "gap can look far smaller than it is on new ones. Say what the column is:\n"
+        f"{frame.name}: the column {first.finding} Say what the column is:\n"
         f"  a group, such as a patient, that trains or is held out whole: `groups={name}`{in_place}\n"
         f"  a feature: `keep={name}`\n"
         f"  neither: `ignore={name}`{also}"
@@ -228,10 +225,8 @@ def _groups_in_row_names(
     left_out = [frame.columns[index] for index, reading in readings.items() if isinstance(reading, LeftOut)]
     names = pd.DataFrame({column.name or "": column.array for column in left_out}, frame.columns[0].index)
     found = groups_inside_names(names.iloc[rows], labels)
-    if found is None:
-        return []
     remedy = "To hold out whole groups, put that part into a column of its own, and name it in `groups`."
-    return [Note(f"{found.finding} {remedy}", "hidden_groups")]
+    return [found.note(remedy)] if found else []
 
 
 def _find_all(frame: Frame, wanted: Sequence[str] | str) -> set[int]:

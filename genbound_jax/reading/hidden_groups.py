@@ -10,13 +10,10 @@ import pandas as pd
 from jaxtyping import Shaped
 
 from genbound_jax.reading.identifiers import groups_in_names, has_identifier_name, is_identifier
+from genbound_jax.report import Note
 
 # An identifier names groups if at least this share of the rows repeat one of its values.
-_REPEATED_SHARE = 0.05
-_HARM = (
-    "If rows that share one are split between training and testing, the gap can look far smaller than it is "
-    "on new ones."
-)
+REPEATED_SHARE = 0.05
 
 
 class HiddenGroups(NamedTuple):
@@ -35,15 +32,16 @@ class HiddenGroups(NamedTuple):
     @property
     def finding(self) -> str:
         """What was found, and why it matters. It quotes no value."""
-        counts = f"{self.groups:,} values in {self.rows:,} rows"
-        if self.is_whole:
-            return (
-                f"In the data, {self.place} looks like an identifier, and it repeats, with {counts}. {_HARM}"
-            )
+        subject = self.place if self.is_whole else f"the start of the names in {self.place}"
         return (
-            f"In the data, the names in {self.place} start with what looks like the identifier of a patient, "
-            f"a speaker or the like, and it repeats, with {counts}. {_HARM}"
+            f"{subject} looks like an identifier, and it repeats, with {self.groups:,} values in {self.rows:,} "
+            "rows. If rows that share one are split between training and testing, the gap can look far "
+            "smaller than it is on new ones."
         )
+
+    def note(self, remedy: str) -> Note:
+        """The finding, for a report."""
+        return Note(f"In the data, {self.finding} {remedy}", "hidden_groups")
 
 
 def _columns(table: pd.DataFrame | pd.Series) -> Iterator[tuple[object, pd.Series]]:
@@ -66,7 +64,7 @@ def repeated_identifier(table: pd.DataFrame | pd.Series) -> HiddenGroups | None:
         if not isinstance(name, str) or (column.dtype.kind == "f" and not has_identifier_name(name)):
             continue
         distinct = _distinct(column)
-        if distinct is None or column.notna().sum() - len(distinct) < _REPEATED_SHARE * len(table):
+        if distinct is None or column.notna().sum() - len(distinct) < REPEATED_SHARE * len(table):
             continue
         if is_identifier(name, distinct):
             return HiddenGroups(repr(name), len(distinct), len(table), is_whole=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Int, Shaped
@@ -30,6 +30,13 @@ if TYPE_CHECKING:
     import pandas
     from jaxtyping import PyTree
 
+    from genbound_jax.reading.hidden_groups import HiddenGroups
+
+_STUDYS_REMEDY = (
+    "To hold out whole groups, give it as `groups`. If rows are independent, give `groups=False`."
+)
+_SWEEPS_REMEDY = "To hold out whole groups, draw the design with `groups`. If rows are independent, drop it."
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pool:
@@ -41,9 +48,8 @@ class Pool:
         labels: those that are measured, in the order of the samples.
         label_order: the categories of ordered labels, lowest first.
         classes: the distinct values of the y that an estimator trains on, which are its columns.
-        groups: the number of each sample's group, if there are groups. It is -1 where a design does not say.
+        groups: the number of each sample's group, if there are groups.
         include: the positions of the samples that every supersample must hold.
-        originals: for each sample, the position of the first one that it is a copy of, or else its own.
         notes: what every report on this data must say of it.
     """
 
@@ -54,7 +60,6 @@ class Pool:
     classes: Shaped[np.ndarray, " classes"] | None
     groups: Int[np.ndarray, " samples"] | None
     include: Int[np.ndarray, " included"]
-    originals: Int[np.ndarray, " samples"]
     notes: tuple[Note, ...]
 
 
@@ -98,26 +103,15 @@ def _named_groups(data: PyTree, name: str) -> tuple[PyTree, ArrayInput]:
     )
 
 
-def _hidden_groups(data: PyTree, labels: ArrayInput | None, *, may_refuse: bool) -> list[Note]:
+def _hidden_groups(data: PyTree, labels: ArrayInput | None) -> HiddenGroups | None:
     """Rows that share a patient or a speaker are not independent, so the user must say what they are."""
     tables = _tables(data)
     if not tables:  # Data without a table need not wait for pandas.
-        return []
+        return None
     from genbound_jax.reading.hidden_groups import groups_inside_names, repeated_identifier
 
-    if not may_refuse:
-        remedy = "To hold out whole groups, draw the design with `groups`. If rows are independent, drop it."
-    else:
-        remedy = (
-            "To hold out whole groups, give it as `groups`. If rows are independent, give `groups=False`."
-        )
-    for found in filter(None, map(repeated_identifier, tables)):
-        if may_refuse:
-            raise ValueError(f"{found.finding} {remedy}")
-        return [Note(f"{found.finding} {remedy}", "hidden_groups")]
-    for found in filter(None, (groups_inside_names(table, labels) for table in tables)):
-        return [Note(f"{found.finding} {remedy}", "hidden_groups")]
-    return []
+    signs = [*map(repeated_identifier, tables), *(groups_inside_names(table, labels) for table in tables)]
+    return next(filter(None, signs), None)
 
 
 def read_pool(
@@ -142,8 +136,10 @@ def read_pool(
 
     array = labels_in(data) if labels is None else _given_labels(labels, index, size)
     numbers = None if groups is None or groups is False else group_numbers(groups, size, index)
-    notes = _hidden_groups(data, array, may_refuse=True) if groups is None else []
-    copies = find_copies(data, array, numbers)
+    hidden = _hidden_groups(data, array) if groups is None else None
+    notes = [hidden.note(_STUDYS_REMEDY)] if hidden else []
+    if hidden and hidden.is_whole:
+        raise ValueError(str(notes[0]))
     return Pool(
         samples=data,
         size=size,
@@ -152,8 +148,7 @@ def read_pool(
         classes=classes_of(data),
         groups=numbers,
         include=included_positions(include, size, index),
-        originals=copies.originals,
-        notes=(*notes, *copies.notes),
+        notes=(*notes, *find_copies(data, array, numbers).notes),
     )
 
 
@@ -176,7 +171,20 @@ class Drawn(Protocol):
     def units(self) -> Int[np.ndarray, "k1 rows 2"]: ...
 
 
-def read_swept_pool(data: PyTree, design: Drawn, *, jit: bool) -> Pool:
+class SweptPool(NamedTuple):
+    """The pool of a sweep.
+
+    Attributes:
+        originals: for each sample, the position of the first one that it is a copy of, or else its own.
+    """
+
+    samples: PyTree
+    labels: Shaped[np.ndarray, "samples *tags"] | None
+    originals: Int[np.ndarray, " samples"]
+    notes: tuple[Note, ...]
+
+
+def read_swept_pool(data: PyTree, design: Drawn, *, jit: bool) -> SweptPool:
     """The data of a sweep, whose design has been drawn already, and says what the groups are.
 
     Args:
@@ -188,7 +196,8 @@ def read_swept_pool(data: PyTree, design: Drawn, *, jit: bool) -> Pool:
         data = tuple(data)
     data = aligned(data if jit else as_parts(data), "the data's parts")
     labels = labels_in(data)
-    notes = [] if design.per_group else _hidden_groups(data, labels, may_refuse=False)
+    hidden = None if design.per_group else _hidden_groups(data, labels)
+    notes = [hidden.note(_SWEEPS_REMEDY)] if hidden else []
     samples = as_jax_data(data) if jit else data
     arrays = tuple(sys.modules["jax"].tree.leaves(samples)) if jit else samples
     size = count_samples(arrays)
@@ -199,14 +208,4 @@ def read_swept_pool(data: PyTree, design: Drawn, *, jit: bool) -> Pool:
         groups = np.full(size, -1)
         groups[design.training_samples] = design.units[..., None]
     copies = find_copies(arrays, labels, groups)
-    return Pool(
-        samples=samples,
-        size=size,
-        labels=labels,
-        label_order=declared_order(label_part(data)),
-        classes=classes_of(data),
-        groups=groups,
-        include=np.empty(0, int),
-        originals=copies.originals,
-        notes=(*notes, *copies.notes),
-    )
+    return SweptPool(samples, labels, copies.originals, (*notes, *copies.notes))

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Int, Shaped
 
 from genbound_jax.reading.parts import parts_of
-from genbound_jax.reading.pool import Drawn, Pool
+from genbound_jax.reading.pool import Drawn, SweptPool
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import ArrayInput, as_array, is_text, ranks
 
@@ -67,14 +67,14 @@ def _digests(masks: ArrayInput, outputs: list[Shaped[np.ndarray, "..."]]) -> fro
     return frozenset(hashlib.sha256(bits + some_of(array).tobytes()).digest() for array in outputs)
 
 
-def _twins(pool: Pool, design: Drawn) -> Int[np.ndarray, "pairs 2"]:
+def _twins(pool: SweptPool, design: Drawn) -> Int[np.ndarray, "pairs 2"]:
     originals = pool.originals[design.training_samples[0, ..., 0].ravel()]
     _, first_places, kinds = np.unique(originals, return_index=True, return_inverse=True)
     pairs = np.column_stack([first_places[kinds], np.arange(len(originals))])
     return pairs[pairs[:, 0] != pairs[:, 1]][:_MOST_TWINS]
 
 
-def remember_sweep(pool: Pool, design: Drawn, outputs: PyTree) -> None:
+def remember_sweep(pool: SweptPool, design: Drawn, outputs: PyTree) -> None:
     """Keeps the notes of a sweep's data.
 
     Args:
