@@ -7,7 +7,7 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 import genbound_jax as gb
-from genbound_jax.reading.alignment import read_outputs
+from genbound_jax.reading.alignment import aligned_runs, read_outputs
 from genbound_jax.reading.grouping import group_numbers
 from genbound_jax.reading.parts import as_jax_data, take
 from genbound_jax.reading.pool import read_pool, read_swept_pool
@@ -72,6 +72,18 @@ def test_members_follow_the_runs_and_samples_of_their_losses():
     members = pd.DataFrame(np.random.default_rng(0).random((6, 120)) < 0.5, list("abcdef"), INDEXES["text"])
     losses = gb.stored_losses(shuffled(shuffled(~members).T).T)
     assert gb.estimate(members=members, losses=losses).gap == 1
+
+
+def test_a_list_with_a_series_for_each_run_is_aligned():
+    labels = pd.Series(np.arange(120), INDEXES["text"])
+    runs = [labels.sample(frac=1, random_state=seed) for seed in range(3)]
+    assert (np.array(read_outputs(runs, labels).outputs) == labels.to_numpy()).all()
+    assert (np.array(read_outputs(runs, Y).outputs) == runs[0].to_numpy()).all()
+    halves = [labels[:60], labels[60:]]
+    nested = read_outputs([[shuffled(half)] * 2 for half in halves], halves).outputs
+    assert (np.array(nested) == np.array(halves)[:, None]).all()
+    for members in (runs, pd.DataFrame([shuffled(labels)] * 3)):
+        assert (np.array(aligned_runs(members, [labels] * 3)) == labels.to_numpy()).all()
 
 
 def test_names_of_rows_are_not_taken_for_positions():

@@ -89,16 +89,43 @@ def aligned(data: PyTree, name: str) -> PyTree:
     return with_changed_parts(in_order, data)
 
 
+def _is_by_run(value: object) -> bool:
+    """Whether a value is a list with a Series or DataFrame for each run, or such lists for each supersample."""
+    if not isinstance(value, list) or not value:
+        return False
+    return containers.has_index(value[0]) or _is_by_run(value[0])
+
+
+def _each_run_aligned(runs: list[ArrayInput], labels: ArrayInput | None, name: str) -> list[ArrayInput]:
+    """Each run's rows in the order of the labels' index, or else of the first run's."""
+    if _is_by_run(runs[0]):
+        of_each = labels if _is_by_run(labels) and len(labels) == len(runs) else [labels] * len(runs)
+        return [_each_run_aligned(*pair, name) for pair in zip(runs, of_each, strict=True)]
+    own_labels = labels[0] if _is_by_run(labels) else labels
+    fits = containers.has_index(own_labels) and len(own_labels) == len(runs[0])
+    _, *in_order = aligned((own_labels if fits else None, *runs), name)
+    return in_order
+
+
 def aligned_runs(masks: ArrayInput, outputs: PyTree) -> ArrayInput:
-    """A DataFrame of masks or members, with its runs and samples in the order of a DataFrame of outputs."""
-    tables = [part for part in parts_of(outputs) if containers.has_index(part) and part.ndim == 2]
-    if not tables or not containers.has_index(masks) or masks.ndim != 2 or len(masks) != len(tables[0]):
+    """Masks or members from pandas, with their runs and samples in the order of the outputs'.
+
+    Either may be a DataFrame with a row for each run, or a list with a Series for each.
+    """
+    first = next((part for part in parts_of(outputs) if _is_by_run(part) or containers.is_table(part)), None)
+    if _is_by_run(first):
+        like = first[0]
+    else:
+        like = None if first is None else first.iloc[0]
+    if _is_by_run(masks):
+        return _each_run_aligned(masks, like, "the masks and outputs")
+    if not containers.has_index(masks) or masks.ndim != 2 or not containers.has_index(like):
         return masks
-    table = tables[0]
-    masks = in_order_of(table.index, masks, "the runs of the masks", "the outputs")
-    if masks.shape != table.shape or not _names_every_row(masks.columns, table.columns):
+    if containers.has_index(first) and len(masks) == len(first):
+        masks = in_order_of(first.index, masks, "the runs of the masks", "the outputs")
+    if masks.shape[1] != len(like) or not _names_every_row(masks.columns, like.index):
         return masks  # Columns such as member_7 and loss_7 go by position.
-    return in_order_of(table.columns, masks.T, "the columns of the masks", "the outputs").T
+    return in_order_of(like.index, masks.T, "the columns of the masks", "the outputs").T
 
 
 class LabelledOutputs(NamedTuple):
@@ -128,7 +155,11 @@ def read_outputs(outputs: PyTree, labels: ArrayInput | None) -> LabelledOutputs:
     """
     if _has_samples_as_columns(outputs, labels):
         return LabelledOutputs(outputs, in_order_of(outputs.columns, labels, "labels", "the columns"), None)
-    labels, outputs = aligned((labels, outputs), "the outputs and labels")
+    name = "the outputs and labels"
+    labels, outputs = aligned((labels, outputs), name)
+    outputs = with_changed_parts(
+        lambda part: _each_run_aligned(part, labels, name) if _is_by_run(part) else part, outputs
+    )
     index = index_of((labels, outputs))
     return LabelledOutputs(
         with_changed_parts(containers.as_pandas, outputs), containers.as_pandas(labels), index

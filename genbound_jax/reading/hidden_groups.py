@@ -34,9 +34,9 @@ class HiddenGroups(NamedTuple):
         """What was found, and why it matters. It quotes no value."""
         subject = self.place if self.is_whole else f"the start of the names in {self.place}"
         return (
-            f"{subject} looks like an identifier, and it repeats, with {self.groups:,} values in {self.rows:,} "
-            "rows. If rows that share one are split between training and testing, the gap can look far "
-            "smaller than it is on new ones."
+            f"{subject} looks like an identifier, and it repeats, with {self.groups:,} values in "
+            f"{self.rows:,} rows. If rows that share one are split between training and testing, the gap can "
+            "look far smaller than it is on new ones."
         )
 
     def note(self, remedy: str) -> Note:
