@@ -311,6 +311,13 @@ def test_a_certificate_notes_copies_and_outputs_that_are_not_finite():
     assert note.is_serious and "7 of 100 samples" in note
 
 
+def test_groups_in_the_names_of_rows_get_a_note():
+    names = [f"voice_S{row // 5:02}_{row % 5}" for row in range(60)]
+    losses = gb.stored_losses(pd.Series(np.arange(60) < 9, names))
+    assert kinds(gb.certify(losses)) == ["hidden_groups"] and "S0" not in str(gb.certify(losses))
+    assert not gb.certify(losses, groups=False).notes
+
+
 def test_indexes_are_aligned_or_refused():
     labels = pd.Series(np.arange(60) % 3, np.arange(60) + 100)
     mixed = labels.sample(frac=1, random_state=0)

@@ -12,6 +12,7 @@ from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.reading.copies import find_copies
 from genbound_jax.reading.labels import plain_array
 from genbound_jax.reading.parts import parts_of
+from genbound_jax.reading.pool import hidden_groups_in
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import as_array, is_broken
 
@@ -42,6 +43,20 @@ def diverged_note(losses: TupleLosses, whose: str) -> Note:
         f"{whose} outputs are not finite for {extent}. Every tuple with such an output counts as the worst "
         "loss.",
         "diverged",
+    )
+
+
+def groups_note(losses: TupleLosses) -> Note | None:
+    """For samples that came without `groups`, though the names of their rows show some."""
+    if losses.index is None:
+        return None
+    labels = None if losses.labels is None else plain_array(losses.labels, "labels")
+    hidden = hidden_groups_in(losses.index.to_series(), labels)
+    if hidden is None:
+        return None
+    remedy = "Give it as `groups`. If the samples are independent, give `groups=False`."
+    return Note(
+        f"{hidden.sign} Samples that share one make the bound tighter than is true. {remedy}", "hidden_groups"
     )
 
 

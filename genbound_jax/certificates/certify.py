@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Int
 
 from genbound_jax import devices
 from genbound_jax.certificates.approximate import approximate_margin
-from genbound_jax.certificates.caveats import copies_note, diverged_note
+from genbound_jax.certificates.caveats import copies_note, diverged_note, groups_note
 from genbound_jax.certificates.certificate import Certificate
 from genbound_jax.certificates.confidence import two_sided
 from genbound_jax.certificates.evidence import Evidence, HeldOut, gather
@@ -124,7 +125,7 @@ def certify(
     *,
     against: TupleLosses | None = None,
     confidence: float = 0.95,
-    groups: ArrayInput | None = None,
+    groups: ArrayInput | Literal[False] | None = None,
     seed: int = 0,
 ) -> Certificate:
     """Bounds the risk of one trained model, from its outputs on samples that it has never seen.
@@ -142,7 +143,7 @@ def certify(
             use 1 - 0.05 / M for each.
         groups: shape (n,); the patient, speaker or other group of each sample. The groups must be
             independent, and the samples within one need not be. A Series is aligned with the index of
-            the labels or outputs.
+            the labels or outputs. False says that the samples are independent, whatever that index suggests.
         seed: for the rounds, where tuples are too many to count. Choose it without looking at the result.
 
     Returns:
@@ -187,6 +188,9 @@ def certify(
     if margin := approximate_margin(weights, [each.influence for each in evidence], confidence, group_count):
         approximate = max(risk - (high - low) * margin, low), min(risk + (high - low) * margin, high)
     clipped_share = float(weights @ [each.tally.clipped for each in evidence])
+    notes = _notes(models, bound, clipped_share, numbered)
+    if groups is None and (hint := groups_note(losses)):
+        notes += (hint,)
     return Certificate(
         risk=risk,
         upper=upper,
@@ -206,5 +210,5 @@ def certify(
         method=" and ".join(dict.fromkeys(each.upper_bound.__name__ for each in evidence)),
         is_difference=against is not None,
         at_these_labels=any(each.at_these_labels for each in evidence),
-        notes=_notes(models, bound, clipped_share, numbered),
+        notes=notes,
     )

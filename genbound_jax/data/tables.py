@@ -192,7 +192,7 @@ def _check_no_repeated_identifier(
     in_place = " in place of the present one" if has_groups else ""
     also = f"\nThe same goes for {', '.join(other.place for other in others)}." if others else ""
     raise ValueError(
-        f"{frame.name}: the column {first.finding} Say what the column is:\n"
+        f"{frame.name}: {first.note('Say what the column is:')}\n"
         f"  a group, such as a patient, that trains or is held out whole: `groups={name}`{in_place}\n"
         f"  a feature: `keep={name}`\n"
         f"  neither: `ignore={name}`{also}"

@@ -90,7 +90,7 @@ def aligned(data: PyTree, name: str) -> PyTree:
 
 
 def _is_by_run(value: object) -> bool:
-    """Whether a value is a list with a Series or DataFrame for each run, or such lists for each supersample."""
+    """Whether a value lists a Series or DataFrame for each run, or such lists for each supersample."""
     if not isinstance(value, list) or not value:
         return False
     return containers.has_index(value[0]) or _is_by_run(value[0])
@@ -113,10 +113,9 @@ def aligned_runs(masks: ArrayInput, outputs: PyTree) -> ArrayInput:
     Either may be a DataFrame with a row for each run, or a list with a Series for each.
     """
     first = next((part for part in parts_of(outputs) if _is_by_run(part) or containers.is_table(part)), None)
-    if _is_by_run(first):
-        like = first[0]
-    else:
-        like = None if first is None else first.iloc[0]
+    like = None  # One run's outputs.
+    if first is not None:
+        like = first[0] if _is_by_run(first) else first.iloc[0]
     if _is_by_run(masks):
         return _each_run_aligned(masks, like, "the masks and outputs")
     if not containers.has_index(masks) or masks.ndim != 2 or not containers.has_index(like):

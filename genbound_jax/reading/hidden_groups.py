@@ -30,18 +30,19 @@ class HiddenGroups(NamedTuple):
     is_whole: bool
 
     @property
-    def finding(self) -> str:
-        """What was found, and why it matters. It quotes no value."""
-        subject = self.place if self.is_whole else f"the start of the names in {self.place}"
-        return (
-            f"{subject} looks like an identifier, and it repeats, with {self.groups:,} values in "
-            f"{self.rows:,} rows. If rows that share one are split between training and testing, the gap can "
-            "look far smaller than it is on new ones."
-        )
+    def sign(self) -> str:
+        """What was found. It quotes no value."""
+        subject = f"The column {self.place}" if self.is_whole else f"The start of the names in {self.place}"
+        counts = f"{self.groups:,} values in {self.rows:,} rows"
+        return f"{subject} looks like an identifier, and it repeats, with {counts}."
 
     def note(self, remedy: str) -> Note:
-        """The finding, for a report."""
-        return Note(f"In the data, {self.finding} {remedy}", "hidden_groups")
+        """The same for a report, with why it matters."""
+        return Note(
+            f"{self.sign} If rows that share one are split between training and testing, the gap can look "
+            f"far smaller than it is on new ones. {remedy}",
+            "hidden_groups",
+        )
 
 
 def _columns(table: pd.DataFrame | pd.Series) -> Iterator[tuple[object, pd.Series]]:

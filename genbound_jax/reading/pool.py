@@ -103,7 +103,7 @@ def _named_groups(data: PyTree, name: str) -> tuple[PyTree, ArrayInput]:
     )
 
 
-def _hidden_groups(data: PyTree, labels: ArrayInput | None) -> HiddenGroups | None:
+def hidden_groups_in(data: PyTree, labels: ArrayInput | None) -> HiddenGroups | None:
     """Rows that share a patient or a speaker are not independent, so the user must say what they are."""
     tables = _tables(data)
     if not tables:  # Data without a table need not wait for pandas.
@@ -136,7 +136,7 @@ def read_pool(
 
     array = labels_in(data) if labels is None else _given_labels(labels, index, size)
     numbers = None if groups is None or groups is False else group_numbers(groups, size, index)
-    hidden = _hidden_groups(data, array) if groups is None else None
+    hidden = hidden_groups_in(data, array) if groups is None else None
     notes = [hidden.note(_STUDYS_REMEDY)] if hidden else []
     if hidden and hidden.is_whole:
         raise ValueError(str(notes[0]))
@@ -196,7 +196,7 @@ def read_swept_pool(data: PyTree, design: Drawn, *, jit: bool) -> SweptPool:
         data = tuple(data)
     data = aligned(data if jit else as_parts(data), "the data's parts")
     labels = labels_in(data)
-    hidden = None if design.per_group else _hidden_groups(data, labels)
+    hidden = None if design.per_group else hidden_groups_in(data, labels)
     notes = [hidden.note(_SWEEPS_REMEDY)] if hidden else []
     samples = as_jax_data(data) if jit else data
     arrays = tuple(sys.modules["jax"].tree.leaves(samples)) if jit else samples
