@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
+from genbound_jax.losses.by_sample import without_copy
 from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.reading.copies import find_copies
-from genbound_jax.reading.labels import plain_array
 from genbound_jax.reading.parts import parts_of
 from genbound_jax.reading.pool import hidden_groups_in
 from genbound_jax.report import Note
@@ -28,15 +30,19 @@ _HARM = (
 
 def _by_sample(losses: TupleLosses) -> list[Shaped[np.ndarray, "n ..."]]:
     """The arrays of real numbers among a model's outputs."""
-    parts = () if losses.outputs is None else parts_of(losses.outputs)
-    arrays = [as_array(part, "outputs") for part in parts if isinstance(part, list) or hasattr(part, "shape")]
-    return [array for array in arrays if array.shape[:1] == (losses.samples,) and array.dtype.kind == "f"]
+    arrays = []
+    for part in parts_of(losses.outputs):
+        with contextlib.suppress(ValueError):  # A dict may hold anything beside what the loss reads.
+            arrays.append(without_copy(part, "outputs"))
+    reals = [array for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]
+    return [array for array in reals if array.shape[:1] == (losses.samples,)]
 
 
 def diverged_note(losses: TupleLosses, whose: str) -> Note:
     """For a model some of whose outputs are not finite."""
     # The largest output is NaN or infinite if any is, and it takes no second array of their size.
-    largest = [array.max(tuple(range(1, array.ndim))) for array in _by_sample(losses)]
+    with np.errstate(invalid="ignore"):
+        largest = [array.max(tuple(range(1, array.ndim))).astype(float) for array in _by_sample(losses)]
     count = int(np.sum(np.any(list(map(is_broken, largest)), 0)))
     extent = f"{count:,} of {losses.samples:,} samples" if count else "some samples"
     return Note(
@@ -50,7 +56,7 @@ def groups_note(losses: TupleLosses) -> Note | None:
     """For samples that came without `groups`, though the names of their rows show some."""
     if losses.index is None:
         return None
-    labels = None if losses.labels is None else plain_array(losses.labels, "labels")
+    labels = None if losses.labels is None else as_array(losses.labels, "labels")
     hidden = hidden_groups_in(losses.index.to_series(), labels)
     if hidden is None:
         return None
@@ -65,7 +71,7 @@ def _some_columns(outputs: Shaped[np.ndarray, "n ..."]) -> Shaped[np.ndarray, "n
     shape = outputs.shape[1:] or (1,)
     places = np.arange(0, math.prod(shape), math.prod(shape) // _MOST_COLUMNS + 1)
     samples = np.arange(len(outputs))[:, None]
-    return outputs.reshape(len(outputs), *shape)[samples, *np.unravel_index(places, shape)]
+    return outputs.reshape(len(outputs), *shape)[samples, *np.unravel_index(places, shape)].astype(float)
 
 
 def _is_saturated(outputs: Shaped[np.ndarray, "n columns"]) -> Bool[np.ndarray, " n"]:
@@ -79,7 +85,7 @@ def _is_saturated(outputs: Shaped[np.ndarray, "n columns"]) -> Bool[np.ndarray, 
 def copies_note(models: Sequence[TupleLosses], groups: Int[np.ndarray, " n"] | None) -> Note | None:
     """Copies have the same outputs. Predicted classes cannot show that, so only real numbers count."""
     outputs = [_some_columns(array) for model in models for array in _by_sample(model)]
-    labels = None if models[0].labels is None else plain_array(models[0].labels, "labels")
+    labels = None if models[0].labels is None else as_array(models[0].labels, "labels")
     if not outputs or (labels is None and all(array.shape[1] == 1 for array in outputs)):
         return None
     # A confident model's probabilities, and their logarithms, differ only as if by rounding.

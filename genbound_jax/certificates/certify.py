@@ -21,9 +21,8 @@ from genbound_jax.losses.masked_runs import OneModel
 from genbound_jax.plugin.point import checked_losses
 from genbound_jax.reading.alignment import are_in_one_order
 from genbound_jax.reading.grouping import group_numbers
-from genbound_jax.reading.labels import plain_array
 from genbound_jax.report import Note
-from genbound_jax.support.arrays import ArrayInput, check_count
+from genbound_jax.support.arrays import ArrayInput, as_array, check_count
 
 
 def _check_confidence(confidence: object) -> None:
@@ -45,7 +44,7 @@ def _check_same_samples(losses: TupleLosses, against: TupleLosses) -> None:
         )
     if losses.labels is None or against.labels is None:
         return
-    first, second = (plain_array(model.labels, "labels").ravel() for model in (losses, against))
+    first, second = (as_array(model.labels, "labels").ravel() for model in (losses, against))
     if not np.array_equal(first, second, equal_nan=first.dtype.kind == second.dtype.kind == "f"):
         raise ValueError(f"The two models have different labels. {remedy}")
 
@@ -86,7 +85,7 @@ def _held_out(losses: TupleLosses, bound: BoundLoss, units: Int[np.ndarray, " n"
     is_auc = losses.builtin is not None and losses.builtin.name == "auc_error"
     if not is_auc or losses.where is not None or len(bound.parts) > 1:
         return HeldOut(units, None)
-    classes, codes = np.unique(plain_array(losses.labels, "labels"), return_inverse=True)
+    classes, codes = np.unique(as_array(losses.labels, "labels"), return_inverse=True)
     if len(classes) != 2:
         return HeldOut(units, None)
     return HeldOut(units, codes.ravel() == 1, has_only_two_classes=classes.dtype == bool)

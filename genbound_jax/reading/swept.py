@@ -8,6 +8,7 @@ design and by whether the copies in that sweep's data still have the same output
 from __future__ import annotations
 
 import collections
+import contextlib
 import hashlib
 import weakref
 from typing import TYPE_CHECKING, NamedTuple
@@ -54,7 +55,11 @@ def _owner(array: ArrayInput) -> ArrayInput:
 
 
 def _arrays(outputs: PyTree) -> list[Shaped[np.ndarray, "..."]]:
-    return [as_array(part, "outputs") for part in parts_of(outputs) if hasattr(part, "shape")]
+    arrays = []
+    for part in parts_of(outputs):
+        with contextlib.suppress(ValueError, TypeError):  # Beside the arrays, a pytree may hold anything.
+            arrays.append(as_array(part, "outputs"))
+    return arrays
 
 
 def _digests(masks: ArrayInput, outputs: list[Shaped[np.ndarray, "..."]]) -> frozenset[bytes]:
