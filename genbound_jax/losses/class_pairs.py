@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from genbound_jax.counting.source import Cost, LossRange, Source
 from genbound_jax.losses.computed import Computed, OfOneTuple
-from genbound_jax.losses.halves import arrange, by_role, for_every_run
+from genbound_jax.losses.halves import arrange, codes_by_role
 from genbound_jax.losses.labels import Labelling
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.ranking import comparable
@@ -45,8 +45,7 @@ def _pairs_that_meet(
     if is_traced(columns, masked.masks):
         return pairs
     counted = np.where(labelling.among_counted(columns >= 0), columns, _NEITHER)
-    by_run = for_every_run(counted, masked.k2).reshape(-1, masked.n, 2)
-    halves = by_role(by_run, masked.masks.reshape(len(by_run), -1))
+    halves = codes_by_role(counted, masked)
     has_class = [(halves == column).any(-1) for column in range(count)]
     meeting = [(one, other) for one, other in pairs if (has_class[one] & has_class[other]).any()]
     if not meeting:

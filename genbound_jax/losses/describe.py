@@ -7,7 +7,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -26,7 +26,7 @@ from genbound_jax.losses.outputs import check_kind, choose_output, named_output,
 from genbound_jax.losses.sources import BuiltinCall, Part, Sources, builtin_sources
 from genbound_jax.losses.stored import column_source, role_source
 from genbound_jax.losses.ties import note_ties
-from genbound_jax.losses.where import Restricted, users_condition
+from genbound_jax.losses.where import Restricted, users_conditions
 from genbound_jax.reading.alignment import read_outputs
 from genbound_jax.reading.labels import declared_order
 from genbound_jax.report import Note
@@ -46,13 +46,6 @@ class Weighted(NamedTuple):
     source: Source
 
 
-class _Parts(NamedTuple):
-    """The sources of a loss with their weights, and how its outputs were read."""
-
-    weighted: list[Weighted]
-    outputs: str | None = None
-
-
 class BoundLoss(NamedTuple):
     """A loss on given runs.
 
@@ -65,49 +58,71 @@ class BoundLoss(NamedTuple):
 
     parts: list[Weighted]
     outputs: str | None
-    notes: tuple[Note, ...]
-    sound: Truth
+    notes: tuple[Note, ...] = ()
+    sound: Truth = True
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class TupleLosses:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Given:
+    """What the user gave about the samples, with the rows of outputs and labels in one order.
+
+    Attributes:
+        outputs: those that the loss reads, or stored losses.
+        labels: as the user gave them, if any.
+        index: the names of their rows, if either came from pandas.
+        where: the user's own condition, if any.
+        classes: the label of each column of the outputs, if they were named.
+    """
+
+    outputs: PyTree[ArrayInput]
+    labels: ArrayInput | None = None
+    index: pandas.Index | None = None
+    where: Where | None = None
+    classes: Shaped[np.ndarray, " classes"] | None = None
+
+    @property
+    def samples(self) -> int:
+        """The length of the first axis of the outputs, which for one model is its number of samples."""
+        return _first_axis(self.outputs)
+
+    def labelling(self, masked: MaskedRuns, m: int, findings: Findings, *, is_read: bool) -> Labelling | None:
+        """The labels on these runs, if they are read by the loss or by `where`."""
+        if self.labels is None or not (is_read or self.where):
+            return None
+        return Labelling(self.labels, masked, m, self.classes, self.where, findings=findings)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TupleLosses(_Given):
     """The losses of every tuple in every run, as a recipe: no array of them is ever formed.
 
     Attributes:
         name: the name that a report gives the loss.
         recipe: from the runs to the loss on them, which `bound_to` follows.
-        thresholds: how many thresholds of each run the losses depend on.
-        samples: the length of the first axis of the outputs, which for one model is its number of samples.
-        labels: as the user gave them, if any.
-        classes: the label of each column of the outputs, if they were named.
-        outputs: those that the loss reads, or stored losses by column. A mixture has its first part's.
-        index: the names of their rows, if they or the labels came from pandas.
-        builtin: the record of a built-in loss. It is None for a function, stored losses and a mixture.
-        where: the user's own condition, if any.
-        m: the size of a tuple of `tuple_losses`, where None stands for all rows.
-        has_given_thresholds: whether the user gave thresholds, so that none are fitted.
         definition: the loss and its options, by name.
+        thresholds: how many thresholds of each run the losses depend on.
+        call: for a built-in loss, all that it was given.
     """
 
     name: str
-    recipe: Callable[[MaskedRuns, Findings], _Parts] = dataclasses.field(repr=False)
+    recipe: Callable[[MaskedRuns, Findings], BoundLoss]
+    definition: Definition
     thresholds: int = 0
-    samples: int = dataclasses.field(default=0, repr=False)
-    labels: ArrayInput | None = dataclasses.field(default=None, repr=False)
-    classes: Shaped[np.ndarray, " classes"] | None = dataclasses.field(default=None, repr=False)
-    outputs: PyTree[ArrayInput] = dataclasses.field(default=None, repr=False)
-    index: pandas.Index | None = dataclasses.field(default=None, repr=False)
-    builtin: Builtin | None = dataclasses.field(default=None, repr=False)
-    where: Where | None = dataclasses.field(default=None, repr=False)
-    m: int | None = dataclasses.field(default=None, repr=False)
-    has_given_thresholds: bool = dataclasses.field(default=False, repr=False)
-    definition: Definition = dataclasses.field(default_factory=dict, repr=False)
+    call: BuiltinCall | None = None
+
+    def __repr__(self) -> str:
+        return f"TupleLosses(name={self.name!r}, thresholds={self.thresholds})"
+
+    @property
+    def builtin(self) -> Builtin | None:
+        """The record of a built-in loss. It is None for a function, stored losses and a mixture."""
+        return self.call.loss if self.call else None
 
     def bound_to(self, masked: MaskedRuns) -> BoundLoss:
         """The loss on these runs. Outputs and labels that do not suit it are refused."""
         findings = Findings()
-        parts, outputs = self.recipe(masked, findings)
-        return BoundLoss(parts, outputs, (*masked.notes, *findings.notes), masked.sound & findings.sound)
+        bound = self.recipe(masked, findings)
+        return bound._replace(notes=(*masked.notes, *findings.notes), sound=masked.sound & findings.sound)
 
     def differences(self, other: TupleLosses) -> list[str]:
         """In words, each thing in which another loss is defined differently. Thresholds are a model's own."""
@@ -164,19 +179,22 @@ def _first_axis(outputs: PyTree[ArrayInput]) -> int:
     return shape[0] if len(shape) else 0
 
 
-def _check_where(where: Where | None, labels: ArrayInput | None) -> None:
+def _given(
+    outputs: PyTree[ArrayInput], labels: ArrayInput | None, where: Where | None, classes: ArrayInput | None
+) -> _Given:
     if where is not None and not callable(where):
         raise ValueError(f"`where` must be a function of a tuple's labels, but is {where!r:.60}.")
     if where is not None and labels is None:
         raise ValueError("`where` is a function of a tuple's labels. Give `labels` too.")
+    return _Given(*read_outputs(outputs, labels), where, checked_classes(classes))
 
 
 def _weighted(
-    found: Sources, where: Where | None, labelling: Labelling | None, masked: MaskedRuns, findings: Findings
-) -> _Parts:
+    found: Sources, labelling: Labelling | None, masked: MaskedRuns, findings: Findings
+) -> BoundLoss:
     """The even mixture of some sources. The user's condition applies to those with the largest m."""
     m = max(part.source.m for part in found.parts)
-    own = (users_condition(where, labelling, m, masked),) if where and labelling else ()
+    own = users_conditions(labelling, masked)
     weighted = []
     for source, conditions, ties in found.parts:
         if source.m == m:
@@ -187,7 +205,7 @@ def _weighted(
             lenient = Restricted(ties.lenient, conditions, masked) if conditions else ties.lenient
             note_ties(source, ties._replace(lenient=lenient), findings)
         weighted.append(Weighted(1 / len(found.parts), source))
-    return _Parts(weighted, found.outputs)
+    return BoundLoss(weighted, found.outputs)
 
 
 def _declared_range(loss_range: tuple[float, float] | None, clip: bool) -> LossRange:
@@ -210,88 +228,48 @@ def _definition(
     }
 
 
-class _Labelled(NamedTuple):
-    """The labels of a loss, with what the user said about them, and the names of their rows."""
-
-    labels: ArrayInput | None
-    classes: Shaped[np.ndarray, " classes"] | None
-    where: Where | None
-    index: pandas.Index | None
-
-    def bind(self, masked: MaskedRuns, findings: Findings, m: int) -> Labelling | None:
-        return (
-            None
-            if self.labels is None
-            else Labelling(self.labels, masked, m, self.classes, self.where, findings=findings)
-        )
-
-
-def _function_losses(
-    function: TupleFunction, outputs: PyTree[ArrayInput], labelled: _Labelled, m: int, declared: LossRange
-) -> TupleLosses:
+def _function_losses(function: TupleFunction, given: _Given, m: int, declared: LossRange) -> TupleLosses:
     name = loss_name(function)
-    gets_labels = labelled.labels is not None and takes_labels(function)
+    gets_labels = given.labels is not None and takes_labels(function)
     if not gets_labels and not _accepts(function, 1):
         raise ValueError(
             f"A loss of your own is called with a tuple's outputs, and with its labels if there are any. "
             f"The {name} loss takes {inspect.signature(function)}. Give `labels`, or bind the others."
         )
 
-    def bind(masked: MaskedRuns, findings: Findings) -> _Parts:
+    def recipe(masked: MaskedRuns, findings: Findings) -> BoundLoss:
         masked.check_m(m)
-        labelling = labelled.bind(masked, findings, m) if gets_labels or labelled.where else None
+        labelling = given.labelling(masked, m, findings, is_read=gets_labels)
         labels = labelling.for_a_loss() if labelling and gets_labels else None
-        source = function_source(function, outputs, labels, m, declared, masked)
-        return _weighted(Sources([Part(source)]), labelled.where, labelling, masked, findings)
+        source = function_source(function, given.outputs, labels, m, declared, masked)
+        return _weighted(Sources([Part(source)]), labelling, masked, findings)
 
-    return TupleLosses(
-        name,
-        bind,
-        samples=_first_axis(outputs),
-        labels=labelled.labels,
-        where=labelled.where,
-        m=m,
-        outputs=outputs,
-        index=labelled.index,
-        definition=_definition(function, m, labelled.where, declared),
-    )
+    definition = _definition(function, m, given.where, declared)
+    return TupleLosses(**vars(given), name=name, recipe=recipe, definition=definition)
 
 
-def _builtin_losses(call: BuiltinCall, labelled: _Labelled, m: int | None) -> TupleLosses:
+def _builtin_losses(call: BuiltinCall, given: _Given, m: int | None) -> TupleLosses:
     """An m of None stands for all rows."""
     record = call.loss
-    if labelled.labels is None and record.needs_labels:
+    if given.labels is None and record.needs_labels:
         raise ValueError(f"The {record.name} loss needs labels, one for each sample. Give `labels`.")
 
-    def bind(masked: MaskedRuns, findings: Findings) -> _Parts:
+    def recipe(masked: MaskedRuns, findings: Findings) -> BoundLoss:
         size = m or max(masked.n, record.fewest(call.options))
         masked.check_m(size)
-        uses_labels = record.needs_labels or labelled.where is not None
-        labelling = labelled.bind(masked, findings, size) if uses_labels else None
-        return _weighted(
-            builtin_sources(call, labelling, size, masked, findings),
-            labelled.where,
-            labelling,
-            masked,
-            findings,
-        )
+        labelling = given.labelling(masked, size, findings, is_read=record.needs_labels)
+        sources = builtin_sources(call, labelling, size, masked, findings)
+        return _weighted(sources, labelling, masked, findings)
 
-    definition = _definition(record.name, m, labelled.where, call.loss_range or LossRange())
+    definition = _definition(record.name, m, given.where, call.loss_range or LossRange())
     options = {name: getattr(call.options, name) for name in record.takes}
     return TupleLosses(
-        call.options.named(record.name),
-        bind,
-        thresholds=1 if record.scorer else 0,
-        samples=_first_axis(call.output.values),
-        labels=labelled.labels,
-        builtin=record,
-        where=labelled.where,
-        m=m,
-        classes=labelled.classes,
-        outputs=call.output.values,
-        index=labelled.index,
-        has_given_thresholds=call.thresholds is not None,
+        **vars(given),
+        name=call.options.named(record.name),
+        recipe=recipe,
         definition={**definition, **options},
+        thresholds=1 if record.scorer else 0,
+        call=call,
     )
 
 
@@ -352,50 +330,50 @@ def tuple_losses(
     0.0
     """
     declared = _declared_range(loss_range, clip)
-    _check_where(where, labels)
-    outputs, labels, index = read_outputs(outputs, labels)
-    labelled = _Labelled(labels, checked_classes(classes), where, index)
+    given = _given(outputs, labels, where, classes)
     if thresholds is not None and (callable(loss) or not builtin(loss).scorer):
         raise ValueError("This loss has no threshold. Leave thresholds out.")
-    given = {"distance": distance, "margin": margin, "k": k, "temperature": temperature}
+    asked = {"distance": distance, "margin": margin, "k": k, "temperature": temperature}
     if callable(loss):
         check_count("For a loss of your own, m", m, 1)
-        Options.checked(loss_name(loss), (), **given)
-        values = outputs if output is None else named_output(outputs, output).values
-        return _function_losses(loss, values, labelled, int(m or 0), declared)
+        Options.checked(loss_name(loss), (), **asked)
+        if output is not None:
+            given = dataclasses.replace(given, outputs=named_output(given.outputs, output).values)
+        return _function_losses(loss, given, int(m or 0), declared)
 
     record = builtin(loss)
-    options = Options.checked(loss, record.takes, **given)
+    options = Options.checked(loss, record.takes, **asked)
     if not record.takes_range and (declared.low, declared.high) != (0, 1):
         raise ValueError(f"The {loss} loss has a range of its own. Leave the loss range out.")
     size = record.checked_m(m, options)
-    class_count = None if labelled.classes is None else len(labelled.classes)
+    class_count = None if given.classes is None else len(given.classes)
     wanted = names_for(record.reads, class_count, ordered=declared_order(labels) is not None)
-    chosen = choose_output(outputs, loss, wanted) if output is None else named_output(outputs, output)
+    chosen = (
+        choose_output(given.outputs, loss, wanted) if output is None else named_output(given.outputs, output)
+    )
     check_kind(chosen, loss, record.reads)
     lacks_range = record.unbounded and loss_range is None
     call = BuiltinCall(record, options, chosen, thresholds, None if lacks_range else declared)
-    return _builtin_losses(call, labelled, size)
+    return _builtin_losses(call, dataclasses.replace(given, outputs=chosen.values), size)
 
 
 def check_labels(losses: TupleLosses, masked: MaskedRuns) -> None:
     """Refuses a size of tuples, a condition or labels with which a loss fails, whatever its outputs."""
-    record, findings = losses.builtin, Findings()
-    m = losses.m or masked.n
+    call = losses.call
+    m = cast("int | None", losses.definition["m"]) or max(
+        masked.n, call.loss.fewest(call.options) if call else 1
+    )
     masked.check_m(m)
-    if losses.labels is None or not (losses.where or (record and record.needs_labels)):
+    labelling = losses.labelling(masked, m, Findings(), is_read=bool(call and call.loss.needs_labels))
+    users_conditions(labelling, masked)
+    if not (labelling and call and call.loss.needs_labels):
         return
-    labelling = Labelling(losses.labels, masked, m, losses.classes, losses.where, findings=findings)
-    if losses.where:
-        users_condition(losses.where, labelling, m, masked)
-    if record is None or not record.needs_labels:
-        return
-    if record.reads == "values":
+    if call.loss.reads == "values":
         labelling.check_padding()
         return
-    codes = ranks(labelling.single(record.name))
-    if record.needs and not losses.has_given_thresholds:
-        check_needs(record.name, record.needs, m, codes, masked, findings)
+    codes = ranks(labelling.single(call.loss.name))
+    if call.loss.needs and call.thresholds is None:
+        check_needs(call.loss.name, call.loss.needs, m, codes, masked, labelling.findings)
 
 
 def stored_losses(
@@ -430,33 +408,17 @@ def stored_losses(
     declared = _declared_range(loss_range, clip)
     if (train is None) != (test is None) or (losses is None) == (train is None):
         raise ValueError("Give either losses by column, or both train and test losses by role.")
-    _check_where(where, labels)
-    (losses, train, test), labels, index = read_outputs((losses, train, test), labels)
+    given = _given((train, test) if losses is None else losses, labels, where, None)
 
-    def bind(masked: MaskedRuns, findings: Findings) -> _Parts:
-        if losses is not None:
-            source = column_source(losses, declared, masked)
-        else:
-            source = role_source(train, test, declared, masked)
-        if where is None:
+    def recipe(masked: MaskedRuns, findings: Findings) -> BoundLoss:
+        source = (role_source if losses is None else column_source)(given.outputs, declared, masked)
+        if where is None:  # Otherwise the pass over the tuples checks the losses of those that are valid.
             source.check()
-            return _Parts([Weighted(1.0, source)])
-        # The pass over the tuples checks the losses of those that are valid.
-        labelling = Labelling(labels, masked, source.m, where=where, findings=findings)
-        return _weighted(Sources([Part(source)]), where, labelling, masked, findings)
+        labelling = given.labelling(masked, source.m, findings, is_read=False)
+        return _weighted(Sources([Part(source)]), labelling, masked, findings)
 
     definition = _definition("stored", None, where, declared)
-    samples = _first_axis(train if losses is None else losses)
-    return TupleLosses(
-        "stored",
-        bind,
-        samples=samples,
-        labels=labels,
-        outputs=losses,
-        index=index,
-        where=where,
-        definition=definition,
-    )
+    return TupleLosses(**vars(given), name="stored", recipe=recipe, definition=definition)
 
 
 def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
@@ -478,15 +440,15 @@ def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
     if not parts or min(weights) <= 0 or not math.isclose(sum(weights), 1, abs_tol=1e-9):
         raise ValueError(f"The weights of a mixture must be positive and sum to 1, but are {weights}.")
 
-    def bind(masked: MaskedRuns, findings: Findings) -> _Parts:
+    def recipe(masked: MaskedRuns, findings: Findings) -> BoundLoss:
         weighted, readings = [], []
         for weight, losses in parts:
-            own, outputs = losses.recipe(masked, findings)
+            own, outputs, *_ = losses.recipe(masked, findings)
             weighted += [Weighted(weight * share, source) for share, source in own]
             readings += [outputs] if outputs and outputs not in readings else []
         if len({(source.loss_range.low, source.loss_range.high) for _, source in weighted}) > 1:
             raise ValueError("The losses of a mixture must share one range. Declare the same one for all.")
-        return _Parts(weighted, "; and as ".join(readings) or None)
+        return BoundLoss(weighted, "; and as ".join(readings) or None)
 
     name = " + ".join(f"{weight:g} {losses.name}" for weight, losses in parts)
     thresholds = sum(losses.thresholds for _, losses in parts)
@@ -501,11 +463,10 @@ def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
     for place, (_, losses) in enumerate(parts, 1):
         definition |= {f"{option} of part {place}": value for option, value in losses.definition.items()}
     return TupleLosses(
-        name,
-        bind,
-        thresholds,
-        samples=first.samples,
-        outputs=first.outputs,
+        first.outputs,
         index=first.index,
+        name=name,
+        recipe=recipe,
         definition=definition,
+        thresholds=thresholds,
     )

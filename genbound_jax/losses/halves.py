@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, PyTree, Shaped
+from jaxtyping import Bool, Int, PyTree, Shaped
 
 from genbound_jax.core.numerics import Values
 from genbound_jax.losses.masked_runs import MaskedRuns
@@ -69,9 +69,17 @@ def by_role(
     return namespace(array, masks).asarray(array)[np.arange(runs)[:, None, None], np.arange(n), columns]
 
 
-def for_every_run(labels: Shaped[AnyArray, "k1 n 2 *tags"], k2: int) -> Shaped[np.ndarray, "k1 k2 n 2 *tags"]:
+def _for_every_run(
+    labels: Shaped[AnyArray, "k1 n 2 *tags"], k2: int
+) -> Shaped[np.ndarray, "k1 k2 n 2 *tags"]:
     """Labels in the shape of outputs."""
     return namespace(labels).broadcast_to(labels[:, None], (len(labels), k2, *labels.shape[1:]))
+
+
+def codes_by_role(codes: Int[np.ndarray, "k1 n 2"], masked: MaskedRuns) -> Int[np.ndarray, "runs 2 n"]:
+    """The codes of the labels in each half of every run, with no padding."""
+    by_run = _for_every_run(codes, masked.k2).reshape(-1, masked.n, 2)
+    return by_role(by_run, masked.masks.reshape(-1, masked.n))
 
 
 def kernel_dtype(given: np.dtype) -> np.dtype:
@@ -147,7 +155,7 @@ def labels_by_role(
 ) -> Shaped[np.ndarray, "runs 2 rows *tags"]:
     """The labels of each half of every run."""
     rearrange = _whole if masked.traced else _in_parts
-    return rearrange(for_every_run(labels, masked.k2), masked.masks, _kept_labels).values
+    return rearrange(_for_every_run(labels, masked.k2), masked.masks, _kept_labels).values
 
 
 def arrange(

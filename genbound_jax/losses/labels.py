@@ -11,10 +11,10 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from genbound_jax.core.information import places_in_group
 from genbound_jax.losses.findings import Findings
-from genbound_jax.losses.halves import by_role, for_every_run
+from genbound_jax.losses.halves import codes_by_role
 from genbound_jax.losses.left_out import Where, in_some_valid_tuple
 from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
-from genbound_jax.reading.labels import OrderedLabels, declared_order  # noqa: F401
+from genbound_jax.reading.labels import declared_order
 from genbound_jax.support.arrays import ArrayInput, as_array, is_text, is_traced, namespace, ranks
 from genbound_jax.support.precision import check_survives, integers_fit
 
@@ -104,7 +104,7 @@ class Labelling:
     ) -> None:
         self.values, self.classes = masked.labels(labels), classes
         self._order = declared_order(labels)
-        self.findings, self._m, self._where = findings, m, where
+        self.findings, self.m, self.where = findings, m, where
         if self.values.dtype.kind == "f":
             is_finite = namespace(self.values).isfinite(self.values)
             missing = ~is_finite.reshape(*self.values.shape[:3], -1).all(-1)
@@ -122,12 +122,12 @@ class Labelling:
 
     @functools.cached_property
     def _is_counted(self) -> Bool[np.ndarray, "k1 n 2"]:
-        assert self._where, "Without a condition every sample counts."
-        return in_some_valid_tuple(self._where, self.for_a_function, self._m)
+        assert self.where, "Without a condition every sample counts."
+        return in_some_valid_tuple(self.where, self.for_a_function, self.m)
 
     def among_counted(self, flags: Bool[np.ndarray, "k1 *k2 n 2"]) -> Bool[np.ndarray, "k1 *k2 n 2"]:
         """The flags, cleared for the samples that `where` leaves out of every tuple."""
-        if self._where is None or (not is_traced(flags) and not flags.any()):
+        if self.where is None or (not is_traced(flags) and not flags.any()):
             return flags
         return flags & (self._is_counted if flags.ndim == 3 else self._is_counted[:, None])
 
@@ -297,9 +297,7 @@ def check_needs(
 ) -> None:
     """Refuses labels with which no half of any run has what the loss needs, and notes if some lack it."""
     runs = masked.k1 * masked.k2
-    by_run = for_every_run(codes, masked.k2).reshape(runs, masked.n, 2)
-    halves = by_role(by_run, masked.masks.reshape(runs, -1))
-    offered = needs.test(_class_sizes(halves), m)
+    offered = needs.test(_class_sizes(codes_by_role(codes, masked)), m)
     cause = f"The {loss} loss at m = {m} needs {needs.words}"
     is_one_model = isinstance(masked, OneModel)
 

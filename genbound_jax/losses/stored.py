@@ -110,13 +110,13 @@ def column_source(losses: ArrayInput, loss_range: LossRange, masked: MaskedRuns)
     return from_columns(columns, masked, loss_range)
 
 
-def role_source(train: ArrayInput, test: ArrayInput, loss_range: LossRange, masked: MaskedRuns) -> Stored:
+def role_source(by_role: tuple[ArrayInput, ArrayInput], loss_range: LossRange, masked: MaskedRuns) -> Stored:
     """A user's losses of every tuple on the training half and on the held-out half."""
     if masked.unpaired or isinstance(masked, OneModel):
         raise ValueError(
             "Without pairs of samples there is one loss a sample. Give those as losses, not by role."
         )
-    train, test = as_numbers(train, "train_losses"), as_numbers(test, "test_losses")
+    train, test = map(as_numbers, by_role, ("train_losses", "test_losses"))
     runs, n = masked.run_shape, masked.n
     rows = (n,) * max(train.ndim - len(runs), 1)
     if not train.shape == test.shape == (*runs, *rows):

@@ -196,8 +196,10 @@ def _try_on_host(where: Where, labelling: Labelling, m: int) -> None:
             )
 
 
-def users_condition(where: Where, labelling: Labelling, m: int, masked: MaskedRuns) -> Condition:
-    """A user's `where`, on the labels as a user's loss gets them."""
+def users_conditions(labelling: Labelling | None, masked: MaskedRuns) -> tuple[Condition, ...]:
+    """A user's `where`, if there is one, on the labels as a user's loss gets them."""
+    if labelling is None or labelling.where is None:
+        return ()
     if not masked.traced and not is_traced(labelling.values):
-        _try_on_host(where, labelling, m)
-    return Condition(devices.fresh(where), labelling.for_a_function, is_custom=True)
+        _try_on_host(labelling.where, labelling, labelling.m)
+    return (Condition(devices.fresh(labelling.where), labelling.for_a_function, is_custom=True),)
