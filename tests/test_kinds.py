@@ -6,6 +6,8 @@ import tracemalloc
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from helpers import draw_masks
 from scipy.spatial.distance import pdist
@@ -95,6 +97,15 @@ def test_numbers_with_two_readings_are_asked_about(loss, numbers):
         bound(loss, numbers, LABELS, **options)
     with pytest.raises(ValueError, match="sum to 1"):
         bound(loss, numbers, LABELS, output="probabilities", **options)
+
+
+@pytest.mark.parametrize("names", [["spam", "ham"], [1, 0], [7, 3]])
+@pytest.mark.parametrize("loss", ["zero_one", "auc_error"])
+def test_a_tables_columns_may_be_named_after_the_classes(loss, names):
+    chances, labels = softmax(LOGITS[:, :2], 1), np.take(names, BITS)
+    expected = certified(loss, chances, BITS).risk
+    assert certified(loss, pd.DataFrame(chances, columns=names), labels).risk == expected != 0.5
+    assert certified(loss, pl.DataFrame(chances, list(map(str, names))), labels).risk == expected
 
 
 def test_a_name_is_obeyed_and_a_doubtful_one_is_noted():

@@ -18,9 +18,9 @@ from genbound_jax.losses.builtin import Builtin, builtin
 from genbound_jax.losses.computed import function_source
 from genbound_jax.losses.definition import Definition, UsersFunction, differences
 from genbound_jax.losses.findings import Findings, Truth
-from genbound_jax.losses.labels import Labelling, check_needs, checked_classes
+from genbound_jax.losses.labels import Labelling, check_needs, checked_classes, classes_in_header
 from genbound_jax.losses.left_out import Where
-from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
 from genbound_jax.losses.options import Distance, Options
 from genbound_jax.losses.outputs import check_kind, choose_output, named_output, names_for
 from genbound_jax.losses.sources import BuiltinCall, Part, Sources, builtin_sources
@@ -258,6 +258,15 @@ def _builtin_losses(call: BuiltinCall, given: _Given, m: int | None) -> TupleLos
         size = m or max(masked.n, record.fewest(call.options))
         masked.check_m(size)
         labelling = given.labelling(masked, size, findings, is_read=record.needs_labels)
+        # Over many runs, the columns of a single table are the samples.
+        has_header = isinstance(masked, OneModel) or isinstance(given.outputs, list)
+        if (
+            labelling
+            and has_header
+            and given.classes is None
+            and record.reads in ("classes", "chances", "scores")
+        ):
+            labelling.classes = classes_in_header(given.outputs, labelling.values)
         sources = builtin_sources(call, labelling, size, masked, findings)
         return _weighted(sources, labelling, masked, findings)
 

@@ -14,6 +14,7 @@ from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.halves import codes_by_role
 from genbound_jax.losses.left_out import Where, in_some_valid_tuple
 from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
+from genbound_jax.reading.containers import as_pandas, is_table
 from genbound_jax.reading.labels import declared_order
 from genbound_jax.support.arrays import ArrayInput, as_array, is_text, is_traced, namespace, ranks
 from genbound_jax.support.precision import check_survives, integers_fit
@@ -75,6 +76,22 @@ def checked_classes(classes: ArrayInput | None) -> Shaped[np.ndarray, " classes"
     if is_traced(array) or array.ndim != 1 or not 0 < len(array) == len(np.unique(array)):
         raise ValueError(f"`classes` must list the label of each column once, but is {classes!r:.60}.")
     return array
+
+
+def classes_in_header(
+    outputs: ArrayInput, labels: Shaped[np.ndarray, "..."]
+) -> Shaped[np.ndarray, " classes"] | None:
+    """The classes after which the columns of a table, or of each run's table, are named, if they are."""
+    tables = outputs if isinstance(outputs, list) else [outputs]
+    if is_traced(labels) or not tables or not all(map(is_table, tables)):
+        return None
+    headers = [np.array(list(map(str, as_pandas(table).columns))) for table in tables]
+    names = headers[0] if is_text(labels) else as_written_numbers(headers[0])
+    if names is None or np.isin(names, labels).sum() < 2 or np.array_equal(names, np.arange(len(names))):
+        return None
+    if not all(np.array_equal(header, headers[0]) for header in headers):
+        raise ValueError("The runs' tables have different columns. Give each the same classes in one order.")
+    return checked_classes(names)
 
 
 class Labelling:
