@@ -133,13 +133,13 @@ EDITS = {
     "import inside": (
         "module('late', 'RATE = «1|22»')\ndef rate():\n  import late\n  return late.RATE\n"
         "learner = ridge(rate)",
-        RETRAINED,
+        "late.py",
     ),
     "name in a string": ("RATE = «1|2»\nlearner = ridge(lambda: globals()['RATE'])", RETRAINED),
     "file": (
         "path = pathlib.Path('c.json')\npath.write_text('«1|2»')\n"
         "learner = ridge(lambda: json.loads(path.read_text()))",
-        RETRAINED,
+        "c.json",
     ),
     "parsed file": (
         "c = configparser.ConfigParser()\nc.read_string('[a]\\nrate = «1|2»')\n"

@@ -197,7 +197,7 @@ def test_a_variants_digest_does_not_depend_on_the_other_values():
         return max(penalty, 0.5) if is_clipped else penalty * train.mean()
 
     def digests(**params):
-        return [trainer.digest() for trainer in study_trainers(fit, **params)]
+        return [trainer.fingerprint.digest for trainer in study_trainers(fit, **params)]
 
     every = digests(is_clipped=[True, False], penalty=[0.1, 1, 10])
     assert digests(is_clipped=[False], penalty=[1, 10]) == every[4:]
@@ -239,13 +239,13 @@ SETTINGS = {
 @pytest.mark.parametrize("name", SETTINGS)
 def test_the_digest_sees(name):
     make, one, other = SETTINGS[name]
-    first, again, changed = (trainer_of(make(setting)).digest() for setting in (one, one, other))
+    first, again, changed = (trainer_of(make(setting)).fingerprint.digest for setting in (one, one, other))
     assert first == again != changed
 
 
 def test_the_digest_sees_settings_that_change_results():
     def digest():
-        return trainer_of(lambda key, x: jax.random.normal(key, (4,)) @ x).digest()
+        return trainer_of(lambda key, x: jax.random.normal(key, (4,)) @ x).fingerprint.digest
 
     digests = {digest()}
     for setting in (
@@ -266,7 +266,7 @@ def test_the_digest_holds_no_names_of_functions_classes_or_modules():
         double.__name__ = double.__qualname__ = double.__module__ = name
         mapped = jax.custom_batching.custom_vmap(jax.jit(double))
         mapped.def_vmap(type(name, (), {"__call__": lambda _, size, axes, x: (2 * x, True)})())
-        return trainer_of(lambda key, x: mapped(x.sum())).digest()
+        return trainer_of(lambda key, x: mapped(x.sum())).fingerprint.digest
 
     assert named("one") == named("other")
 

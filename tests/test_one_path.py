@@ -56,6 +56,24 @@ def test_a_stored_folder_of_each_format_opens_and_grows(name, version, genbound,
     assert sum(len(np.load(path)["runs"]) for path in chunks(folder)) == 4
 
 
+def test_an_older_design_that_was_edited_is_used_and_stays(tmp_path):
+    folder = shutil.copytree(SAMPLES / "folders" / "format2" / "run", tmp_path / "run")
+    path = folder / "n6_m1" / "design.npz"
+    np.savez(path, **np.load(path), my_weights=np.ones(3))
+    stored = snapshot(path.parent)
+    stored_folders.run(folder)
+    assert snapshot(path.parent) == stored
+
+
+def test_the_notes_of_a_sweeps_data_come_once_by_each_way(genbound, tmp_path):
+    design = gb.draw_design(0, pool_size=36, n=8, k1=1, k2=4)
+    gb.sweep(0, GaussianNB(), "predict", (X[np.arange(36) % 12], Y), design, jit=False, out=tmp_path)
+    printed = json.loads(genbound("estimate", tmp_path, "--json", "--loss", "zero_one").out)
+    (stored,) = gb.load_outputs(tmp_path)
+    for report in (gb.Report.from_dict(printed), gb.estimate(stored.design, stored.losses("zero_one"))):
+        assert [note.kind for note in report.notes].count("duplicates") == 1
+
+
 def test_a_study_without_out_makes_no_folder_and_takes_any_names(monkeypatch):
     monkeypatch.setattr(tempfile, "mkdtemp", lambda *_, **__: pytest.fail("It made a folder."))
     lower, upper = study({"nb": GaussianNB(), "NB": GaussianNB()})

@@ -10,6 +10,8 @@ from genbound_jax.runs.record import Arrays, Kind, StoredMeasure
 
 # The keys by which `kind_of` tells the kinds apart.
 TELLING_KEYS = ("kind", "learner_digest", "name", "epochs")
+# What an older file may lack and still serve, if it was edited and so cannot be written again.
+DISPENSABLE_KEYS = {"measures", "name", "params", "data_digest", "data_notes", "files"}
 
 
 def kind_of(arrays: Arrays) -> Kind:

@@ -10,7 +10,7 @@ import numpy as np
 from genbound_jax.design import checked_design, design_arrays, pop_design
 from genbound_jax.report import check_format
 from genbound_jax.runs.decision import Contents
-from genbound_jax.runs.older import in_present_format
+from genbound_jax.runs.older import DISPENSABLE_KEYS, in_present_format
 from genbound_jax.runs.record import Kind, Record
 from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz, write_npz
 from genbound_jax.storage.own_files import CHECKSUM, not_ours, set_aside, was_edited, with_checksum
@@ -82,6 +82,8 @@ def write_design(folder: Path, contents: Contents) -> None:
             may_go = set() if contents.record.kind is Kind.JOBS else {"labels", "measures"}
             is_ours = np.array_equal(stored["format"], 1) and lost <= may_go
         is_ours = is_ours and not path.is_symlink()
+        if not is_ours and "kind" not in stored:
+            new = {key: new[key] for key in new.keys() - DISPENSABLE_KEYS}
         if _holds(old, new) and not (is_ours and lost):
             return
         if not is_ours:

@@ -6,7 +6,7 @@ import dataclasses
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import PyTree, Shaped
@@ -14,9 +14,11 @@ from jaxtyping import PyTree, Shaped
 from genbound_jax.design import Design, design_arrays
 from genbound_jax.estimation.estimate import estimate
 from genbound_jax.losses.describe import TupleLosses, tuple_losses
+from genbound_jax.losses.findings import Findings
+from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.outputs import ESTIMATOR_METHODS, OUTPUT_KINDS, has_class_columns
 from genbound_jax.reading.labels import OrderedLabels
-from genbound_jax.report import Report, Setting
+from genbound_jax.report import Note, Report, Setting
 from genbound_jax.runs.record import Kind, Record
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.folders import Folder, FolderKind, folder_kind, sweep_parts
@@ -45,6 +47,7 @@ class StoredOutputs:
         label_order: the categories of ordered labels, lowest first.
         classes: the label of each column of an estimator's probabilities and scores.
         summary: what `summarize` returned, such as SGLD's information, with shape (k1, k2, ...).
+        notes: what each report on them says of the data.
     """
 
     name: str | None = None
@@ -56,6 +59,7 @@ class StoredOutputs:
     label_order: Shaped[np.ndarray, " categories"] | None = dataclasses.field(default=None, repr=False)
     classes: Shaped[np.ndarray, " classes"] | None = dataclasses.field(default=None, repr=False)
     summary: PyTree[Shaped[np.ndarray, "k1 k2 ..."]] = dataclasses.field(default=None, repr=False)
+    notes: Sequence[Note] = dataclasses.field(default=(), repr=False)
 
     @property
     def n(self) -> int:
@@ -89,7 +93,13 @@ class StoredOutputs:
         labels: object = self.labels
         if self.labels is not None and self.label_order is not None:
             labels = OrderedLabels(self.labels, self.label_order)
-        return tuple_losses(loss, outputs, labels, output=output, **options)
+        losses = tuple_losses(loss, outputs, labels, output=output, **options)
+
+        def with_notes(masked: MaskedRuns, findings: Findings) -> Any:
+            findings.notes += self.notes
+            return losses.recipe(masked, findings)
+
+        return dataclasses.replace(losses, recipe=with_notes)
 
 
 def outputs_in(
@@ -119,6 +129,7 @@ def outputs_in(
             label_order=record.label_order,
             classes=record.classes,
             summary=unflattened("summary", arrays),
+            notes=(*record.notes, *store.notes),
         )
         found.append(stored)
     return found
@@ -154,7 +165,7 @@ def _report(stored: StoredOutputs, record: Record, measure: Measure) -> Report:
         measure=measure.name,
         epoch=stored.epoch,
         data_digest=record.data_digest,
-        notes=(*record.notes, *report.notes),
+        notes=tuple(dict.fromkeys((*stored.notes, *report.notes))),
         samples=samples,
     )
     if stored.summary is None or record.fitted_numbers is None:
@@ -172,7 +183,6 @@ def measure_store(
     if record.kind is Kind.JOBS:
         arrays = record.to_arrays() | design_arrays(store.design) | store.read()
         return [measure_arrays(arrays, measure) for measure in measures]
-    record = dataclasses.replace(record, notes=(*record.notes, *store.notes))
     epochs = outputs_in(store, record, restore)
     return [_report(stored, record, measure) for measure in measures for stored in epochs]
 
