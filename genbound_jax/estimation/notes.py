@@ -179,5 +179,5 @@ def reviewed(
         _below(report, report.bounds, assumption),
         *advise(report, uncertainty),
     ]
-    noted = dataclasses.replace(report, notes=tuple(note for note in notes if note))
+    noted = dataclasses.replace(report, notes=tuple(dict.fromkeys(filter(None, notes))))
     return withhold_refuted(noted, report.bounds, assumption)
