@@ -17,9 +17,10 @@ from genbound_jax.exports.results import Results
 from genbound_jax.exports.short_table import ShortTable
 from genbound_jax.report import quoting, series
 from genbound_jax.report.leakage import NO_GUARANTEE
-from genbound_jax.report.printed import CAUTION, outputs_sentence, sample_verdict
+from genbound_jax.report.printed import CAUTION
 from genbound_jax.report.shared_notes import marks_of, shared_notes
 from genbound_jax.report.titles import bound_title, shown
+from genbound_jax.report.values import outputs_sentence, sample_verdict
 
 
 def _template() -> jinja2.Template:

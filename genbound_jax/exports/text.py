@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 from genbound_jax.report import Report, quoting, series
-from genbound_jax.report.printed import figures_table, with_findings
 from genbound_jax.report.shared_notes import marks_of, shared_notes
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
 from genbound_jax.report.titles import shown
+from genbound_jax.report.values import findings_table
 
 # A heading, and the cell of a report.
 Columns = list[tuple[str, series.Labeller]]
@@ -102,9 +102,12 @@ def print_each(reports: Sequence[Report], file: IO[str]) -> None:
     """A table for each report. Their serious notes follow the last one."""
     notes = shared_notes(reports)
     for report in reports:
-        marks = marks_of(report, notes)
-        cautions = [f"Before you quote these figures, read note {marks} below."] if marks else []
-        print(with_findings(report, figures_table(report, cautions)).text(), file=file, flush=True)
+        table = findings_table(report)
+        if marks := marks_of(report, notes):
+            table = table._replace(
+                title=f"{table.title}\nBefore you quote these figures, read note {marks} below."
+            )
+        print(table.text(), file=file, flush=True)
     for note in notes:
         print(note.marked(), file=file, flush=True)
 

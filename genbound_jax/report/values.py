@@ -14,13 +14,16 @@ from genbound_jax.report.notes import Note
 from genbound_jax.report.older_formats import recognised_note, thresholds_by_name
 from genbound_jax.report.pairing import Pairing
 from genbound_jax.report.per_sample import Samples
-from genbound_jax.report.printed import short_print, whole_print
+from genbound_jax.report.printed import with_notes
+from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
 from genbound_jax.support.records import Record, plain
 
 # The format of design and run folders, and that of reports and the results files that hold them.
 FORMAT, REPORT_FORMAT = 1, 4
 # The value of a hyper-parameter, as JSON holds it.
 Setting = bool | int | float | str
+_ON_ESTIMATES = "estimate: for a bound, its limit at unlimited masks. This is the value to quote."
+_ON_PLUG_INS = "plug-in: the bound on the counts of these masks, with no correction for their small number."
 
 
 def check_format(stored: object, what: object, newest: int = FORMAT) -> None:
@@ -292,14 +295,14 @@ class Report(Record):
             raise TypeError("its by_masks do not have one value for each k2")
 
     def __repr__(self) -> str:
-        return whole_print(self).text()
+        return with_notes(findings_table(self), self.notes).text()
 
     def _repr_html_(self) -> str:
-        return whole_print(self).html()
+        return with_notes(findings_table(self), self.notes).html()
 
     def table(self) -> str:
         """The figures as printed, with the serious notes and no others."""
-        return short_print(self).text()
+        return with_notes(_figures_table(self), [note for note in self.notes if note.is_serious]).text()
 
     @property
     def has_base(self) -> bool:
@@ -311,3 +314,66 @@ class Report(Record):
         """The name with the hyper-parameters, such as "wide (width=512)". It is empty without both."""
         settings = ", ".join(f"{name}={value}" for name, value in self.params.items())
         return f"{self.name} ({settings})" if self.name and settings else self.name or settings
+
+
+def _title(report: Report) -> str:
+    learner = f"{report.learner}: " if report.learner else ""
+    epoch = "" if report.epoch is None else f", epoch {report.epoch}"
+    if report.keep_ratio is not None:
+        sizes = f"{report.n:,} samples{epoch}: {report.k2} runs that each kept {report.keep_ratio:.0%}"
+    else:
+        tuples = "sampled tuples" if report.sampled else "tuples"
+        groups = "" if report.per_group is None else f" groups of {report.per_group}"
+        rows = f" ({report.row_count} rows masked)" if report.has_base else ""
+        runs = f"{report.k1} x {report.k2} runs"
+        sizes = f"m = {report.m}, n = {report.n}{groups}{rows}{epoch}: {runs}, {report.tuples:,} {tuples}"
+    valid = "" if report.valid_share is None else f", {100 * report.valid_share:.3g}% valid"
+    risks = f"training risk {report.train_risk:.4f}, test risk {report.test_risk:.4f}"
+    return f"{learner}{report.loss} loss, {sizes}{valid}\n{risks}"
+
+
+def _bound_cells(bound: Bound) -> list[str]:
+    if bound.withheld:
+        return ["", "", "", "withheld"]
+    remark = "vacuous" if bound.vacuous else ""
+    return [number_cell(bound.limit), interval_cell(bound.interval), number_cell(bound.gap), remark]
+
+
+def _figures_table(report: Report) -> TextTable:
+    """The report's figures as they are printed, without its notes."""
+    rows = [["", "estimate", "95% interval", "plug-in", ""]]
+    if report.test_risk_interval:
+        rows.append(
+            ["test risk", number_cell(report.test_risk), interval_cell(report.test_risk_interval), "", ""]
+        )
+    rows.append(["measured gap", number_cell(report.gap), interval_cell(report.gap_interval), "", ""])
+    for name, bound in report.bounds.items():
+        rows.append([name, *_bound_cells(bound)])
+    has_limits = any(bound.limit is not None for bound in report.bounds.values())
+    legend = [_ON_ESTIMATES, _ON_PLUG_INS] if has_limits else [_ON_PLUG_INS]
+    return TextTable(_title(report), rows, legend)
+
+
+def outputs_sentence(report: Report) -> str:
+    """How the outputs were read, if the report says so."""
+    return f"The outputs were read as {report.outputs}." if report.outputs else ""
+
+
+def sample_verdict(report: Report) -> str:
+    """How much the most memorised samples stand out, and how many samples were never examined."""
+    if report.samples is None:
+        return ""
+    found = report.samples.summary()
+    if report.unexamined is None or report.pool_size is None:
+        return found
+    if report.unexamined == 0:
+        return f"{found} Every sample of the pool was examined."
+    return f"{found} {report.unexamined:,} of the pool's {report.pool_size:,} samples were never examined."
+
+
+def findings_table(report: Report) -> TextTable:
+    """The figures, and below them how the outputs were read, what was memorised and what leaks."""
+    table = _figures_table(report)
+    leakage = report.leakage.summary() if report.leakage else ""
+    findings = filter(None, [outputs_sentence(report), sample_verdict(report), leakage])
+    return table._replace(legend=[*table.legend, *findings])
