@@ -96,7 +96,7 @@ def _is_by_run(value: object) -> bool:
     return containers.has_index(value[0]) or _is_by_run(value[0])
 
 
-def _each_run_aligned(runs: list[ArrayInput], labels: ArrayInput | None, name: str) -> list[ArrayInput]:
+def _each_run_aligned(runs: list[ArrayInput], labels: ArrayInput, name: str) -> list[ArrayInput]:
     """Each run's rows in the order of the labels' index, or else of the first run's."""
     if _is_by_run(runs[0]):
         of_each = labels if _is_by_run(labels) and len(labels) == len(runs) else [labels] * len(runs)
@@ -113,7 +113,7 @@ def aligned_runs(masks: ArrayInput, outputs: PyTree) -> ArrayInput:
     Either may be a DataFrame with a row for each run, or a list with a Series for each.
     """
     first = next((part for part in parts_of(outputs) if _is_by_run(part) or containers.is_table(part)), None)
-    like = None  # One run's outputs.
+    like: ArrayInput = None  # One run's outputs.
     if first is not None:
         like = first[0] if _is_by_run(first) else first.iloc[0]
     if _is_by_run(masks):
