@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -19,9 +20,7 @@ def without_copy(values: ArrayInput, name: str) -> Shaped[np.ndarray, "..."]:
     if is_traced(values) or "bfloat16" not in str(getattr(values, "dtype", "")):
         return as_array(values, name)
     if is_tensor(values):
-        import torch
-
-        return values.detach().cpu().view(torch.int16).numpy().view(jnp.bfloat16)
+        return values.detach().cpu().view(sys.modules["torch"].int16).numpy().view(jnp.bfloat16)
     return np.asarray(values)
 
 
