@@ -5,7 +5,7 @@ import numpy as np
 from genbound_jax.counting.source import LossRange
 from genbound_jax.losses.masked_runs import MaskedRuns, Memberships
 from genbound_jax.membership.flagging import flags_of
-from genbound_jax.membership.leakage import leakage_of
+from genbound_jax.membership.leakage import Reach, leakage_of
 from genbound_jax.membership.matching import Matching
 from genbound_jax.membership.places import Places
 
@@ -40,6 +40,6 @@ def flags(masks, losses):
     return flags_of(row_losses, masked, places, Matching(masked, 0), runs, is_one_bit=False)
 
 
-def leakage(masks, losses):
+def leakage(masks, losses, m=1):
     masked, row_losses = _bound(masks, losses)
-    return leakage_of(row_losses, masked, Matching(masked, 0), LossRange(), masked.k1, 0)
+    return leakage_of(row_losses, masked, Matching(masked, 0), LossRange(), Reach(masked.k1, m), 0)

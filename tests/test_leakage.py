@@ -124,7 +124,9 @@ def test_larger_tuples_leak_by_each_samples_mean_loss():
     train, test = 0.9 * rng.random((2, 1, 8, 40, 40)) + np.reshape([0, 0.1], (2, 1, 1, 1, 1))
     report = gb.estimate(design, gb.stored_losses(train=train, test=test), grid=2)
     means = np.stack([np.mean(each, -1, where=~np.eye(40, dtype=bool)) for each in (train, test)], -1)
-    by_hand = runs_by_hand.leakage(design.masks, np.where(design.masks[..., None], means[..., ::-1], means))
+    by_hand = runs_by_hand.leakage(
+        design.masks, np.where(design.masks[..., None], means[..., ::-1], means), m=2
+    )
     assert np.hstack(dataclasses.astuple(report.leakage)) == pytest.approx(
         np.hstack(dataclasses.astuple(by_hand))
     )

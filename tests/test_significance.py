@@ -104,7 +104,7 @@ def test_a_mixture_with_valid_pairs_equals_plain_loops(monkeypatch):
     partners_gap = (pairs[1][valid[1] > 0].sum() - pairs[0][valid[0] > 0].sum()) / valid.sum()
     mixed = {
         i: [
-            (r, 0.25 * a + 0.75 * (b - r * partners_gap))
+            (r, np.where(np.isnan(b), a, 0.25 * a + 0.75 * (b - r * partners_gap)))
             for (r, a), (_, b) in zip(one[i], two[i], strict=True)
         ]
         for i in samples.index
@@ -262,6 +262,17 @@ def test_the_size_of_a_run_is_not_taken_for_memorisation():
     assert len(report.samples.flagged()) <= 46 and planted[report.samples.flagged().index].sum() >= 36
     (note,) = (note for note in report.notes if note.kind == "run_sizes")
     assert note.is_serious and f"{report.samples.memorisation.mean():.3g}" in note
+
+
+@pytest.mark.slow
+def test_a_sample_needs_valid_tuples_in_only_some_parts_of_a_mixture():
+    design, labels = gb.draw_design(0, pool_size=60, n=30, k1=1, k2=8), np.arange(60) % 3
+    trained = design.masks[..., None] == np.arange(2)
+    logits = np.random.default_rng(0).normal(size=(*trained.shape, 3))
+    logits += 9 * trained[..., None] * np.eye(3)[labels[design.indices]][:, None]
+    report = gb.estimate(design, gb.tuple_losses("auc_error", logits, labels[design.indices]))
+    assert len(report.samples) == 60 and len(report.samples.flagged()) >= 50 and report.leakage.auc > 0.9
+    assert report.samples.memorisation.mean() == pytest.approx(report.gap, abs=0.05)
 
 
 def test_descriptions_follow_their_samples_and_stay_text():

@@ -7,5 +7,5 @@ In the order of reading:
 - `sizes` and `matching`: which run that trained on a sample is set against which that held it out.
 - `significance` and `flagging`: p-values, the mirror statistic, and the choice between them.
 - `attacks` and `leakage`: membership tests, and their success with its intervals.
-- `findings`: all of these for one estimate.
+- `examination`: all of these for one estimate.
 """

@@ -23,6 +23,8 @@ _LEAST_ROWS = 64
 # The membership tests score one pair of runs for so many of those losses. The rest serve as references.
 _LOSSES_A_PAIR = 16
 _FOLDS = 5
+# The folds share their choice of a test, which the rows do not show. This was tuned on pure noise.
+_CHOICE_WIDENING = 1.4
 # A loss that is so many times its range stands for an infinite one.
 _INFINITE = 1e8
 
@@ -34,18 +36,30 @@ class Rate(NamedTuple):
     interval: tuple[float, float]
 
 
+class Reach(NamedTuple):
+    """How far the luck of drawing one sample reaches.
+
+    Attributes:
+        supersamples: in how many it stands, on average.
+        places: in how many places of a tuple it counts, since it is a partner in other samples' losses too.
+    """
+
+    supersamples: float
+    places: int = 1
+
+
 class _Clusters(NamedTuple):
     """What the attacked pairs have in common.
 
     Attributes:
         row: each pair's row, numbered through all supersamples.
         run: one of its runs, numbered in the same way.
-        repeats: in how many supersamples a sample stands, on average.
+        reach: what rows and supersamples share.
     """
 
     row: Int[np.ndarray, " pairs"]
     run: Int[np.ndarray, " pairs"]
-    repeats: float
+    reach: Reach
 
 
 def _variance_of_mean(values: ByPair, cluster: Int[np.ndarray, " pairs"]) -> float:
@@ -55,24 +69,26 @@ def _variance_of_mean(values: ByPair, cluster: Int[np.ndarray, " pairs"]) -> flo
     return float(totals @ totals / len(values) ** 2 * count / max(count - 1, 1))
 
 
-def _rate(successes: ByPair, clusters: _Clusters) -> Rate:
+def _rate(successes: ByPair, clusters: _Clusters, widening: float = 1) -> Rate:
     """The mean of the pairs' successes, with Wilson's interval for as many trials as its variance is worth.
 
-    The variance adds the luck of the rows to that of the runs. A sample that stands in several supersamples
-    brings the same luck to each.
+    The variance adds the luck of the rows to that of the runs. A sample brings the same luck to each of its
+    supersamples, and to each place of a tuple. `widening` multiplies that variance.
     """
     rate = float(np.clip(successes.mean(), 0, 1))
     of_rows = _variance_of_mean(successes, clusters.row)
     of_samples = max(of_rows - successes.var() / len(successes), 0)
-    variance = of_rows + (clusters.repeats - 1) * of_samples + _variance_of_mean(successes, clusters.run)
+    repeats, places = clusters.reach
+    of_runs = _variance_of_mean(successes, clusters.run)
+    variance = widening * (of_rows + (repeats * places**2 - 1) * of_samples + of_runs)
 
     # Where every attack ends alike there is no spread to see, and each row is taken for one trial.
     rows = int(np.count_nonzero(np.bincount(clusters.row)))
-    trials = rows / clusters.repeats
+    trials = rows / repeats
     if rows > 1 and variance > 0 and 0 < rate < 1:
         # A rate near 0 or 1 rests on a few rows, and its spread is no guide to how much they vary.
         unseen = ((2 * rate - 1) / trials) ** 2
-        trials = max(min(rate * (1 - rate) / (variance + unseen), 2 * len(successes)), trials)
+        trials = max(min(rate * (1 - rate) / (variance + unseen), 2 * len(successes)), trials / places)
     spread = stdtrit(max(rows - 1, 1), 0.975) ** 2 / trials
     middle = (rate + spread / 2) / (1 + spread)
     margin = np.sqrt(spread * rate * (1 - rate) + spread**2 / 4) / (1 + spread)
@@ -80,7 +96,7 @@ def _rate(successes: ByPair, clusters: _Clusters) -> Rate:
 
 
 def _targets(
-    block: Block, pairs: Pairs, repeats: float, most: int | None = None
+    block: Block, pairs: Pairs, reach: Reach, most: int | None = None
 ) -> tuple[Targets, _Clusters] | None:
     """The pairs of a block that have a loss in both runs. If there are too many, a random choice."""
     _, rows, columns, k2 = block.losses.shape
@@ -99,15 +115,15 @@ def _targets(
         return None
     targets = Targets(losses, block.held_out.reshape(-1, k2), sample[kept], runs[:, kept])
     run = row // rows * k2 + np.minimum(zero, one)
-    return targets, _Clusters(row[kept], run[kept], repeats)
+    return targets, _Clusters(row[kept], run[kept], reach)
 
 
-def guess_rate(block: Block, pairs: Pairs, repeats: float) -> Rate | None:
+def guess_rate(block: Block, pairs: Pairs, reach: Reach) -> Rate | None:
     """Guesses that column 0 trained if its loss, less column 1's, is lower than in the row's other runs."""
     lean = block.losses
     if lean.shape[2] == 2:
         lean = lean[:, :, :1] - lean[:, :, 1:]
-    found = _targets(block._replace(losses=lean), pairs, repeats)
+    found = _targets(block._replace(losses=lean), pairs, reach)
     if found is None:
         return None
     targets, clusters = found
@@ -153,7 +169,7 @@ def _best_on_other_rows(
 
 def _auc(tests: list[_Ranked], clusters: _Clusters) -> Rate:
     wins = np.array([test.wins() for test in tests])
-    return _rate(np.choose(_best_on_other_rows(wins, clusters), wins), clusters)
+    return _rate(np.choose(_best_on_other_rows(wins, clusters), wins), clusters, _CHOICE_WIDENING)
 
 
 def _true_positive_rate(tests: list[_Ranked], clusters: _Clusters) -> Rate:
@@ -185,7 +201,7 @@ def leakage_of(
     masked: MaskedRuns,
     matching: Matching,
     loss_range: LossRange,
-    repeats: float,
+    reach: Reach,
     seed: int,
 ) -> Leakage | None:
     """The success of the attacks, or None if no sample has a loss in both runs of any pair.
@@ -195,7 +211,7 @@ def leakage_of(
         masked: the runs.
         matching: how they are paired.
         loss_range: what gives the losses their units again.
-        repeats: in how many supersamples a sample stands, on average.
+        reach: how far the luck of one sample reaches.
         seed: for the rows that are attacked, if there are too many.
     """
     rng = np.random.default_rng([seed, 6])
@@ -205,13 +221,13 @@ def leakage_of(
     block = block_of(_in_own_units(losses(rows), loss_range), masked, rows)
     pairs = matching.pairs(block.bits)
 
-    found = _targets(block, pairs, repeats, most=attacked // _LOSSES_A_PAIR)
+    found = _targets(block, pairs, reach, most=attacked // _LOSSES_A_PAIR)
     if found is None:
         return None
     targets, clusters = found
     tests = [_Ranked(scores) for scores in attacks.scores(targets)]
     auc, true_positives = _auc(tests, clusters), _true_positive_rate(tests, clusters)
-    guesses = guess_rate(block, pairs, repeats) or Rate(0.5, (0.0, 1.0))
+    guesses = guess_rate(block, pairs, reach) or Rate(0.5, (0.0, 1.0))
     return Leakage(
         guess_rate=guesses.value,
         auc=auc.value,

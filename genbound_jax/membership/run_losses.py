@@ -158,8 +158,17 @@ def single_tuples(loss: MeasuredLoss, masked: MaskedRuns) -> Block:
 
 
 def mixture(losses: Sequence[MeasuredLoss], form: Callable[[MeasuredLoss], RowLosses]) -> RowLosses:
-    """The weighted sum of one form of each loss."""
+    """The weighted mean of one form of each loss, over the losses in which a row has a valid tuple."""
     parts = [(np.float32(loss.weight), form(loss)) for loss in losses]
     if len(parts) == 1:
         return parts[0][1]
-    return lambda rows: np.sum([weight * of_rows(rows) for weight, of_rows in parts], 0)
+
+    def of_all(rows: Rows) -> Float[np.ndarray, "rows k1 k2 2"]:
+        total = weights = np.float32(0)
+        for weight, of_rows in parts:
+            values = of_rows(rows)
+            total = total + weight * np.nan_to_num(values)
+            weights = weights + weight * ~np.isnan(values)
+        return total / np.where(weights > 0, weights, np.nan)
+
+    return of_all
