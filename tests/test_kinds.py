@@ -241,6 +241,13 @@ def test_padding_is_never_counted(loss, outputs):
         bound(loss, outputs, TOKEN_LABELS.ravel())
 
 
+def test_another_mark_of_padding_gets_a_note():
+    labels, predicted = TOKEN_LABELS.ravel().clip(-1), LOGITS.argmax(1)
+    assert [note.kind for note in bound("zero_one", predicted, labels).notes] == ["unlabelled"]
+    assert not bound("zero_one", predicted, labels, where=lambda y: y[0] >= 0).notes
+    assert not bound("zero_one", predicted - 1, LABELS - 1).notes
+
+
 def test_the_remedy_for_a_tagger_gives_the_error_on_its_real_tokens():
     labels = TOKEN_LABELS.ravel()
     losses = gb.tuple_losses("zero_one", LOGITS, labels, where=lambda labels: (labels != -100).all())

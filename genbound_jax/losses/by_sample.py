@@ -38,7 +38,9 @@ def each_sample(
 ) -> Shaped[np.ndarray, "k1 k2 n 2"]:
     """One value for each sample, from its outputs as floats and from any labels."""
     if is_traced(outputs, *labels):
-        return formula(as_floats(jnp.asarray(outputs)), *(each[:, None] for each in labels))
+        return formula(
+            as_floats(namespace(outputs, *labels).asarray(outputs)), *(each[:, None] for each in labels)
+        )
     if outputs.strides[3] == 0 and all(each.strides[2] == 0 for each in labels):
         # Without pairs of samples, both columns are the same one.
         once = _in_parts(formula, outputs[:, :, :, :1], [each[:, :, :1] for each in labels])

@@ -144,6 +144,22 @@ def _check_strays(
         )
 
 
+def _note_unlabelled(
+    predicted: Shaped[np.ndarray, " decided"], labels: Shaped[np.ndarray, "k1 n 2"], labelling: Labelling
+) -> None:
+    """One negative label that a model never predicts, such as -1, usually marks samples without a class."""
+    if labels.dtype.kind not in "if":
+        return
+    is_negative = labelling.among_counted(labels < 0)
+    is_one_more = len(np.unique(labels[is_negative])) == 1 and len(np.unique(labels)) > 2
+    if is_one_more and not (predicted < 0).any():
+        labelling.findings.note(
+            "unlabelled",
+            f"{is_negative.mean():.0%} of the samples have a negative label that is never predicted, so they "
+            "all count as errors. If it marks padding or a missing label, leave them out by `where`.",
+        )
+
+
 def _row_codes(
     predicted: Shaped[np.ndarray, "k1 k2 n 2"], broken: Bool[np.ndarray, "k1 k2 n 2"]
 ) -> Int[np.ndarray, "k1 k2 n"]:
@@ -183,5 +199,6 @@ def classifier_source(output: Output, labelling: Labelling, masked: MaskedRuns) 
     source.diverged = namespace(broken_and_counted).any(broken_and_counted, (2, 3))
     if not masked.traced:
         _note_ties(tied, labelling)
+        _note_unlabelled(predicted[~broken & ~tied], labels, labelling)
         source.predictions = None if masked.unpaired else _row_codes(predicted, broken)
     return source, words

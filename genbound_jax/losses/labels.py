@@ -87,11 +87,11 @@ def classes_in_header(
         return None
     headers = [np.array(list(map(str, as_pandas(table).columns))) for table in tables]
     names = headers[0] if is_text(labels) else as_written_numbers(headers[0])
-    if names is None or np.isin(names, labels).sum() < 2 or np.array_equal(names, np.arange(len(names))):
+    if names is None or np.isin(names, labels).sum() < 2:
         return None
     if not all(np.array_equal(header, headers[0]) for header in headers):
         raise ValueError("The runs' tables have different columns. Give each the same classes in one order.")
-    return checked_classes(names)
+    return None if np.array_equal(names, np.arange(len(names))) else checked_classes(names)
 
 
 class Labelling:

@@ -72,11 +72,6 @@ class Output(NamedTuple):
         """Its kind, for a reader."""
         return "a decision function's scores" if self.kind == "margins" else str(self.kind)
 
-    @property
-    def has_class_columns(self) -> bool:
-        """Whether it is known to have a column for each class."""
-        return self.kind in _BY_CLASS
-
 
 def has_class_columns(name: str) -> bool:
     """Whether the output that this name asks for may have a column for each class."""

@@ -123,7 +123,7 @@ def _longest(call: BuiltinCall, masked: MaskedRuns) -> float:
     if is_traced(vectors):
         return math.inf
     views = np.moveaxis(vectors, 4, 0) if call.loss.reads == "views" else [vectors]
-    lengths = np.array([each_sample(functools.partial(np.linalg.norm, axis=-1), view) for view in views])
+    lengths = np.array([each_sample(lambda some: np.linalg.norm(some, axis=-1), view) for view in views])
     return float(lengths[np.isfinite(lengths)].max()) if np.isfinite(lengths).any() else math.inf
 
 

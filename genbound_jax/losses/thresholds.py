@@ -197,10 +197,11 @@ def on_scores(
     thresholds: Float[AnyArray, " runs"], reach: Reach, findings: Findings
 ) -> Float[AnyArray, " runs"]:
     """A user's thresholds on the scale of the scores. One that no score could reach is refused."""
+    xp = namespace(thresholds)
     if reach.is_one_distance:
-        return -abs(thresholds.astype(np.float32))  # Whatever its sign, it can only mean a distance.
+        return -xp.abs(thresholds.astype(np.float32))  # Whatever its sign, it can only mean a distance.
     is_cosine = reach.distance == "cosine"
-    is_outside = (abs(thresholds) if is_cosine else thresholds) > reach.highest * (1 + _ROUNDING)
+    is_outside = (xp.abs(thresholds) if is_cosine else thresholds) > reach.highest * (1 + _ROUNDING)
 
     def complaint() -> str:
         if is_cosine:
