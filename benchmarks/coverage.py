@@ -146,13 +146,13 @@ def _split(outcomes: Iterable[Outcome], key: Callable[[Outcome], object]) -> dic
 def _by_case(outcomes: list[Outcome]) -> Float[np.ndarray, "cases 3"]:
     """The coverage, the width as a multiple of the narrowest that would cover, and the half-width itself.
 
-    The narrowest is the estimate plus or minus the 95% quantile of its error.
+    The narrowest is the estimate plus or minus 1.96 times its root mean square error.
     """
     found = []
     for case in _split(outcomes, lambda outcome: outcome[:5]).values():
         true, estimate, low, high = np.array([outcome[5:9] for outcome in case]).T
         half = (high - low).mean() / 2
-        narrowest = np.quantile(abs(estimate - true), 0.95, method="weibull")
+        narrowest = 1.96 * np.sqrt(np.mean((estimate - true) ** 2))
         found.append([((low <= true) & (true <= high)).mean(), half / narrowest, half])
     return np.array(found)
 

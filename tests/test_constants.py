@@ -44,7 +44,9 @@ CASES = {
     "a leak in few small supersamples": lambda: report_of(lambda x: 0.1, lambda x: 0.9 * x**4, k1=5, n=12),
     "rare errors": lambda: report_of(lambda x: 0, lambda x: 0.3 * x**30, n=2000),
     "steady and unsteady rows": lambda: report_of(lambda x: 0.4, lambda x: 0.6, steady_share=0.5, n=400),
+    # Some rules act only on unlucky runs, and these seeds give such runs.
     "rare noise that looks like a leak": lambda: rare_noise(seed=5),
+    "rare noise that the clusters miss": lambda: rare_noise(seed=10),
 }
 
 
