@@ -45,7 +45,7 @@ def _few_rows(report: Report, runs: GivenRuns) -> Note | None:
     rows, m = report.row_count, report.m
     # A gallery of all the others has one tuple for each row, however many rows there are.
     places = 1 if m == rows == report.tuples else m
-    needed = max(CONSTANTS.least_rows, CONSTANTS.rows_a_place * places)
+    needed = min(max(CONSTANTS.rows_a_place * places, CONSTANTS.least_rows), places + CONSTANTS.least_rows)
     if rows >= needed:
         return None
     if _is_unpaired(report):

@@ -129,8 +129,11 @@ def _report(
         name: _bound(name, value, None if binary else levels[name], uncertainty, largest)
         for name, value in point.bounds.items()
     }
-    above_least = uncertainty.interval("test_risk")
-    test_risk_interval = above_least and (loss_range.low + above_least[0], loss_range.low + above_least[1])
+    test_risk_interval = None
+    if above_least := uncertainty.interval("test_risk"):
+        # An end that equals the risk must not be rounded past it.
+        ends = [float(point.test_risk), *(loss_range.low + end for end in above_least)]
+        test_risk_interval = min(ends), max(ends)
 
     # Single rows and samples.
     rows = _row_shares(weights, [loss.on_grid(levels[LEADING_BOUND]) for loss in counted], scale)
@@ -235,7 +238,7 @@ def estimate(
     check_count("The seed", seed, 0)
     settings = as_params(params)
     losses = checked_losses(losses)
-    runs = GivenRuns(masks, members, getattr(losses, "outputs", None))
+    runs = GivenRuns(masks, members, losses.outputs)
     masked = runs.masked
     recipe = dataclasses.replace(recipe, unpaired=masked.unpaired)
     with devices.memory_errors(_OUT_OF_MEMORY):

@@ -34,9 +34,9 @@ class Constants:
             same way, and each has errors of its own, so it is halfway between none and 1. It is a
             judgement, whose false alarms `benchmarks.coverage` counts.
         least_masks: the least k2 that gets limits. It is a judgement: fewer were not measured.
-        least_rows: the least number of rows that gets no note, and `rows_a_place` times m if that is more.
-            Both are judgements: with fewer, the spread of the rows is itself too uncertain.
-        rows_a_place: see `least_rows`.
+        least_rows: the least number of rows that gets no note. It is a judgement: with fewer, the spread of
+            the rows is itself too uncertain.
+        rows_a_place: a larger tuple needs this times m, up to `least_rows` more than m. A judgement too.
         least_tables: the least k1 x tuples that gets limits, which is one table for each cluster.
     """
 

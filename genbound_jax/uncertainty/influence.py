@@ -44,28 +44,23 @@ class _Influences:
             by_group = [valid[supersamples, runs].mean(1) for runs in layout.runs_of(layout.table_groups)]
             self._weights = np.stack(by_group, 1) / np.mean(by_group)
 
-    def _row_squares(self, values: Float[np.ndarray, "k1 tuples"]) -> tuple[float, float]:
-        """The sum of the squares of the rows' sums, and how much of that is there by chance.
-
-        A tuple's own square is counted in each of its rows. It belongs in the variance once, and only as far
-        as the subset is all the tuples that were counted.
-        """
-        squares = float(((values @ self._holds) ** 2).sum())
-        by_chance = (self._places - self._counted_share) * float((values**2).sum())
-        return squares, by_chance
+    def _squares(self, values: Float[np.ndarray, "k1 tuples"]) -> tuple[float, float]:
+        """The sum of the squares of the rows' sums, and that of the squares of the values themselves."""
+        return float(((values @ self._holds) ** 2).sum()), float((values**2).sum())
 
     def table(self, values: ByTuple) -> RowTable:
-        """How far the mean of the values over valid tuples is from its own mean, in each entry of a table."""
+        """The table of the values' mean over valid tuples, less that mean."""
         k1, groups, count = values.shape
         rows, blocks = self._blocks.shape
         values = values - values.mean() * self._weights
         by_group = values.mean(2, keepdims=True)
         centred = values - by_group
 
-        # The rows also differ by which tuples are in the subset. Take that out, but for one standard error.
-        squares, by_chance = self._row_squares(centred.mean(1))
-        by_chance *= 1 - min(np.sqrt(2 / (k1 * rows)), 1)
-        signal = np.sqrt(1 - min(ratio(by_chance, squares), 1 - self._counted_share / self._places))
+        # A tuple's own square counts in each of its rows. It belongs in the variance once, and only as far as
+        # the subset is all the tuples that were counted. Take the rest out, but for one standard error.
+        of_rows, of_tuples = self._squares(centred.mean(1))
+        by_chance = (self._places - self._counted_share) * of_tuples * (1 - np.sqrt(2 / (k1 * rows)))
+        signal = np.sqrt(max(1 - ratio(by_chance, of_rows), self._counted_share / self._places))
         jackknife = (rows - 1) / (rows - self._places)
         sums = (centred.reshape(-1, count) @ self._in_blocks).reshape(k1, groups, blocks)
         return self._of_whole_groups(by_group, centred) + signal * jackknife * blocks / count * sums
@@ -81,10 +76,10 @@ class _Influences:
     def share_of_one_sample(self) -> float:
         """The share of the valid tuples that hold a sample. Those that are in many weigh more."""
         shares = self._weights.mean(1) / self._count
-        squares, by_chance = self._row_squares(shares)
-        by_chance *= (1 - self._counted_share) / (self._places - self._counted_share or 1) * self._places
-        of_a_row = (squares - by_chance) / len(shares) / self._places
-        return max(of_a_row, self._places / len(self._blocks.indices)) / 2
+        of_rows, of_tuples = self._squares(shares)
+        by_chance = self._places * (1 - self._counted_share) * of_tuples
+        of_a_row = (of_rows - by_chance) / (len(shares) * self._places)
+        return max(of_a_row, self._places / self._blocks.shape[0]) / 2
 
 
 def row_tables(measured: Measured, layout: RunLayout) -> tuple[Replicates, float]:
