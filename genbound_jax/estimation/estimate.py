@@ -19,7 +19,7 @@ from genbound_jax.estimation.given_runs import GivenRuns
 from genbound_jax.estimation.notes import reviewed
 from genbound_jax.estimation.passes import CountedLoss, count_loss
 from genbound_jax.losses.describe import BoundLoss, TupleLosses
-from genbound_jax.membership.findings import examine
+from genbound_jax.membership.examination import examine
 from genbound_jax.plugin.point import (
     BoundValue,
     checked_losses,
