@@ -62,6 +62,13 @@ def test_probabilities_may_be_rounded_or_have_a_row_of_zeros(chances, output):
     assert found.outputs == ("probabilities" if output else "probabilities, told from their values")
 
 
+@pytest.mark.parametrize("output", [None, "probabilities"])
+@pytest.mark.parametrize("percentages", [100 * CHANCES, (100 * CHANCES).round()], ids=["exact", "rounded"])
+def test_percentages_are_probabilities(percentages, output):
+    found = certified("cross_entropy", percentages, LABELS, output=output, **CLIPPED)
+    assert found.risk == pytest.approx(clipped_entropy(percentages / 100), abs=1e-6)
+
+
 @pytest.mark.parametrize("filler", [0, -100, 0.5, np.nan])
 def test_rows_that_are_left_out_do_not_decide_the_kind(filler):
     is_real = np.arange(N) < 8
@@ -81,15 +88,13 @@ def test_numbers_that_can_only_be_logits(logits):
 @pytest.mark.parametrize(
     "numbers",
     [
-        100 * CHANCES,
-        (100 * CHANCES).round(),
         RNG.multinomial(7, CHANCES),
         1 / (1 + np.exp(-LOGITS)),
         np.where(CHANCES > 0.2, CHANCES, 0),
         with_first_row(CHANCES, -1),
         with_first_row(CHANCES, 0.5),
     ],
-    ids=["percentages", "rounded", "votes", "sigmoids", "the best few", "a row of -1", "a row of halves"],
+    ids=["votes", "sigmoids", "the best few", "a row of -1", "a row of halves"],
 )
 def test_numbers_with_two_readings_are_asked_about(loss, numbers):
     options = CLIPPED if loss == "cross_entropy" else {}

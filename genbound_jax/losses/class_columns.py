@@ -116,6 +116,7 @@ class Reading(NamedTuple):
 
     are_probabilities: Truth
     words: str
+    in_per_cent: Truth = False
 
 
 class _Evidence(NamedTuple):
@@ -124,6 +125,7 @@ class _Evidence(NamedTuple):
     may_be_probabilities: Truth
     only_probabilities: Truth
     only_logits: Truth
+    in_per_cent: Truth
 
 
 def _evidence(numbers: Shaped[np.ndarray, "k1 k2 n 2 classes"], labelling: Labelling) -> _Evidence:
@@ -131,14 +133,17 @@ def _evidence(numbers: Shaped[np.ndarray, "k1 k2 n 2 classes"], labelling: Label
     count = {shape: labelling.among_counted(shapes == int(shape)).sum() for shape in _Shape}
     samples = sum(count.values()) - count[_Shape.BROKEN]
     zeros, distributions = count[_Shape.ZEROS], count[_Shape.DISTRIBUTION]
+    percentages = count[_Shape.PERCENTAGES]
 
-    may_be_probabilities = distributions + zeros == samples
-    sum_by_chance = distributions + count[_Shape.PERCENTAGES] <= _BY_CHANCE * samples
+    in_per_cent = (percentages > 0) & (percentages + zeros == samples)
+    may_be_probabilities = (distributions + zeros == samples) | in_per_cent
+    sum_by_chance = distributions + percentages <= _BY_CHANCE * samples
     are_no_shares = (count[_Shape.NEGATIVE] > 0) | (count[_Shape.POSITIVE] > samples / 2)
     return _Evidence(
         may_be_probabilities=may_be_probabilities,
-        only_probabilities=may_be_probabilities & (distributions > 0),
+        only_probabilities=may_be_probabilities & (zeros < samples),
         only_logits=(sum_by_chance & are_no_shares) | (zeros == samples),
+        in_per_cent=in_per_cent,
     )
 
 
@@ -150,16 +155,16 @@ def reading_of(
         return Reading(False, output.words)
     findings, evidence = labelling.findings, _evidence(numbers, labelling)
     if output.kind == "scores":
-        return Reading(evidence.only_probabilities, output.words)
+        return Reading(evidence.only_probabilities, output.words, evidence.in_per_cent)
     if output.kind == "probabilities":
         findings.require(
             evidence.may_be_probabilities,
             lambda: (
                 "probabilities must be at least 0 and sum to 1 for each sample, but for rounding. Divide "
-                "percentages or counts by their sum. If they are logits, call them so."
+                "counts by their sum. If they are logits, call them so."
             ),
         )
-        return Reading(True, output.words)
+        return Reading(True, output.words, evidence.in_per_cent)
     is_known = not is_traced(evidence.only_probabilities)
     if output.kind == "logits":
         if is_known and evidence.only_probabilities:
@@ -174,8 +179,8 @@ def reading_of(
         evidence.only_probabilities | evidence.only_logits,
         lambda: (
             "The outputs could be logits, or probabilities that do not all sum to 1. Say which, with "
-            "`output='logits'` or `output='probabilities'`. Divide percentages or counts by their sum first."
+            "`output='logits'` or `output='probabilities'`. Divide counts by their sum first."
         ),
     )
     told = "probabilities" if is_known and evidence.only_probabilities else "logits"
-    return Reading(evidence.only_probabilities, f"{told}, told from their values")
+    return Reading(evidence.only_probabilities, f"{told}, told from their values", evidence.in_per_cent)

@@ -69,7 +69,7 @@ def _of_classes(
     """A score for a class goes with that class, however the labels are ordered."""
     count = numbers.shape[-1]
     codes = labelling.two_columns(loss) if count == 2 else labelling.columns(loss, count)
-    are_probabilities, words = reading_of(numbers, output, labelling)
+    are_probabilities, words, _ = reading_of(numbers, output, labelling)
     numbers = as_floats(numbers)
     xp = namespace(numbers, are_probabilities)
     with np.errstate(invalid="ignore"):

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int, Shaped
 
 from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.by_sample import each_sample
-from genbound_jax.losses.class_columns import both_classes, classifier_outputs, reading_of
+from genbound_jax.losses.class_columns import Reading, both_classes, classifier_outputs, reading_of
 from genbound_jax.losses.findings import Truth
 from genbound_jax.losses.labels import Labelling
 from genbound_jax.losses.masked_runs import MaskedRuns
@@ -39,7 +39,7 @@ OfEachSample = Callable[[Output, Labelling, MaskedRuns], SampleLosses]
 def _cross_entropy_of(
     numbers: Float[np.ndarray, "*samples classes"],
     columns: Int[np.ndarray, "*#samples"],
-    as_probabilities: Truth,
+    reading: Reading,
 ) -> Float[np.ndarray, "*samples"]:
     """-log p_y for probabilities p, and log(sum of exp z_k) - z_y for logits z."""
     xp = namespace(numbers)
@@ -47,8 +47,9 @@ def _cross_entropy_of(
     largest = numbers.max(-1)
     of_logits = largest - own + xp.log(xp.exp(numbers - largest[..., None]).sum(-1))
     # The logarithm of a negative logit would make the gradient NaN, though it is not chosen.
-    of_probabilities = -xp.log(xp.where(as_probabilities, own.clip(0), 1))
-    losses = xp.where(as_probabilities, of_probabilities, of_logits)
+    probability = xp.where(reading.in_per_cent, own / 100, own)
+    of_probabilities = -xp.log(xp.where(reading.are_probabilities, probability.clip(0), 1))
+    losses = xp.where(reading.are_probabilities, of_probabilities, of_logits)
     return xp.where(xp.isfinite(largest), xp.maximum(losses, 0), np.nan)
 
 
@@ -65,7 +66,7 @@ def cross_entropy(output: Output, labelling: Labelling, masked: MaskedRuns) -> S
         numbers = both_classes(numbers, output, labelling)
     columns = labelling.columns("cross_entropy", numbers.shape[-1])
     reading = reading_of(numbers, output, labelling)
-    formula = functools.partial(_cross_entropy_of, as_probabilities=reading.are_probabilities)
+    formula = functools.partial(_cross_entropy_of, reading=reading)
     losses = each_sample(formula, numbers, columns)
     return SampleLosses(losses, reading.words, "(0, 4.6) treats every probability below 1% as 1%")
 
