@@ -197,7 +197,7 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "classifier": Case(lambda seed: _train(_fit_classes, seed), 10, (_cross_entropy, _zero_one)),
+    "classifier": Case(lambda seed: _train(_fit_classes, seed), 8, (_cross_entropy, _zero_one)),
     "pair learner": Case(lambda seed: _train(_fit_pairs, seed), 6, (_pairs,)),
     "noise": Case(_noise, 4, (_cross_entropy,)),
 }
