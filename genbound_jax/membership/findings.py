@@ -1,1 +1,0 @@
-from genbound_jax.membership.examination import examine  # noqa: F401
