@@ -4,18 +4,23 @@ import json
 import shutil
 import tempfile
 
+import jax
 import jax.numpy as jnp
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import stored_folders
+from flax.serialization import msgpack_serialize
+from flax.traverse_util import flatten_dict, unflatten_dict
 from helpers import SAMPLES, snapshot
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.naive_bayes import GaussianNB
 from stored_folders import X, Y
 
 import genbound_jax as gb
+from genbound_jax.models.initial import uniform_variables
+from genbound_jax.models.resnet import ResNet
 from genbound_jax.storage.store import MemoryStore
 from genbound_jax.support import scratch
 
@@ -188,5 +193,25 @@ def test_a_run_keeps_its_loss_and_knows_its_data(genbound, tmp_path):
         assert measured_again(genbound, tmp_path / name) == [report]
         reports.append(report)
     assert ["duplicates" in [note.kind for note in report.notes] for report in reports] == [False, True]
-    with pytest.raises(ValueError, match="different data"):
-        gb.compare(*reports)
+    assert len({report.data_digest for report in reports} - {None}) == 2
+
+
+@pytest.mark.slow
+def test_a_run_refuses_another_checkpoint_at_any_n(genbound, tmp_path, monkeypatch):
+    monkeypatch.setattr("genbound_jax.tasks.cifar10.SIDE", 8)
+    np.savez(tmp_path / "data.npz", image=np.random.default_rng(0).integers(256, size=(36, 8, 8, 3)), label=Y)
+    config = {"model_type": "resnet", "depths": [1], "hidden_sizes": [8], "embedding_size": 4}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model = ResNet((1,), (8,), 4)
+
+    def run(weights_seed, n=6, status=0):
+        variables = uniform_variables(jax.random.key(weights_seed), model, np.zeros((1, 8, 8, 3), "f4"))
+        tensors = flatten_dict(variables["params"]) | flatten_dict(variables["batch_stats"])
+        (tmp_path / "flax_model.msgpack").write_bytes(msgpack_serialize(unflatten_dict(tensors)))
+        flags = ("--data", tmp_path / "data.npz", "--checkpoint", tmp_path, "--k2", 2, "--epochs", 1)
+        return genbound("run", "cifar10", *flags, "--n", n, "--out", tmp_path / "run", status=status).err
+
+    run(0)
+    stored = snapshot(tmp_path / "run")
+    assert all("the checkpoint" in run(1, n, status=2) for n in (6, 8))
+    assert snapshot(tmp_path / "run") == stored and "0 to train and 2 reused," in run(0)

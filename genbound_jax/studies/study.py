@@ -109,7 +109,7 @@ class _Study:
 
 def _describer(show_samples: bool | Sequence[str], pool: Pool) -> Describe | None:
     """What the results show of a sample: nothing, its label, or the user's text."""
-    if show_samples is None or isinstance(show_samples, bool | np.bool_):
+    if show_samples is None or isinstance(show_samples, int | np.bool_):
         if not show_samples:
             return None
         texts = [""] * pool.size if pool.labels is None else list(pool.labels)
