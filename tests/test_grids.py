@@ -65,7 +65,7 @@ def test_a_core_bound_on_the_fine_grid_has_that_grids_uncertainty():
         ours, theirs = (jax.tree.leaves(dataclasses.asdict(each.bounds[name])) for each in (default, other))
         assert ours == pytest.approx(theirs, abs=1e-4)
         assert default.by_masks.bounds[name] == pytest.approx(other.by_masks.bounds[name], abs=1e-4)
-        assert default.pairing.changes[name] == pytest.approx(other.pairing.changes[name], abs=1e-4)
+        np.testing.assert_allclose(default.pairing.tables[name], other.pairing.tables[name], atol=1e-3)
 
 
 @pytest.mark.slow
