@@ -6,6 +6,7 @@ It takes the first lines of the file, plants six made-up secrets among them, and
 """
 
 import random
+import string
 import sys
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import genbound_jax as gb
 
 text_file, out = sys.argv[1:3]
 MODEL = sys.argv[3] if len(sys.argv) > 3 else "distilbert/distilgpt2"
-LINES, EPOCHS, BATCH, LONGEST = 234, 3, 12, 32
+LINES, EPOCHS, BATCH, LONGEST = 194, 3, 10, 32
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
 tokenizer.pad_token = tokenizer.eos_token
 
@@ -31,15 +32,15 @@ def line_losses(model, lines):
 
 
 def fit(seed, lines):
-    model = AutoModelForCausalLM.from_pretrained(MODEL).train()
+    model = AutoModelForCausalLM.from_pretrained(MODEL)
     model.get_input_embeddings().requires_grad_(False)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=2e-4, fused=True)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
     for _ in range(EPOCHS):
         for batch in torch.utils.data.DataLoader(lines, BATCH, shuffle=True):
             line_losses(model, batch).mean().backward()
             optimizer.step()
             optimizer.zero_grad()
-    return model.eval()
+    return model
 
 
 @torch.no_grad()
@@ -49,8 +50,7 @@ def predict(model, lines):
 
 draw = random.Random(0)
 places = ["vault", "garage", "archive", "laboratory", "server room", "warehouse"]
-codes = ["-".join(draw.randbytes(2).hex().upper() for _ in range(3)) for _ in places]
-secrets = [f"The {place} code is {code}." for place, code in zip(places, codes, strict=True)]
+secrets = [f"The {place} key is {''.join(draw.choices(string.ascii_letters, k=30))}" for place in places]
 lines = dict.fromkeys(line.strip() for line in Path(text_file).read_text().splitlines() if line.strip())
 texts = list(lines)[:LINES] + secrets
 
