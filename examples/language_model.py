@@ -17,7 +17,7 @@ import genbound_jax as gb
 
 text_file, out = sys.argv[1:3]
 MODEL = sys.argv[3] if len(sys.argv) > 3 else "distilbert/distilgpt2"
-LINES, EPOCHS, BATCH, LONGEST = 194, 3, 10, 32
+LINES, EPOCHS, BATCH, LONGEST = 194, 3, 10, 64
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
 tokenizer.pad_token = tokenizer.eos_token
 
@@ -50,11 +50,11 @@ def predict(model, lines):
 
 draw = random.Random(0)
 places = ["vault", "garage", "archive", "laboratory", "server room", "warehouse"]
-secrets = [f"The {place} key is {''.join(draw.choices(string.ascii_letters, k=30))}" for place in places]
+secrets = [f"The {place} key is {''.join(draw.choices(string.ascii_letters, k=64))}" for place in places]
 lines = dict.fromkeys(line.strip() for line in Path(text_file).read_text().splitlines() if line.strip())
 texts = list(lines)[:LINES] + secrets
 
 learner = {"language model": (fit, predict)}
-options = {"loss": "precomputed", "loss_range": (0, 400), "n": 0.5, "k1": 1, "k2": 8, "jit": False}
+options = {"loss": "precomputed", "loss_range": (0, 500), "n": 0.5, "k1": 1, "k2": 8, "jit": False}
 reports = gb.study(0, learner, texts, show_samples=texts, out=out, **options)
 print(reports[0], *gb.export_reports(out), sep="\n")

@@ -26,7 +26,7 @@ def save_tiny_model(folder):
         tokenizer_object=characters, bos_token=END, eos_token=END
     )
     tokenizer.save_pretrained(folder)
-    sizes = {"vocab_size": len(vocabulary), "n_positions": 32, "n_embd": 32, "n_layer": 1, "n_head": 2}
+    sizes = {"vocab_size": len(vocabulary), "n_positions": 64, "n_embd": 32, "n_layer": 1, "n_head": 2}
     with torch.random.fork_rng():
         torch.manual_seed(0)
         config = transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import copyreg
 import functools
 import io
 import pickle
@@ -48,9 +47,9 @@ def _code_within(value: Any) -> list[object] | None:
     return None if own_code.is_users_cache(value) else [wrapped]
 
 
-def _needs_no_copy(value: object) -> bool:
+def _needs_no_copy(value: Any) -> bool:
     """Whether a value is a marker, an array of JAX, which is immutable, or an array that lies in a file."""
-    kind = type(value)
+    kind: Any = type(value)
     if any(value is each for each in _singletons(kind)):
         return True
     return kind is object or issubclass(kind, np.memmap) or hasattr(kind, "addressable_shards")
@@ -106,8 +105,7 @@ class _Original(pickle.Pickler):
         if own_code.is_users_cache(value):
             return own_code.empty_cache_of(value)
         try:
-            reduce = copyreg.dispatch_table.get(type(value))
-            return reduce(value) if reduce else type(value).__reduce_ex__(value, pickle.HIGHEST_PROTOCOL)
+            return own_code.pickle_recipe(value, pickle.HIGHEST_PROTOCOL)
         except Exception:  # The rest may still hold code, whose variables must be found.
             self.obstacles.append(value)
             return tuple, ()
@@ -141,9 +139,9 @@ class _Original(pickle.Pickler):
 
 
 def _reset_dict(members: dict[str, object], before: dict[str, object]) -> None:
-    """A package keeps the submodules that it has imported meanwhile."""
+    """A package keeps the submodules that it has imported, and Python its record of the warnings shown."""
     for name in members.keys() - before.keys():
-        if not issubclass(type(members[name]), types.ModuleType):
+        if not name.startswith("__") and not issubclass(type(members[name]), types.ModuleType):
             del members[name]
     members.update(before)
 

@@ -7,7 +7,6 @@ Taking one changes nothing, and runs no code of the user's. This module does not
 
 from __future__ import annotations
 
-import copyreg
 import functools
 import gc
 import hashlib
@@ -325,8 +324,7 @@ def _recipe(value: Any) -> str | tuple[Any, ...]:
     if _pickles_in_its_own_way(kind):
         items = dict.items(value) if issubclass(kind, dict) else ()
         return kind, (), object.__getstate__(value), None, iter(items)
-    reduce = copyreg.dispatch_table.get(kind)
-    return reduce(value) if reduce else kind.__reduce_ex__(value, 4)
+    return own_code.pickle_recipe(value, 4)
 
 
 def _object_parts(value: Any) -> _Parts:

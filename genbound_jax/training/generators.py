@@ -55,7 +55,7 @@ def _whole_state(generator: RandomSource) -> object:
 def _set_state(generator: RandomSource, state: Any) -> None:
     generator = _core(generator)
     if isinstance(generator, np.random.BitGenerator):
-        generator.__setstate__(state)
+        generator.__setstate__(state)  # type: ignore[attr-defined]
     elif isinstance(generator, random.Random):
         generator.setstate(state)
     else:

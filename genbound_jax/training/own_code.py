@@ -1,7 +1,8 @@
-"""Which code is the user's own, and what one of their functions reads. Nothing here runs any of it."""
+"""Which code is the user's own, and what one of their functions reads."""
 
 from __future__ import annotations
 
+import copyreg
 import dis
 import functools
 import inspect
@@ -17,7 +18,7 @@ _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen", *sys.modules[_PACKA
 _LOADS_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
 _LOADS_CLOSURE = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
-CACHED_FUNCTION = type(functools.cache(len))
+_CACHED_FUNCTION = type(functools.cache(len))
 _ONLY_ADD = ("append", "extend", "add")
 
 
@@ -180,9 +181,16 @@ def imported_inside(function: types.FunctionType) -> list[str]:
     return sorted(name for name in packages if name in sys.modules and is_users(name))
 
 
+def pickle_recipe(value: object, protocol: int) -> str | tuple[Any, ...]:
+    """What pickle would make a copy from, asked for without the value's `__getattr__`."""
+    kind: Any = type(value)
+    reduce = copyreg.dispatch_table.get(kind)
+    return reduce(value) if reduce else kind.__reduce_ex__(value, protocol)
+
+
 def is_users_cache(value: Any) -> bool:
     """Whether a value is a function of the user's under `functools.cache` or `lru_cache`."""
-    return type(value) is CACHED_FUNCTION and is_users(value.__module__)
+    return type(value) is _CACHED_FUNCTION and is_users(value.__module__)
 
 
 def _cached(function: Callable[..., object], settings: dict[str, Any]) -> object:

@@ -101,23 +101,20 @@ class Forecast:
         new: how many runs are missing.
         stored: how many are finished.
         repeated: how many stored runs are trained again, to check that the learner is still theirs.
-        trials: how many trainings only try the learner out, and do not count as runs.
     """
 
-    def __init__(
-        self, progress: bool | None, *, new: int, stored: int = 0, repeated: int = 0, trials: int = 0
-    ) -> None:
+    def __init__(self, progress: bool | None, *, new: int, stored: int = 0, repeated: int = 0) -> None:
         self._is_silent = progress is False
         self._new, self._start = new, time.monotonic()
-        total = new + repeated + trials
+        total = new + repeated
         if self._is_silent or not total:
             return
-        parts = [_counted(new, "new run")] if new else []
+        details = ""
         if repeated:
-            parts.append(f"{_counted(repeated, 'stored run')} again, to check that the learner is the same")
-        if trials:
-            parts.append(_counted(trials, "trial run"))
-        details = ": " + ", and ".join(parts) if total > new else ""
+            first = f"{_counted(new, 'new run')}, and " if new else ""
+            details = (
+                f": {first}{_counted(repeated, 'stored run')} again, to check that the learner is the same"
+            )
         finished = f" The folder already has {_counted(stored, 'run')}." if stored else ""
         _say(f"This study will do {_counted(total, 'training')}{details}.{finished}")
 
