@@ -125,8 +125,9 @@ def appending(seed, train):
     "fit", [resuming(save_seen), resuming(save_unseen), trained_once, saved_if_better, appending]
 )
 def test_a_run_that_starts_from_anothers_file_is_refused(fit):
-    with pytest.raises(ValueError, match=r"leaves the file .*last\.pt behind.*TemporaryDirectory"):
-        states(fit)
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"leaves the file .*last\.pt behind.*TemporaryDirectory"):
+            states(fit)
     assert os.path.exists("last.pt") and not list(Path().glob("*aside"))
 
 

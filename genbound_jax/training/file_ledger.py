@@ -21,6 +21,8 @@ MISSING = "missing"
 _ASIDE = ".set-aside"
 # The files, with their stamps, that a run in this process has downloaded or has shown to be a cache.
 _KNOWN_CACHES: set[tuple[str, Stamp | None]] = set()
+# The files, with their digests, that were refused. To a second attempt they would look like any other input.
+_KNOWN_LEAKS: set[tuple[str, str]] = set()
 
 
 @functools.lru_cache(64)
@@ -66,7 +68,8 @@ def _kind(path: str) -> tuple[str, str]:
 
 
 def leak_through(path: str) -> ValueError:
-    """The refusal of a learner whose runs inherit from one another through a file."""
+    """The refusal of a learner whose runs inherit from one another through a file, which is remembered."""
+    _KNOWN_LEAKS.add((path, file_digest(path)))
     return ValueError(
         f"One run leaves the file {path} behind, and another's result depends on it. So a run would inherit "
         "from those before it, which trained on its held-out samples. Give each run a folder of its own, as "
@@ -154,6 +157,8 @@ class FileLedger:
         if earlier and earlier.stamp == found.stamp:
             return
         digest = file_digest(path) if found.stamp else MISSING
+        if found.stamp and (path, digest) in _KNOWN_LEAKS:
+            raise leak_through(path)
         if earlier and earlier.stamp and digest != earlier_digest:
             raise ValueError(
                 f"The file {path} changed while the runs were being trained, so they did not all read the "
