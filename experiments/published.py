@@ -21,7 +21,7 @@ from genbound_jax.core.tables import KINDS
 from genbound_jax.design import Design
 from genbound_jax.exports.text import print_table
 from genbound_jax.losses.builtin import default_loss, npair_related
-from genbound_jax.report import Bound, Report
+from genbound_jax.report import Bound, Note, Report
 from genbound_jax.storage.store import Store
 from genbound_jax.studies.cells import Cell
 from genbound_jax.tasks.defaults import with_defaults
@@ -37,6 +37,7 @@ TABLE_1 = {
     4: ((0.18916, 0.18782), (0.10948, 0.10895), (0.08510, 0.08475), (0.06653, 0.06622), (0.05102, 0.05085)),
 }
 _POINTS_A_CLASS, _TUPLES, _GAMMA = 40, 2**15, 0.9
+_NOT_BOUNDS = "The published protocol reproduces the paper's figures; its numbers are not valid bounds."
 
 
 class Published(Synthetic):
@@ -167,7 +168,7 @@ def measure(cell: Cell, store: Store) -> list[Report]:
         },
         loss=default_loss(m),
         sampled=len(tuples) < kept,
-        notes=("The published protocol reproduces the paper's figures; its numbers are not valid bounds.",),
+        notes=(Note(_NOT_BOUNDS, "published_protocol"),),
     )
     return [report]
 

@@ -126,7 +126,7 @@ def _changes(wanted: Identity, stored: Identity, used: Bool[np.ndarray, "k1 k2"]
     if stored.key != wanted.key:
         changes.append("another key")
 
-    supersamples = zip(stored.supersamples, wanted.supersamples, used.any(1), strict=False)
+    supersamples = zip(stored.supersamples, wanted.supersamples, map(np.any, used), strict=False)
     has_other_samples = any(has_runs and old not in (UNKNOWN, new) for old, new, has_runs in supersamples)
     if has_other_samples or len({stored.pool, wanted.pool} - {None}) > 1:
         changes.append("other data")

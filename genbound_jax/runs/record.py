@@ -143,15 +143,15 @@ class Record:
             files=json.loads(value("files", "{}")),
             epochs=tuple(value("epochs", ())),
         )
+        plain = {name: value(name) for name in _VALUES} | {name: rest.pop(name, None) for name in _ARRAYS}
         return cls(
             kind=Kind(value("kind")),
             identity=identity,
             notes=[Note(text, kind) for kind, text in json.loads(value("data_notes", "[]"))],
             params=json.loads(value("params", "{}")),
             measures=[StoredMeasure(**each) for each in json.loads(value("measures", "[]"))],
-            **{name: value(name) for name in _VALUES},
-            **{name: rest.pop(name, None) for name in _ARRAYS},
             further=rest,
+            **plain,
         )
 
 

@@ -41,12 +41,12 @@ class Job:
     @property
     def train_indices(self) -> Int[np.ndarray, " size"]:
         """The samples to train on: n of them, or n x per_group in a design of groups."""
-        return self._store.design.samples_of(*self._run).train.astype(np.int64)
+        return np.asarray(self._store.design.samples_of(*self._run).train, np.int64)
 
     @property
     def test_indices(self) -> Int[np.ndarray, " size"]:
         """The samples of the rows that are held out. With a base, they are fewer than those that train."""
-        return self._store.design.samples_of(*self._run).held_out.astype(np.int64)
+        return np.asarray(self._store.design.samples_of(*self._run).held_out, np.int64)
 
     @property
     def done(self) -> bool:

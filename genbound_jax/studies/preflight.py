@@ -35,8 +35,10 @@ def check_measure(measure: Measure, design: Design, record: Record) -> None:
             "Give `data` as (x, y) with y of shape (samples,), or give `labels`."
         )
     recipe_of(**{name: measure.options.get(name, default) for name, default in _RECIPE_DEFAULTS.items()})
-    labels = record.labels if record.label_order is None else OrderedLabels(record.labels, record.label_order)
-    losses = tuple_losses(measure.loss, None, labels, **measure.of_loss | {"output": None})
+    labels: object = record.labels
+    if record.labels is not None and record.label_order is not None:
+        labels = OrderedLabels(record.labels, record.label_order)
+    losses = tuple_losses(measure.loss, None, labels, **measure.with_options({"output": None}).of_loss)
     if measure.m:
         check_tuples_fit(design, measure.m)
         if str(measure.options.get("tuples")) == "all":
