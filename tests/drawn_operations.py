@@ -202,6 +202,10 @@ def in_float64(arrays):
     return [np.asarray(array).astype(float) for array in arrays]
 
 
+def errors(found, exact):
+    return np.array([abs(one - other).max() for one, other in zip(in_float64(found), exact, strict=True)])
+
+
 def check(kind, seed):
     """Asserts that one drawn operation is as exact as in plain `jit`, and returns the ratio of the errors."""
     rng = np.random.default_rng(seed)
@@ -213,27 +217,36 @@ def check(kind, seed):
         text = f"seed {seed}: {text} {dtype.dtype} {is_inside=}"
         both = faster(with_gradients(function)) if is_inside else with_gradients(faster(function))
         ours = jax.jit(both, compiler_options=spreading._compiler_options() if is_inside else None)
-        found, by_jit = ours(*arrays), jax.jit(with_gradients(function))(*arrays)
+        found, exact = ours(*arrays), plain(*in_float64(arrays))
+        assert {each.dtype for each in found} == {dtype.dtype}, text
+
+        sizes = np.maximum([abs(each).max() for each in exact], float(jnp.finfo(dtype).tiny))
+        allowed = rounding = ROUNDINGS[dtype] * float(jnp.finfo(dtype).eps) * sizes
+        # Plain `jit` is asked only where it matters, since it crashes on a few of these convolutions.
+        if (errors(found, exact) > MOST_TIMES * rounding).any():
+            of_jit = errors(jax.jit(with_gradients(function))(*arrays), exact)
+            # It also gets some negative paddings wrong, and that is no excuse.
+            allowed = np.maximum(rounding, np.fmin(of_jit, 1e-3 * sizes))
+        ratios = errors(found, exact) / allowed
+        assert (ratios <= MOST_TIMES).all(), f"{text}: {ratios.round(1)}"
+
         holed = arrays[0].copy()
         holed.flat[rng.integers(holed.size)] = np.nan
-        with_nan = ours(holed, *arrays[1:])
-
-    assert [each.dtype for each in found] == [each.dtype for each in by_jit], text
-    ratios = []
-    for one, other, exact in zip(*map(in_float64, (found, by_jit, plain(*in_float64(arrays)))), strict=True):
-        size = max(abs(exact).max(), float(jnp.finfo(dtype).tiny))
-        rounding = float(jnp.finfo(dtype).eps) * size * ROUNDINGS[dtype]
-        # Plain `jit` itself gets some negative paddings wrong, and that is no excuse.
-        error_of_jit = np.fmin(abs(other - exact).max(), max(1e-3 * size, 8 * rounding))
-        ratios.append(abs(one - exact).max() / max(error_of_jit, rounding))
-    assert all(ratio <= MOST_TIMES for ratio in ratios), f"{text}: {np.round(ratios, 1)}"
+        with_nan, exact = ours(holed, *arrays[1:]), plain(*in_float64([holed, *arrays[1:]]))
+        if dtype == jnp.float64 and kind == "convolution" and arrays[0].shape[-3] > 1:
+            # Here XLA itself can spread a NaN over the groups, and we may do so as far as it does.
+            by_jit = jax.jit(with_gradients(function))(holed, *arrays[1:])
+            with_nan = [
+                np.where(np.isnan(other), truth, one)
+                for one, other, truth in zip(with_nan, by_jit, exact, strict=True)
+            ]
 
     # Which cell of a pooling with a NaN takes the gradient is arbitrary. A `grad` around a transposed
     # convolution multiplies the pixels by the zero cotangent of the responses that were cut off.
     compared = 3 if kind == "convolution" and is_inside else 1
-    for one, exact in list(zip(with_nan, plain(*in_float64([holed, *arrays[1:]])), strict=True))[:compared]:
-        np.testing.assert_array_equal(np.isnan(in_float64([one])[0]), np.isnan(exact), text)
-    return max(ratios)
+    for one, truth in list(zip(in_float64(with_nan), exact, strict=True))[:compared]:
+        np.testing.assert_array_equal(np.isnan(one), np.isnan(truth), text)
+    return ratios.max()
 
 
 if __name__ == "__main__":

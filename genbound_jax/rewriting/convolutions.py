@@ -58,8 +58,8 @@ class _Geometry(NamedTuple):
 def _padded_beforehand(images: _Images, geometry: _Geometry) -> tuple[_Images, _Geometry]:
     """The images with their padding and dilation, and the geometry that is left to do.
 
-    JAX 0.10 compiles some negative paddings to wrong numbers, and XLA brings a window that is larger than
-    the images into a slow layout. The barrier keeps it from taking the padding back into the convolution.
+    JAX 0.10 compiles some negative paddings to wrong numbers. With a window that is larger than the images,
+    XLA ends in a slow layout, or crashes. The barrier keeps it from undoing this step.
     """
     spaces = [(*ends, step - 1) for ends, step in zip(geometry.padding, geometry.image_dilation, strict=True)]
     images = lax.pad(images, np.zeros((), images.dtype), [(0, 0, 0), *spaces, (0, 0, 0), (0, 0, 0)])
@@ -71,7 +71,7 @@ def _by_xla(images: _Images, filters: _Filters, geometry: _Geometry) -> _Respons
     """XLA's own convolution, in the one layout that is fast."""
     rank = len(geometry.strides)
     groups = images.shape[-2]
-    if np.min(geometry.padding) < 0 or math.prod(filters.shape[:rank]) > math.prod(images.shape[1:-2]):
+    if np.min(geometry.padding) < 0 or np.greater(filters.shape[:rank], images.shape[1:-2]).any():
         images, geometry = _padded_beforehand(images, geometry)
     channels_last = (0, rank + 1, *range(1, rank + 1))
     layout = lax.ConvDimensionNumbers(channels_last, (rank + 1, rank, *range(rank)), channels_last)
@@ -294,6 +294,8 @@ def convolution_rule(equation: JaxprEqn) -> Replacement | None:
     # A grouped convolution splits the channels, and the gradient of its weights splits the batch.
     groups = params["feature_group_count"] * params["batch_group_count"]
     split_axis = batch if params["batch_group_count"] > 1 else channels
+    if result_type == jnp.float64 and split_axis == batch and operand_type(equation).shape[channels] == 1:
+        return None  # In 64 bits XLA would mask groups of one channel with zeros, and a NaN would spread.
     # CPUs add up half precision in single.
     working_type = jnp.float64 if result_type == jnp.float64 else jnp.float32
 
