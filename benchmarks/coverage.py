@@ -25,14 +25,30 @@ from genbound_jax.counting.tuples import at_most
 from genbound_jax.design import prefix
 from genbound_jax.exports.text import print_table
 
-SHARES = (0.1, 0.5, 0.9)
-DESIGNS = ((1, 4), (1, 16), (5, 8))
 FOLDS, ROUNDS = 10, 4
 # One repeat in so many also trains a second learner of equal risk.
 _COMPARED_EVERY = 3
 # All learners get so many repeats before any gets more, so that a cache is of use before the end.
 _BATCH = 6
 _METHODS = {"test_risk": "ours", "corrected": "Nadeau and Bengio", "naive": "naive"}
+
+
+class Cases(NamedTuple):
+    """Every combination of these is a case of each learner.
+
+    Attributes:
+        shares: n, as a share of the data set.
+        designs: k1 and k2 of each design.
+        grouped: whether samples come in groups.
+    """
+
+    shares: tuple[float, ...] = (0.1, 0.5, 0.9)
+    designs: tuple[tuple[int, int], ...] = ((1, 4), (1, 16), (5, 8))
+    grouped: tuple[bool, ...] = (False, True)
+
+
+# As many trainings as cross-validation takes here, of the same size.
+BESIDE_CROSS_VALIDATION = Cases(shares=(0.9,), designs=((5, 8),), grouped=(False,))
 
 
 class Outcome(NamedTuple):
@@ -101,28 +117,28 @@ def _reports(data: DataSet, design: gb.Design, designs: Iterable[tuple[int, int]
 
 
 def outcomes_of(
-    name: str, learner: Learner, repeats: range, designs: tuple[tuple[int, int], ...], folder: Path | None
+    name: str, learner: Learner, repeats: range, cases: Cases, folder: Path | None
 ) -> Iterable[Outcome]:
     """The outcomes of all of one learner's cases."""
-    for share, grouped in itertools.product(SHARES, (False, True)):
+    for share, grouped in itertools.product(cases.shares, cases.grouped):
         n = round(share * POOL)
         path = folder and folder / f"{name} {n} {grouped} truth.json"
         true = _kept(path, lambda: truth(learner, n, grouped=grouped))  # noqa: B023
         for repeat in repeats:
             rng = np.random.default_rng([1, n, grouped, repeat])
             data = DataSet(learner, rng, grouped=grouped)
-            design = data.design(n, *np.max(designs, 0).tolist())
-            reports = _reports(data, design, designs)
-            rivals = _reports(data, design, designs) if repeat % _COMPARED_EVERY == 0 else []
+            design = data.design(n, *np.max(cases.designs, 0).tolist())
+            reports = _reports(data, design, cases.designs)
+            rivals = _reports(data, design, cases.designs) if repeat % _COMPARED_EVERY == 0 else []
             for report, rival in itertools.zip_longest(reports, rivals):
                 case = name, share, f"{report.k1} x {report.k2}", grouped
                 tests = gb.compare(report, rival) if rival else {}
                 for figure, found in _figures(report).items():
                     p_value = tests[figure].p_value if figure in tests else None
                     yield Outcome(*case, figure, true[figure], *found, p_value)  # type: ignore[call-arg]
-            if n == POOL - POOL // FOLDS and not grouped:
+            if cases == BESIDE_CROSS_VALIDATION:
                 for method, found in _cross_validation(data, rng).items():
-                    yield Outcome(name, share, "5 x 8", False, method, true["test_risk"], *found)
+                    yield Outcome(*case, method, true["test_risk"], *found)
 
 
 def _kept(path: Path | None, compute: Callable[[], object]) -> dict:
@@ -189,7 +205,10 @@ def show(outcomes: list[Outcome]) -> None:
             print(f"{kind}: {(coverages < 0.9).sum()} of {len(coverages)} cases cover under 90%,", end=" ")
             print(f"and the worst covers {coverages.min():.0%}.")
 
-    beside = [each for each in outcomes if each[1:4] == (0.9, "5 x 8", False) and each.figure in _METHODS]
+
+def show_beside_cross_validation(outcomes: list[Outcome]) -> None:
+    """Prints the coverage of each interval of the test risk, and in brackets its half-width."""
+    beside = [outcome for outcome in outcomes if outcome.figure in _METHODS]
     rows = []
     for label, part in (_split(beside, lambda each: each.learner) | {"all": beside}).items():
         by_method = [_by_case(each).mean(0) for each in _split(part, lambda each: each.figure).values()]
@@ -198,28 +217,30 @@ def show(outcomes: list[Outcome]) -> None:
     print_table(["test risk from 40 trainings (half-width)", *methods], rows)
 
 
-def main(
-    repeats: int = 60,
-    designs: tuple[tuple[int, int], ...] = DESIGNS,
-    tuning: bool = False,
-    cache: Path | None = None,
-) -> None:
-    """Runs every case. With the defaults that takes about half an hour of one core.
+def _run(learners: dict[str, Learner], repeats: int, cases: Cases, cache: Path | None) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    for start, (name, learner) in itertools.product(range(0, repeats, _BATCH), learners.items()):
+        batch = range(start, min(start + _BATCH, repeats))
+        path = cache and cache / f"{name} {batch} {tuple(cases)}.json"
+        kept = _kept(path, lambda: list(outcomes_of(name, learner, batch, cases, cache)))  # noqa: B023
+        outcomes += map(Outcome._make, kept)
+    return outcomes
+
+
+def main(repeats: int = 24, peer_repeats: int = 96, tuning: bool = False, cache: Path | None = None) -> None:
+    """Runs every case. With the defaults that takes about a quarter of an hour of one core.
 
     Args:
         repeats: the number of data sets for each case.
-        designs: k1 and k2 of each design.
+        peer_repeats: the number of data sets for each learner beside cross-validation.
         tuning: use the learners that the rule was chosen on, in place of the new ones.
         cache: a folder in which to keep the truths and the outcomes.
     """
-    outcomes = []
     learners = TUNING_LEARNERS if tuning else NEW_LEARNERS
-    for start, (name, learner) in itertools.product(range(0, repeats, _BATCH), learners.items()):
-        batch = range(start, min(start + _BATCH, repeats))
-        path = cache and cache / f"{name} {batch} {designs}.json"
-        kept = _kept(path, lambda: list(outcomes_of(name, learner, batch, designs, cache)))  # noqa: B023
-        outcomes += map(Outcome._make, kept)
-    show(outcomes)
+    if repeats:
+        show(_run(learners, repeats, Cases(), cache))
+    if peer_repeats:
+        show_beside_cross_validation(_run(learners, peer_repeats, BESIDE_CROSS_VALIDATION, cache))
 
 
 if __name__ == "__main__":

@@ -176,14 +176,16 @@ def test_other_runs_and_estimators_cover_a_known_truth(kind):
 
 @pytest.mark.slow
 def test_the_benchmark_runs_and_a_nearest_neighbour_is_covered(monkeypatch, capsys):
-    monkeypatch.setattr(coverage, "SHARES", (0.9,))
     monkeypatch.setattr(simulation, "_ROWS_FOR_RISKS", 4000)
     monkeypatch.setattr(simulation, "_TRUE_MASKS", 32)
     learner = TUNING_LEARNERS["nearest neighbour"]
-    outcomes = list(coverage.outcomes_of("neighbour", learner, range(10), ((5, 8),), None))
+    outcomes = list(
+        coverage.outcomes_of("neighbour", learner, range(20), coverage.BESIDE_CROSS_VALIDATION, None)
+    )
     ours = [each for each in outcomes if each.figure in ("test_risk", "gap")]
     assert np.mean([each.low <= each.truth <= each.high for each in ours]) >= 0.85
     coverage.show(outcomes)
+    coverage.show_beside_cross_validation(outcomes)
     assert "Nadeau and Bengio" in capsys.readouterr().out
 
 
