@@ -164,7 +164,7 @@ def mixture(losses: Sequence[MeasuredLoss], form: Callable[[MeasuredLoss], RowLo
         return parts[0][1]
 
     def of_all(rows: Rows) -> Float[np.ndarray, "rows k1 k2 2"]:
-        total = weights = np.float32(0)
+        total = weights = np.zeros((), np.float32)
         for weight, of_rows in parts:
             values = of_rows(rows)
             total = total + weight * np.nan_to_num(values)
