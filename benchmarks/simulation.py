@@ -53,8 +53,8 @@ class Learner(NamedTuple):
 
 
 @functools.cache
-def _of_tuples(learner: Learner) -> Callable[..., tuple[Array, Array]]:
-    def one(outputs: Array, labels: Array, rows: Array) -> tuple[Array, Array]:
+def _of_tuples(learner: Learner) -> Callable[..., tuple[Array, Array | float]]:
+    def one(outputs: Array, labels: Array, rows: Array) -> tuple[Array, Array | float]:
         valid = learner.where(labels[rows]) if learner.where else True
         return 1.0 * valid * learner.loss(outputs[rows], labels[rows]), 1.0 * valid
 
@@ -101,10 +101,8 @@ class DataSet:
     def design(self, n: int, k1: int, k2: int) -> gb.Design:
         """A new design."""
         key, antithetic = int(self._rng.integers(2**31)), self.learner.antithetic
-        pool_size = len(self.labels)
-        return gb.draw_design(
-            key, pool_size=pool_size, n=n, k1=k1, k2=k2, antithetic=antithetic, **self._groups
-        )  # type: ignore[arg-type]
+        sizes = {"pool_size": len(self.labels), "n": n, "k1": k1, "k2": k2}
+        return gb.draw_design(key, antithetic=antithetic, **sizes, **self._groups)  # type: ignore[arg-type]
 
     def outputs(self, view: Queries, design: gb.Design) -> Float[np.ndarray, "k1 k2 rows 2 outputs"]:
         """Trains every run of a design."""

@@ -1,11 +1,11 @@
 """The usual large-sample interval for a mean over tuples, from the variance of a U-statistic.
 
-Let u be the mean loss over T tuples, of which T_g hold the sample or group g and have the total loss S_g. Then
+Let u be the mean loss over T tuples, of which T_g hold the sample or group g and have the total loss S_g:
 
     variance = sum_g (S_g - u T_g)^2 / (T (T - T_g)).
 
-This is Hoeffding's projection on single samples, for any m. For m = 1 it is the usual s^2 / n, and for the AUC
-it is the variance of DeLong et al. (1988). The interval is approximate, and so no certificate.
+This is Hoeffding's projection on single samples, for any m. For m = 1 it is the usual s^2 / n, and for the
+AUC it is the variance of DeLong et al. (1988). The interval is approximate, and so no certificate.
 """
 
 from __future__ import annotations
@@ -50,7 +50,10 @@ def influence_of(tally: Tally, *, in_rounds: bool) -> Influence | None:
 
 
 def approximate_margin(
-    weights: Float[np.ndarray, " parts"], parts: Sequence[Influence | None], confidence: float, groups: int | None
+    weights: Float[np.ndarray, " parts"],
+    parts: Sequence[Influence | None],
+    confidence: float,
+    groups: int | None,
 ) -> float | None:
     """Half the width of the interval for a mixture, or None if the samples show no variance to go by."""
     known = [part for part in parts if part is not None]

@@ -91,7 +91,9 @@ def _tally(models: Sequence[Source], held_out: HeldOut, seed: int) -> tuple[Tall
     return tally_listed(models, rounds, units, min(_ENOUGH_TUPLES, affordable)), True
 
 
-def _influence(models: Sequence[Source], held_out: HeldOut, seed: int, tally: Tally, *, sampled: bool) -> Influence | None:
+def _influence(
+    models: Sequence[Source], held_out: HeldOut, seed: int, tally: Tally, *, sampled: bool
+) -> Influence | None:
     """The quick route over all tuples keeps no sums by sample, so some rounds stand in for it."""
     if tally.by_unit is not None:
         return influence_of(tally, in_rounds=sampled)

@@ -58,7 +58,5 @@ def _checked_bound(name: str, given: Bound | Term) -> Bound:
 def checked_bounds(custom_bounds: CustomBounds | None) -> NamedBounds:
     """A user's bounds as records, whose functions are traced anew and explain what is wrong with them."""
     if custom_bounds is not None and not isinstance(custom_bounds, Mapping):
-        raise ValueError(
-            "`custom_bounds` must be a dict that names each bound, as {'mine': bound} does."
-        )
+        raise ValueError("`custom_bounds` must be a dict that names each bound, as {'mine': bound} does.")
     return tuple((name, _checked_bound(name, bound)) for name, bound in (custom_bounds or {}).items())

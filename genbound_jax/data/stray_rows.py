@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from genbound_jax.reading import cells
 from genbound_jax.data.frames import Frame
+from genbound_jax.reading import cells
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt", re.IGNORECASE)
 _MOST_HEADINGS = 3

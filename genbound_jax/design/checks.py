@@ -108,7 +108,7 @@ def pop_design(arrays: MutableMapping[str, np.ndarray]) -> Design:
     indices, masks = arrays.pop("indices"), arrays.pop("masks")
     if "training_samples" in arrays and "units" not in arrays:
         raise ValueError("A design with training_samples needs units too, the group at each of its places.")
-    further = {}
+    further: dict[str, np.ndarray] = {}
     for leading, following in (("training_samples", "units"), ("base", "order")):
         if leading in arrays:
             further |= {name: arrays.pop(name) for name in (leading, following) if name in arrays}

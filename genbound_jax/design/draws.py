@@ -25,7 +25,7 @@ from genbound_jax.support.arrays import (
 )
 
 if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
+    from jaxtyping import Array, PRNGKeyArray
 
 _Data = TypeVar("_Data")
 
@@ -206,22 +206,22 @@ def draw_design(
     return _with_samples_of_groups(design, pool, per_group, words)
 
 
-def _dealt_in_jax(keys: PRNGKeyArray, pool: int, n: int) -> dict[str, Int[AnyArray, "k1 ..."]]:
+def _dealt_in_jax(keys: PRNGKeyArray, pool: int, n: int) -> dict[str, Int[Array, "k1 ..."]]:
     """Like `_dealt_supersamples`, with a key for each supersample."""
     import jax
 
     rows = pool - n
 
     def deal(
-        times_dealt: Int[AnyArray, " pool"], key: PRNGKeyArray
-    ) -> tuple[Int[AnyArray, " pool"], dict[str, Int[AnyArray, "..."]]]:
+        times_dealt: Int[Array, " pool"], key: PRNGKeyArray
+    ) -> tuple[Int[Array, " pool"], dict[str, Int[Array, "..."]]]:
         deck_key, rows_key, order_key = jax.random.split(key, 3)
         shuffled = jax.random.permutation(deck_key, pool)
         deck = shuffled[jax.numpy.argsort(times_dealt[shuffled], stable=True)]
         dealt = jax.random.permutation(rows_key, deck[: 2 * rows])
         order = jax.random.permutation(order_key, n)
         arrays = {"indices": dealt.reshape(rows, 2), "base": deck[2 * rows :], "order": order}
-        return jax.numpy.asarray(times_dealt).at[dealt].add(1), arrays
+        return times_dealt.at[dealt].add(1), arrays
 
     _, arrays = jax.lax.scan(deal, jax.numpy.zeros(pool, np.int32), keys)
     return arrays
@@ -261,7 +261,7 @@ def draw_traced_design(
     keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(root, number)))(np.arange(k1))
     index_keys, mask_keys = keys[:, 0], keys[:, 1]
 
-    def draw_rows(key: PRNGKeyArray) -> Int[AnyArray, "n 2"]:
+    def draw_rows(key: PRNGKeyArray) -> Int[Array, "n 2"]:
         return jax.random.choice(key, pool_size, (n, 2), replace=False)
 
     def draw_masks(key: PRNGKeyArray) -> UInt8[AnyArray, "k2 rows"]:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Int, UInt8
 
-from genbound_jax.support.arrays import AnyArray, ArrayInput, namespace
+from genbound_jax.support.arrays import ArrayInput, namespace
 
 
 class Provenance(NamedTuple):
@@ -39,9 +39,9 @@ class RunSamples(NamedTuple):
         measured: those that it gives outputs for: both columns of each row in turn.
     """
 
-    train: Int[AnyArray, "*runs n*per_group"]
-    held_out: Int[AnyArray, "*runs rows*per_group"]
-    measured: Int[AnyArray, "*runs rows*2"]
+    train: Int[np.ndarray, "*runs n*per_group"]
+    held_out: Int[np.ndarray, "*runs rows*per_group"]
+    measured: Int[np.ndarray, "*runs rows*2"]
 
 
 class _IndicesAndMasks(NamedTuple):
@@ -83,7 +83,8 @@ class Design(_IndicesAndMasks):
         return {**super()._asdict(), **self._further}
 
     def _replace(self, **changes: ArrayInput) -> Design:  # type: ignore[override]
-        return design_of(**self._asdict() | {"provenance": self.provenance} | changes)
+        fields: dict[str, ArrayInput] = {**self._asdict(), "provenance": self.provenance, **changes}
+        return design_of(**fields)
 
     __replace__ = _replace
 
@@ -177,8 +178,9 @@ def _register_wider_design() -> None:
     """It waits for the first such design, so that a job which needs none never imports JAX."""
     import jax
 
+    kind: type[Design] = _WiderDesign
     jax.tree_util.register_pytree_node(
-        _WiderDesign,
+        kind,
         lambda design: (tuple(design._asdict().values()), tuple(design._asdict())),
         lambda names, arrays: design_of(**dict(zip(names, arrays, strict=True))),
     )

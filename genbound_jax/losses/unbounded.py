@@ -12,7 +12,6 @@ from jaxtyping import Float, Int, Shaped
 from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.by_sample import each_sample
 from genbound_jax.losses.class_columns import Reading, both_classes, classifier_outputs, reading_of
-from genbound_jax.losses.findings import Truth
 from genbound_jax.losses.labels import Labelling
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.outputs import Output

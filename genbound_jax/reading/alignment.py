@@ -112,7 +112,8 @@ def aligned_runs(masks: ArrayInput, outputs: PyTree) -> ArrayInput:
 
     Either may be a DataFrame with a row for each run, or a list with a Series for each.
     """
-    first = next((part for part in parts_of(outputs) if _is_by_run(part) or containers.is_table(part)), None)
+    by_run = [part for part in parts_of(outputs) if _is_by_run(part) or containers.is_table(part)]
+    first: ArrayInput = by_run[0] if by_run else None
     like: ArrayInput = None  # One run's outputs.
     if first is not None:
         like = first[0] if _is_by_run(first) else first.iloc[0]

@@ -143,7 +143,8 @@ class Record:
             files=json.loads(value("files", "{}")),
             epochs=tuple(value("epochs", ())),
         )
-        plain = {name: value(name) for name in _VALUES} | {name: rest.pop(name, None) for name in _ARRAYS}
+        plain: dict[str, Any] = {name: value(name) for name in _VALUES}
+        plain |= {name: rest.pop(name, None) for name in _ARRAYS}
         return cls(
             kind=Kind(value("kind")),
             identity=identity,

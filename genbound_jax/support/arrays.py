@@ -66,7 +66,9 @@ def _of_lists(cells: Shaped[np.ndarray, " rows"], name: str) -> Shaped[np.ndarra
     """A column whose cells are lists or arrays, as Arrow, polars and pandas hold embeddings."""
     lengths = [len(cell) if isinstance(cell, list | tuple | np.ndarray) else None for cell in cells]
     if odd := next((row for row, length in enumerate(lengths) if length != lengths[0]), 0):
-        found = [f"{length} values" if length is not None else "no list" for length in (lengths[0], lengths[odd])]
+        found = [
+            f"{length} values" if length is not None else "no list" for length in (lengths[0], lengths[odd])
+        ]
         raise ValueError(
             f"{name} is a column of lists, which must be equally long, but row 0 has {found[0]} and row "
             f"{odd} has {found[1]}. Pad the lists, or leave such rows out."

@@ -30,6 +30,10 @@ class Place(NamedTuple):
     samples: RunSamples
 
 
+def _repeated(positions: Int[np.ndarray, "*runs count"], size: int) -> Int[np.ndarray, "*runs size"]:
+    return positions[..., np.arange(size) % positions.shape[-1]]
+
+
 def places_of(design: Design, runs: Int[np.ndarray, "*runs 2"], padded_n: int | None = None) -> Place:
     """The places of some runs.
 
@@ -40,8 +44,11 @@ def places_of(design: Design, runs: Int[np.ndarray, "*runs 2"], padded_n: int | 
     if padded_n is not None:
         half = padded_n * (design.per_group or 1)
         measured = 2 * (padded_n if padded_n > design.n else design.row_count)
-        sizes = RunSamples(train=half, held_out=half, measured=measured)
-        samples = jax.tree.map(lambda each, size: each[..., np.arange(size) % each.shape[-1]], samples, sizes)
+        samples = RunSamples(
+            train=_repeated(samples.train, half),
+            held_out=_repeated(samples.held_out, half),
+            measured=_repeated(samples.measured, measured),
+        )
     return jax.tree.map(lambda leaf: leaf.astype(np.int32), Place(runs, samples))
 
 

@@ -70,7 +70,8 @@ def fit_errors(read: CoreTerms, correction: Correction, constants: Constants) ->
     errors = constants.fit_error * correction.modelled_bias
     low, high = (limit_terms(read, correction.bias + sign * errors, correction) for sign in (1, -1))
     of_evenness = constants.root_error * formulas.square_root(correction.modelled_bias[0])
-    return CoreTerms(*errors, least=(high.least - low.least) / 2, square_root=of_evenness)
+    difference, pair, minus, plus = errors
+    return CoreTerms(difference, pair, minus, plus, (high.least - low.least) / 2, square_root=of_evenness)
 
 
 def limit_values(measured: Measured, terms: LimitTerms, correction: Correction) -> dict[str, float]:
