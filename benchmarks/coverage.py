@@ -100,7 +100,8 @@ def _cross_validation(data: DataSet, rng: np.random.Generator) -> dict[str, tupl
         held_out, trained = np.split(np.roll(order, fold * size), [size])
         outputs = learner.rule(rng, view[trained][None], data.labels[trained][None], view[held_out])
         losses, valid = tuple_values(learner, outputs, data.labels[held_out][None], tuples)
-        risks.append(losses.sum() / valid.sum())
+        if valid.any():  # A fold of one class has no AUC.
+            risks.append(losses.sum() / valid.sum())
     mean, variance = float(np.mean(risks)), float(np.var(risks, ddof=1))
     margins = {
         "naive": stats.t.ppf(0.975, FOLDS - 1) * np.sqrt(variance / FOLDS),
