@@ -109,8 +109,8 @@ def test_empty_cells_count_in_the_f_divergences():
 
 
 def test_counterexample_the_plug_in_falls_short_with_unbalanced_masks():
-    masks = (np.arange(30) < 10)[:, None]
-    losses = gb.stored_losses(train=np.zeros((30, 1)), test=np.ones((30, 1)))
+    masks = np.random.default_rng(0).permuted(np.tile(np.arange(30)[:, None] < 10, 50), axis=0)
+    losses = gb.stored_losses(train=np.zeros((30, 50)), test=np.ones((30, 50)))
     plugin, reference = (gb.estimate(masks, losses, estimator=name) for name in ("plugin", "reference"))
     assert plugin.gap == 1 and plugin.bounds["fast_rate"].withheld
     assert any("fast_rate (it read 0.918)" in note and "unbalanced" in note for note in plugin.notes)

@@ -171,7 +171,8 @@ def test_traced_numbers_are_read_alike_and_doubtful_ones_give_nan():
 
     assert risk(CHANCES.round(2)) == pytest.approx(clipped_entropy(CHANCES.round(2)), abs=1e-5)
     assert risk(LOGITS) == pytest.approx(clipped_entropy(CHANCES), abs=1e-5)
-    assert np.isnan(risk(100 * CHANCES))
+    assert risk(100 * CHANCES) == pytest.approx(clipped_entropy(CHANCES), abs=1e-5)
+    assert np.isnan(risk(CHANCES / 2))
 
 
 @pytest.mark.parametrize("threshold", [1.3, -1.3])

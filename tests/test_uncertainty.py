@@ -83,12 +83,14 @@ def test_replicates_equal_plain_recounts(grid, pool, k2):
         assert changes[name][0] == pytest.approx(value - whole[name], abs=1e-6), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k1", [1, 5])
 def test_intervals_cover_known_truth(k1):
     covered, _ = enumerated.study(enumerated.LEARNERS["nearest neighbour"], k1=k1, k2=30, repeats=60, size=12)
     assert min(covered.values()) >= 0.9
 
 
+@pytest.mark.slow
 def test_rare_errors_in_few_tables_are_not_taken_for_a_leak():
     covered, _ = enumerated.study(enumerated.LEARNERS["rare errors"], k1=5, k2=30, repeats=60)
     assert min(covered.values()) >= 0.93

@@ -101,9 +101,8 @@ def assess(
         terms = limit_terms(measured.core, correction.bias, correction)
         estimates["limit"] = {kind: float(value) for kind, value in terms.as_core().informations().items()}
         limits = limit_values(measured, terms, correction)
-        of_bounds = intervals.of_bounds(
-            spread, terms.as_core(), fit_errors(measured.core, correction, constants)
-        )
+        fit = fit_errors(measured.core, correction, constants)
+        of_bounds = intervals.of_limits(spread, terms.as_core(), fit, floors)
     else:
         limits, of_bounds = {}, intervals.of_plug_ins(spread, floors)
 

@@ -149,6 +149,22 @@ def of_bounds(spread: Spread, terms: CoreTerms, fit: CoreTerms) -> dict[str, Fig
     return figures
 
 
+def of_limits(
+    spread: Spread, terms: CoreTerms, fit: CoreTerms, floors: Mapping[str, float]
+) -> dict[str, Figure]:
+    """The intervals of the limits, whose terms have the further standard errors `fit`.
+
+    A fit to few tables can take noise for a leak. The floor shows what noise alone gives, so an interval
+    starts at 0 unless the plug-in value is above its floor by the margin.
+    """
+    measured, figures = spread.measured, of_bounds(spread, terms, fit)
+    plug_ins = measured.bounds_at(measured.risks, measured.core)
+    for bound, figure in figures.items():
+        if plug_ins[bound] - floors[bound] <= figure.error.margin:
+            figures[bound] = figure._replace(interval=(0.0, figure.interval[1]))
+    return figures
+
+
 def of_plug_ins(spread: Spread, floors: Mapping[str, float]) -> dict[str, Figure]:
     """The intervals of the bounds where there is too little to fit their limits.
 
