@@ -78,19 +78,21 @@ def test_a_pass_on_the_devices_finds_one_odd_loss_and_a_changed_function(large, 
 
 @pytest.mark.slow
 def test_downloads_do_not_grow_with_the_tiles(large, monkeypatch):
-    downloads, to_host = [], devices.to_host
-    monkeypatch.setattr(devices, "to_host", lambda tree: downloads.append(1) or to_host(tree))
+    downloads, by_pass, to_host, count = [], [], devices.to_host, resident.count
 
-    def downloads_at(n):
+    def watched_count(*arguments):
         downloads.clear()
+        sums = count(*arguments)
+        by_pass.append(len(downloads))
+        return sums
+
+    monkeypatch.setattr(devices, "to_host", lambda tree: downloads.append(1) or to_host(tree))
+    monkeypatch.setattr(resident, "count", watched_count)
+    for n in (300, 1200):  # There are 22 tiles, and then 352. Single samples have passes of their own.
         masks = draw_masks(n, 1, 2)
         losses = gb.tuple_losses("auc", masks[..., None] + np.zeros(2), np.arange(2 * n).reshape(n, 2) % 3)
         assert gb.estimate(masks, losses, tuples="all").tuples == n * (n - 1)
-        return len(downloads)
-
-    # There are 22 tiles, and then 352. Only the few tuples that test each sample need more downloads.
-    few, many = downloads_at(300), downloads_at(1200)
-    assert few <= 6 and many <= few + 2
+    assert by_pass == [1, 1]
 
 
 def test_sums_of_whole_numbers_stay_exact_past_float32():
