@@ -32,6 +32,7 @@ def one_report():
     return learner(design(), 0.2)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k1", [1, 5])
 @pytest.mark.parametrize("name", ["test_risk", "gap"])
 def test_a_difference_has_the_interval_that_the_differences_of_the_losses_have(k1, name):

@@ -37,6 +37,7 @@ def test_a_twin_of_a_bound_has_its_value_in_a_report():
     assert bounds["my binary_js"].limit < bounds["my binary_js"].gap
 
 
+@pytest.mark.slow
 def test_a_twin_has_its_value_under_jit_with_real_losses():
     def bounds(losses):
         return gb.functional.estimate(

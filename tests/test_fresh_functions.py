@@ -85,6 +85,7 @@ def test_a_loss_and_a_bound_see_a_changed_global():
         assert report.bounds["mine"].gap == pytest.approx(knobs.rate**2)
 
 
+@pytest.mark.slow
 def test_unchanged_functions_are_not_compiled_again():
     knobs.rate = 0.5
 

@@ -83,6 +83,7 @@ def test_few_tuples_for_each_row_do_not_widen_the_interval():
     assert standard_error(report, "test_risk") == pytest.approx(np.sqrt(1 / 12 / (4 * rows)), rel=0.25)
 
 
+@pytest.mark.slow
 def test_the_auc_has_the_standard_error_of_delong():
     rng, design = np.random.default_rng(0), gb.draw_design(0, pool_size=10**6, n=32, k1=20, k2=40)
     labels = rng.random((20, 32, 2)) < 0.3

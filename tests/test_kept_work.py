@@ -60,6 +60,7 @@ def test_new_results_move_the_old_ones_and_their_page_aside(genbound, inputs, tm
     assert [gb.load_reports(folder)[0].gap for folder in (out / "previous-1", out)] == [1, -1]
 
 
+@pytest.mark.slow
 def test_a_stopped_extension_leaves_the_finished_masks_measurable(genbound, finished):
     (before,), first_chunks = stored(finished)["cells"], set(finished.glob("*/runs/*"))
     genbound(*SMALL, "--k2", 12, "--out", finished)

@@ -97,6 +97,7 @@ def test_no_interval_has_zero_width_and_no_text_promises_privacy():
         assert "no guarantee of privacy" in text
 
 
+@pytest.mark.slow
 def test_leakage_needs_no_range_and_a_note_says_what_the_grid_hides():
     design, rng = gb.draw_design(0, pool_size=120, n=60, k1=1, k2=8), np.random.default_rng(0)
     held_out = design.masks[..., None] != np.arange(2)

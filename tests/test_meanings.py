@@ -176,6 +176,7 @@ def test_a_loss_and_a_condition_get_a_vector_of_labels():
     assert risk("zero_one", LOGITS, LABELS[..., None]) == risk("zero_one", LOGITS, LABELS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", [-100, np.nan])
 def test_checks_skip_the_samples_that_where_leaves_out(missing):
     known = LABELS < 2

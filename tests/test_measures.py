@@ -51,6 +51,7 @@ def runs_in(folder):
     return {path: kept for path, kept in snapshot(folder).items() if path.parent.name == "runs"}
 
 
+@pytest.mark.slow
 def test_further_measures_train_nothing_and_the_command_agrees(measured_again, tmp_path):
     data = (X, np.array(["10", "5"])[Y])
     (first,) = study(LogisticRegression(), data, loss="zero_one", out=tmp_path)
@@ -220,6 +221,7 @@ def above_half(state, samples):
     return samples[0] @ state[0] > 0.5
 
 
+@pytest.mark.slow
 def test_sgld_in_a_study_equals_its_sweep_and_survives_measuring_again(measured_again, tmp_path):
     learners = {"bayes": GaussianNB(), "sgld": (one_step, above_half)}
     plain, tracked = study(learners, loss="zero_one", fitted_numbers=1, out=tmp_path)

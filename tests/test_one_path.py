@@ -117,6 +117,7 @@ def test_a_sweep_notices_a_change_in_its_base(tmp_path):
         gb.sweep(0, GaussianNB(), "predict", (changed, Y), design, jit=False, out=tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*moved to")
 def test_four_runs_grow_to_sixteen_and_each_training_is_announced(tmp_path, capsys):
     seeds = []

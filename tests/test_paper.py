@@ -233,6 +233,7 @@ def compiled(folder, body, start=r"\documentclass[twocolumn]{article}"):
     return re.findall(r"^!.*|Overfull.*|.*too large.*|Missing character.*|No pages", log, re.MULTILINE)
 
 
+@pytest.mark.slow
 @needs_latex
 @pytest.mark.filterwarnings("ignore:Glyph")
 @pytest.mark.parametrize(("reports", "bounds"), [(three_learners, None), (awkward_study, "all")])

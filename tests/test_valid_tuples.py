@@ -113,6 +113,7 @@ def test_a_constant_embedding_is_always_wrong_and_a_tiny_one_refused():
     assert (report.train_risk, report.test_risk) == pytest.approx((1, 1))
 
 
+@pytest.mark.slow
 def test_auc_error_is_one_less_that_of_scikit_learn():
     roc_auc_score = pytest.importorskip("sklearn.metrics").roc_auc_score
     labels = np.array(["no", "yes"])[np.arange(6) // 4].repeat(2).reshape(6, 2)
