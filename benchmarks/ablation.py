@@ -23,7 +23,7 @@ from benchmarks.learners import CASES
 from benchmarks.truth import BOUNDS, train
 from genbound_jax.estimation import estimate
 from genbound_jax.exports.text import print_table
-from genbound_jax.uncertainty import assessment, clustering, correction
+from genbound_jax.uncertainty import assessment, clustering, correction, intervals
 from genbound_jax.uncertainty.constants import CONSTANTS
 
 
@@ -55,6 +55,9 @@ REMOVALS = {
     "weight of own tables": Removal(rule=(correction, "_own_weight", lambda *_: 0.0)),
     "fit_error": Removal({"fit_error": 0.0}),
     "root_error": Removal({"root_error": 0.0}),
+    "clear of the floor": Removal(
+        rule=(intervals, "of_limits", lambda *given: intervals.of_bounds(*given[:3]))
+    ),
 }
 # For each report and bound: the true value, the limit, and both ends of its interval.
 Outcomes = Float[np.ndarray, "reports bounds 4"]

@@ -143,7 +143,9 @@ def finite_difference(function, point, index, step=1e-6):
     return (moved[0] - moved[1]) / (2 * step)
 
 
-FORMULAS = [name for name in gb.bounds.__all__ if "table" not in name.lower() and name not in ("Bound", "Joint")]
+FORMULAS = [
+    name for name in gb.bounds.__all__ if "table" not in name.lower() and name not in ("Bound", "Joint")
+]
 
 
 @pytest.mark.parametrize("name", FORMULAS)
