@@ -164,7 +164,8 @@ def mixture(losses: Sequence[MeasuredLoss], form: Callable[[MeasuredLoss], RowLo
         return parts[0][1]
 
     def of_all(rows: Rows) -> Float[np.ndarray, "rows k1 k2 2"]:
-        total = weights = np.zeros((), np.float32)
+        total: np.ndarray = np.zeros((), np.float32)
+        weights: np.ndarray = np.zeros((), np.float32)
         for weight, of_rows in parts:
             values = of_rows(rows)
             total = total + weight * np.nan_to_num(values)
