@@ -23,16 +23,10 @@ class GroupedPool:
         self._by_group = self.group_of.argsort(kind="stable")
         self._starts = self.sizes.cumsum() - self.sizes
 
-    def checked_per_group(self, per_group: int | None, k1: int, n: int) -> int:
-        """How many samples each group gives. It refuses a design that these groups cannot fill."""
-        count = len(self.sizes)
-        if count < 2 * n:
-            raise ValueError(
-                f"With `groups`, n counts groups. A supersample of n = {n} rows needs 2n = {2 * n} groups, "
-                f"but there are {count}. Use n of at most {count // 2}, or more data."
-            )
+    def checked_per_group(self, per_group: int | None, k1: int, rows: int) -> int:
+        """How many samples each group gives. By default it is the median size of the groups."""
         per_group = int(np.median(self.sizes)) if per_group is None else per_group
-        check_count("per_group", per_group, 1, MAX_MASK_BITS // (2 * k1 * n))
+        check_count("per_group", per_group, 1, MAX_MASK_BITS // (2 * k1 * rows))
         return int(per_group)
 
     def groups_of_included(self, included: Int[np.ndarray, " included"]) -> Int[np.ndarray, " included"]:

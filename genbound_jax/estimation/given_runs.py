@@ -39,7 +39,6 @@ class _RunsOfDesign(MaskedRuns):
 
     def check_m(self, m: int) -> None:
         check_tuples_fit(self.design, m)
-        super().check_m(m)
 
 
 class GivenRuns:

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -111,21 +111,21 @@ class Restricted(Source):
     def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[Array, "devices ..."]:
         return devices.spread(_masked_item, None, (self._loss.losses(tuples), self._valid.losses(tuples)))
 
-    def mixed(self) -> Source | None:
-        loss, valid = self._loss.mixed(), self._valid.mixed()
+    def _on(self, loss: Source | None, valid: Source | None) -> Self | None:
+        """The same risk on another arrangement of the samples, if both of its parts have one."""
         if loss is None or valid is None:
             return None
-        mixed = copy.copy(self)
-        mixed._loss, mixed._valid = loss, valid
-        return mixed
+        other = copy.copy(self)
+        other._loss, other._valid = loss, valid
+        return other
+
+    def mixed(self) -> Source | None:
+        return self._on(self._loss.mixed(), self._valid.mixed())
 
     def crossed(self) -> Source | None:
-        loss, valid = self._loss.crossed(), self._valid.crossed()
-        if loss is None or valid is None:
-            return None
-        crossed = copy.copy(self)
-        crossed._loss, crossed._valid = loss, valid
-        crossed.validity = Validity(valid, self._valid_shares)
+        crossed = self._on(self._loss.crossed(), self._valid.crossed())
+        if crossed is not None:
+            crossed.validity = Validity(crossed._valid, self._valid_shares)
         return crossed
 
 
