@@ -132,6 +132,14 @@ def certify(
     The model, the loss and any threshold must be fixed before these samples are looked at. The bound allows
     for tuples that share samples. It counts all tuples if that is quick, and else random rounds of them.
 
+    The bound follows from the kind of loss, and never from the losses that were seen. A loss counts as 0/1
+    only if its values are booleans, so return booleans where you can. It then gets `clopper_pearson` for
+    single samples, and `binomial_shortfall` for all tuples or a two-class AUC. Tuples that labels choose,
+    and those of grouped samples, get `chernoff`. Other losses, and differences, get `betting`.
+
+    The sample may lack a rare grade, so a certificate of "auc_error" is for the classes that the sample has,
+    unless the labels are booleans. Copies of samples show only in outputs that are real numbers.
+
     Args:
         losses: from `tuple_losses`, `stored_losses` or `mixture`, with outputs of shape (n, ...) and labels
             of shape (n,). A loss with a threshold needs `thresholds`.

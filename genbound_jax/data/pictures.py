@@ -1,4 +1,8 @@
-"""Decoding image files into squares of 8-bit pixels, and encoding thumbnails."""
+"""Decoding image files into squares of 8-bit pixels, and encoding thumbnails.
+
+Transparent parts become white, or black if all that shows is light. Grey pictures of more than 8 bits share
+one scale. Pillow keeps only the upper 8 bits of 16-bit colour, so such a set can read as nearly black.
+"""
 
 from __future__ import annotations
 

@@ -249,6 +249,11 @@ def read_table(
     A warning names all that is left out: identifiers, row counters, a stored index, free text, dates, a copy
     of the label, and rows with no label.
 
+    A text file may be separated by commas, semicolons, tabs, pipes or spaces. It may have decimal commas,
+    thousands separators, a title and empty rows. Of a workbook, the first sheet is read. A row of totals, a
+    second header, a row of types and an ARFF file are refused. Columns of lists are left out, so give each
+    of their entries a column of its own. The kind of each column is told from the whole table.
+
     Args:
         source: a path, a DataFrame of pandas or polars, or an Arrow table.
         label: the column of the classes: its name, or else its position from 1.

@@ -301,6 +301,21 @@ def tuple_losses(
 ) -> TupleLosses:
     """A loss over m samples, applied to the outputs of every run.
 
+    Numbers without a name are probabilities if each sample's are at least 0 and sum to 1, or are all 0. They
+    may have been rounded, or all be in per cent. They are logits if some are negative, or if most samples
+    have a fraction above 1, unless many samples sum to 1 or to 100. Of two scores for each sample, a ranking
+    loss takes the second probability, or the difference of the logits. A predicted label that no sample has
+    is an error.
+
+    A threshold is fitted on at most 65,536 training tuples, whatever `where` says. For "pair" and "clip"
+    with Euclidean distances it is the largest distance that matches, and its sign is ignored.
+
+    With `where`, the loss is counted as 0 on the other tuples. The risks and bounds are then divided by the
+    report's `valid_share`, and the informations are not.
+
+    Embeddings that lie close together and far from the origin are compared with more digits, which is
+    slower. Under your own `jit` that cannot be detected, so centre such embeddings yourself.
+
     Args:
         loss: a built-in name, or a JAX function of one tuple. The function gets the m samples' outputs,
             stacked on a first axis, and their labels too if `labels` is given and it takes two arguments.

@@ -19,6 +19,10 @@ class Leakage(Record):
     At least so much leaks. None of these figures says that no more does. They use the losses before any
     clipping or grid, and at m > 1 each sample's mean loss over the tuples that start with it.
 
+    Each row is attacked with the test that does best on other rows, so choosing a test adds no success. Of a
+    large design a random part is attacked, and the intervals allow for that. At m > 1 a sample's partners
+    are in the same role as it is, so the figures are for an attacker who can form such tuples.
+
     Attributes:
         guess_rate: the share of right guesses of which of a row's two samples trained. For runs without
             pairs, of whether a sample trained, with both answers equally likely. Chance gives 0.5.

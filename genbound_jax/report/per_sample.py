@@ -35,6 +35,20 @@ class Samples:
     A sample's loss is the mean over the tuples that start with it, and over the supersamples that hold it.
     Each array has shape (samples,). What a report of an earlier format did not store is None.
 
+    With antithetic masks, a p-value comes from the exact sign test for a 0/1 loss of one sample, and else
+    from a bound on the self-normalised sum of the pairs' differences (Bentkus and Dzindzalieta, 2015). Other
+    designs use Fisher's exact test, after splitting a real-valued loss in two. Holding a sample out also
+    trains the other sample of its row, which alone can move its loss. So the p-value is at least the rank of
+    the sample's own effect among those of 32 other rows' mask bits, unless there are at most 10 rows and it
+    exceeds them all. The q-values of "mirror" do not come from the p-values, and are often smaller.
+
+    At m > 1 a sample is tested with the same partners in both roles, so that it is not flagged for their
+    sake. Losses that were stored by role have no such tuples. For those, the partners' share of the mean gap
+    is subtracted, and a flag says only that the sample's tuples have a larger gap than that.
+
+    If runs without pairs differ in size, the tests compare only runs of nearly equal size. If size also
+    moves the mean loss, the memorisation is corrected for it. The gap and the bounds are not, as a note says.
+
     Attributes:
         index: its position in the data. Where only masks were given, its place among the (k1, n, 2) samples.
         memorisation: its loss when held out, less its loss when trained on.

@@ -97,6 +97,20 @@ def sweep(
 ) -> PyTree:
     """Trains every run of a design, and returns its outputs with shape (k1, k2, n, 2, ...).
 
+    Each run of a Python learner gets a fresh copy of all that its code reaches. The one exception is a list
+    to which the learner only appends, when it trains in this process. A value of more than 16 MB is no
+    longer copied once a run has left it unchanged. What cannot be pickled, or is too large to copy, is
+    shared and watched: if runs change it, and that changes their results, the learner is refused.
+    Attributes that a run sets on an installed library are neither copied nor watched.
+
+    The files that a run opens from Python are all seen. Of those that compiled code or a child process
+    opens, a sweep finds what is written near the working folder, and what is read if the learner holds the
+    whole path as a text. joblib's threading back end trains one run at a time, and its multiprocessing back
+    end is refused.
+
+    A later `estimate` in this process finds the sweep's notes on the data, such as on copies of samples. To
+    keep them for longer, give `out`, and measure that folder.
+
     Args:
         key: a JAX key or an integer seed. Each run gets its own key from it and from its place in the
             design, so a slice of later masks needs another key than the first ones had.
