@@ -1,5 +1,8 @@
 """How `make docs` builds the site. Formulas become MathML, so that reading it needs no network."""
 
+import sys
+from pathlib import Path
+
 from docutils import nodes
 from latex2mathml.converter import convert
 from sphinx.application import Sphinx
@@ -11,7 +14,8 @@ project = html_title = "genbound-jax"
 release = __version__
 html_show_copyright = html_copy_source = False
 
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+sys.path.append(str(Path(__file__).with_name("extensions")))
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "docstring_links", "search_ranking"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 html_theme = "furo"

@@ -60,7 +60,7 @@ def test_commands_of_this_and_earlier_manuals_parse(monkeypatch, genbound):
         monkeypatch.setattr(f"genbound_jax.cli.main.{command}Command.__call__", lambda self: print("parsed"))
     scripts = [script for page in PAGES for script in blocks(page, "sh")]
     scripts.append((SAMPLES / "manuals" / "commands.txt").read_text())
-    lines = re.findall(r"^(?:srun )?genbound (.*)", "".join(scripts).replace("\\\n", ""), re.MULTILINE)
+    lines = re.findall(r"^(?:srun )?genbound ([^&\n]*)", "".join(scripts).replace("\\\n", ""), re.MULTILINE)
     assert len(lines) > 20
     for line in lines:
         assert genbound(*shlex.split(line, comments=True)).out == "parsed\n"
