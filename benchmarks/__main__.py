@@ -24,6 +24,7 @@ CASES = {
     "looped": "sweeps",
     "overhead": "overhead",
     "overhead_in_workers": "overhead",
+    "grid": "grids",
     "sgld": "tracking",
     "quadruples": "counting",
     "pairs": "counting",

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy.special import stdtrit
 
 from genbound_jax.core import formulas
+from genbound_jax.core.numerics import Values
 from genbound_jax.langevin.information import SGLDInformation
+from genbound_jax.plugin.point import BoundValue, Extent, PlugInEstimate
 from genbound_jax.report import Bound, Note, Report
 from genbound_jax.report.refuted import refuted_bounds, withhold_refuted
 from genbound_jax.support.arrays import check_count
+
+_Result = TypeVar("_Result", bound=Report | list[Report] | PlugInEstimate)
 
 _NATS_A_FLOAT = 32 * float(np.log(2))
 # The KL form nears the largest loss without reaching it. From this share of the range on, it says nothing.
@@ -56,29 +63,38 @@ def _known_forms(report: Report, information: SGLDInformation) -> dict[str, _Mea
     return forms
 
 
-def _bounds(report: Report, valid: _MeanOverRuns, fitted: float) -> dict[str, Bound]:
-    """The two bounds at I = the valid form + `fitted` nats, and at the ends of I's 95% t interval.
+def _fitted_information(extent: Report | Extent, fitted_numbers: int) -> Values:
+    """The most that the numbers which were fitted outside SGLD can hold."""
+    return _NATS_A_FLOAT * (fitted_numbers + extent.thresholds)
+
+
+def _gaps(extent: Report | Extent, train_risk: Values, nats: Values) -> dict[str, Values]:
+    """The two bounds on the gap at I = `nats`, in the units of the loss.
 
     For a loss in [0, 1] and k = floor(n / m), they are gap <= sqrt(I / 2k), and the largest test risk with
     kl(training risk || test risk) <= I / k.
     """
+    low, high = extent.loss_range
+    span = high - low
+    per_tuple = nats / (extent.n // extent.m)
+    return {
+        "sgld_square_root": span * formulas.input_output_square_root(per_tuple),
+        "sgld_kl": span * formulas.input_output_kl((train_risk - low) / span, per_tuple),
+    }
+
+
+def _bounds(report: Report, valid: _MeanOverRuns, fitted: float) -> dict[str, Bound]:
+    """The two bounds at I = the valid form + `fitted` nats, and at the ends of I's 95% t interval."""
     margin = stdtrit(valid.freedom, 0.975) * valid.error
     mean_and_ends = valid.mean + fitted + np.array([0, -margin, margin])
-    nats = np.maximum(mean_and_ends, 0)
     low, high = report.loss_range
-    train_risk = (report.train_risk - low) / (high - low)
-    k = report.n // report.m
-
-    def bound(unit_gaps: Float[np.ndarray, " 3"]) -> Bound:
-        gap, least, most = ((high - low) * unit_gaps).tolist()
+    bounds = {}
+    for name, gaps in _gaps(report, report.train_risk, np.maximum(mean_and_ends, 0)).items():
+        gap, least, most = gaps.tolist()
         risk = min(report.train_risk + gap, high)
-        vacuous = bool(train_risk + unit_gaps[0] > _VACUOUS_RISK)
-        return Bound(gap=gap, risk=risk, interval=(least, most), vacuous=vacuous)
-
-    return {
-        "sgld_square_root": bound(formulas.input_output_square_root(nats, k)),
-        "sgld_kl": bound(formulas.input_output_kl(train_risk, nats, k)),
-    }
+        vacuous = risk - low > _VACUOUS_RISK * (high - low)
+        bounds[name] = Bound(gap=gap, risk=risk, interval=(least, most), vacuous=bool(vacuous))
+    return bounds
 
 
 def _with_checked_bounds(report: Report, added: dict[str, Bound]) -> tuple[Report, bool]:
@@ -119,33 +135,9 @@ def _summary(known: dict[str, _MeanOverRuns], fitted: float, *, is_estimate: boo
     return Note(text, "no_sgld" if valid is None else "sgld")
 
 
-def with_sgld_bounds(report: Report, information: SGLDInformation, *, fitted_numbers: int = 0) -> Report:
-    """Adds to a report the bounds that follow from the information in SGLD's weights.
-
-    They are `sgld_square_root` (Theorem 3.2) and `sgld_kl` (Corollary 3.13), at the valid form. They hold
-    only if the training data reached the model through SGLD's tracked steps alone. If one lies below the
-    whole confidence interval of the measured gap, both are withheld, and a note says what to look for.
-
-    Args:
-        report: the estimate of the same runs.
-        information: `sgld_information` of every run, with shape (k1, k2).
-        fitted_numbers: how many float32 numbers that the loss depends on were fitted to the training half
-            outside SGLD, such as feature scales or batch statistics. Each can hold 32 bits, which are added.
-            A built-in loss's threshold is counted already.
-
-    Returns:
-        A new report, whose `sgld` has the mean and standard error of each form of the information.
-
-    >>> import genbound_jax as gb
-    >>> masks = gb.draw_design(0, pool_size=200, n=100, k1=1, k2=2).masks
-    >>> report = gb.estimate(masks, gb.stored_losses(np.zeros((1, 2, 100, 2))))
-    >>> two_nats = SGLDInformation(*np.full((5, 1, 2), 2.0), is_estimate=False)
-    >>> with_sgld_bounds(report, two_nats).bounds["sgld_square_root"].gap
-    0.1
-    """
-    check_count("fitted_numbers", fitted_numbers, 0)
+def _of_report(report: Report, information: SGLDInformation, fitted_numbers: int) -> Report:
     known = _known_forms(report, information)
-    fitted = _NATS_A_FLOAT * (fitted_numbers + report.thresholds)
+    fitted = _fitted_information(report, fitted_numbers)
     is_estimate = bool(np.any(information.is_estimate))
     forms = {name: {"mean": form.mean, "standard_error": form.error} for name, form in known.items()}
     section = {**forms, "fitted_information": fitted, "is_estimate": is_estimate}
@@ -157,3 +149,87 @@ def with_sgld_bounds(report: Report, information: SGLDInformation, *, fitted_num
         report, is_refuted = _with_checked_bounds(report, added)
     summary = _summary(known, fitted, is_estimate=is_estimate, is_refuted=is_refuted)
     return dataclasses.replace(report, sgld=section, notes=(*report.notes, summary))
+
+
+def _of_grid(reports: list[Report], information: SGLDInformation, fitted_numbers: int) -> list[Report]:
+    """The reports are in the order of the information's leading axes, as `estimate_grid` gives them."""
+    shape = np.shape(information.valid)
+    if math.prod(shape[:-2]) != len(reports):
+        raise ValueError(
+            f"The information has shape {shape}, but there are {len(reports)} reports. It needs the axes of "
+            "their grid, and then those of the k1 x k2 runs."
+        )
+    forms = [np.broadcast_to(form, shape).reshape(len(reports), *shape[-2:]) for form in information]
+    by_point = map(SGLDInformation._make, zip(*forms, strict=True))
+    return type(reports)(_of_report(*pair, fitted_numbers) for pair in zip(reports, by_point, strict=True))
+
+
+def _of_pure_result(
+    result: PlugInEstimate, information: SGLDInformation, fitted_numbers: int
+) -> PlugInEstimate:
+    """The result may have the leading axes of a `vmap`, which the information then has too."""
+    assert result.extent, "The pure estimate gives its extent."
+    grid, shape = jnp.shape(result.gap), jnp.shape(information.valid)
+    run_axes = tuple(range(len(grid), len(shape)))
+    if shape[: len(grid)] != grid or len(run_axes) not in (1, 2):
+        raise ValueError(
+            f"The information has shape {shape}, but needs the result's axes {grid}, and then those of the "
+            "k1 x k2 runs. Give that of the same sweep."
+        )
+    valid = jnp.where(information.is_estimate, jnp.nan, information.valid).mean(run_axes)
+    nats = valid + _fitted_information(result.extent, fitted_numbers)
+    _, largest_loss = result.extent.loss_range
+    added = {}
+    for name, gap in _gaps(result.extent, result.train_risk, nats).items():
+        gap = jnp.where(jnp.isfinite(nats), gap, jnp.nan)
+        added[name] = BoundValue(gap, jnp.minimum(result.train_risk + gap, largest_loss))
+    return result._replace(information=result.information | {"sgld": valid}, bounds=result.bounds | added)
+
+
+def with_sgld_bounds(report: _Result, information: SGLDInformation, *, fitted_numbers: int = 0) -> _Result:
+    """Adds the bounds that follow from the information in SGLD's weights.
+
+    They are `sgld_square_root` (Theorem 3.2) and `sgld_kl` (Corollary 3.13), at the valid form. They hold
+    only if the training data reached the model through SGLD's tracked steps alone. If one lies below a
+    report's whole confidence interval of the gap, both are withheld, and a note says what to look for.
+
+    Their intervals come from the spread of the information over runs. So unlike the others, they leave out
+    the luck of the data set itself.
+
+    Args:
+        report: what `estimate`, `estimate_grid` or `functional.estimate` gave for the same runs. With the
+            last, this is a pure function. The bounds are then NaN unless every run tracked every step.
+        information: `sgld_information` of every run, with shape (k1, k2), after the axes of any grid.
+        fitted_numbers: how many float32 numbers that the loss depends on were fitted to the training half
+            outside SGLD, such as feature scales or batch statistics. Each can hold 32 bits, which are added.
+            A built-in loss's threshold is counted already.
+
+    Returns:
+        A new value of the same type. A report's `sgld` has the mean and standard error of each form of the
+        information, and a pure result has the mean of the valid form as `information["sgld"]`.
+
+    >>> import genbound_jax as gb
+    >>> masks = gb.draw_design(0, pool_size=200, n=100, k1=1, k2=2).masks
+    >>> report = gb.estimate(masks, gb.stored_losses(np.zeros((1, 2, 100, 2))))
+    >>> two_nats = SGLDInformation(*np.full((5, 1, 2), 2.0), is_estimate=False)
+    >>> with_sgld_bounds(report, two_nats).bounds["sgld_square_root"].gap
+    0.1
+    """
+    check_count("fitted_numbers", fitted_numbers, 0)
+    if not isinstance(information, SGLDInformation):
+        raise ValueError(
+            f"`information` must come from gb.sgld_information, but is a {type(information).__name__}. Give "
+            "the sweep `summarize=gb.sgld_information`."
+        )
+    adders: dict[type, Callable[..., Any]] = {
+        Report: _of_report,
+        list: _of_grid,
+        PlugInEstimate: _of_pure_result,
+    }
+    for kind, add in adders.items():
+        if isinstance(report, kind):
+            return add(report, information, fitted_numbers)
+    raise ValueError(
+        f"`report` must come from gb.estimate, gb.estimate_grid or gb.functional.estimate, but is a "
+        f"{type(report).__name__}."
+    )

@@ -7,7 +7,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, ParamSpec, cast
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 # A user's loss: from the outputs of one tuple, and perhaps its labels, to one number.
 TupleFunction = Callable[..., ArrayLike]
+_Arguments = ParamSpec("_Arguments")
 
 
 class Weighted(NamedTuple):
@@ -102,6 +103,7 @@ class TupleLosses(_Given):
         definition: the loss and its options, by name.
         thresholds: how many thresholds of each run the losses depend on.
         call: for a built-in loss, all that it was given.
+        origin: the user's call, which `estimate_grid` repeats at each point.
     """
 
     name: str
@@ -109,6 +111,7 @@ class TupleLosses(_Given):
     definition: Definition
     thresholds: int = 0
     call: BuiltinCall | None = None
+    origin: functools.partial[TupleLosses] | None = None
 
     def __repr__(self) -> str:
         return f"TupleLosses(name={self.name!r}, thresholds={self.thresholds})"
@@ -127,6 +130,15 @@ class TupleLosses(_Given):
     def differences(self, other: TupleLosses) -> list[str]:
         """In words, each thing in which another loss is defined differently. Thresholds are a model's own."""
         return differences(self.definition, other.definition)
+
+
+def _recording_its_call(describe: Callable[_Arguments, TupleLosses]) -> Callable[_Arguments, TupleLosses]:
+    @functools.wraps(describe)
+    def recorded(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> TupleLosses:
+        origin = functools.partial(describe, *arguments, **keywords)
+        return dataclasses.replace(origin(), origin=origin)
+
+    return recorded
 
 
 def loss_name(loss: str | TupleFunction) -> str:
@@ -282,6 +294,7 @@ def _builtin_losses(call: BuiltinCall, given: _Given, m: int | None) -> TupleLos
     )
 
 
+@_recording_its_call
 def tuple_losses(
     loss: str | TupleFunction,
     outputs: PyTree[ArrayInput],
@@ -400,6 +413,7 @@ def check_labels(losses: TupleLosses, masked: MaskedRuns) -> None:
         check_needs(call.loss.name, call.loss.needs, m, codes, masked, labelling.findings)
 
 
+@_recording_its_call
 def stored_losses(
     losses: ArrayInput | None = None,
     *,
@@ -445,6 +459,7 @@ def stored_losses(
     return TupleLosses(**vars(given), name="stored", recipe=recipe, definition=definition)
 
 
+@_recording_its_call
 def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
     """A weighted mean of losses, of any m each.
 

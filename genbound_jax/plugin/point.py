@@ -33,6 +33,15 @@ class BoundValue(NamedTuple):
     risk: Values
 
 
+class Extent(NamedTuple):
+    """What a bound from the weights needs to know of the losses, named as in a `Report`."""
+
+    n: Values
+    m: Values
+    thresholds: Values
+    loss_range: tuple[Values, Values]
+
+
 class PlugInEstimate(NamedTuple):
     """A pytree of scalars, named as in a `Report`. Informations are in nats."""
 
@@ -41,6 +50,7 @@ class PlugInEstimate(NamedTuple):
     gap: Values
     information: dict[str, Values]
     bounds: dict[str, BoundValue]
+    extent: Extent | None = None
 
 
 def recipe_of(

@@ -10,10 +10,12 @@ from genbound_jax.core.custom import CustomBounds
 from genbound_jax.counting.means import mix, over_valid
 from genbound_jax.counting.scan import scan
 from genbound_jax.counting.screening import NONE_VALID
+from genbound_jax.design import Design
 from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.plugin.point import (
+    Extent,
     PlugInEstimate,
     checked_losses,
     listed_tuples,
@@ -25,7 +27,7 @@ from genbound_jax.support.arrays import ArrayInput
 
 
 def estimate(
-    masks: ArrayInput,
+    masks: Design | ArrayInput,
     losses: TupleLosses,
     *,
     tuples: str | ArrayInput = "all",
@@ -41,7 +43,7 @@ def estimate(
     every number of the result is NaN. Only losses that are booleans count as 0/1, and so have `variance`.
 
     Args:
-        masks: shape (k2, n) or (k1, k2, n); the column of each row that trained.
+        masks: the design, or its masks, with shape (k2, n) or (k1, k2, n).
         losses: from `gb.tuple_losses`, `gb.stored_losses` or `gb.mixture`.
         tuples: "all", or an array (count, m) such as `sample_tuples` gives.
         pool: add count tables over "supersamples", over "all" tuples too, or over "none".
@@ -60,7 +62,7 @@ def estimate(
     [0.25, 0.5]
     """
     recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
-    masked = MaskedRuns(masks, traced=True)
+    masked = MaskedRuns(masks.masks if isinstance(masks, Design) else masks, traced=True)
     bound_loss = checked_losses(losses).bound_to(masked)
     sources, findings = bound_loss.parts, Findings()
     if isinstance(tuples, str) and tuples == "all":
@@ -88,6 +90,9 @@ def estimate(
         means = mix(over_valid(weights, of_parts), of_parts)
         estimates[levels] = point_estimate(means, recipe, loss_range, binary=binary)
     result, _ = tightest(estimates, loss_range)
+    n = masks.n if isinstance(masks, Design) else masked.n
+    m = max(source.m for _, source in sources)
+    result = result._replace(extent=Extent(n, m, losses.thresholds, (loss_range.low, loss_range.high)))
 
     sound = bound_loss.sound & findings.sound & jnp.stack([part.sound for part in parts]).all()
     # A product, unlike a choice, makes the gradients NaN too.

@@ -106,6 +106,11 @@ def _choices(name: str, given: object) -> list[tuple[object, Setting]]:
     return list(zip(plain, shown, strict=True))
 
 
+def labels_of(name: str, given: object) -> list[Setting]:
+    """The checked values of a hyper-parameter, as reports show them."""
+    return [label for _, label in _choices(name, given)]
+
+
 def variants(
     learners: GivenLearner | Mapping[str, GivenLearner], params: Mapping[str, object] | None
 ) -> list[Variant]:

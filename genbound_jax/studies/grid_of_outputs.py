@@ -1,0 +1,108 @@
+"""`estimate_grid`: the reports of runs that the user's own `vmap` trained over hyper-parameters."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from genbound_jax import devices
+from genbound_jax.design import Design
+from genbound_jax.estimation.estimate import estimate
+from genbound_jax.exports.collection import Reports
+from genbound_jax.losses.describe import TupleLosses
+from genbound_jax.plugin.point import checked_losses
+from genbound_jax.studies.grid import labels_of
+from genbound_jax.support.arrays import ArrayInput
+
+# The arguments of `tuple_losses` and `stored_losses` that the training decides.
+_OF_RUNS = ("outputs", "thresholds", "losses", "train", "test")
+
+
+def _entry(array: ArrayInput, name: str, point: tuple[int, ...], sizes: Mapping[str, int]) -> ArrayInput:
+    """The part of an array, or of nested lists, at one point of the grid."""
+    if isinstance(array, jax.Array):
+        array = np.asarray(array)  # JAX would compile its indexing.
+    for axis, (param, size) in enumerate(sizes.items()):
+        length = len(array) if isinstance(array, list) or np.ndim(array) else 0
+        if length != size:
+            raise ValueError(
+                f"`{name}` needs a leading axis for each of `params`, in their order, but {param} has {size} "
+                f"values and axis {axis} has {length}. Give the values that you mapped over, the outermost "
+                "first."
+            )
+        array = array[point[axis]]
+    return array
+
+
+def _losses_at(losses: TupleLosses, point: tuple[int, ...], sizes: Mapping[str, int]) -> TupleLosses:
+    """Repeats the call that described the losses, on the runs of one point."""
+    assert losses.origin, "Each public description of a loss records its call."
+    describe = losses.origin.func
+    given = inspect.signature(describe).bind(*losses.origin.args, **losses.origin.keywords).arguments
+    if "parts" in given:
+        return describe(*[(weight, _losses_at(part, point, sizes)) for weight, part in given["parts"]])
+
+    def at_point(name: str, arrays: PyTree) -> PyTree:
+        is_shared = name not in _OF_RUNS or (name == "thresholds" and not np.ndim(arrays))
+        if is_shared:
+            return arrays
+        return jax.tree.map(
+            lambda array: _entry(array, name, point, sizes),
+            arrays,
+            is_leaf=lambda node: isinstance(node, list),
+        )
+
+    return describe(**{name: at_point(name, value) for name, value in given.items()})
+
+
+def estimate_grid(
+    design: Design | ArrayInput | None = None,
+    losses: TupleLosses | None = None,
+    *,
+    params: Mapping[str, object],
+    **options: Any,
+) -> Reports:
+    """`estimate` at each point of a grid of hyper-parameters, whose runs share one design.
+
+    The points have one shape, so the programs that are compiled for the first serve them all.
+
+    Args:
+        design: as in `estimate`.
+        losses: from `tuple_losses`, `stored_losses` or `mixture`. Their outputs or stored losses have one
+            leading axis for each of `params`, as `vmap` gives them, and so have `thresholds` that are more
+            than one number. Labels have none.
+        params: the values of each hyper-parameter, in the order of those axes.
+        **options: any other keyword of `estimate`, such as `name` or `bounds`.
+
+    Returns:
+        A report for each point, with its `params`. The last hyper-parameter changes fastest, as in `study`.
+
+    >>> import genbound_jax as gb
+    >>> design = gb.draw_design(0, pool_size=100, n=10, k1=1, k2=4)
+    >>> test = np.stack([np.zeros((1, 4, 10)), np.ones((1, 4, 10))])
+    >>> losses = gb.stored_losses(train=0 * test, test=test)
+    >>> [(each.params, each.gap) for each in estimate_grid(design, losses, params={"width": [8, 64]})]
+    [({'width': 8}, 0.0), ({'width': 64}, 1.0)]
+    """
+    devices.check_untraced("estimate_grid")
+    losses = checked_losses(losses)
+    if not isinstance(params, Mapping) or not params:
+        raise ValueError(f"`params` must be a dict such as {{'width': [64, 512]}}, but is {params!r:.60}.")
+    labels = {name: labels_of(name, values) for name, values in params.items()}
+    sizes = {name: len(values) for name, values in labels.items()}
+
+    reports = Reports()
+    for point in np.ndindex(*sizes.values()):
+        settings = {name: labels[name][place] for name, place in zip(labels, point, strict=True)}
+        at_point = _losses_at(losses, point, sizes)
+        try:
+            reports.append(estimate(design, at_point, params=settings, **options))
+        except ValueError as error:
+            error.add_note(f"This was at {settings}, with the grid's {len(sizes)} leading axes taken off.")
+            raise
+    return reports
