@@ -90,6 +90,8 @@ def sweep(
     data, design, pool_size = checked_inputs(program, data, design)
     k1, k2, _ = design.masks.shape
     places = places_of(design, np.argwhere(np.ones((k1, k2))))
+    # Where data and design are constants, XLA would take each run's samples while it compiles, and slowly.
+    places = jax.lax.optimization_barrier(places)
 
     result = _all_runs(Shared(key_words(key), program, data), places, chunk_size)
     # The axis of the one stage goes, and that of the runs becomes (k1, k2).
