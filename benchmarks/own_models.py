@@ -20,6 +20,7 @@ from benchmarks.measuring import show
 from benchmarks.networks import BESIDE_PYTORCH, CLASSES, OTHER_CONVOLUTIONS, Case
 from benchmarks.training import train_in_memory
 from genbound_jax.training.program import make_program
+from genbound_jax.training.python_run import Learner
 
 _Samples = tuple[Float[Array, "samples ..."], Int[Array, " samples"]]
 # Takes so many steps, and returns how many it took in all its runs together.
@@ -62,7 +63,7 @@ def _in_a_sweep(case: Case) -> _Training:
 
     data, n = _samples(case, 2), case.batch_shape[0]
     design = gb.draw_design(0, pool_size=2 * n, n=n, k1=1, k2=_RUNS)
-    program = make_program(functools.partial(_init, case), functools.partial(_step, case), predict)
+    program = make_program(Learner(functools.partial(_init, case), functools.partial(_step, case), predict))
 
     def train(steps: int) -> int:
         train_in_memory(0, dataclasses.replace(program, stops=np.array([steps], np.int32)), data, design)

@@ -11,9 +11,8 @@ import genbound_jax as gb
 from genbound_jax.report import Note
 from genbound_jax.runs import decision
 from genbound_jax.runs.decision import Contents, Retraining, Stored, Verdict, decide
-from genbound_jax.runs.fingerprint import Fingerprint
 from genbound_jax.runs.older import in_present_format
-from genbound_jax.runs.record import UNKNOWN, Identity, Kind, Record, StoredMeasure
+from genbound_jax.runs.record import UNKNOWN, Fingerprint, Identity, Kind, Record, StoredMeasure
 
 KEEP, SAME, NO_DIGESTS, REFUSE = Verdict
 LEARNER = Identity(

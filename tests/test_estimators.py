@@ -24,7 +24,8 @@ import genbound_jax as gb
 from genbound_jax.reading.labels import labels_in
 from genbound_jax.storage.store import FolderStore
 from genbound_jax.support.arrays import is_broken
-from genbound_jax.training.estimators import MethodChoices, functions_of
+from genbound_jax.training.estimator_methods import MethodChoices
+from genbound_jax.training.estimators import functions_of
 
 pytestmark = pytest.mark.usefixtures("plug_in_only")
 Y = np.arange(80) % 2

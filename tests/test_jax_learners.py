@@ -18,6 +18,7 @@ from genbound_jax.studies.tuning import Trainers
 from genbound_jax.training import sizing
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.program import make_program
+from genbound_jax.training.python_run import Learner
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 X = np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)
@@ -206,7 +207,7 @@ def test_a_variants_digest_does_not_depend_on_the_other_values():
 
 
 def trainer_of(fit):
-    return Mapped(0, make_program(fit, None, lambda state, x: state + x), X, DESIGN)
+    return Mapped(0, make_program(Learner(fit, None, lambda state, x: state + x)), X, DESIGN)
 
 
 def root(scale, size=1):

@@ -7,13 +7,13 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import tyro
 
 from genbound_jax import __version__
-from genbound_jax.cli.arguments import with_task_first
 from genbound_jax.cli.guard import say, short_errors
+from genbound_jax.storage.run_folder import TUNED
 from genbound_jax.tasks.defaults import TaskName
 from genbound_jax.tasks.flags import Machine, OutputFlags, Request, RunFlags, values
 
@@ -154,6 +154,24 @@ Command = (
     | Annotated[ExactCommand, tyro.conf.subcommand("exact")]
     | Annotated[ReportCommand, tyro.conf.subcommand("report")]
 )
+
+
+_LISTS = {"--" + spelt for name in TUNED for spelt in (name, name.replace("_", "-"))}
+
+
+def with_task_first(arguments: Sequence[str]) -> list[str]:
+    """A flag that takes several values would take a task's name after them for one more.
+
+    >>> with_task_first(["run", "--learning-rate", "0.1", "synthetic"])
+    ['run', 'synthetic', '--learning-rate', '0.1']
+    """
+    words, flag = list(arguments), ""
+    for place, word in enumerate(words if words[:1] == ["run"] else ()):
+        if flag in _LISTS and word in get_args(TaskName):
+            return ["run", word, *words[1:place], *words[place + 1 :]]
+        if word.startswith("--"):
+            flag = word.partition("=")[0]
+    return words
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from genbound_jax.data.pictures import SUFFIXES
-from genbound_jax.storage.text import Json, read_text
+from genbound_jax.storage.files import Json
+from genbound_jax.storage.text import read_text
 
 _FILES = ("captions.jsonl", "results.csv", "*.token", "*.token.txt", "dataset*.json", "captions*.json")
 _IMAGE = re.compile("|".join(map(re.escape, SUFFIXES)), re.IGNORECASE)

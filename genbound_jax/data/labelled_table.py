@@ -12,6 +12,7 @@ from jaxtyping import Float, Int, Shaped
 
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import ranks
+from genbound_jax.support.wording import first_few
 
 if TYPE_CHECKING:
     from jaxtyping import Array
@@ -54,12 +55,6 @@ def as_features(
         column = values[:, index]
         features[:, place] = column if are_categories[index] else _rescaled(column)
     return features
-
-
-def _listed(kind: str, names: Sequence[str]) -> str:
-    shown = ", ".join(names[:_NAMES_SHOWN])
-    more = f", and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return f"{kind}: {shown}{more}."
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -119,9 +114,9 @@ class LabelledTable:
         kinds = list(zip(self.columns, self.are_categories, strict=True))
         parts = []
         if numbers := [name for name, is_category in kinds if not is_category]:
-            parts.append(_listed("Numbers", numbers))
+            parts.append(f"Numbers: {first_few(numbers, _NAMES_SHOWN)}.")
         if categories := [name for name, is_category in kinds if is_category]:
-            parts.append(_listed("Categories", categories))
+            parts.append(f"Categories: {first_few(categories, _NAMES_SHOWN)}.")
         if missing := int(np.isnan(self.values).sum()):
             parts.append(f"{missing:,} missing numbers take their training half's mean.")
         return " ".join(parts)

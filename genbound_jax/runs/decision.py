@@ -17,6 +17,7 @@ from jaxtyping import Bool
 
 from genbound_jax.design import Design
 from genbound_jax.runs.record import UNKNOWN, Identity, Record
+from genbound_jax.support.wording import first_few
 
 REMEDY = (
     "Choose another `out`, or delete the folder to start again. If the change cannot affect those runs, keep "
@@ -26,7 +27,6 @@ _UNSHUFFLED = (
     " Its samples stand in order, as an earlier `sample_design` left them. To resume it, give "
     "`design._replace(indices=np.arange(design.indices.size).reshape(design.indices.shape))`."
 )
-_MOST_FILES_NAMED = 3
 # A difference passes as rounding up to this many times that which the data's last digits make, ...
 _ROUNDING_MARGIN = 10
 # ... but not beyond this share of the outputs' spread, or of the predicted labels.
@@ -111,8 +111,7 @@ def _other_epochs(wanted: Identity, stored: Identity) -> str:
 def changed_files(stored: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """The change in the files that a learner reads, if there is one."""
     paths = [path for path, digest in stored.items() if now.get(path, digest) != digest]
-    more = ", and more" if len(paths) > _MOST_FILES_NAMED else ""
-    return [f"other files (what changed: {', '.join(paths[:_MOST_FILES_NAMED])}{more})"] if paths else []
+    return [f"other files (what changed: {first_few(paths, 3)})"] if paths else []
 
 
 def made_with(changes: Sequence[str]) -> str:

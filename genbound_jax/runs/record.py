@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 from genbound_jax.report import Note, Setting
-from genbound_jax.runs.fingerprint import Fingerprint
+from genbound_jax.support.wording import first_few
 
 Arrays = dict[str, Shaped[np.ndarray, "..."]]
 # In place of a supersample's digest that there is nothing to compare with.
@@ -29,6 +29,32 @@ class Kind(enum.Enum):
     SWEEP = "sweep"
     STUDY = "study"
     TASK = "task"
+
+
+class Fingerprint(NamedTuple):
+    """A learner's digest, which decides, and the digests of its parts, which only say what has changed.
+
+    Attributes:
+        parts: by a path such as `fit -> args.depth` or `estimator.steps[0]`. It holds no values.
+    """
+
+    digest: str
+    parts: Mapping[str, str]
+
+    def changes_from(self, earlier: Fingerprint) -> str:
+        """The innermost parts that differ, as text.
+
+        >>> before = Fingerprint("a", {"fit": "1", "fit -> RATE": "2", "fit -> DEPTH": "3"})
+        >>> Fingerprint("b", {"fit": "4", "fit -> RATE": "5", "fit -> DEPTH": "3"}).changes_from(before)
+        'fit -> RATE'
+        """
+        changed = [path for path, digest in self.parts.items() if earlier.parts.get(path, digest) != digest]
+        innermost = [
+            path
+            for path in changed
+            if not any(other.startswith((f"{path} ", f"{path}.", f"{path}[")) for other in changed)
+        ]
+        return first_few(innermost, 5) or "its code, a value that it reads, or a library"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

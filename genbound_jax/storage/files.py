@@ -14,7 +14,7 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Shaped
@@ -22,13 +22,15 @@ from numpy.typing import ArrayLike
 
 from genbound_jax.runs.record import Arrays as Arrays
 from genbound_jax.storage.kinds import NPZ, kind_of
-from genbound_jax.storage.text import Json
 from genbound_jax.support import scratch
 from genbound_jax.support.scratch import MAX_ARRAY_BYTES
 
+# What a JSON file holds before its layout is checked.
+Json: TypeAlias = Any
+
 DESIGN_FILE, SETTINGS_FILE, RESULTS_FILE = "design.npz", "settings.json", "results.json"
 PARTIAL_SUFFIX = ".partial"
-_MAX_JSON_BYTES = 2**31
+_MAX_TEXT_BYTES = 2**31
 _DEFLATE_RATIO = 1032  # The most that deflate can compress.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -90,25 +92,27 @@ def read_npz(path: Path, only: Collection[str] | None = None) -> Arrays:
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     except OSError as error:
-        if (
-            error.errno != errno.EINVAL
-        ):  # A damaged directory can send the reader to before the start of the file.
+        if error.errno != errno.EINVAL:  # Damage can send the reader to before the start of the file.
             raise
         raise ValueError(f"{path} is damaged. Save it again with numpy.savez.") from error
 
 
-def read_json(path: Path) -> Json:
-    """A JSON file in UTF-8, UTF-16 or UTF-32."""
+def read_bytes(path: Path) -> bytes:
+    """The content of a text file."""
     if not path.is_file():
         raise ValueError(f"There is no file {path}. Check the path.")
-    if path.stat().st_size > _MAX_JSON_BYTES:
-        raise ValueError(f"{path} passes the limit of 2 GiB for a text file. Check the path.")
+    if path.stat().st_size > _MAX_TEXT_BYTES:
+        raise ValueError(f"{path} passes the limit of 2 GiB for a text file. Use a part, or an .npz file.")
+    return path.read_bytes()
+
+
+def read_json(path: Path) -> Json:
+    """A JSON file in UTF-8, UTF-16 or UTF-32."""
+    content = read_bytes(path)
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise ValueError(
-            f"{path} is not valid JSON ({error}). Mend it, or save it again as UTF-8."
-        ) from error
+        raise ValueError(f"{path} is not valid JSON ({error}). Mend it, or save it as UTF-8.") from error
 
 
 @contextlib.contextmanager

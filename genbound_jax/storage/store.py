@@ -13,7 +13,7 @@ import math
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,6 +36,7 @@ from genbound_jax.storage.own_files import (
 )
 from genbound_jax.support.arrays import is_text
 from genbound_jax.support.scratch import MAX_ARRAY_BYTES, allocate, release
+from genbound_jax.support.wording import first_few
 
 if TYPE_CHECKING:
     from jax import ShapeDtypeStruct
@@ -159,11 +160,6 @@ class MemoryStore(Store):
         return self._arrays
 
 
-def _listed(numbers: Iterable[int]) -> str:
-    texts = list(map(str, numbers))
-    return ", ".join(texts[:20]) + (f" and {len(texts) - 20} more" if len(texts) > 20 else "")
-
-
 def _make_way(path: Path) -> None:
     """Refuses to replace a run's file that is the user's. A damaged one of ours is set aside."""
     if path.is_symlink() or not path.is_file():
@@ -199,7 +195,7 @@ def common_labels(labels: Shaped[np.ndarray, "k1 k2 ..."]) -> Shaped[np.ndarray,
     runs = enumerate(np.ndindex(labels.shape[:2]))
     if differing := [number for number, (i, j) in runs if labels[i, j].tobytes() != labels[i, 0].tobytes()]:
         raise ValueError(
-            f"The labels of runs {_listed(differing)} do not match those of the first run on their "
+            f"The labels of runs {first_few(differing, 20)} do not match those of the first run on their "
             "supersample. Save labels in the order of the supersample's indices."
         )
     return labels[:, 0]
@@ -454,7 +450,7 @@ class FolderStore(Store):
             remedy = "Train them, or measure the finished start with `k1={}` and `k2={}`.".format(*sizes)
         raise ValueError(
             f"{len(missing)} of {self.design.masks[..., 0].size} runs are missing from "
-            f"{self.folder / 'runs'}: {_listed(self._numbers(missing))}. {remedy}"
+            f"{self.folder / 'runs'}: {first_few(self._numbers(missing), 20)}. {remedy}"
         )
 
 

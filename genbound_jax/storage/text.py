@@ -6,26 +6,14 @@ import codecs
 import re
 import unicodedata
 from pathlib import Path
-from typing import Any, TypeAlias
 
-# What a JSON file holds before its layout is checked.
-Json: TypeAlias = Any
-MAX_TEXT_BYTES = 2**31
+from genbound_jax.storage.files import read_bytes
+
 _USUAL_ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     "cp1252",
 )
 _END_OF_FILE = "\x1a"  # Some Windows programs end a text file with it.
-
-
-def _content(path: Path) -> bytes:
-    if not path.is_file():
-        raise ValueError(f"There is no file {path}. Check the path.")
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise ValueError(
-            f"{path} passes the limit of 2 GiB for a text file. Use a part of it, or an .npz file."
-        )
-    return path.read_bytes()
 
 
 def _detected(content: bytes) -> str | None:
@@ -43,7 +31,7 @@ def _detected(content: bytes) -> str | None:
 
 def _decoded(path: Path, encoding: str | None) -> tuple[str, str]:
     """A file's text, and the codec that read it."""
-    content = _content(path)
+    content = read_bytes(path)
     try:
         codec = codecs.lookup(encoding or _detected(content) or "undefined").name
         if codec == "utf-8":

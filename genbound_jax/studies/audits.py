@@ -14,6 +14,7 @@ from genbound_jax.losses.classifier import predicted_classes
 from genbound_jax.report import Note
 from genbound_jax.storage.files import Arrays, read_json
 from genbound_jax.support.arrays import as_numbers
+from genbound_jax.support.wording import first_few
 
 _LIRA_LABELS, _LIRA_KEEP, _LIRA_SETTINGS = "y_train.npy", "keep.npy", "hparams.json"
 # LiRA names a file of logits by its epoch. The code of the RMIA paper adds the number of queries.
@@ -97,9 +98,8 @@ def _passed_over(folder: Path, runs: list[Path]) -> str:
                 paths.append(str(path.relative_to(folder)))
     if not paths:
         return ""
-    more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
     return (
-        f"These files were passed over: {', '.join(paths[:3])}{more}. If they hold logits, save each run's "
+        f"These files were passed over: {first_few(paths, 3)}. If they hold logits, save each run's "
         f"with numpy.save as {_SINGLE_LOGITS}, or by epoch as logits/EPOCH.npy or logits/EPOCH_QUERIES.npy, "
         f"in the shape ({_LOGITS_SHAPES[0]}) or ({_LOGITS_SHAPES[1]})."
     )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from genbound_jax.report import Setting, as_params
-from genbound_jax.training.estimators import Estimator, is_estimator
+from genbound_jax.training.estimator_methods import Estimator, is_estimator
 from genbound_jax.training.learners import Function
 
 # An estimator, (estimator, predict), (fit, predict) or (init, train_epoch, predict).

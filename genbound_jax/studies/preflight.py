@@ -17,7 +17,7 @@ from genbound_jax.reading.pool import Pool
 from genbound_jax.runs.record import Record
 from genbound_jax.studies.grid import Variant
 from genbound_jax.studies.measures import Measure
-from genbound_jax.training.estimators import is_estimator
+from genbound_jax.training.estimator_methods import is_estimator
 
 _RECIPE_DEFAULTS = {
     name: inspect.signature(estimate).parameters[name].default

@@ -31,7 +31,7 @@ from genbound_jax.studies.runner import Plan, Workload, trained
 from genbound_jax.studies.stored_outputs import measure_store
 from genbound_jax.studies.tuning import Trainers
 from genbound_jax.support.arrays import ArrayInput, check_count
-from genbound_jax.training.estimators import MethodChoices
+from genbound_jax.training.estimator_methods import MethodChoices
 from genbound_jax.training.learners import checked_epochs
 from genbound_jax.training.progress import Forecast, check_progress
 

@@ -18,7 +18,7 @@ from genbound_jax.storage.folders import Folder, FolderKind, checked_folder
 from genbound_jax.studies.cells import learner_cell
 from genbound_jax.studies.runner import Plan, trained
 from genbound_jax.training import learners
-from genbound_jax.training.estimators import Estimator, is_estimator
+from genbound_jax.training.estimator_methods import Estimator, is_estimator
 from genbound_jax.training.learners import Function, checked_function
 from genbound_jax.training.progress import check_progress
 from genbound_jax.training.python_run import Learner

@@ -15,7 +15,7 @@ from genbound_jax.design import Design, Key
 from genbound_jax.studies.grid import Variant, takes
 from genbound_jax.studies.tracking import with_tracking
 from genbound_jax.training.chunks import Mapped
-from genbound_jax.training.estimators import MethodChoices, is_estimator, with_params
+from genbound_jax.training.estimator_methods import MethodChoices, is_estimator, with_params
 from genbound_jax.training.learners import (
     Function,
     checked_function,

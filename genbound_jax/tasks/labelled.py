@@ -13,6 +13,7 @@ from genbound_jax.exports.results import Sample
 from genbound_jax.report import Note
 from genbound_jax.studies.cells import Cell
 from genbound_jax.support.arrays import ArrayInput, ranks
+from genbound_jax.support.wording import first_few
 from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.task import Task, fingerprint
 
@@ -67,9 +68,8 @@ class LabelledTask(Task):
         clean = ranks(labels)
         self.notes = data.notes
         self._check_classes(np.bincount(clean))
-        shown = ", ".join(map(repr, self.class_names[:10].tolist()))
-        more = ", ..." if self.classes > 10 else ""
-        self.summary = f"{self.size:,} samples of shape {self.samples.shape[1:]}, in classes {shown}{more}."
+        shown = first_few(map(repr, self.class_names.tolist()), 10)
+        self.summary = f"{self.size:,} samples of shape {self.samples.shape[1:]}, in classes {shown}."
         self.codes = flip_labels(clean, self.classes, flags.label_noise, [flags.seed, 1])
         self.digest = fingerprint(self.samples, clean)
 

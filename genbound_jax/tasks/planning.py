@@ -30,6 +30,7 @@ from genbound_jax.studies.reporting import carry_out
 from genbound_jax.studies.reuse import open_cell
 from genbound_jax.studies.runner import Plan, Workload
 from genbound_jax.support.arrays import check_choice
+from genbound_jax.support.wording import counted
 from genbound_jax.tasks.flags import Measuring, ResolvedFlags, Training, Tuning, values
 from genbound_jax.tasks.task import Task, Workspace
 from genbound_jax.training.chunks import Mapped
@@ -99,19 +100,15 @@ def _check_other_cells(cells: Sequence[Cell], *, trust_runs: bool) -> None:
 
 def _announce(task: Task, say: Callable[[str], None], workload: Workload) -> None:
     flags = task.flags
-    cells = _counted(len(flags.variants()) * len(flags.m) * len(task.sizes()), "cell")
+    cells = counted(len(flags.variants()) * len(flags.m) * len(task.sizes()), "cell")
     repeated = f" ({workload.repeated:,} trained again, to check them)" if workload.repeated else ""
     if task.summary:
         say(f"Data: {task.summary}")
     say(
         f"{task.name} at the {flags.scale} scale: {cells} of {flags.k1} x {flags.k2} runs, "
         f"{workload.new:,} to train and {workload.stored:,} reused{repeated}, "
-        f"on {_counted(jax.device_count(), f'{jax.default_backend()} device')}."
+        f"on {counted(jax.device_count(), f'{jax.default_backend()} device')}."
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _is_quick(flags: ResolvedFlags, largest_n: int) -> bool:

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import jax
-import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.tree_util import PyTreeDef
-from jaxtyping import PRNGKeyArray, PyTree
 
 from genbound_jax import devices, rewriting
-from genbound_jax.design import RunSamples, key_of
 from genbound_jax.devices.compiling import KEPT_PROGRAMS, current_settings
 from genbound_jax.support.jaxprs import all_equations
 from genbound_jax.training.program import Place, Program, Shared, run_inputs
@@ -77,28 +74,6 @@ class TracedRun(NamedTuple):
     train: ManyRuns
 
 
-def _abstract_inputs(
-    shared: Shared, sizes: RunSamples
-) -> tuple[Program, PRNGKeyArray, Sequence[PyTree], PyTree]:
-    """The shapes and types of the arguments of `Program.run`, for a run on so many samples."""
-
-    def abstract(leaf: object) -> jax.ShapeDtypeStruct:
-        kind = jax.typeof(leaf)
-        return jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type)
-
-    def samples(positions: np.ndarray) -> PyTree:
-        count = positions.shape[-1]
-
-        def so_many(leaf: np.ndarray) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct((count, *leaf.shape[1:]), jax.dtypes.canonicalize_dtype(leaf.dtype))
-
-        return jax.tree.map(so_many, shared.data)
-
-    key = abstract(jax.eval_shape(key_of, shared.key_words))
-    halves = [samples(sizes.train), samples(sizes.held_out)][: 2 if shared.program.held_out else 1]
-    return jax.tree.map(abstract, shared.program), key, halves, samples(sizes.measured)  # type: ignore[return-value]
-
-
 @functools.lru_cache(maxsize=KEPT_PROGRAMS)
 def _traced(structure: PyTreeDef, leaves: tuple[jax.ShapeDtypeStruct, ...], settings: Hashable) -> TracedRun:
     """`settings` only keys the cache."""
@@ -114,5 +89,6 @@ def _traced(structure: PyTreeDef, leaves: tuple[jax.ShapeDtypeStruct, ...], sett
 
 def trace_run(shared: Shared, place: Place) -> TracedRun:
     """Traces one run. Programs with equal functions and shapes share the trace, and so are compiled once."""
-    leaves, structure = jax.tree.flatten(_abstract_inputs(shared, place.samples))
+    arguments = jax.eval_shape(lambda shared: (shared.program, *run_inputs(shared, place)), shared)
+    leaves, structure = jax.tree.flatten(arguments)
     return _traced(structure, tuple(leaves), current_settings())

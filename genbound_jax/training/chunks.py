@@ -14,7 +14,7 @@ from jaxtyping import Int, PyTree, Shaped
 
 from genbound_jax import devices
 from genbound_jax.design import Design, Key, key_words
-from genbound_jax.runs.fingerprint import Fingerprint
+from genbound_jax.runs.record import Fingerprint
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import Store, check_room
 from genbound_jax.support.arrays import check_count

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from genbound_jax.runs.fingerprint import Fingerprint
+from genbound_jax.runs.record import Fingerprint
 from genbound_jax.support.arrays import as_array, is_tensor
 from genbound_jax.training import generators, own_code, resources
 from genbound_jax.training.generators import RandomSource

@@ -31,14 +31,6 @@ from genbound_jax.training.python_run import Refusal
 if TYPE_CHECKING:
     from jaxtyping import PyTree
 
-__all__ = [
-    "Estimator",
-    "EstimatorFit",
-    "MethodChoices",
-    "functions_of",
-    "is_estimator",
-    "with_params",
-]
 
 _USUAL_METHODS = ("predict", "predict_proba", "decision_function", "transform")
 
@@ -261,7 +253,7 @@ def functions_of(
     fit = _checked_fit(estimator, data)
     if callable(predict):
         return fit, predict
-    if isinstance(reads, MethodChoices):
+    if reads:
         return fit, _predict_for_study(fit, predict, data, reads)
     choice = (predict,) if predict else ("predict", "transform")
     method = _Offer(fit, choice).first_of(choice)

@@ -23,17 +23,17 @@ from genbound_jax.training import generators, late_imports, library_settings, re
 from genbound_jax.training.agreement import array_distance, output_distance
 from genbound_jax.training.copies import Copies
 from genbound_jax.training.digests import Digester
+from genbound_jax.training.divergence import weights_of
 from genbound_jax.training.estimator_methods import OneMethod, SeveralMethods
 from genbound_jax.training.estimators import EstimatorFit
 from genbound_jax.training.file_watch import FileUse, FileWatch, Input, stamp_of
 from genbound_jax.training.generators import RandomSource
 from genbound_jax.training.library_settings import LibrarySettings
 from genbound_jax.training.python_run import Learner, PythonRun, Refusal, Trained, seed_of
-from genbound_jax.training.python_state import weights_of
 from genbound_jax.training.resources import Usage
 
 if TYPE_CHECKING:
-    from genbound_jax.runs.fingerprint import Fingerprint
+    from genbound_jax.runs.record import Fingerprint
     from genbound_jax.storage.files import Arrays
 
 # Globals and generators belong to the whole process, so the runs in its threads take turns.

@@ -12,7 +12,8 @@ from genbound_jax.design import Design, Key
 from genbound_jax.reading.parts import as_jax_data, as_parts
 from genbound_jax.support.arrays import check_count
 from genbound_jax.training.chunks import Mapped
-from genbound_jax.training.estimators import Estimator, MethodChoices, functions_of, is_estimator
+from genbound_jax.training.estimator_methods import Estimator, MethodChoices, is_estimator
+from genbound_jax.training.estimators import functions_of
 from genbound_jax.training.program import checked_inputs, make_program
 from genbound_jax.training.python_run import Learner
 from genbound_jax.training.tracing import JIT_FALSE
@@ -58,17 +59,11 @@ def jax_data(data: PyTree) -> PyTree:
 
 
 def mapped_trainer(
-    key: Key,
-    learner: Learner,
-    data: PyTree,
-    design: Design,
-    chunk_size: int | None,
+    key: Key, learner: Learner, data: PyTree, design: Design, chunk_size: int | None
 ) -> Mapped:
     """The trainer of a JAX learner, once it is sure that JAX can trace it."""
-    data = jax_data(data)
-    init, train_epoch, predict, epochs, summarize, held_out = learner
-    program = make_program(init, train_epoch, predict, epochs=epochs, summarize=summarize, held_out=held_out)
-    data, design, _ = checked_inputs(program, data, design)
+    program = make_program(learner)
+    data, design, _ = checked_inputs(program, jax_data(data), design)
     trainer = Mapped(key, program, data, design, chunk_size=chunk_size)
     trainer.check_room()
     return trainer

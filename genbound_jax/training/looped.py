@@ -12,7 +12,7 @@ from jaxtyping import Int, UInt32
 
 from genbound_jax.design import Design, Key, RunSamples, key_words
 from genbound_jax.reading.parts import take, take_columns
-from genbound_jax.runs.fingerprint import Fingerprint
+from genbound_jax.runs.record import Fingerprint
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import Store, check_room
 from genbound_jax.support.arrays import check_count

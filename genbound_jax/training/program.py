@@ -20,6 +20,7 @@ from genbound_jax.support.arrays import AnyArray, diverged_mark, is_broken
 from genbound_jax.support.precision import check_survives
 from genbound_jax.training.carrying import is_array, results_by_stage
 from genbound_jax.training.divergence import state_has_diverged
+from genbound_jax.training.python_run import Learner
 from genbound_jax.training.trainer import Result
 
 
@@ -163,23 +164,15 @@ def as_partial(function: Callable[..., PyTree]) -> Partial:
     return Partial(devices.fresh(function))
 
 
-def make_program(
-    init: Callable[..., PyTree],
-    train_epoch: Callable[..., PyTree] | None,
-    predict: Callable[..., PyTree],
-    *,
-    epochs: Sequence[int] = (0,),
-    summarize: Callable[[PyTree], PyTree] | None = None,
-    held_out: bool = False,
-) -> Program:
-    """The program of a user's functions, as they are now. With no `train_epoch`, `init` does the training."""
+def make_program(learner: Learner) -> Program:
+    """The program of a user's functions, as they are now."""
     return Program(
-        init=as_partial(init),
-        train_epoch=as_partial(train_epoch) if train_epoch else None,
-        predict=as_partial(predict),
-        summarize=as_partial(summarize) if summarize else None,
-        stops=np.array(epochs, np.int32),
-        held_out=held_out,
+        init=as_partial(learner.init),
+        train_epoch=as_partial(learner.train_epoch) if learner.train_epoch else None,
+        predict=as_partial(learner.predict),
+        summarize=as_partial(learner.summarize) if learner.summarize else None,
+        stops=np.array(learner.epochs, np.int32),
+        held_out=learner.held_out,
     )
 
 

@@ -8,6 +8,8 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 
+from genbound_jax.support.wording import counted
+
 # A function that adds to the number of finished items.
 Advance = Callable[[int], object]
 _COUNTS = "{n_fmt}/{total_fmt}, {elapsed} elapsed, {remaining} left"
@@ -67,10 +69,6 @@ def progress_bar(progress: bool | None, done: int, total: int, name: str = "Runs
             yield bar.update
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
-
-
 def _duration(seconds: float) -> str:
     """A time in the largest unit of which it has at least two.
 
@@ -80,8 +78,8 @@ def _duration(seconds: float) -> str:
     if seconds >= 2 * 3600:
         return f"{seconds / 3600:,.1f} hours"
     if seconds >= 2 * 60:
-        return _counted(round(seconds / 60), "minute")
-    return _counted(max(1, round(seconds)), "second")
+        return counted(round(seconds / 60), "minute")
+    return counted(max(1, round(seconds)), "second")
 
 
 def _say(sentence: str) -> None:
@@ -111,12 +109,12 @@ class Forecast:
             return
         details = ""
         if repeated:
-            first = f"{_counted(new, 'new run')}, and " if new else ""
+            first = f"{counted(new, 'new run')}, and " if new else ""
             details = (
-                f": {first}{_counted(repeated, 'stored run')} again, to check that the learner is the same"
+                f": {first}{counted(repeated, 'stored run')} again, to check that the learner is the same"
             )
-        finished = f" The folder already has {_counted(stored, 'run')}." if stored else ""
-        _say(f"This study will do {_counted(total, 'training')}{details}.{finished}")
+        finished = f" The folder already has {counted(stored, 'run')}." if stored else ""
+        _say(f"This study will do {counted(total, 'training')}{details}.{finished}")
 
     def note(self, added: int, seconds_per_run: float | None = None) -> None:
         """Takes note of finished runs. Call it with 0 when the first new run starts.
@@ -133,7 +131,7 @@ class Forecast:
             seconds = time.monotonic() - self._start
             left = rest * (seconds / added if seconds_per_run is None else seconds_per_run)
             _say(
-                f"The first {'run' if added == 1 else _counted(added, 'run')} took {_duration(seconds)}. "
+                f"The first {'run' if added == 1 else counted(added, 'run')} took {_duration(seconds)}. "
                 f"At that speed the other {rest:,} will take about {_duration(left)}."
             )
         self._is_silent = True

@@ -15,6 +15,7 @@ from genbound_jax.design import Design, Key, key_words
 from genbound_jax.support.arrays import check_count, diverged_mark, is_traced
 from genbound_jax.training import sizing
 from genbound_jax.training.program import Place, Shared, checked_inputs, make_program, places_of, run_inputs
+from genbound_jax.training.python_run import Learner
 from genbound_jax.training.trainer import Result
 
 
@@ -86,7 +87,7 @@ def sweep(
     """
     if chunk_size is not None:
         check_count("chunk_size", chunk_size, 1)
-    program = make_program(fit, None, predict, summarize=summarize, held_out=held_out)
+    program = make_program(Learner(fit, None, predict, summarize=summarize, held_out=held_out))
     data, design, pool_size = checked_inputs(program, data, design)
     k1, k2, _ = design.masks.shape
     places = places_of(design, np.argwhere(np.ones((k1, k2))))

@@ -14,7 +14,7 @@ from genbound_jax.design import RunSamples
 from genbound_jax.reading.alignment import in_order_of, index_of
 from genbound_jax.reading.labels import plain_array
 from genbound_jax.reading.parts import take
-from genbound_jax.training import python_state
+from genbound_jax.training import divergence
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree
@@ -96,10 +96,10 @@ def _stage(learner: Learner, state: PyTree, run: PythonRun) -> Arrays:
         raise Refusal(error) from None
 
     diverged = any(np.isnan(array).any() for array in outputs.values() if array.dtype.kind == "f")
-    labels = [name for name, array in outputs.items() if python_state.hides_nan(array)]
-    if labels and python_state.has_diverged(state, run.samples, len(run.positions.train)):
+    labels = [name for name, array in outputs.items() if divergence.hides_nan(array)]
+    if labels and divergence.has_diverged(state, run.samples, len(run.positions.train)):
         diverged = True
-        outputs |= {name: python_state.marked_as_diverged(outputs[name]) for name in labels}
+        outputs |= {name: divergence.marked_as_diverged(outputs[name]) for name in labels}
     return outputs | {"diverged": np.array(diverged)} | summary
 
 

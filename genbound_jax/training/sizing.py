@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import psutil
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.stages import Compiled
 
@@ -91,16 +91,10 @@ def cached_width(run: Jaxpr) -> int:
     return max(min(in_cache, until_large), 1)
 
 
-def _host_bytes() -> int:
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return _UNKNOWN_MEMORY_BYTES
-
-
 def most_on_a_cpu(run: Jaxpr) -> int:
     """Few enough runs that a chunk ends soon. All values of a run bound its peak, and take no compiling."""
     chunks_at_once = jax.local_device_count() * devices.threads_a_device()
-    room = min(_CPU_CHUNK_BYTES, _host_bytes() // (2 * chunks_at_once))
+    room = min(_CPU_CHUNK_BYTES, psutil.virtual_memory().total // (2 * chunks_at_once))
     all_values = sum(map(_result_bytes, all_equations(run)))
     return min(room // max(all_values, 1), _CPU_CHUNK_RUNS)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from genbound_jax.runs.fingerprint import Fingerprint
+from genbound_jax.runs.record import Fingerprint
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import Store
 
