@@ -15,8 +15,7 @@ from genbound_jax.models.resnet import ResNet
 from genbound_jax.tasks import cifar10, clip, mnist
 from genbound_jax.tasks.descent import Minibatches, Pool
 from genbound_jax.tasks.flags import ResolvedFlags
-from genbound_jax.tasks.optimizers import Optimizer
-from genbound_jax.tasks.programs import program_of
+from genbound_jax.tasks.optimizers import program_of
 from genbound_jax.training import sizing
 from genbound_jax.training.chunks import Mapped
 
@@ -28,10 +27,10 @@ def _zeros(model: ResNet | CLIP, *inputs: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
 
-def _compare(name: str, learner: Minibatches, constants: PyTree) -> None:
+def _compare(name: str, learner: Minibatches, constants: PyTree, flags: ResolvedFlags) -> None:
     n = 2 * learner.batch_size
     design = gb.draw_design(0, pool_size=2 * n, n=n, k1=1, k2=2)
-    trainer = Mapped(0, program_of(learner, constants, ResolvedFlags(epochs=2)), np.arange(2 * n), design)
+    trainer = Mapped(0, program_of(learner, constants, flags), np.arange(2 * n), design)
     expected = sizing.run_bytes(functools.partial(trainer.compiled, design))
     peak = sizing.peak_bytes(trainer.compiled(design, _WIDTH)) / _WIDTH
     show(f"{name}, batch {learner.batch_size}: expected of a run", expected / 1e9, "GB")
@@ -40,17 +39,18 @@ def _compare(name: str, learner: Minibatches, constants: PyTree) -> None:
 
 def run_memory() -> None:
     """The paper's three networks at their batch sizes, with every weight trained."""
-    adam, labels = Optimizer("adam", 1e-3), np.zeros(256, np.int32)
+    adam, labels = ResolvedFlags(epochs=2), np.zeros(256, np.int32)
     with as_on_an_accelerator():
         digits = Pool(np.zeros((256, 28, 28, 1), np.uint8), labels)
-        _compare("CNN", Minibatches(mnist.cnn_network(0), adam, 128), digits)
+        _compare("CNN", Minibatches(mnist.cnn_network(0), 128), digits, adam)
 
         weights = _zeros(ResNet(), np.zeros((1, cifar10.SIDE, cifar10.SIDE, 3), np.float32))
-        learner = Minibatches(cifar10.resnet_network(ResNet(), 0, False), Optimizer("sgd", 0.01), 64)
-        _compare("ResNet-50", learner, Pool(np.zeros((256, 32, 32, 3), np.uint8), labels, weights))
+        learner = Minibatches(cifar10.resnet_network(ResNet(), 0, False), 64)
+        pictures = Pool(np.zeros((256, 32, 32, 3), np.uint8), labels, weights)
+        _compare("ResNet-50", learner, pictures, ResolvedFlags(epochs=2, optimizer="sgd"))
 
         model = CLIP()
         pixels, tokens = model.example()
         inputs = np.zeros(pixels.shape, np.uint8), np.zeros(tokens.shape, np.int32)
         constants = clip.ClipConstants(inputs, _zeros(model, pixels, tokens), np.ones((2, 3), np.float32))
-        _compare("CLIP ViT-B/32", Minibatches(clip.clip_network(model, False), adam, 512), constants)
+        _compare("CLIP ViT-B/32", Minibatches(clip.clip_network(model, False), 512), constants, adam)

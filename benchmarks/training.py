@@ -21,8 +21,7 @@ from genbound_jax.tasks.defaults import with_defaults
 from genbound_jax.tasks.descent import Minibatches, Pool
 from genbound_jax.tasks.flags import ResolvedFlags, RunFlags
 from genbound_jax.tasks.mnist import cnn_network
-from genbound_jax.tasks.optimizers import Optimizer
-from genbound_jax.tasks.programs import program_of
+from genbound_jax.tasks.optimizers import program_of
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.program import Program
 from genbound_jax.training.trainer import Result
@@ -74,7 +73,7 @@ def cnn() -> None:
     pixels, runs = np.random.default_rng(0).integers(256, size=(256, 28, 28, 1), dtype=np.uint8), 8
     design, learner = (
         gb.draw_design(0, pool_size=256, n=128, k1=1, k2=runs),
-        Minibatches(cnn_network(2), Optimizer("adam", 1e-3), 128),
+        Minibatches(cnn_network(2), 128),
     )
 
     def sweep_seconds(epochs: int) -> float:

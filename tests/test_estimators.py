@@ -22,7 +22,7 @@ from sklearn.utils import all_estimators
 
 import genbound_jax as gb
 from genbound_jax.reading.labels import labels_in
-from genbound_jax.storage.store import FolderStore
+from genbound_jax.storage.folder_store import FolderStore
 from genbound_jax.support.arrays import is_broken
 from genbound_jax.training.estimator_methods import MethodChoices
 from genbound_jax.training.estimators import functions_of

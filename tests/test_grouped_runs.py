@@ -7,8 +7,8 @@ from helpers import snapshot
 from sklearn.svm import SVC
 
 import genbound_jax as gb
+from genbound_jax.storage.folder_store import FolderStore
 from genbound_jax.storage.jobs import create_jobs
-from genbound_jax.storage.store import FolderStore
 
 GROUPS = np.repeat(np.arange(20), np.arange(20) % 4 + 1)
 POOL = np.arange(len(GROUPS))

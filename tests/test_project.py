@@ -24,7 +24,7 @@ MODULES = {
 # A package may import only from those before it.
 LAYERS = [
     *("support", "rewriting", "devices", "core", "bounds", "report", "reading", "design", "objectives"),
-    *("exact", "runs", "storage", "counting", "losses", "training", "plugin", "langevin", "uncertainty"),
+    *("exact", "runs", "storage", "training", "counting", "losses", "plugin", "langevin", "uncertainty"),
     *("membership", "estimation", "certificates", "functional", "plots", "exports", "data", "studies"),
     *("models", "tasks", "cli"),
     "__main__",

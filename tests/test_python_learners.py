@@ -19,7 +19,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import genbound_jax as gb
-from genbound_jax.storage.store import FolderStore
+from genbound_jax.storage.folder_store import FolderStore
 
 Y = np.arange(40) % 2
 X = np.random.default_rng(0).normal(size=(40, 3)) + Y[:, None]

@@ -15,7 +15,7 @@ import pytest
 from helpers import ROOT, finish, snapshot, start
 
 import genbound_jax as gb
-from genbound_jax.storage.store import FolderStore
+from genbound_jax.storage.folder_store import FolderStore
 from genbound_jax.training.digests import digest
 
 pytestmark = pytest.mark.usefixtures("plug_in_only")

@@ -106,7 +106,7 @@ def test_outputs_past_the_limit_are_refused_after_one_run():
 def test_a_forecast_counts_every_training_and_speaks_once_of_the_time(capsys, monkeypatch):
     clock = iter([0, 10, 190])
     monkeypatch.setattr(progress, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
-    forecast = progress.Forecast(None, new=4, stored=4, repeated=1)
+    forecast = progress.Forecast(None, progress.Workload(new=4, stored=4, repeated=1))
     for added in (0, 1, 1):
         forecast.note(added, 90)
     assert capsys.readouterr().err.splitlines() == [

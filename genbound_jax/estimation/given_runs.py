@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import PyTree, Shaped
 
 from genbound_jax.design import Design, Provenance, check_tuples_fit, checked_design
+from genbound_jax.design.swept import notes_of_sweep
 from genbound_jax.losses.masked_runs import MaskedRuns, Memberships
 from genbound_jax.reading.alignment import aligned_runs
-from genbound_jax.reading.swept import notes_of_sweep
 from genbound_jax.report import Pairing
 from genbound_jax.support.arrays import ArrayInput, as_numbers
 from genbound_jax.uncertainty.intervals import Figure

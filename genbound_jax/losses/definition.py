@@ -1,4 +1,4 @@
-"""What makes two losses the same loss, so that two models can be compared by it."""
+"""What a user's loss is called and takes, and what makes two losses the same loss."""
 
 from __future__ import annotations
 
@@ -7,51 +7,63 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 
-import numpy as np
+from jax.typing import ArrayLike
 
+# A user's loss: from the outputs of one tuple, and perhaps its labels, to one number.
+TupleFunction = Callable[..., ArrayLike]
 # By name, all that defines a loss. A model's own outputs and thresholds are no part of it.
 Definition = Mapping[str, object]
 
-_DEEPEST = 4  # A function may hold itself.
+
+def loss_name(loss: str | TupleFunction) -> str:
+    """The name of a loss for a reader. A function without a name of its own is "custom".
+
+    >>> loss_name(functools.partial(pow, 2)), loss_name(lambda outputs: 0)
+    ('pow', 'custom')
+    """
+    if isinstance(loss, str):
+        return loss
+    if isinstance(loss, functools.partial):
+        return loss_name(loss.func)
+    name = getattr(loss, "__name__", "")
+    return name if name.isidentifier() else "custom"
 
 
-def _content(value: object, depth: int) -> object:
-    """Something that is equal for equal values, and for functions with the same code and settings."""
-    if depth == _DEEPEST:
-        return id(value)
-
-    def each(*values: object) -> list[object]:
-        return [_content(part, depth + 1) for part in values]
-
-    if isinstance(value, functools.partial):
-        return each(value.func, value.args, value.keywords)
-    if inspect.isfunction(value):
-        enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
-        return each(value.__code__, value.__defaults__, value.__kwdefaults__, *enclosed)
-    if inspect.iscode(value):
-        return value.co_code, value.co_names, [_content(constant, depth) for constant in value.co_consts]
-    if isinstance(value, Mapping):
-        return dict(zip(value, each(*value.values()), strict=True))
-    if isinstance(value, list | tuple):
-        return each(*value)
-    if hasattr(value, "__array__"):
-        return np.shape(value), np.asarray(value).tobytes()  # type: ignore[call-overload]
-    return value
+def accepts(function: TupleFunction, count: int) -> bool:
+    """Whether a function can be called with so many arguments, as far as its signature tells."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # Some compiled functions have no signature.
+        return True
+    return True
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+def takes_labels(function: TupleFunction) -> bool:
+    """Whether a loss has a second argument for labels. One with a default such as 0.1 is a setting.
+
+    >>> takes_labels(lambda outputs, labels=None: 0), takes_labels(lambda outputs, margin=0.1: 0)
+    (True, False)
+    """
+    try:
+        second = list(inspect.signature(function).parameters.values())[1:2]
+    except ValueError:
+        return True
+    is_setting = any(each.default is not None and each.default is not each.empty for each in second)
+    return accepts(function, 2) and not is_setting
+
+
+@dataclasses.dataclass(frozen=True)
 class UsersFunction:
-    """A user's function, which equals one that is written the same way."""
+    """A user's function, which equals one with the same code that reads the same values."""
 
     function: Callable[..., object]
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, UsersFunction):
-            return False
-        return self.function is other.function or _content(self.function, 0) == _content(other.function, 0)
+        from genbound_jax.training.digests import digest
 
-    def __hash__(self) -> int:
-        return hash(UsersFunction)
+        return isinstance(other, UsersFunction) and digest(self.function) == digest(other.function)
 
     def __str__(self) -> str:
         return "a function"

@@ -10,13 +10,20 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, ParamSpec, cast
 
 import numpy as np
-from jax.typing import ArrayLike
 from jaxtyping import PyTree, Shaped
 
 from genbound_jax.counting.source import LossRange, Source
 from genbound_jax.losses.builtin import Builtin, builtin
 from genbound_jax.losses.computed import function_source
-from genbound_jax.losses.definition import Definition, UsersFunction, differences
+from genbound_jax.losses.definition import (
+    Definition,
+    TupleFunction,
+    UsersFunction,
+    accepts,
+    differences,
+    loss_name,
+    takes_labels,
+)
 from genbound_jax.losses.findings import Findings, Truth
 from genbound_jax.losses.labels import Labelling, check_needs, checked_classes, classes_in_header
 from genbound_jax.losses.left_out import Where
@@ -25,7 +32,7 @@ from genbound_jax.losses.options import Distance, Options
 from genbound_jax.losses.outputs import check_kind, choose_output, named_output, names_for
 from genbound_jax.losses.sources import BuiltinCall, Part, Sources, builtin_sources
 from genbound_jax.losses.stored import column_source, role_source
-from genbound_jax.losses.ties import note_ties
+from genbound_jax.losses.survey import note_ties
 from genbound_jax.losses.where import Restricted, users_conditions
 from genbound_jax.reading.alignment import read_outputs
 from genbound_jax.reading.labels import declared_order
@@ -35,8 +42,6 @@ from genbound_jax.support.arrays import ArrayInput, check_count, ranks
 if TYPE_CHECKING:
     import pandas
 
-# A user's loss: from the outputs of one tuple, and perhaps its labels, to one number.
-TupleFunction = Callable[..., ArrayLike]
 _Arguments = ParamSpec("_Arguments")
 
 
@@ -141,45 +146,6 @@ def _recording_its_call(describe: Callable[_Arguments, TupleLosses]) -> Callable
     return recorded
 
 
-def loss_name(loss: str | TupleFunction) -> str:
-    """The name of a loss for a reader. A function without a name of its own is "custom".
-
-    >>> loss_name(functools.partial(math.hypot, 1)), loss_name(lambda outputs: 0)
-    ('hypot', 'custom')
-    """
-    if isinstance(loss, str):
-        return loss
-    if isinstance(loss, functools.partial):
-        return loss_name(loss.func)
-    name = getattr(loss, "__name__", "")
-    return name if name.isidentifier() else "custom"
-
-
-def _accepts(function: TupleFunction, count: int) -> bool:
-    """Whether a function can be called with so many arguments, as far as its signature tells."""
-    try:
-        inspect.signature(function).bind(*[None] * count)
-    except TypeError:
-        return False
-    except ValueError:  # Some compiled functions have no signature.
-        return True
-    return True
-
-
-def takes_labels(function: TupleFunction) -> bool:
-    """Whether a loss has a second argument for labels. One with a default such as 0.1 is a setting.
-
-    >>> takes_labels(lambda outputs, labels=None: 0), takes_labels(lambda outputs, margin=0.1: 0)
-    (True, False)
-    """
-    try:
-        second = list(inspect.signature(function).parameters.values())[1:2]
-    except ValueError:
-        return True
-    is_setting = any(each.default is not None and each.default is not each.empty for each in second)
-    return _accepts(function, 2) and not is_setting
-
-
 def _first_axis(outputs: PyTree[ArrayInput]) -> int:
     """The length of the first array. Dicts and tuples hold arrays, and a list is one."""
     if isinstance(outputs, Mapping | tuple):
@@ -243,7 +209,7 @@ def _definition(
 def _function_losses(function: TupleFunction, given: _Given, m: int, declared: LossRange) -> TupleLosses:
     name = loss_name(function)
     gets_labels = given.labels is not None and takes_labels(function)
-    if not gets_labels and not _accepts(function, 1):
+    if not gets_labels and not accepts(function, 1):
         raise ValueError(
             f"A loss of your own is called with a tuple's outputs, and with its labels if there are any. "
             f"The {name} loss takes {inspect.signature(function)}. Give `labels`, or bind the others."
@@ -272,12 +238,8 @@ def _builtin_losses(call: BuiltinCall, given: _Given, m: int | None) -> TupleLos
         labelling = given.labelling(masked, size, findings, is_read=record.needs_labels)
         # Over many runs, the columns of a single table are the samples.
         has_header = isinstance(masked, OneModel) or isinstance(given.outputs, list)
-        if (
-            labelling
-            and has_header
-            and given.classes is None
-            and record.reads in ("classes", "chances", "scores")
-        ):
+        has_columns = record.reads in ("classes", "chances", "scores")
+        if labelling and has_header and has_columns and given.classes is None:
             labelling.classes = classes_in_header(given.outputs, labelling.values)
         sources = builtin_sources(call, labelling, size, masked, findings)
         return _weighted(sources, labelling, masked, findings)

@@ -25,7 +25,7 @@ from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
 from genbound_jax.losses.options import Distance, Options
 from genbound_jax.losses.outputs import Output
 from genbound_jax.losses.ranking import scores_and_ranks
-from genbound_jax.losses.survey import Survey, survey_scores, survey_vectors
+from genbound_jax.losses.survey import Survey, SuspectedTies, survey_scores, survey_vectors
 from genbound_jax.losses.swapped import check_order
 from genbound_jax.losses.thresholds import (
     Reach,
@@ -35,7 +35,6 @@ from genbound_jax.losses.thresholds import (
     on_scores,
     with_thresholds,
 )
-from genbound_jax.losses.ties import SuspectedTies
 from genbound_jax.losses.unbounded import precomputed_source, unbounded_source
 from genbound_jax.losses.vectors import cleaned_vectors
 from genbound_jax.losses.where import Condition

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from genbound_jax.reading import containers
 from genbound_jax.reading.parts import parts_of, with_changed_parts
@@ -128,18 +128,6 @@ def aligned_runs(masks: ArrayInput, outputs: PyTree) -> ArrayInput:
     return in_order_of(like.index, masks.T, "the columns of the masks", "the outputs").T
 
 
-class LabelledOutputs(NamedTuple):
-    """Outputs and labels whose rows are in one order.
-
-    Attributes:
-        row_names: the index of those rows, if either came with any.
-    """
-
-    outputs: PyTree
-    labels: ArrayInput | None
-    row_names: pandas.Index | None
-
-
 def _has_samples_as_columns(outputs: PyTree, labels: ArrayInput) -> bool:
     """Whether outputs are a DataFrame with a row for each run, and a column named after each label's row."""
     if not containers.has_index(labels) or not containers.has_index(outputs) or outputs.ndim != 2:
@@ -148,19 +136,20 @@ def _has_samples_as_columns(outputs: PyTree, labels: ArrayInput) -> bool:
     return are_named and not _names_every_row(labels.index, outputs.index)
 
 
-def read_outputs(outputs: PyTree, labels: ArrayInput | None) -> LabelledOutputs:
+def read_outputs(
+    outputs: PyTree, labels: ArrayInput | None
+) -> tuple[PyTree, ArrayInput, pandas.Index | None]:
     """Outputs and labels from any library, with the outputs put into the order of the labels' index.
 
-    Tables and columns of polars and Arrow come back as those of pandas.
+    Tables and columns of polars and Arrow come back as those of pandas. Last comes the index of
+    the rows, if either came with one.
     """
     if _has_samples_as_columns(outputs, labels):
-        return LabelledOutputs(outputs, in_order_of(outputs.columns, labels, "labels", "the columns"), None)
+        return outputs, in_order_of(outputs.columns, labels, "labels", "the columns"), None
     name = "the outputs and labels"
     labels, outputs = aligned((labels, outputs), name)
     outputs = with_changed_parts(
         lambda part: _each_run_aligned(part, labels, name) if _is_by_run(part) else part, outputs
     )
     index = index_of((labels, outputs))
-    return LabelledOutputs(
-        with_changed_parts(containers.as_pandas, outputs), containers.as_pandas(labels), index
-    )
+    return with_changed_parts(containers.as_pandas, outputs), containers.as_pandas(labels), index

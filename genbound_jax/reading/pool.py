@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from jaxtyping import Int, Shaped
@@ -16,9 +15,7 @@ from genbound_jax.reading.copies import find_copies
 from genbound_jax.reading.grouping import group_numbers, included_positions
 from genbound_jax.reading.labels import classes_of, declared_order, label_part, labels_in, plain_array
 from genbound_jax.reading.parts import (
-    as_jax_data,
     as_parts,
-    check_positions,
     count_samples,
     parts_of,
     with_changed_parts,
@@ -35,7 +32,6 @@ if TYPE_CHECKING:
 _STUDYS_REMEDY = (
     "To hold out whole groups, give it as `groups`. If rows are independent, give `groups=False`."
 )
-_SWEEPS_REMEDY = "To hold out whole groups, draw the design with `groups`. If rows are independent, drop it."
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -150,62 +146,3 @@ def read_pool(
         include=included_positions(include, size, index),
         notes=(*notes, *find_copies(data, array, numbers).notes),
     )
-
-
-class Drawn(Protocol):
-    """What a design says about its pool."""
-
-    @property
-    def masks(self) -> Int[np.ndarray, "k1 k2 rows"]: ...
-
-    @property
-    def per_group(self) -> int | None: ...
-
-    @property
-    def used_samples(self) -> Int[np.ndarray, "k1 used"]: ...
-
-    @property
-    def training_samples(self) -> Int[np.ndarray, "k1 rows 2 per_group"]: ...
-
-    @property
-    def units(self) -> Int[np.ndarray, "k1 rows 2"]: ...
-
-
-class SweptPool(NamedTuple):
-    """The pool of a sweep.
-
-    Attributes:
-        originals: for each sample, the position of the first one that it is a copy of, or else its own.
-    """
-
-    samples: PyTree
-    labels: Shaped[np.ndarray, "samples *tags"] | None
-    originals: Int[np.ndarray, " samples"]
-    notes: tuple[Note, ...]
-
-
-def read_swept_pool(data: PyTree, design: Drawn, *, jit: bool) -> SweptPool:
-    """The data of a sweep, whose design has been drawn already, and says what the groups are.
-
-    Args:
-        data: as the user gave it.
-        design: a checked design.
-        jit: whether the learner is a JAX function. Its data is a pytree, in which a list may hold parts.
-    """
-    if jit and isinstance(data, list) and all(hasattr(part, "shape") for part in data):
-        data = tuple(data)
-    data = aligned(data if jit else as_parts(data), "the data's parts")
-    labels = labels_in(data)
-    hidden = None if design.per_group else hidden_groups_in(data, labels)
-    notes = [hidden.note(_SWEEPS_REMEDY)] if hidden else []
-    samples = as_jax_data(data) if jit else data
-    arrays = tuple(sys.modules["jax"].tree.leaves(samples)) if jit else samples
-    size = count_samples(arrays)
-    check_positions(size, design.used_samples)
-
-    groups = None
-    if design.per_group:
-        groups = np.full(size, -1)
-        groups[design.training_samples] = design.units[..., None]
-    copies = find_copies(arrays, labels, groups)
-    return SweptPool(samples, labels, copies.originals, (*notes, *copies.notes))

@@ -14,8 +14,8 @@ from genbound_jax.runs.decision import Contents
 from genbound_jax.runs.record import Kind, Record
 from genbound_jax.storage.design_file import write_design
 from genbound_jax.storage.files import DESIGN_FILE
+from genbound_jax.storage.folder_store import FolderStore
 from genbound_jax.storage.folders import FolderKind, check_kind
-from genbound_jax.storage.store import FolderStore
 from genbound_jax.support.arrays import ArrayInput, as_array
 
 OUTPUT_KEYS = ("embeddings", "logits", "predictions", "scores", "losses", "train_losses")

@@ -11,8 +11,8 @@ from genbound_jax.design import Design, Key, key_words
 from genbound_jax.reading.parts import parts_of
 from genbound_jax.reading.pool import Pool
 from genbound_jax.runs.record import Record
+from genbound_jax.storage.folder_store import stored_runs
 from genbound_jax.storage.folders import FolderKind, check_kind
-from genbound_jax.storage.store import stored_runs
 from genbound_jax.training.digests import digest, has_lasting_digest, pool_digest
 from genbound_jax.training.trainer import Trainer
 

@@ -20,8 +20,8 @@ from genbound_jax.reading.parts import count_samples, take
 from genbound_jax.runs.decision import REMEDY
 from genbound_jax.runs.record import Kind
 from genbound_jax.storage.design_file import chunk_files
+from genbound_jax.storage.folder_store import FolderStore, stored_runs
 from genbound_jax.storage.folders import sweep_parts
-from genbound_jax.storage.store import FolderStore, stored_runs
 from genbound_jax.studies.cells import Cell
 from genbound_jax.studies.grid import Variant, variant_shown_as
 from genbound_jax.training.digests import digest, has_lasting_digest

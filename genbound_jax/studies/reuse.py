@@ -18,8 +18,9 @@ from genbound_jax.runs.decision import Contents, Finding, Retraining, Stored, Ve
 from genbound_jax.runs.record import UNKNOWN, Identity, Kind, Record
 from genbound_jax.storage.design_file import chunk_files
 from genbound_jax.storage.files import Arrays
+from genbound_jax.storage.folder_store import FolderStore, stored_runs
 from genbound_jax.storage.run_folder import read_settings
-from genbound_jax.storage.store import FolderStore, MemoryStore, RunPlaces, stored_runs
+from genbound_jax.storage.store import MemoryStore, RunPlaces
 from genbound_jax.studies.cells import Cell
 from genbound_jax.training.agreement import output_distance
 from genbound_jax.training.trainer import Trainer

@@ -7,7 +7,6 @@ import dataclasses
 import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from genbound_jax import devices
 from genbound_jax.runs.record import Kind
@@ -15,16 +14,8 @@ from genbound_jax.storage.folders import FolderKind, claim, part_name
 from genbound_jax.storage.store import MemoryStore, Store
 from genbound_jax.studies import reuse
 from genbound_jax.studies.cells import Cell
-from genbound_jax.training.progress import Forecast, progress_bar
+from genbound_jax.training.progress import Forecast, Workload, progress_bar
 from genbound_jax.training.trainer import Trainer
-
-
-class Workload(NamedTuple):
-    """How many runs are to train, how many are stored, and how many of those are trained again."""
-
-    new: int
-    stored: int
-    repeated: int
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,8 +21,9 @@ from genbound_jax.reading.labels import OrderedLabels
 from genbound_jax.report import Note, Report, Setting
 from genbound_jax.runs.record import Kind, Record
 from genbound_jax.storage.files import Arrays
+from genbound_jax.storage.folder_store import FolderStore, common_labels
 from genbound_jax.storage.folders import Folder, FolderKind, folder_kind, sweep_parts
-from genbound_jax.storage.store import FolderStore, Store, common_labels
+from genbound_jax.storage.store import Store
 from genbound_jax.studies.inputs import measure_arrays
 from genbound_jax.studies.measures import STORED, Loss, Measure
 from genbound_jax.studies.tracking import with_tracked_bounds

@@ -27,7 +27,7 @@ from genbound_jax.studies.grid import GivenLearner, Variant, variants
 from genbound_jax.studies.measures import GivenMeasure, Loss, Measure, given_measures
 from genbound_jax.studies.preflight import check_measure, check_ranking
 from genbound_jax.studies.reporting import Describe, carry_out
-from genbound_jax.studies.runner import Plan, Workload, trained
+from genbound_jax.studies.runner import Plan, trained
 from genbound_jax.studies.stored_outputs import measure_store
 from genbound_jax.studies.tuning import Trainers
 from genbound_jax.support.arrays import ArrayInput, check_count
@@ -259,9 +259,7 @@ def study(
         for variant in whole.variants:
             check_ranking(measure, variant, pool)
 
-    def announce(workload: Workload) -> Forecast:
-        return Forecast(progress, **workload._asdict())
-
+    announce = functools.partial(Forecast, progress)
     plan = dataclasses.replace(whole.plan(designs), progress=progress, announce=announce)
     whole.check_ranges(plan)
     config = {"key": key_words(key).tolist(), "pool_size": pool.size, "n": list(by_size)}

@@ -11,8 +11,7 @@ from jaxtyping import PyTree
 
 from genbound_jax import devices
 from genbound_jax.design import Design, Key, checked_design
-from genbound_jax.reading.pool import read_swept_pool
-from genbound_jax.reading.swept import remember_sweep
+from genbound_jax.design.swept import read_swept_pool, remember_sweep
 from genbound_jax.runs.record import Identity, Kind, Record
 from genbound_jax.storage.folders import Folder, FolderKind, checked_folder
 from genbound_jax.studies.cells import learner_cell

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import NamedTuple, cast
 
 import jax
@@ -17,8 +18,7 @@ from genbound_jax.langevin.gradient_samples import gradient_samples
 from genbound_jax.models.initial import Variables, uniform_variables
 from genbound_jax.models.small import MLP, Outputs
 from genbound_jax.tasks.flags import ResolvedFlags
-from genbound_jax.tasks.optimizers import Optimizer
-from genbound_jax.tasks.programs import program_of
+from genbound_jax.tasks.optimizers import Optimizer, program_of
 from genbound_jax.tasks.task import Setup
 
 _Labelled = tuple[Float[Array, "*batch features"], Int[Array, "*batch"]]
@@ -85,6 +85,7 @@ def draw_tuples(
     return jnp.concatenate([anchors, partners], -1)
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class AnchorLearner:
     """Features are encoded as `inputs` says, by each run's training half, or else taken as they are."""
@@ -93,15 +94,12 @@ class AnchorLearner:
     m: int
     anchors: int
     steps: int
-    optimizer: Optimizer
     inputs: Inputs | None
 
-    def _apply(
-        self, params: Variables, encoder: Encoder | None, x: Float[Array, "batch features"]
-    ) -> Outputs:
+    def _apply(self, params: Variables, encoder: Encoder | None, x: Float[Array, "batch width"]) -> Outputs:
         return cast(Outputs, self.model.apply(params, encoder(x) if encoder else x))
 
-    def init(self, sizes: Sizes, key: PRNGKeyArray, *halves: _Labelled) -> _State:
+    def init(self, optimizer: Optimizer, sizes: Sizes, key: PRNGKeyArray, *halves: _Labelled) -> _State:
         weights_key, noise_key, batches_key = jax.random.split(key, 3)
         x = halves[0][0].astype(jnp.float32)
         encoder = self.inputs.fit_encoder(x, sizes.n) if self.inputs else None
@@ -109,11 +107,11 @@ class AnchorLearner:
         # All batches are drawn here: a random draw inside the loop would cost more than the step itself.
         uniform = jax.random.uniform(batches_key, (self.steps, self.anchors, self.m))
         schedules = [draw_tuples(uniform, labels, sizes.n) for _, labels in halves]
-        optimizer_state = self.optimizer.build(noise_key).init(params)
+        optimizer_state = optimizer.build(noise_key).init(params)
         return _State(params, optimizer_state, jnp.int32(0), schedules, encoder)
 
     def _objective(
-        self, params: Variables, encoder: Encoder | None, batch: _Labelled, weights: objectives.Weights = None
+        self, encoder: Encoder | None, params: Variables, batch: _Labelled, weights: objectives.Weights = None
     ) -> Float[Array, ""]:
         x, labels = batch
         outputs = self._apply(params, encoder, x.reshape(-1, x.shape[-1]))
@@ -126,21 +124,20 @@ class AnchorLearner:
             return objectives.contrastive(anchor[:, 0], second[:, 0], same_class, weights=weights)
         return objectives.npair(anchor[:, 0], second[:, 0], rest, weights=weights)
 
-    def train_epoch(self, sizes: Sizes, key: PRNGKeyArray, state: _State, *halves: _Labelled) -> _State:
+    def train_epoch(
+        self, optimizer: Optimizer, sizes: Sizes, key: PRNGKeyArray, state: _State, *halves: _Labelled
+    ) -> _State:
         weights = (jnp.arange(self.anchors) < sizes.anchors).astype(jnp.float32)
 
         def step(_: object, state: _State) -> _State:
-            def loss(
-                params: Variables, batch: _Labelled, weights: objectives.Weights = None
-            ) -> Float[Array, ""]:
-                return self._objective(params, state.encoder, batch, weights)
+            loss = functools.partial(self._objective, state.encoder)
 
             chosen = [schedule[state.step] for schedule in state.schedules]
             batches = [(x[rows], labels[rows]) for (x, labels), rows in zip(halves, chosen, strict=True)]
             gradient = jax.grad(loss)(state.params, batches[0], weights)
             tracking = gradient_samples(loss, state.params, *batches) if len(batches) > 1 else {}
-            optimizer = self.optimizer.build(key)
-            updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params, **tracking)
+            transform = optimizer.build(key)
+            updates, optimizer_state = transform.update(gradient, state.optimizer, state.params, **tracking)
             params = optax.apply_updates(state.params, updates)
             return state._replace(params=params, optimizer=optimizer_state, step=state.step + 1)
 
@@ -177,5 +174,5 @@ def anchor_setup(
     anchors = (sizes if flags.optimizer == "sgld" else padded).anchors
     model = MLP(classes=classes if m == 1 else 0)
     steps = flags.epochs * padded.steps_an_epoch
-    learner = AnchorLearner(model, m, anchors, steps, Optimizer.of(flags), inputs)
+    learner = AnchorLearner(model, m, anchors, steps, inputs)
     return Setup(program_of(learner, sizes, flags), data, padded_rows(n))

@@ -26,8 +26,7 @@ from genbound_jax.tasks.descent import (
 from genbound_jax.tasks.features import frozen_features
 from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.labelled import LabelledTask
-from genbound_jax.tasks.optimizers import Optimizer
-from genbound_jax.tasks.programs import program_of
+from genbound_jax.tasks.optimizers import program_of
 from genbound_jax.tasks.task import Setup, Workspace, checkpoint_digest
 
 SIDE = 224
@@ -109,6 +108,6 @@ class Cifar10(LabelledTask):
 
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         network = resnet_network(self._backbone, self.classes if m == 1 else 0, self._frozen)
-        learner = Minibatches(network, Optimizer.of(flags), flags.batch)
+        learner = Minibatches(network, flags.batch)
         program = program_of(learner, self._pool(workspace), flags)
         return Setup(program, np.arange(self.size, dtype=np.int32))

@@ -27,8 +27,7 @@ from genbound_jax.support.arrays import ArrayInput
 from genbound_jax.tasks.descent import LossAndUpdates, Minibatches, Network, Positions
 from genbound_jax.tasks.features import frozen_features
 from genbound_jax.tasks.flags import ResolvedFlags
-from genbound_jax.tasks.optimizers import Optimizer
-from genbound_jax.tasks.programs import program_of
+from genbound_jax.tasks.optimizers import program_of
 from genbound_jax.tasks.task import Setup, Task, Workspace, checkpoint_digest, fingerprint
 
 _SMALL_TOWER = Tower(
@@ -157,10 +156,9 @@ class Clip(Task):
         else:
             self._inputs = self._inputs or self._batch(workspace.used)
             places = workspace.used.searchsorted(places).astype(np.int32)
-        optimizer = Optimizer.of(flags)._replace(adam=ADAM)
-        learner = Minibatches(clip_network(self._model, self._frozen), optimizer, flags.batch)
+        learner = Minibatches(clip_network(self._model, self._frozen), flags.batch)
         constants = ClipConstants(self._inputs, variables, self._statistics)
-        return Setup(program_of(learner, constants, flags), places)
+        return Setup(program_of(learner, constants, flags, ADAM), places)
 
     def describe(self, cell: Cell, index: int) -> Sample:
         picture = pictures.thumbnail(pictures.square(pictures.open_picture(self._data.images[index]), 64))

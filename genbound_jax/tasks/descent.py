@@ -25,6 +25,7 @@ Positions = Int[Array, " batch"]
 # A batch's loss, and the collections that computing it has updated, such as batch statistics.
 LossAndUpdates = tuple[Float[Array, ""], Variables]
 
+_KeyAndBatches = tuple[PRNGKeyArray, list[Positions]]
 # For SGLD's tracking a batch is split into so many groups, each of which gives one sample of the gradient.
 _SAMPLE_GROUPS = 4
 
@@ -44,7 +45,7 @@ class Pool(NamedTuple):
     pretrained: Variables | None = None
 
 
-class _TrainingState(NamedTuple):
+class _State(NamedTuple):
     """A model's Flax collections, each run with its own batch statistics, and its optimizer's state."""
 
     variables: Variables
@@ -65,6 +66,7 @@ class Network(NamedTuple):
     outputs: Callable[..., Outputs]
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Minibatches:
     """Shuffled passes in equal batches of at most `batch_size`.
@@ -74,18 +76,17 @@ class Minibatches:
     """
 
     network: Network
-    optimizer: Optimizer
     batch_size: int
 
-    def init(self, constants: PyTree, key: PRNGKeyArray, *_: object) -> _TrainingState:
+    def init(self, optimizer: Optimizer, constants: PyTree, key: PRNGKeyArray, *_: object) -> _State:
         weights_key, noise_key = jax.random.split(key)
         variables = self.network.start(constants, weights_key)
-        optimizer_state = self.optimizer.build(noise_key).init(variables["params"])
-        return _TrainingState(variables, optimizer_state)
+        optimizer_state = optimizer.build(noise_key).init(variables["params"])
+        return _State(variables, optimizer_state)
 
     def _step(
-        self, constants: PyTree, state: _TrainingState, item: tuple[PRNGKeyArray, list[Positions]]
-    ) -> tuple[_TrainingState, None]:
+        self, optimizer: Optimizer, constants: PyTree, state: _State, item: _KeyAndBatches
+    ) -> tuple[_State, None]:
         """One step on the first batch. A second one, from the held-out half, is for SGLD's tracking."""
         key, batches = item
         params = state.variables["params"]
@@ -102,24 +103,23 @@ class Minibatches:
             group_size = max(len(batches[0]) // _SAMPLE_GROUPS, 1)
             tracking = gradient_samples(loss, params, *batches, group_size=group_size)
 
-        optimizer = self.optimizer.build(key)
-        updates, optimizer_state = optimizer.update(gradient, state.optimizer, params, **tracking)
+        updates, optimizer_state = optimizer.build(key).update(gradient, state.optimizer, params, **tracking)
         variables = state.variables | updated | {"params": optax.apply_updates(params, updates)}
-        return _TrainingState(variables, optimizer_state), None
+        return _State(variables, optimizer_state), None
 
     def train_epoch(
-        self, constants: PyTree, key: PRNGKeyArray, state: _TrainingState, *halves: Positions
-    ) -> _TrainingState:
+        self, optimizer: Optimizer, constants: PyTree, key: PRNGKeyArray, state: _State, *halves: Positions
+    ) -> _State:
         n = len(halves[0])
         steps = math.ceil(n / self.batch_size)
         keys = jax.random.split(key, steps + 1)
         shuffled = jax.random.permutation(keys[0], n)
         order = shuffled[: n - n % steps].reshape(steps, -1)  # Equal batches leave a few samples out.
         batches = [half[order % len(half)] for half in halves]  # Beside a base, fewer are held out.
-        state, _ = jax.lax.scan(functools.partial(self._step, constants), state, (keys[1:], batches))
-        return state
+        step = functools.partial(self._step, optimizer, constants)
+        return jax.lax.scan(step, state, (keys[1:], batches))[0]
 
-    def predict(self, constants: PyTree, state: _TrainingState, positions: Positions) -> Outputs:
+    def predict(self, constants: PyTree, state: _State, positions: Positions) -> Outputs:
         count = len(positions)
         steps = math.ceil(count / self.batch_size)
         batches = jnp.resize(positions, (steps, math.ceil(count / steps)))

@@ -22,8 +22,7 @@ from genbound_jax.tasks.descent import (
 )
 from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.tasks.labelled import LabelledTask
-from genbound_jax.tasks.optimizers import Optimizer
-from genbound_jax.tasks.programs import program_of
+from genbound_jax.tasks.optimizers import program_of
 from genbound_jax.tasks.task import Setup, Workspace
 
 _MEAN, _SPREAD = 33.3, 78.6  # Of MNIST's 8-bit pixels.
@@ -69,6 +68,6 @@ class Mnist(LabelledTask):
 
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         network = cnn_network(self.classes if m == 1 else 0)
-        learner = Minibatches(network, Optimizer.of(flags), flags.batch)
+        learner = Minibatches(network, flags.batch)
         program = program_of(learner, Pool(self.samples, self.codes), flags)
         return Setup(program, np.arange(self.size, dtype=np.int32))

@@ -19,21 +19,22 @@ from genbound_jax.runs.record import Identity, Kind, Record
 from genbound_jax.storage import run_folder
 from genbound_jax.storage.design_file import is_damaged, read_design
 from genbound_jax.storage.files import DESIGN_FILE
+from genbound_jax.storage.folder_store import stored_runs
 from genbound_jax.storage.folders import FolderKind, task_cell, task_cells
 from genbound_jax.storage.own_files import remove_partial_files
 from genbound_jax.storage.run_folder import Settings
-from genbound_jax.storage.store import stored_runs
 from genbound_jax.studies.cells import Cell, digests_of
 from genbound_jax.studies.measures import Measure
 from genbound_jax.studies.preflight import check_measure
 from genbound_jax.studies.reporting import carry_out
 from genbound_jax.studies.reuse import open_cell
-from genbound_jax.studies.runner import Plan, Workload
+from genbound_jax.studies.runner import Plan
 from genbound_jax.support.arrays import check_choice
 from genbound_jax.support.wording import counted
 from genbound_jax.tasks.flags import Measuring, ResolvedFlags, Training, Tuning, values
 from genbound_jax.tasks.task import Task, Workspace
 from genbound_jax.training.chunks import Mapped
+from genbound_jax.training.progress import Workload
 
 _PATHS = ("data", "images")
 _QUICK_ROWS = 1000
@@ -79,9 +80,8 @@ def _shared_records(task: Task) -> dict[int, Record]:
         samples, labels = task.data(n)
         if samples is not last_samples:
             pool = read_pool((samples, labels), groups=False if task.groups is None else task.groups)
-            record = dataclasses.replace(
-                record, data_digest=digests_of(pool)[1], notes=task.notes + pool.notes
-            )
+            _, digest = digests_of(pool)
+            record = dataclasses.replace(record, data_digest=digest, notes=task.notes + pool.notes)
         records[n], last_samples = record, samples
     return records
 
@@ -93,9 +93,8 @@ def _check_other_cells(cells: Sequence[Cell], *, trust_runs: bool) -> None:
         for path in task_cells(folder):
             if path not in wanted and (stored := stored_runs(path)):
                 record = dataclasses.replace(stored.record, identity=cell.record.identity)
-                open_cell(
-                    cell._replace(folder=path, design=stored.design, record=record), trust_runs=trust_runs
-                )
+                other = cell._replace(folder=path, design=stored.design, record=record)
+                open_cell(other, trust_runs=trust_runs)
 
 
 def _announce(task: Task, say: Callable[[str], None], workload: Workload) -> None:

@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from genbound_jax.support.wording import counted
 
@@ -90,29 +91,30 @@ def _say(sentence: str) -> None:
         tqdm.write(sentence, file=sys.stderr)
 
 
+class Workload(NamedTuple):
+    """How many runs are to train, how many are stored, and how many of those are trained again."""
+
+    new: int
+    stored: int
+    repeated: int
+
+
 class Forecast:
     """Says how many trainings a study will do, and after the first how long the rest will take.
 
     Make it before anything trains. It is silent if `progress` is False, or if nothing is to be trained.
-
-    Args:
-        new: how many runs are missing.
-        stored: how many are finished.
-        repeated: how many stored runs are trained again, to check that the learner is still theirs.
     """
 
-    def __init__(self, progress: bool | None, *, new: int, stored: int = 0, repeated: int = 0) -> None:
+    def __init__(self, progress: bool | None, workload: Workload) -> None:
+        new, stored, repeated = workload
         self._is_silent = progress is False
         self._new, self._start = new, time.monotonic()
         total = new + repeated
         if self._is_silent or not total:
             return
-        details = ""
-        if repeated:
-            first = f"{counted(new, 'new run')}, and " if new else ""
-            details = (
-                f": {first}{counted(repeated, 'stored run')} again, to check that the learner is the same"
-            )
+        first = f"{counted(new, 'new run')}, and " if new else ""
+        again = f"{counted(repeated, 'stored run')} again, to check that the learner is the same"
+        details = f": {first}{again}" if repeated else ""
         finished = f" The folder already has {counted(stored, 'run')}." if stored else ""
         _say(f"This study will do {counted(total, 'training')}{details}.{finished}")
 

@@ -1,4 +1,4 @@
-"""Carrying the notes on a sweep's data to the estimate of its outputs.
+"""Reading the data of a design that is drawn already, and carrying its notes from `sweep` to `estimate`.
 
 `sweep` returns plain arrays, and `estimate` never sees the data. So this process remembers its latest sweeps,
 and finds the one that some outputs came from: by their values, or, if the user has changed them since, by the
@@ -11,24 +11,67 @@ import collections
 import contextlib
 import hashlib
 import weakref
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Int, PyTree, Shaped
 
-from genbound_jax.reading.parts import parts_of
-from genbound_jax.reading.pool import Drawn, SweptPool
+from genbound_jax.design import Design
+from genbound_jax.reading.alignment import aligned
+from genbound_jax.reading.copies import find_copies
+from genbound_jax.reading.labels import labels_in
+from genbound_jax.reading.parts import as_jax_data, as_parts, check_positions, count_samples, parts_of
+from genbound_jax.reading.pool import hidden_groups_in
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import ArrayInput, as_array, is_text, ranks
 
-if TYPE_CHECKING:
-    from jaxtyping import PyTree
-
+_SWEEPS_REMEDY = "To hold out whole groups, draw the design with `groups`. If rows are independent, drop it."
 _MOST_SWEEPS = 1000
 _MOST_TWINS = 200
 _MOST_VALUES = 2**16
 # Copies have the same outputs if these differ by at most this share of what they vary by from run to run.
 _SAME_OUTPUTS = 0.25
+
+
+class SweptPool(NamedTuple):
+    """The pool of a sweep.
+
+    Attributes:
+        originals: for each sample, the position of the first one that it is a copy of, or else its own.
+    """
+
+    samples: PyTree
+    labels: Shaped[np.ndarray, "samples *tags"] | None
+    originals: Int[np.ndarray, " samples"]
+    notes: tuple[Note, ...]
+
+
+def read_swept_pool(data: PyTree, design: Design, *, jit: bool) -> SweptPool:
+    """The data of a sweep, whose design has been drawn already, and says what the groups are.
+
+    Args:
+        data: as the user gave it.
+        design: a checked design.
+        jit: whether the learner is a JAX function. Its data is a pytree, in which a list may hold parts.
+    """
+    if jit and isinstance(data, list) and all(hasattr(part, "shape") for part in data):
+        data = tuple(data)
+    data = aligned(data if jit else as_parts(data), "the data's parts")
+    labels = labels_in(data)
+    hidden = None if design.per_group else hidden_groups_in(data, labels)
+    notes = [hidden.note(_SWEEPS_REMEDY)] if hidden else []
+    samples = as_jax_data(data) if jit else data
+    arrays = tuple(jax.tree.leaves(samples)) if jit else samples
+    size = count_samples(arrays)
+    check_positions(size, design.used_samples)
+
+    groups = None
+    if design.per_group:
+        groups = np.full(size, -1)
+        groups[design.training_samples] = design.units[..., None]
+    copies = find_copies(arrays, labels, groups)
+    return SweptPool(samples, labels, copies.originals, (*notes, *copies.notes))
 
 
 class _Sweep(NamedTuple):
@@ -72,14 +115,14 @@ def _digests(masks: ArrayInput, outputs: list[Shaped[np.ndarray, "..."]]) -> fro
     return frozenset(hashlib.sha256(bits + some_of(array).tobytes()).digest() for array in outputs)
 
 
-def _twins(pool: SweptPool, design: Drawn) -> Int[np.ndarray, "pairs 2"]:
+def _twins(pool: SweptPool, design: Design) -> Int[np.ndarray, "pairs 2"]:
     originals = pool.originals[design.training_samples[0, ..., 0].ravel()]
     _, first_places, kinds = np.unique(originals, return_index=True, return_inverse=True)
     pairs = np.column_stack([first_places[kinds], np.arange(len(originals))])
     return pairs[pairs[:, 0] != pairs[:, 1]][:_MOST_TWINS]
 
 
-def remember_sweep(pool: SweptPool, design: Drawn, outputs: PyTree) -> None:
+def remember_sweep(pool: SweptPool, design: Design, outputs: PyTree) -> None:
     """Keeps the notes of a sweep's data.
 
     Args:
