@@ -65,7 +65,7 @@ def test_a_default_index_goes_by_position_unless_it_could_name_the_rows():
 def test_labels_follow_the_columns_of_a_table_of_runs():
     labels = pd.Series(Y, INDEXES["text"])
     by_run = pd.DataFrame([Y, Y], columns=labels.index)
-    assert read_outputs(by_run, shuffled(labels)).labels.equals(labels)
+    assert read_outputs(by_run, shuffled(labels))[1].equals(labels)
 
 
 @pytest.mark.usefixtures("plug_in_only")
@@ -78,7 +78,7 @@ def test_members_follow_the_runs_and_samples_of_their_losses():
 def test_a_list_with_a_series_for_each_run_is_aligned():
     labels = pd.Series(np.arange(120), INDEXES["text"])
     runs = [labels.sample(frac=1, random_state=seed) for seed in range(3)]
-    assert (np.array(read_outputs(runs, labels).outputs) == labels.to_numpy()).all()
+    assert (np.array(read_outputs(runs, labels)[0]) == labels.to_numpy()).all()
     assert (np.array(read_outputs(runs, Y).outputs) == runs[0].to_numpy()).all()
     halves = [labels[:60], labels[60:]]
     nested = read_outputs([[shuffled(half)] * 2 for half in halves], halves).outputs
