@@ -79,9 +79,9 @@ def test_a_list_with_a_series_for_each_run_is_aligned():
     labels = pd.Series(np.arange(120), INDEXES["text"])
     runs = [labels.sample(frac=1, random_state=seed) for seed in range(3)]
     assert (np.array(read_outputs(runs, labels)[0]) == labels.to_numpy()).all()
-    assert (np.array(read_outputs(runs, Y).outputs) == runs[0].to_numpy()).all()
+    assert (np.array(read_outputs(runs, Y)[0]) == runs[0].to_numpy()).all()
     halves = [labels[:60], labels[60:]]
-    nested = read_outputs([[shuffled(half)] * 2 for half in halves], halves).outputs
+    nested = read_outputs([[shuffled(half)] * 2 for half in halves], halves)[0]
     assert (np.array(nested) == np.array(halves)[:, None]).all()
     for members in (runs, pd.DataFrame([shuffled(labels)] * 3)):
         assert (np.array(aligned_runs(members, [labels] * 3)) == labels.to_numpy()).all()
