@@ -61,7 +61,7 @@ def both_classes(
     is_outside = xp.isfinite(second) & ((second < -_ROUNDING) | (second > 1 + _ROUNDING))
     labelling.findings.require(
         ~labelling.among_counted(is_outside).any(),
-        lambda: "probabilities must lie between 0 and 1. If they are logits, call them so.",
+        "probabilities must lie between 0 and 1. If they are logits, call them so.",
     )
     return xp.stack([1 - second, second], -1)
 
@@ -159,10 +159,8 @@ def reading_of(
     if output.kind == "probabilities":
         findings.require(
             evidence.may_be_probabilities,
-            lambda: (
-                "probabilities must be at least 0 and sum to 1 for each sample, but for rounding. Divide "
-                "counts by their sum. If they are logits, call them so."
-            ),
+            "probabilities must be at least 0 and sum to 1 for each sample, but for rounding. Divide "
+            "counts by their sum. If they are logits, call them so.",
         )
         return Reading(True, output.words, evidence.in_per_cent)
     is_known = not is_traced(evidence.only_probabilities)
@@ -177,10 +175,8 @@ def reading_of(
 
     findings.require(
         evidence.only_probabilities | evidence.only_logits,
-        lambda: (
-            "The outputs could be logits, or probabilities that do not all sum to 1. Say which, with "
-            "`output='logits'` or `output='probabilities'`. Divide counts by their sum first."
-        ),
+        "The outputs could be logits, or probabilities that do not all sum to 1. Say which, with "
+        "`output='logits'` or `output='probabilities'`. Divide counts by their sum first.",
     )
     told = "probabilities" if is_known and evidence.only_probabilities else "logits"
     return Reading(evidence.only_probabilities, f"{told}, told from their values", evidence.in_per_cent)

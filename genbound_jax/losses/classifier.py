@@ -79,10 +79,8 @@ def _predicted(output: Output, labelling: Labelling, masked: MaskedRuns) -> _Pre
     if output.kind is None and outputs.dtype.kind in "iu" and outputs.shape[-1] > 2:
         labelling.findings.require(
             ~each_sample(_lists_the_classes, outputs).all(),
-            lambda: (
-                "Each sample's outputs list all class numbers, as a ranking of the classes does. Give the "
-                "best class alone. If they are a score for each class, say `output='scores'`."
-            ),
+            "Each sample's outputs list all class numbers, as a ranking of the classes does. Give the "
+            "best class alone. If they are a score for each class, say `output='scores'`.",
         )
     words = output.words if output.kind else "a score for each class"
     return _Predicted(each_sample(predicted_classes, outputs), columns, words)
@@ -105,11 +103,9 @@ def _broken_predictions(
     plausible = broken | (predicted == predicted.round()) | _is_among(predicted, labels)
     labelling.findings.require(
         ~labelling.among_counted(~plausible).any(),
-        lambda: (
-            "One fractional number a sample could be a probability, a logit or a score. "
-            "Give predicted labels. If it is for the second of two classes, say what it is, with "
-            "`output='probabilities'` or `output='logits'`."
-        ),
+        "One fractional number a sample could be a probability, a logit or a score. "
+        "Give predicted labels. If it is for the second of two classes, say what it is, with "
+        "`output='probabilities'` or `output='logits'`.",
     )
     return broken
 

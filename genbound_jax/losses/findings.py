@@ -25,12 +25,15 @@ class Findings:
         self.sound: Truth = True
         self.notes: list[Note] = []
 
-    def require(self, holds: Truth, complaint: Callable[[], str]) -> None:
-        """Raises the complaint unless `holds`. A traced value cannot raise, so it makes the result NaN."""
+    def require(self, holds: Truth, complaint: str | Callable[[], str]) -> None:
+        """Raises the complaint unless `holds`. A traced value cannot raise, so it makes the result NaN.
+
+        A complaint that quotes values is a function, since traced ones cannot be quoted.
+        """
         if is_traced(holds):
             self.sound = holds & self.sound
         elif not holds:
-            raise ValueError(complaint())
+            raise ValueError(complaint if isinstance(complaint, str) else complaint())
 
     def note(self, kind: str, text: str) -> None:
         """Adds a note, once."""

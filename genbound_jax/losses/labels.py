@@ -127,9 +127,7 @@ class Labelling:
             missing = ~is_finite.reshape(*self.values.shape[:3], -1).all(-1)
             findings.require(
                 ~self.among_counted(missing).any(),
-                lambda: (
-                    "labels holds NaN or infinity. Give every sample a label, or leave those out by `where`."
-                ),
+                "labels holds NaN or infinity. Give every sample a label, or leave those out by `where`.",
             )
 
     @property
@@ -157,11 +155,9 @@ class Labelling:
         has_negatives = ((labels < 0) & (labels != _PADDING)).any(-1)
         self.findings.require(
             ~is_padding.any() | self.among_counted(has_negatives).any(),
-            lambda: (
-                f"Some labels are {_PADDING}, which marks padding, and would be counted. Leave those samples "
-                f"out with {_WITHOUT_PADDING}. For tokens, give `certify` each one's sentence as `groups`. "
-                f"If {_PADDING} is a true label, renumber the labels."
-            ),
+            f"Some labels are {_PADDING}, which marks padding, and would be counted. Leave those samples "
+            f"out with {_WITHOUT_PADDING}. For tokens, give `certify` each one's sentence as `groups`. "
+            f"If {_PADDING} is a true label, renumber the labels.",
         )
 
     def single(self, loss: str) -> Shaped[np.ndarray, "k1 n 2"]:

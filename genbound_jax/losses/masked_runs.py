@@ -46,10 +46,8 @@ class MaskedRuns:
         findings = Findings()
         findings.require(
             (self.masks != self.masks[:, :1]).any(),
-            lambda: (
-                "All runs of a supersample share one mask, so nothing can show what a mask changes. "
-                "Train each run on a mask of its own." + AS_MEMBERS
-            ),
+            "All runs of a supersample share one mask, so nothing can show what a mask changes. "
+            "Train each run on a mask of its own." + AS_MEMBERS,
         )
         self.sound = findings.sound
 

@@ -29,6 +29,11 @@ class OrderedLabels:
         return np.asarray(self.values, dtype, copy=copy)
 
 
+def with_order(labels: ArrayInput, order: Shaped[np.ndarray, " categories"] | None) -> ArrayInput:
+    """The labels, with the order of their categories if they have one."""
+    return labels if labels is None or order is None else OrderedLabels(labels, order)
+
+
 def declared_order(labels: ArrayInput) -> Shaped[np.ndarray, " categories"] | None:
     """The categories of an ordered Categorical or a polars Enum, lowest first. Other labels give None."""
     if isinstance(labels, OrderedLabels):

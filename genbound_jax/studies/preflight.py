@@ -12,7 +12,7 @@ from genbound_jax.losses.describe import check_labels, tuple_losses
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.sources import check_class_count
 from genbound_jax.plugin.point import recipe_of
-from genbound_jax.reading.labels import OrderedLabels
+from genbound_jax.reading.labels import with_order
 from genbound_jax.reading.pool import Pool
 from genbound_jax.runs.record import Record
 from genbound_jax.studies.grid import Variant
@@ -35,9 +35,7 @@ def check_measure(measure: Measure, design: Design, record: Record) -> None:
             "Give `data` as (x, y) with y of shape (samples,), or give `labels`."
         )
     recipe_of(**{name: measure.options.get(name, default) for name, default in _RECIPE_DEFAULTS.items()})
-    labels: object = record.labels
-    if record.labels is not None and record.label_order is not None:
-        labels = OrderedLabels(record.labels, record.label_order)
+    labels = with_order(record.labels, record.label_order)
     losses = tuple_losses(measure.loss, None, labels, **measure.with_options({"output": None}).of_loss)
     if measure.m:
         check_tuples_fit(design, measure.m)

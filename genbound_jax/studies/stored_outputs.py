@@ -17,7 +17,7 @@ from genbound_jax.losses.describe import TupleLosses, tuple_losses
 from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.outputs import ESTIMATOR_METHODS, OUTPUT_KINDS, has_class_columns
-from genbound_jax.reading.labels import OrderedLabels
+from genbound_jax.reading.labels import with_order
 from genbound_jax.report import Note, Report, Setting
 from genbound_jax.runs.record import Kind, Record
 from genbound_jax.storage.files import Arrays
@@ -91,10 +91,9 @@ class StoredOutputs:
             options.setdefault("classes", self.classes)
         if not callable(loss) and type(outputs) is tuple:
             raise ValueError(f"The {loss} loss needs predict to return one array, or a dict of named ones.")
-        labels: object = self.labels
-        if self.labels is not None and self.label_order is not None:
-            labels = OrderedLabels(self.labels, self.label_order)
-        losses = tuple_losses(loss, outputs, labels, output=output, **options)
+        losses = tuple_losses(
+            loss, outputs, with_order(self.labels, self.label_order), output=output, **options
+        )
 
         def with_notes(masked: MaskedRuns, findings: Findings) -> Any:
             findings.notes += self.notes

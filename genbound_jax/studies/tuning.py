@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Collection
 
@@ -49,52 +50,46 @@ def _fixed_settings(variant: Variant, traced: Collection[str]) -> str:
     return repr([(name, type(variant.values[name]), variant.shown[name]) for name in fixed])
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Trainers:
     """Makes the trainer of each variant of a study. `reads` is the kind of output that its loss needs.
 
     A variant's trainer depends on that variant alone, so a study can gain values and keep its runs.
     """
 
-    def __init__(
-        self,
-        key: Key,
-        data: PyTree,
-        *,
-        epochs: tuple[int, ...],
-        jit: bool,
-        reads: MethodChoices | None,
-        chunk_size: int | None,
-    ) -> None:
-        self._key, self._data, self._epochs = key, data, epochs
-        self._jit, self._reads, self._chunk_size = jit, reads, chunk_size
-        # JAX knows a function by its identity, so variants that can share a program share these objects.
-        self._functions: dict[int, Partial] = {}
-        self._callers: dict[tuple[int, str], Function] = {}
+    key: Key
+    data: PyTree
+    epochs: tuple[int, ...]
+    jit: bool
+    reads: MethodChoices | None
+    chunk_size: int | None
+    # JAX knows a function by its identity, so variants that can share a program share these objects.
+    _functions: dict[int, Partial] = dataclasses.field(default_factory=dict)
+    _callers: dict[tuple[int, str], Function] = dataclasses.field(default_factory=dict)
 
     def _learner(self, variant: Variant, bind: _Bind) -> Learner:
         def bound(role: str, part: object) -> Function:
             names = [name for name in variant.values if takes(part, name, any_keyword=role != "predict")]
             return bind(checked_function(role, part), names)
 
-        if (len(variant.parts) == 3) != bool(self._epochs):
+        if (len(variant.parts) == 3) != bool(self.epochs):
             raise ValueError(
                 "`epochs` goes with learners (init, train_epoch, predict), and they with it, but "
-                f"{variant.name} has {len(variant.parts)} parts and `epochs` is {list(self._epochs) or None}."
+                f"{variant.name} has {len(variant.parts)} parts and `epochs` is {list(self.epochs) or None}."
             )
-        if self._epochs:
+        if self.epochs:
             init, train_epoch, predict = map(bound, ("init", "train_epoch", "predict"), variant.parts)
             return with_tracking(
-                Learner(init, train_epoch, predict, self._epochs), variant.parts, variant.values
+                Learner(init, train_epoch, predict, self.epochs), variant.parts, variant.values
             )
         first, second = variant.parts
         if not is_estimator(first):
             learner = Learner(bound("fit", first), None, bound("predict", second))
             return with_tracking(learner, variant.parts, variant.values)
-        tuned = with_params(
-            first, {name: value for name, value in variant.values.items() if name in first.get_params()}
-        )
+        own = {name: value for name, value in variant.values.items() if name in first.get_params()}
+        tuned = with_params(first, own)
         method = second if isinstance(second, str | None) else bound("predict", second)
-        fit, predict = fit_and_predict(tuned, method, self._data, self._reads)
+        fit, predict = fit_and_predict(tuned, method, self.data, self.reads)
         return Learner(fit, None, predict)
 
     def _shared(self, function: Function) -> Partial:
@@ -116,7 +111,7 @@ class Trainers:
         learner = self._learner(variant, bind)
         if learner.summarize:
             learner = learner._replace(summarize=self._shared(learner.summarize))
-        return mapped_trainer(self._key, learner, self._data, design, self._chunk_size)
+        return mapped_trainer(self.key, learner, self.data, design, self.chunk_size)
 
     def _with_most_traced(self, variant: Variant, design: Design) -> Mapped:
         """Floats are traced unless the learner needs their values, as it does in an `if`."""
@@ -135,11 +130,11 @@ class Trainers:
 
     def of(self, variant: Variant, design: Design) -> Trainer:
         """The trainer of one variant. Estimators are looped whatever `jit` says."""
-        if self._jit and not is_estimator(variant.parts[0]):
+        if self.jit and not is_estimator(variant.parts[0]):
             return self._with_most_traced(variant, design)
 
         def bind(function: Function, names: list[str]) -> Function:
             return functools.partial(function, **{name: variant.values[name] for name in names})
 
         learner = self._learner(variant, bind)
-        return looped_trainer(self._key, learner, self._data, design, self._chunk_size)
+        return looped_trainer(self.key, learner, self.data, design, self.chunk_size)

@@ -29,6 +29,11 @@ def all_equations(program: Jaxpr) -> Iterator[JaxprEqn]:
         yield from nested.eqns
 
 
+def has_operation(program: Jaxpr, name: str) -> bool:
+    """Whether a program has a primitive of this name, at any depth."""
+    return any(equation.primitive.name == name for equation in all_equations(program))
+
+
 def array_constants(program: Jaxpr) -> list[object]:
     """The arrays that a program holds itself, at any depth, as it does from JAX 0.11 on."""
     constants: list[object] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ from jax.tree_util import PyTreeDef
 
 from genbound_jax import devices, rewriting
 from genbound_jax.devices.compiling import KEPT_PROGRAMS, current_settings
-from genbound_jax.support.jaxprs import all_equations
+from genbound_jax.support.jaxprs import has_operation
 from genbound_jax.training.program import Place, Program, Shared, run_inputs
 from genbound_jax.training.trainer import Result
 
@@ -32,31 +32,22 @@ class ManyRuns:
 
     def _watches_vmap(self) -> bool:
         """Whether the run acts otherwise under `vmap`, as `sgld` does to give each run its own noise."""
-        return any(
-            equation.primitive.name == "custom_vmap_call" for equation in all_equations(self.run.jaxpr)
-        )
+        return has_operation(self.run.jaxpr, "custom_vmap_call")
 
     def side_by_side(self, shared: Shared, places: Place) -> Result:
         """Places and results have an axis of runs first."""
         run = functools.partial(self.one_run, shared)
-        if len(places.run) > 1 or self._watches_vmap():
-            return jax.vmap(run)(places)
-        # A lone run is faster without `vmap`, under which a `cond` takes both of its branches.
-        return _with_first_axis(run(_first(places)))
+        return jax.vmap(run)(places) if len(places.run) > 1 or self._watches_vmap() else _alone(run, places)
 
     def __call__(self, shared: Shared, places: Place) -> Result:
         """Places and results have the axes (groups, width) first."""
         group = functools.partial(self.side_by_side, shared)
-        if len(places.run) > 1:
-            return jax.lax.map(group, places)
-        return _with_first_axis(group(_first(places)))
+        return jax.lax.map(group, places) if len(places.run) > 1 else _alone(group, places)
 
 
-def _first(places: Place) -> Place:
-    return jax.tree.map(lambda leaf: leaf[0], places)
-
-
-def _with_first_axis(result: Result) -> Result:
+def _alone(train: Callable[[Place], Result], places: Place) -> Result:
+    """Like a `vmap` over one place. It is faster, since under `vmap` a `cond` takes both of its branches."""
+    result = train(jax.tree.map(lambda leaf: leaf[0], places))
     return jax.tree.map(lambda leaf: leaf[None], result)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import warnings
@@ -17,7 +18,6 @@ from genbound_jax.design import Design, Key, key_words
 from genbound_jax.runs.record import Fingerprint
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import Store, check_room
-from genbound_jax.support.arrays import check_count
 from genbound_jax.support.needs_jax import explaining_tracers
 from genbound_jax.training import sizing
 from genbound_jax.training.batching import TracedRun, trace_run
@@ -53,10 +53,11 @@ def _nudged(leaf: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "..."]:
     return np.where(is_moved, leaf * leaf.dtype.type(1 + np.finfo(np.float32).eps), leaf)
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Mapped(Trainer):
     """The trainer of a JAX learner.
 
-    Args:
+    Attributes:
         key: of the whole sweep.
         program: the learner.
         data: a pytree of arrays with the samples on their first axis.
@@ -67,35 +68,28 @@ class Mapped(Trainer):
 
     is_traced = True
 
-    def __init__(
-        self,
-        key: Key,
-        program: Program,
-        data: PyTree,
-        design: Design,
-        *,
-        chunk_size: int | None = None,
-        rows: int | None = None,
-    ) -> None:
-        if chunk_size is not None:
-            check_count("chunk_size", chunk_size, 1)
-        self.data = data
-        self._shared = Shared(key_words(key), program, data)
-        self._design = design
-        self._rows = rows
-        self._chunk_size = chunk_size
+    key: Key
+    program: Program
+    data: PyTree
+    design: Design
+    chunk_size: int | None = None
+    rows: int | None = None
+
+    @property
+    def _shared(self) -> Shared:
+        return Shared(key_words(self.key), self.program, self.data)
 
     def with_other_rounding(self) -> Mapped:
         """The trainer with every other float of its data and arrays moved by one step of single precision."""
-        words, program, data = jax.tree.map(_nudged, self._shared)
-        return Mapped(words, program, data, self._design, chunk_size=self._chunk_size, rows=self._rows)
+        program, data = jax.tree.map(_nudged, (self.program, self.data))
+        return dataclasses.replace(self, program=program, data=data)
 
     def samples_at(self, positions: Int[np.ndarray, " count"]) -> PyTree:
         return [leaf[positions] for leaf in jax.tree.leaves(self.data)]
 
     def _storable(self, result: Result) -> Arrays:
         """NumPy's files cannot hold bfloat16 and the like, whose values float32 has exactly."""
-        if self._shared.program.train_epoch is None:
+        if self.program.train_epoch is None:
             result = jax.tree.map(lambda leaf: leaf[:, 0], result)
         arrays = _by_path(result).items()
         return {name: array if array.dtype.isbuiltin < 2 else array.astype("f4") for name, array in arrays}
@@ -104,17 +98,17 @@ class Mapped(Trainer):
     def traced(self) -> TracedRun:
         """The program of one run, and the shapes of its result."""
         with explaining_tracers("this learner", JIT_FALSE):
-            return trace_run(self._shared, places_of(self._design, np.zeros(2, int), self._rows))
+            return trace_run(self._shared, places_of(self.design, np.zeros(2, int), self.rows))
 
     @functools.cached_property
     def fingerprint(self) -> Fingerprint:
-        bound_arrays = jax.tree.leaves(self._shared.program)
+        bound_arrays = jax.tree.leaves(self.program)
         digest = program_digest(self.traced.as_written, bound_arrays, list(_by_path(self.traced.shapes)))
         return Fingerprint(digest, {"its traced program": digest})
 
     def check_room(self) -> None:
         """Traces the learner, and refuses outputs that would be too large to read."""
-        check_room(self._design, _by_path(self.traced.shapes))
+        check_room(self.design, _by_path(self.traced.shapes))
 
     def restore(self, arrays: Arrays) -> Result:
         shapes = self.traced.shapes
@@ -129,7 +123,7 @@ class Mapped(Trainer):
 
     def _by_device(self, design: Design, runs: Int[np.ndarray, "count 2"], chunk: Chunk) -> Place:
         """The places of a chunk on each device. Too few runs are repeated."""
-        return places_of(design, np.resize(runs, (jax.device_count(), *chunk, 2)), self._rows)
+        return places_of(design, np.resize(runs, (jax.device_count(), *chunk, 2)), self.rows)
 
     def compiled(self, design: Design, width: int) -> Compiled:
         """The program that trains so many runs side by side."""
@@ -145,8 +139,8 @@ class Mapped(Trainer):
         k1, k2, _ = design.masks.shape
         run = self.traced.as_written.jaxpr
         own_runs = math.ceil(k1 * k2 / (jax.device_count() * devices.threads_a_device()))
-        if self._chunk_size:
-            size = min(self._chunk_size, own_runs)
+        if self.chunk_size:
+            size = min(self.chunk_size, own_runs)
         elif devices.on_cpu():
             size = sizing.evened(sizing.most_on_a_cpu(run), own_runs)
         else:

@@ -62,6 +62,8 @@ def mapped_trainer(
     key: Key, learner: Learner, data: PyTree, design: Design, chunk_size: int | None
 ) -> Mapped:
     """The trainer of a JAX learner, once it is sure that JAX can trace it."""
+    if chunk_size is not None:
+        check_count("chunk_size", chunk_size, 1)
     program = make_program(learner)
     data, design, _ = checked_inputs(program, jax_data(data), design)
     trainer = Mapped(key, program, data, design, chunk_size=chunk_size)
@@ -69,9 +71,7 @@ def mapped_trainer(
     return trainer
 
 
-def looped_trainer(
-    key: Key, learner: Learner, data: PyTree, design: Design, chunk_size: int | None
-) -> Trainer:
+def looped_trainer(key: Key, learner: Learner, data: PyTree, _: Design, chunk_size: int | None) -> Trainer:
     """The trainer of any Python learner."""
     from genbound_jax.training.looped import Looped  # A sweep in JAX need not wait for joblib.
 

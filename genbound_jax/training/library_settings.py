@@ -36,31 +36,20 @@ _TORCH_BACKEND_SETTINGS = (
 
 
 class _Library(NamedTuple):
-    """How to read a library's settings, and how to have them for a while."""
+    """How to read a library's settings, and how to set them."""
 
     read: Callable[[ModuleType], dict[str, Any]]
-    using: Callable[[ModuleType, Mapping[str, Any]], contextlib.AbstractContextManager[object]]
+    write: Callable[[ModuleType, Mapping[str, Any]], object]
 
 
 def _read_jax(jax: ModuleType) -> dict[str, Any]:
     return {name: getattr(jax.config, f"jax_{name}") for name in _JAX_SETTINGS}
 
 
-def _undo_updates_of_jax(jax: ModuleType, before: Mapping[str, Any]) -> None:
+def _set_jax(jax: ModuleType, settings: Mapping[str, Any]) -> None:
     for name, present in _read_jax(jax).items():
-        if present != before[name]:
-            jax.config.update(f"jax_{name}", before[name])
-
-
-@contextlib.contextmanager
-def _using_jax(jax: ModuleType, settings: Mapping[str, Any]) -> Iterator[None]:
-    before = _read_jax(jax)
-    with contextlib.ExitStack() as held:
-        held.callback(_undo_updates_of_jax, jax, before)
-        for name, present in before.items():
-            if present != settings[name]:
-                held.enter_context(getattr(jax, name)(settings[name]))
-        yield
+        if present != settings[name]:
+            jax.config.update(f"jax_{name}", settings[name])
 
 
 class _Setting(NamedTuple):
@@ -115,24 +104,11 @@ def _set_torch(torch: ModuleType, settings: Mapping[str, Any]) -> None:
             setting.write(value)
 
 
-@contextlib.contextmanager
-def _using_torch(torch: ModuleType, settings: Mapping[str, Any]) -> Iterator[None]:
-    before = _read_torch(torch)
-    _set_torch(torch, settings)
-    try:
-        yield
-    finally:
-        _set_torch(torch, before)
-
-
 LIBRARIES = {
-    "numpy": _Library(read=lambda numpy: numpy.geterr(), using=lambda numpy, modes: numpy.errstate(**modes)),
-    "sklearn": _Library(
-        read=lambda sklearn: sklearn.get_config(),
-        using=lambda sklearn, settings: sklearn.config_context(**settings),
-    ),
-    "jax": _Library(_read_jax, _using_jax),
-    "torch": _Library(_read_torch, _using_torch),
+    "numpy": _Library(lambda numpy: numpy.geterr(), lambda numpy, modes: numpy.seterr(**modes)),
+    "sklearn": _Library(lambda sklearn: sklearn.get_config(), lambda sklearn, own: sklearn.set_config(**own)),
+    "jax": _Library(_read_jax, _set_jax),
+    "torch": _Library(_read_torch, _set_torch),
 }
 
 
@@ -152,5 +128,7 @@ def applied(settings: LibrarySettings) -> Iterator[None]:
     with contextlib.ExitStack() as held:
         for name in imported():
             library, module = LIBRARIES[name], sys.modules[name]
-            held.enter_context(library.using(module, settings.get(name) or library.read(module)))
+            held.callback(library.write, module, library.read(module))
+            if name in settings:
+                library.write(module, settings[name])
         yield

@@ -13,7 +13,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.stages import Compiled
 
 from genbound_jax import devices
-from genbound_jax.support.jaxprs import all_equations
+from genbound_jax.support.jaxprs import all_equations, has_operation
 
 # These figures are fixed, so that a folder resumes with the same programs on another machine.
 _CACHE_BYTES = 5 * 2**18  # What one core keeps at hand.
@@ -57,9 +57,7 @@ def _mean_result_bytes(run: Jaxpr) -> float:
         operations = result_bytes = 0
         for equation in program.eqns:
             inner = [totals(body) for body in jaxprs_in_params(equation.params)]
-            steps = {"scan": equation.params.get("length"), "while": _UNKNOWN_STEPS}.get(
-                equation.primitive.name
-            )
+            steps = _UNKNOWN_STEPS if equation.primitive.name == "while" else equation.params.get("length")
             for count, size in inner or [(1, _result_bytes(equation))]:
                 operations += (steps or 1) * count
                 result_bytes += (steps or 1) * size
@@ -71,7 +69,7 @@ def _mean_result_bytes(run: Jaxpr) -> float:
 
 def has_convolutions(run: Jaxpr) -> bool:
     """Whether a program convolves anywhere."""
-    return any(equation.primitive.name == "conv_general_dilated" for equation in all_equations(run))
+    return has_operation(run, "conv_general_dilated")
 
 
 def cached_width(run: Jaxpr) -> int:
