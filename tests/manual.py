@@ -7,10 +7,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A block of Python, and the block of text that directly follows it, if there is one.
 _EXAMPLE = re.compile(r"^```python\n(?P<code>(?s:.*?))^```\n(?:\n```text\n(?P<shown>(?s:.*?))^```)?", re.M)
+_NUMBER = re.compile(r"-?\d[\d,]*\d(?:\.\d+)?(?:e[-+]\d+)?|-?\d(?:\.\d+)?(?:e[-+]\d+)?")
 
 
 def blocks(page, language):
@@ -24,6 +27,15 @@ def run_examples(page):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(example["code"], names)
         yield example, printed.getvalue()
+
+
+def assert_alike(printed, shown):
+    """The words are equal. Training rounds differently on other processors, so the figures are only close."""
+    assert _NUMBER.sub(" ", printed).split() == _NUMBER.sub(" ", shown).split(), printed
+    for found, expected in zip(_NUMBER.findall(printed), _NUMBER.findall(shown), strict=True):
+        slack = 0.01 if "." in expected else 2
+        value = float(expected.replace(",", ""))
+        assert float(found.replace(",", "")) == pytest.approx(value, rel=0.05, abs=slack), printed
 
 
 def rewrite_outputs(page):

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import ROOT, SAMPLES, draw_masks
-from manual import PAGES, blocks, run_examples
+from manual import PAGES, assert_alike, blocks, run_examples
 
 import genbound_jax as gb
 from genbound_jax.losses import builtin
@@ -19,16 +19,6 @@ PUBLIC = {
     for module in (gb, gb.bounds, gb.functional, gb.objectives, gb.plots)
     for name in module.__all__
 }
-NUMBER = re.compile(r"-?\d[\d,]*\d(?:\.\d+)?(?:e[-+]\d+)?|-?\d(?:\.\d+)?(?:e[-+]\d+)?")
-
-
-def assert_alike(printed, shown):
-    """The words are equal. Training rounds differently on other processors, so the figures are only close."""
-    assert NUMBER.sub(" ", printed).split() == NUMBER.sub(" ", shown).split(), printed
-    for found, expected in zip(NUMBER.findall(printed), NUMBER.findall(shown), strict=True):
-        slack = 0.01 if "." in expected else 2
-        value = float(expected.replace(",", ""))
-        assert float(found.replace(",", "")) == pytest.approx(value, rel=0.05, abs=slack), printed
 
 
 @pytest.mark.slow

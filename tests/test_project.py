@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, finish, start
+from manual import assert_alike, blocks
 
 import genbound_jax as gb
 
@@ -110,16 +111,17 @@ def test_examples_reach_a_report(name, tmp_path):
 @pytest.mark.slow
 def test_the_wheel_runs_outside_the_checkout(tmp_path):
     finish(start("wheel", "--no-deps", "--quiet", "--wheel-dir", tmp_path, ROOT, module="pip"))
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert all(name.startswith("genbound_jax") for name in wheel.namelist())
-        wheel.extractall(tmp_path / "site")
-    script = """
-import genbound_jax.cli.main as cli
-cli.main("run synthetic --n 10 --m 1 --k1 1 --k2 4 --epochs 5 --out out".split())
-cli.main(["report", "out"])
-print(cli.__file__)
-"""
-    out, _ = finish(
-        start("-c", script, module=None, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
-    )
-    assert str(tmp_path / "site") in out and (tmp_path / "out" / "report.html").exists()
+    (wheel,), site = tmp_path.glob("*.whl"), tmp_path / "site"
+    with zipfile.ZipFile(wheel) as archive:
+        assert all(name.startswith("genbound_jax") for name in archive.namelist())
+    finish(start("install", "--no-deps", "--no-index", "--quiet", "--target", site, wheel, module="pip"))
+
+    def run(*arguments):
+        return finish(start(*arguments, module=None, cwd=tmp_path, env={"PYTHONPATH": str(site)}))[0]
+
+    (example,), (shown,) = (blocks(ROOT / "README.md", language) for language in ("python", "text"))
+    assert_alike(run("-c", f"{example}assert gb.__file__.startswith({str(site)!r})"), shown)
+    command, flags = site / "bin" / "genbound", "--n 10 --m 1 --k1 1 --k2 4 --epochs 5 --out out"
+    run(command, "run", "synthetic", *flags.split())
+    run(command, "report", "out")
+    assert (tmp_path / "out" / "report.html").exists()

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from docutils import nodes
 from sphinx.application import Sphinx
-from sphinx.search.en import SearchEnglish
 
 # A word in the title of a page, or in one of its headings, counts as so many mentions.
 _IN_TITLE, _IN_HEADING = 20, 8
@@ -20,8 +19,7 @@ _LEAST_WORDS = 500
 
 
 def _prominence(page: nodes.document) -> dict[str, float]:
-    """Each stem's mentions, over the root of the page's length. Code and printed results are left out."""
-    stem = SearchEnglish({}).stem
+    """Each word's mentions, over the root of the page's length. Code and printed results are left out."""
     title, *headings = page.findall(nodes.title)
     texts = [(title, _IN_TITLE)]
     texts += [(heading, _IN_HEADING) for heading in headings]
@@ -29,15 +27,16 @@ def _prominence(page: nodes.document) -> dict[str, float]:
 
     mentions: collections.Counter[str] = collections.Counter()
     for text, weight in texts:
-        for word in re.findall(r"\w+", text.astext()):
-            mentions[stem(word)] += weight
+        for word in re.findall(r"\w+", text.astext().lower()):
+            mentions[word] += weight
     scale = math.sqrt(max(mentions.total(), _LEAST_WORDS))
     return {word: round(count / scale, 3) for word, count in mentions.items()}
 
 
 def _add_to_search_page(app: Sphinx, page_name: str, *_: object) -> None:
     if page_name == "search":
-        by_page = {name: _prominence(app.env.get_doctree(name)) for name in sorted(app.env.found_docs)}
+        topics = sorted(app.env.found_docs - {"changelog"})  # It mentions everything, and is about nothing.
+        by_page = {name: _prominence(app.env.get_doctree(name)) for name in topics}
         app.add_js_file(None, body=f"const PROMINENCE = {json.dumps(by_page)};")
 
 
