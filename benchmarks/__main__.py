@@ -26,6 +26,7 @@ CASES = {
     "overhead_in_workers": "overhead",
     "grid": "grids",
     "sgld": "tracking",
+    "sgld_small": "tracking",
     "quadruples": "counting",
     "pairs": "counting",
     "cifar_pairs": "counting",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -9,6 +10,7 @@ import jax
 
 import genbound_jax as gb
 from benchmarks.measuring import show, warm_seconds
+from benchmarks.versions import in_turns
 from genbound_jax import devices, rewriting
 from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.small import CNN, MLP
@@ -56,10 +58,27 @@ def _compare(model: nn.Module, shape: tuple[int, ...]) -> None:
     update = jax.jit(optimizer.update).lower(params, optimizer.init(params), **first).compile()
     analysis: Any = update.memory_analysis()
     working = analysis.temp_size_in_bytes / (_SAMPLES * size * 4)
-    show(f"its working memory (d x d would be {size // _SAMPLES:,})", working, "times b x d")
+    show(f"its working memory (d x d would be {size // _SAMPLES:,})", working, "times b x d", "at most 0.25")
 
 
 def sgld() -> None:
     """Gradients of single triplets: for the MNIST CNN, and for an MLP, where they are as cheap as can be."""
     _compare(CNN(), (28, 28, 1))
     _compare(MLP((320, 320, 48)), (256,))
+
+
+def sgld_small(earlier: Path | None = None, rounds: int = 3) -> None:
+    """Tracking on 49 weights, where factorizing takes most of the time, and its distance from float64."""
+    ours, theirs = in_turns([str(Path(__file__).with_name("tracked_steps.py"))], earlier, rounds)
+    show("a tracked step of one run", ours["microseconds"], "CPU microseconds")
+    if theirs:
+        speed_up = theirs["microseconds"] / ours["microseconds"]
+        show(
+            f"speed-up over the earlier version's {theirs['microseconds']:.3g}",
+            speed_up,
+            "times",
+            "at least 2.5",
+        )
+    for name in ours:
+        if name.startswith("error"):
+            show(f"largest relative {name}", ours[name], "", f"about {theirs[name]:.3g}" if theirs else "")

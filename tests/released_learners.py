@@ -54,6 +54,25 @@ def study(out, k2=2, rate=0.1, x=X, name="near", n=6):
     return gb.study(0, models, (x, Y), loss="auc", n=n, k1=2, k2=k2, out=out)
 
 
+def with_sgld(out, k2=2, rate=0.1, **options):
+    """That in `format2` was written by 0.2, whose tracking had other operations."""
+
+    def fit(key, train, held_out):
+        def loss(weights, batch):
+            return ((batch[0] @ weights - batch[1]) ** 2).mean()
+
+        optimizer, first = gb.sgld(rate, 0.1, key=key, **options), jnp.zeros(3)
+        samples = gb.gradient_samples(loss, first, train, held_out)
+        return optimizer.update(jax.grad(loss)(first, train), optimizer.init(first), first, **samples)
+
+    def predict(state, samples):
+        return samples[0] @ state[0]
+
+    return gb.sweep(
+        0, fit, predict, (X, Y), design(k2), held_out=True, summarize=gb.sgld_information, out=out
+    )
+
+
 CALLS = {call.__name__: call for call in (in_jax, in_numpy, on_a_frame, study)}
 
 if __name__ == "__main__":

@@ -107,6 +107,66 @@ def test_float32_holds_over_twenty_orders_of_magnitude(count):
         assert list(ours[1:5]) == sorted(ours[1:5])
 
 
+def dense_forms(gradient, samples, a):
+    """The valid form and the printed one, with d x d matrices."""
+    b = jnp.eye(len(gradient)) + a * jnp.atleast_2d(jnp.cov(samples.T))
+    r, log_det = gradient - samples.mean(0), jnp.linalg.slogdet(b)[1]
+    return (
+        jnp.array([log_det + jnp.trace(jnp.linalg.inv(b)) - len(b) + a * r @ jnp.linalg.solve(b, r), log_det])
+        / 2
+    )
+
+
+def tracked_forms(gradient, samples, a, **options):
+    optimizer = gb.sgld(1.0, a**-0.5, key=KEY, **options)
+    _, state = optimizer.update(gradient, optimizer.init(gradient), samples=samples, held_out_samples=samples)
+    return jnp.array(gb.sgld_information(state)[:5])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:These runs of sgld")
+@pytest.mark.parametrize(("count", "size"), [(6, 11), (12, 5)])
+def test_both_factorizations_have_the_dense_values_and_gradients_in_one_vmap(count, size):
+    rng = np.random.default_rng(count)
+    drawn = rng.normal(size=(3, count, size))
+    drawn[1] = np.eye(count, size)  # Its eigenvalues repeat.
+    drawn[2] = drawn[2, :, :2] @ rng.normal(size=(2, size))
+    samples, a = np.repeat(drawn, 3, 0).astype(np.float32), np.tile(np.float32([1e-3, 1, 300]), 3)
+    arguments = (rng.normal(size=(9, size)).astype(np.float32), samples, a)
+
+    def with_gradients(forms):
+        return jax.jit(jax.vmap(jax.value_and_grad(lambda *each: forms(*each)[:2].sum(), (0, 1, 2))))
+
+    ours = jax.tree.leaves(with_gradients(tracked_forms)(*arguments))
+    with jax.enable_x64():
+        dense = jax.tree.leaves(with_gradients(dense_forms)(*(each.astype(float) for each in arguments)))
+    for found, expected in zip(ours, dense, strict=True):
+        for one, other in zip(np.asarray(found), np.asarray(expected), strict=True):
+            np.testing.assert_allclose(one, other, atol=1e-3 * abs(other).max())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [33, 64, 301])
+@pytest.mark.parametrize("covariance", ["low_rank", "diagonal"])
+def test_blocks_of_columns_give_the_forms_of_the_whole(monkeypatch, size, covariance):
+    gradient, *samples = np.random.default_rng(size).normal(100, size=(9, size)).astype(np.float32)
+
+    def forms():
+        return jax.jit(lambda *each: tracked_forms(*each, 0.5, covariance=covariance))(
+            gradient, np.array(samples)
+        )
+
+    whole = forms()
+    monkeypatch.setattr("genbound_jax.langevin.covariance._LEAST_BLOCK", 32)
+    np.testing.assert_allclose(forms(), whole, rtol=1e-5)
+
+
+def test_tracking_needs_a_small_share_of_the_samples_memory():
+    gradient, samples = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((200_000,), (32, 200_000)))
+    program = jax.jit(tracked_forms).lower(gradient, samples, 1.0).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 0.25 * 4 * samples.size
+
+
 def test_counterexample_a_sample_log_determinant_reads_low():
     optimizer, zeros = gb.sgld(1.0, 1.0, key=KEY), jnp.zeros(100)
     ours = gb.sgld_information(

@@ -232,11 +232,11 @@ def tracked_step(samples):
 
 @pytest.mark.filterwarnings("ignore:These runs of sgld")
 @pytest.mark.parametrize(("platform", "batched"), [("cpu", False), ("cuda", True), ("tpu", True)])
-def test_eigendecompositions_are_looped_on_cpus_alone(platform, batched):
+def test_factorizations_are_looped_on_cpus_alone(platform, batched):
     runs = jax.ShapeDtypeStruct((7, 5, 11), jnp.float32)
     module = jax.export.export(jax.jit(jax.vmap(tracked_step)), platforms=[platform])(runs).mlir_module()
     lines = [line for line in module.splitlines() if "custom_call" in line]
-    calls = [line for line in lines if "syevd" in line or "Eigh" in line]
+    calls = [line for line in lines if any(name in line for name in ("syevd", "Eigh", "potrf"))]
     assert calls and all(("tensor<7x" in call) == batched for call in calls)
 
 

@@ -8,6 +8,7 @@ import shutil
 import types
 
 import edited_learners
+import jax
 import jax.numpy as jnp
 import joblib
 import numpy as np
@@ -223,6 +224,20 @@ def test_a_folder_of_format_1_resumes_untouched_and_refuses_changes(name, tmp_pa
     assert np.load(next(folder.rglob("design.npz")))["format"] == 3
     with pytest.raises(ValueError, match="what changed"):
         call(folder, rate=0.14)
+
+
+@pytest.mark.slow
+def test_a_released_sweep_with_sgld_resumes_and_refuses_changes(tmp_path):
+    call = released_learners.with_sgld
+    folder = shutil.copytree(SAMPLES / "sweeps" / "format2" / "with_sgld", tmp_path / "old")
+    stored_chunks = chunks(folder)
+    with pytest.raises(ValueError, match="another learner"):
+        call(folder, rate=0.14)
+    extended, fresh = call(folder, k2=4), call(None, k2=4)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-6), extended, fresh)
+    assert stored_chunks.items() < chunks(folder).items()
+    with pytest.raises(ValueError, match="what changed: its traced program"):
+        call(folder, covariance="diagonal")
 
 
 def test_a_study_of_format_1_keeps_its_data_and_its_names(tmp_path):

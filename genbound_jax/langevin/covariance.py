@@ -1,87 +1,126 @@
-"""One SGLD step's information from gradient samples, in memory of order samples x parameters.
+"""One SGLD step's information from gradient samples, in a small share of the memory that those take.
 
-X is the centred samples, one on each row. It is kept as one matrix for each leaf, to be read side by side.
+X is the centred samples, one on each row, and r is the gradient less their mean. All that is needed of them
+are sums over the columns, so X is only ever formed one block of columns at a time.
 `weight` is a = eta^2 / sigma^2 times whatever turns the samples' covariance into the batch gradient's.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
-from genbound_jax.langevin.eigen import eigh
+from genbound_jax.langevin.factors import Square, factored, shape_cost
 
-LeafVectors = Sequence[Float[Array, " _size"]]
-LeafMatrices = Sequence[Float[Array, "samples _size"]]
+_Sums = TypeVar("_Sums")
+_Matrix = Float[Array, "samples size"]
+_Vector = Float[Array, " size"]
+
+# A leaf is split into blocks of at least so many numbers, and into at most so many blocks.
+_LEAST_BLOCK, _MOST_BLOCKS = 2**16, 32
+
+
+class _Columns(NamedTuple):
+    """The samples and the gradient of some parameters."""
+
+    samples: _Matrix
+    gradient: _Vector
+
+    def centred(self) -> tuple[_Matrix, _Vector]:
+        """X and r, in the gradient's precision."""
+        samples = self.samples.astype(self.gradient.dtype)
+        mean = _column_sums(samples) / len(samples)
+        return samples - mean, self.gradient - mean
 
 
 def _product(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def _total(terms: Iterable[Array]) -> Array:
-    """A sum in the terms' own precision."""
-    return functools.reduce(operator.add, terms)
-
-
-def _column_sums(matrix: Float[Array, "samples size"]) -> Float[Array, " size"]:
+def _column_sums(matrix: _Matrix) -> _Vector:
     """In some JAX releases a CPU sum over the leading axis is many times slower than this product."""
     return _product(jnp.ones(len(matrix), matrix.dtype), matrix)
 
 
-def _centred(samples: PyTree[Float[Array, "samples ..."]]) -> tuple[LeafVectors, LeafMatrices]:
-    """The mean and X, in one precision of at least float32: `_is_resolved` reads the rounding from it."""
-    leaves = jax.tree.leaves(samples)
-    dtype = jnp.result_type(jnp.float32, *leaves)
-    flat = [leaf.reshape(len(leaf), -1).astype(dtype) for leaf in leaves]
-    means = [_column_sums(matrix) / len(matrix) for matrix in flat]
-    return means, [matrix - mean for matrix, mean in zip(flat, means, strict=True)]
+def _total(terms: Iterable[_Sums]) -> _Sums:
+    """The sum of some pytrees, in their own precision."""
+    return functools.reduce(functools.partial(jax.tree.map, operator.add), terms)
 
 
-def _is_narrow(matrices: LeafMatrices) -> bool:
-    """Whether there are fewer parameters than samples."""
-    return sum(matrix.shape[1] for matrix in matrices) < len(matrices[0])
+def _leaves(samples: PyTree, gradient: PyTree) -> list[_Columns]:
+    """The columns of each leaf. The gradients get one precision, of at least float32."""
+    dtype = jnp.result_type(jnp.float32, *jax.tree.leaves((samples, gradient)))
+    pairs = zip(jax.tree.leaves(samples), jax.tree.leaves(gradient), strict=True)
+    return [_Columns(jnp.reshape(many, (len(many), -1)), jnp.ravel(one).astype(dtype)) for many, one in pairs]
 
 
-def _small_product(matrices: LeafMatrices) -> Float[Array, "side side"]:
-    """X X', or X' X if that is smaller. The two share their spectrum."""
-    if _is_narrow(matrices):
-        whole = jnp.hstack(list(matrices))
-        return _product(whole.T, whole)
-    return _total(_product(matrix, matrix.T) for matrix in matrices)
+def _in_blocks(term: Callable[[_Matrix, _Vector], _Sums], leaf: _Columns) -> _Sums:
+    """The sum of term(X, r) over the blocks of a leaf's columns. A column of zeros must add nothing."""
+    blocks = min(leaf.samples.size // _LEAST_BLOCK, _MOST_BLOCKS)
+    if blocks < 2:
+        return term(*leaf.centred())
+    size = len(leaf.gradient)
+    width = math.ceil(size / blocks)
+
+    def add_block(total: _Sums, first_new: Int[Array, ""]) -> tuple[_Sums, None]:
+        start = jnp.minimum(first_new, size - width)  # The last block overlaps the one before it.
+        is_new = start + jnp.arange(width) >= first_new
+        block = _Columns(*(jax.lax.dynamic_slice_in_dim(part, start, width, -1) for part in leaf))
+        new_columns = (jnp.where(is_new, part, 0) for part in block.centred())
+        return _total([total, term(*new_columns)]), None
+
+    zeros = term(*_Columns(leaf.samples[:, :0], leaf.gradient[:0]).centred())
+    return jax.lax.scan(add_block, zeros, jnp.arange(0, size, width))[0]
 
 
-def _is_resolved(eigenvalues: Float[Array, " side"]) -> Bool[Array, " side"]:
-    """Which eigenvalues are more than rounding noise, which a large weight would blow up. NaN is kept."""
-    rounding = 4 * jnp.finfo(eigenvalues.dtype).eps * eigenvalues.max()
-    return ~(eigenvalues <= rounding)
+def _summed(term: Callable[[_Matrix, _Vector], _Sums], leaves: Sequence[_Columns]) -> _Sums:
+    return _total(_in_blocks(term, leaf) for leaf in leaves)
 
 
-def _log_det(matrices: LeafMatrices, weight: Float[Array, ""]) -> Float[Array, ""]:
-    """log det(I + weight X' X)."""
-    eigenvalues, _ = eigh(_small_product(matrices))
-    rank = len(matrices[0]) - 1  # Centring takes one away.
-    largest = eigenvalues[-rank:]
-    resolved = jnp.where(_is_resolved(largest), largest, 0)
-    return jnp.log1p(weight * resolved).sum()
+def _size(leaves: Sequence[_Columns]) -> int:
+    return sum(len(leaf.gradient) for leaf in leaves)
 
 
-def _layers(samples: PyTree[Float[Array, "samples ..."]], matrices: LeafMatrices) -> list[LeafMatrices]:
+def _is_narrow(leaves: Sequence[_Columns]) -> bool:
+    """Whether there are fewer parameters than samples. X' X is then smaller than X X', with its spectrum."""
+    return _size(leaves) < len(leaves[0].samples)
+
+
+def _whole(leaves: Sequence[_Columns]) -> tuple[_Matrix, _Vector]:
+    """X and r of a few parameters."""
+    matrices, residuals = zip(*(leaf.centred() for leaf in leaves), strict=True)
+    return jnp.hstack(matrices), jnp.hstack(residuals)
+
+
+def _layers(samples: PyTree, leaves: Sequence[_Columns]) -> list[list[_Columns]]:
     """Leaves with one parent, such as a kernel and its bias, are a layer. Top-level ones stand alone."""
-    layers: dict[str, list[Array]] = {}
-    for (path, _), matrix in zip(jax.tree.leaves_with_path(samples), matrices, strict=True):
+    layers: dict[str, list[_Columns]] = {}
+    for (path, _), leaf in zip(jax.tree.leaves_with_path(samples), leaves, strict=True):
         parent = path[:-1] or path
-        layers.setdefault(jax.tree_util.keystr(parent), []).append(matrix)
+        layers.setdefault(jax.tree_util.keystr(parent), []).append(leaf)
     return list(layers.values())
 
 
+def _log_det(leaves: Sequence[_Columns], gram: Square, weight: Float[Array, ""]) -> Float[Array, ""]:
+    """log det(I + weight X' X), where `gram` is X X'."""
+    rank = len(gram) - 1  # Centring takes one away.
+    if _is_narrow(leaves):
+        matrix, _ = _whole(leaves)
+        gram = _product(matrix.T, matrix)
+    return factored(gram, weight, rank).log_det
+
+
 def printed_step(
-    samples: PyTree[Float[Array, "samples ..."]], weight: Float[Array, ""]
+    gradient: PyTree[Float[Array, "..."]],
+    samples: PyTree[Float[Array, "samples ..."]],
+    weight: Float[Array, ""],
 ) -> Float[Array, " 4"]:
     """One step of the printed form, log det(I + weight C) / 2, with C the covariance of the samples.
 
@@ -89,50 +128,48 @@ def printed_step(
         The form with all of C, with its block for each layer, with its diagonal, and with trace(C) I / d.
         They rise in that order.
     """
-    _, centred = _centred(samples)
-    weight = weight / (len(centred[0]) - 1)
-    spreads = [weight * _column_sums(matrix**2) for matrix in centred]
-    size = sum(len(spread) for spread in spreads)
-    mean_spread = _total(spread.sum() for spread in spreads) / size
+    leaves = _leaves(samples, gradient)
+    weight = (weight / (len(leaves[0].samples) - 1)).astype(leaves[0].gradient.dtype)
 
-    full = _log_det(centred, weight)
-    block = _total(_log_det(layer, weight) for layer in _layers(samples, centred))
-    diagonal = _total(jnp.log1p(spread).sum() for spread in spreads)
-    trace = size * jnp.log1p(mean_spread)
+    def moments(matrix: _Matrix, _: _Vector) -> tuple[Square, Array, Array]:
+        spreads = weight * _column_sums(matrix**2)
+        return _product(matrix, matrix.T), jnp.log1p(spreads).sum(), spreads.sum()
+
+    layers = _layers(samples, leaves)
+    of_layers = [_summed(moments, layer) for layer in layers]
+    gram, diagonal, spread = _total(of_layers)
+    blocks = [_log_det(layer, own, weight) for layer, (own, _, _) in zip(layers, of_layers, strict=True)]
+    full = blocks[0] if len(layers) == 1 else _log_det(leaves, gram, weight)
+    trace = _size(leaves) * jnp.log1p(spread / _size(leaves))
     # Each form relaxes the one before it, so only rounding can put it lower.
-    return jax.lax.cummin(jnp.array([full, block, diagonal, trace]), reverse=True) / 2
+    return jax.lax.cummin(jnp.array([full, _total(blocks), diagonal, trace]), reverse=True) / 2
 
 
-def _diagonal_terms(
-    centred: LeafMatrices, residuals: LeafVectors, weight: Float[Array, ""]
-) -> tuple[Array, Float[Array, ""]]:
-    """The eigenvalues of B - I, and r' B^-1 r, where B - I is the diagonal of weight X' X."""
-    squares = jnp.hstack([_column_sums(matrix**2) for matrix in centred])
-    spreads = weight * squares
-    residual = jnp.hstack(residuals)
-    return spreads, (residual**2 / (1 + spreads)).sum()
+def _diagonal_terms(leaves: Sequence[_Columns], weight: Float[Array, ""]) -> tuple[Array, Array]:
+    """The cost of B's shape, and r' B^-1 r, where B - I is the diagonal of weight X' X."""
+
+    def terms(matrix: _Matrix, residual: _Vector) -> tuple[Array, Array]:
+        spreads = weight * _column_sums(matrix**2)
+        return shape_cost(spreads), (residual**2 / (1 + spreads)).sum()
+
+    return _summed(terms, leaves)
 
 
-def _low_rank_terms(
-    centred: LeafMatrices, residuals: LeafVectors, weight: Float[Array, ""]
-) -> tuple[Array, Float[Array, ""]]:
-    """The eigenvalues of B - I that can be above 0, and r' B^-1 r, where B - I = weight X' X."""
-    eigenvalues, vectors = eigh(_small_product(centred))
-    resolved = _is_resolved(eigenvalues)
-    spreads = weight * jnp.where(resolved, eigenvalues, 0)
-    if _is_narrow(centred):
-        rotated = _product(jnp.hstack(residuals), vectors)
-        return spreads, (rotated**2 / (1 + spreads)).sum()
+def _low_rank_terms(leaves: Sequence[_Columns], weight: Float[Array, ""]) -> tuple[Array, Array]:
+    """The same where B - I = weight X' X."""
+    rank = len(leaves[0].samples) - 1
+    if _is_narrow(leaves):
+        matrix, residual = _whole(leaves)
+        b = factored(_product(matrix.T, matrix), weight, rank)
+        return b.shape_cost, (_product(b.root, residual) ** 2).sum()
 
     # Woodbury's form subtracts two nearly equal numbers. This one is the minimum over w of
     # |r - weight X' w|^2 + weight |w|^2, a sum of squares, so an error in w can only raise it.
-    parts = list(zip(centred, residuals, strict=True))
-    projected = _total(_product(matrix, residual) for matrix, residual in parts)
-    rotated = _product(projected, vectors)
-    w = _product(vectors, jnp.where(resolved, rotated / (1 + spreads), 0))
-    rests = [residual - _product(weight * w, matrix) for matrix, residual in parts]
-    misfit = _total((rest**2).sum() for rest in rests)
-    return spreads, misfit + (weight * w * w).sum()
+    gram, projected = _summed(lambda x, r: (_product(x, x.T), _product(x, r)), leaves)
+    b = factored(gram, weight, rank)
+    w = _product(b.resolved * _product(b.root, projected), b.root)
+    misfit = _summed(lambda x, r: ((r - _product(weight * w, x)) ** 2).sum(), leaves)
+    return b.shape_cost, misfit + (weight * w * w).sum()
 
 
 def valid_step(
@@ -145,15 +182,11 @@ def valid_step(
 ) -> Float[Array, ""]:
     """One step of the valid form, (log det B + trace(B^-1) - d + a r' B^-1 r) / 2.
 
-    r is the gradient less the mean of the held-out samples, and B is I + weight x their covariance, or with
-    `diagonal` only the diagonal of that. An eigenvalue 1 + s of B adds log(1 + s) - s / (1 + s) to the first
-    three terms, so those that equal 1 are never needed.
+    X holds the held-out samples, and B is I + weight x their covariance, or with `diagonal` only the diagonal
+    of that. An eigenvalue of B that equals 1 adds nothing to the first three terms, so it is never needed.
     """
-    centres, centred = _centred(held_out)
-    weight = weight / (len(centred[0]) - 1)
-    leaves = jax.tree.leaves(gradient)
-    residuals = [jnp.ravel(leaf) - centre for leaf, centre in zip(leaves, centres, strict=True)]
+    leaves = _leaves(held_out, gradient)
+    weight = (weight / (len(leaves[0].samples) - 1)).astype(leaves[0].gradient.dtype)
     terms = _diagonal_terms if diagonal else _low_rank_terms
-    spreads, quadratic = terms(centred, residuals, weight)
-    shape_cost = (jnp.log1p(spreads) - spreads / (1 + spreads)).sum()
-    return (shape_cost + a * quadratic) / 2
+    cost_of_shape, quadratic = terms(leaves, weight)
+    return (cost_of_shape + a * quadratic) / 2

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from genbound_jax.langevin import masking, noise
 from genbound_jax.langevin.covariance import printed_step, valid_step
+from genbound_jax.runs.fingerprint import TRACKING
 from genbound_jax.support.arrays import check_choice, check_count
 
 # A number that may be traced.
@@ -202,13 +203,14 @@ def sgld(
 
         def printed_term() -> Float[Array, " 4"]:
             own = masking.own_samples("samples", _evaluated(samples), gradient)
-            return printed_step(own, a * sample_scale)
+            return printed_step(gradient, own, a * sample_scale)
 
         def valid_term() -> Float[Array, ""]:
             own = masking.own_samples("held_out_samples", _evaluated(held_out_samples), gradient)
             return valid_step(gradient, own, a, a * held_out_scale, diagonal=covariance == "diagonal")
 
         def add_if_due(total: Array, term: Callable[[], Array]) -> Array:
+            @jax.named_scope(TRACKING)
             def added() -> Array:
                 return total + term().astype(total.dtype)
 

@@ -191,6 +191,8 @@ def decide(wanted: Contents, stored: Stored | None, *, trust_runs: bool = False)
     if stored is None:
         return Decision(Verdict.KEEP, wanted)
     new, old = wanted.record.identity, stored.record.identity
+    if new.learner and old.learner and not new.learner.is_comparable_with(old.learner):
+        old = dataclasses.replace(old, learner=None)
     k1, k2, _ = wanted.design.masks.shape
     used = stored.finished[:k1, :k2]
 

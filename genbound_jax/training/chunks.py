@@ -15,9 +15,10 @@ from jaxtyping import Int, PyTree, Shaped
 
 from genbound_jax import devices
 from genbound_jax.design import Design, Key, key_words
-from genbound_jax.runs.record import Fingerprint
+from genbound_jax.runs.record import PROGRAM, TRACKING, Fingerprint
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import Store, check_room
+from genbound_jax.support.jaxprs import all_equations
 from genbound_jax.support.needs_jax import explaining_tracers
 from genbound_jax.training import sizing
 from genbound_jax.training.batching import TracedRun, trace_run
@@ -104,7 +105,9 @@ class Mapped(Trainer):
     def fingerprint(self) -> Fingerprint:
         bound_arrays = jax.tree.leaves(self.program)
         digest = program_digest(self.traced.as_written, bound_arrays, list(_by_path(self.traced.shapes)))
-        return Fingerprint(digest, {"its traced program": digest})
+        scopes = (str(each.source_info.name_stack) for each in all_equations(self.traced.as_written.jaxpr))
+        is_tracked = any(TRACKING in scope for scope in scopes)
+        return Fingerprint(digest, {PROGRAM: digest, TRACKING: "on" if is_tracked else ""})
 
     def check_room(self) -> None:
         """Traces the learner, and refuses outputs that would be too large to read."""
