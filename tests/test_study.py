@@ -190,3 +190,23 @@ def test_several_learning_rates_join_a_run_and_compile_once(genbound, tmp_path):
     assert "other settings (seed" in run(0.2, 0.3, more=("--seed", 1), status=2)
     assert "positive" in run(0.2, 0, status=2) and snapshot(tmp_path) == stored
     assert "0 to train" in run(0.1)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "measure", "complaint"),
+    [
+        (lambda x: np.full((len(x), 3), 0.2), {"loss": "cross_entropy", "loss_range": (0, 5)}, "Say which"),
+        (lambda x: 50 * x, {"loss": "cross_entropy", "loss_range": (0, 5)}, "clip"),
+        (lambda x: x[:, 0], {"loss": "zero_one"}, "fractional"),
+        (lambda x: x[:, 0], {"loss": "pair"}, "one vector"),
+        (lambda x: x, {"loss": "auc"}, "one score"),
+        (lambda x: x, {"loss": "precomputed"}, "one number for each sample"),
+        (lambda x: {"logits": x}, {"loss": "pair"}, "embeddings is missing"),
+    ],
+)
+def test_outputs_that_cannot_be_measured_are_refused_after_one_training(outputs, measure, complaint):
+    seeds, data = [], (np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) % 3)
+    learner = (lambda seed, train: seeds.append(seed), lambda _, samples: outputs(samples[0]))
+    with joblib.parallel_config(n_jobs=1), pytest.raises(ValueError, match=complaint):
+        gb.study(0, learner, data, n=20, jit=False, **measure)
+    assert len(seeds) == 1

@@ -186,12 +186,14 @@ def _embedding_sources(
     return Sources(parts, words)
 
 
-def check_class_count(loss: Builtin, count: int) -> None:
-    """Refuses a ranking loss on a score for each of so many classes, if it is not defined or too slow."""
+def _checked_scores(call: BuiltinCall, masked: MaskedRuns) -> Shaped[np.ndarray, "k1 k2 n 2 *classes"]:
+    """Refuses a score for each of so many classes that the loss is not defined, or too slow."""
+    scores = classifier_outputs(call.output, masked, call.loss.name)
+    count = math.prod(scores.shape[4:])
     remedy = "If the classes are ordered grades, give one score for each sample, or `output='predict'`."
-    if count > 2 and not loss.by_class_pairs:
+    if count > 2 and not call.loss.by_class_pairs:
         raise ValueError(
-            f"The {loss.name} loss ranks the samples by one score, but there is one for each of {count} "
+            f"The {call.loss.name} loss ranks the samples by one score, but there is one for each of {count} "
             f"classes. Use auc_error, which takes them one against one. {remedy}"
         )
     if count > MOST_CLASSES:
@@ -199,11 +201,11 @@ def check_class_count(loss: Builtin, count: int) -> None:
             f"The one-against-one AUC takes at most {MOST_CLASSES} classes, but there are {count:,}. Measure "
             f"one class against the rest, or use zero_one or cross_entropy. {remedy}"
         )
+    return scores
 
 
 def _ranking_sources(call: BuiltinCall, labelling: Labelling, m: int, masked: MaskedRuns) -> Sources:
-    outputs = classifier_outputs(call.output, masked, call.loss.name)
-    check_class_count(call.loss, math.prod(outputs.shape[4:]))
+    outputs = _checked_scores(call, masked)
     scores, codes, words = scores_and_ranks(call.loss.name, outputs, call.output, labelling)
     if scores.ndim == 5:
         pairs = one_against_one(scores, codes, labelling, masked)
@@ -211,6 +213,12 @@ def _ranking_sources(call: BuiltinCall, labelling: Labelling, m: int, masked: Ma
     halves = arrange(scores, codes, masked)._replace(options=call.options)
     arranged = _Arranged(halves, codes, 1, survey_scores(scores, masked))
     return Sources(_kernel_parts(call, arranged, m, masked, labelling.findings), words)
+
+
+def check_shape(call: BuiltinCall, masked: MaskedRuns) -> None:
+    """Refuses embeddings or scores of the wrong shape, without starting JAX."""
+    checked = _checked_scores if call.loss.reads == "scores" else _checked_vectors
+    checked(call, masked)
 
 
 def builtin_sources(

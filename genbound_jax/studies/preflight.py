@@ -1,23 +1,24 @@
-"""Finding, before anything is trained, what would make a measure fail afterwards."""
+"""Finding what would make a measure fail in the end: before anything is trained, and from the first run."""
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import inspect
 
 from genbound_jax.counting.planning import check_exhaustive
-from genbound_jax.design import Design, check_tuples_fit
+from genbound_jax.design import Design, check_tuples_fit, prefix
 from genbound_jax.estimation.estimate import estimate
 from genbound_jax.losses.describe import check_labels, tuple_losses
 from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.losses.sources import check_class_count
+from genbound_jax.losses.sources import check_shape
 from genbound_jax.plugin.point import recipe_of
 from genbound_jax.reading.labels import with_order
-from genbound_jax.reading.pool import Pool
 from genbound_jax.runs.record import Record
-from genbound_jax.studies.grid import Variant
+from genbound_jax.storage.files import Arrays
+from genbound_jax.storage.store import MemoryStore
+from genbound_jax.studies.cells import Cell
 from genbound_jax.studies.measures import Measure
-from genbound_jax.training.estimator_methods import is_estimator
+from genbound_jax.studies.stored_outputs import outputs_in
 
 _RECIPE_DEFAULTS = {
     name: inspect.signature(estimate).parameters[name].default
@@ -44,14 +45,20 @@ def check_measure(measure: Measure, design: Design, record: Record) -> None:
     check_labels(losses, MaskedRuns(design.masks, traced=False))
 
 
-def check_ranking(measure: Measure, variant: Variant, pool: Pool) -> None:
-    """Refuses a ranking loss that cannot take a classifier's score for each class."""
-    estimator, method, *_ = variant.parts
-    record, chooses_output = measure.record, method is None and "output" not in measure.options
-    if not (record and record.reads == "scores" and chooses_output and is_estimator(estimator)):
+def check_first_run(measure: Measure, cell: Cell, arrays: Arrays) -> None:
+    """Refuses outputs that a built-in loss cannot read. It must not start JAX, which would take the GPU."""
+    loss = measure.record
+    if loss is None or "where" in measure.options:
         return
-    from sklearn.base import is_classifier
-
-    with contextlib.suppress(AttributeError):  # It merely has scikit-learn's interface.
-        if is_classifier(estimator) and pool.classes is not None and pool.label_order is None:
-            check_class_count(record, len(pool.classes))
+    # A loss is right only beside the labels of its own supersample. A prediction may be any of the labels.
+    k1 = 1 if loss.takes_range else len(cell.design.masks)
+    store = MemoryStore(prefix(cell.design, k1, 2), cell.record.method)
+    store.add(store.missing(), {name: array[None] for name, array in arrays.items()})
+    labels = None if cell.record.labels is None else cell.record.labels[:k1]
+    *_, stored = outputs_in(store, dataclasses.replace(cell.record, labels=labels))
+    losses = stored.losses(loss.name, **measure.of_loss)
+    masked = MaskedRuns(store.design.masks, traced=False)
+    if loss.most_m == 1:
+        losses.bound_to(masked)
+    elif losses.call:
+        check_shape(losses.call, masked)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from genbound_jax import devices
 from genbound_jax.runs.record import Kind
+from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.folders import FolderKind, claim, part_name
 from genbound_jax.storage.store import MemoryStore, Store
 from genbound_jax.studies import reuse
@@ -31,6 +32,7 @@ class Plan:
         on_acceptance: writes whatever the folders keep beside their cells.
         progress: whether to show a bar.
         announce: is told the workload before anything trains. It may return what tells the time left.
+        check_first_run: refuses the arrays of a cell's first run if they show that measuring would fail.
     """
 
     cells: Sequence[Cell]
@@ -41,6 +43,7 @@ class Plan:
     on_acceptance: Callable[[], object] = lambda: None
     progress: bool | None = None
     announce: Callable[[Workload], Forecast | None] = lambda workload: None
+    check_first_run: Callable[[Cell, Arrays], None] = lambda cell, arrays: None
 
 
 def _title(cell: Cell) -> str:
@@ -49,13 +52,16 @@ def _title(cell: Cell) -> str:
     return part_name(cell.record.name, {**cell.record.params, "n": cell.design.n})
 
 
-def _fill(cell: Cell, trainer: Trainer, store: Store) -> Generator[int, None, None]:
+def _fill(plan: Plan, cell: Cell, trainer: Trainer, store: Store) -> Generator[int, None, None]:
     """Trains what a store lacks, and yields how many runs have finished since it last did."""
     yield 0
     try:
         with contextlib.closing(trainer.fill(store)) as chunks:
             for added in chunks:
                 store.keep_files(trainer.files_read())
+                if first_run := trainer.first_run:
+                    trainer.first_run = None
+                    plan.check_first_run(cell, first_run)
                 yield added
     except (RuntimeError, ValueError) as error:
         if cell.record.kind is not Kind.SWEEP:
@@ -85,7 +91,7 @@ def _train(
             if number not in unfinished:
                 continue
             trainer = cell.trainer()
-            with contextlib.closing(_fill(cell, trainer, stores[number])) as chunks:
+            with contextlib.closing(_fill(plan, cell, trainer, stores[number])) as chunks:
                 for added in chunks:
                     start_bar()(added)
                     if forecast:

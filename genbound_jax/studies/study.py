@@ -19,13 +19,13 @@ from genbound_jax.reading.alignment import in_order_of, index_of
 from genbound_jax.reading.pool import Pool, read_pool
 from genbound_jax.report import Report, as_params
 from genbound_jax.runs.record import Identity, Kind, Record
+from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.folders import Folder, FolderKind, checked_folder, part_name
 from genbound_jax.storage.store import Store
-from genbound_jax.studies import neighbours
+from genbound_jax.studies import neighbours, preflight
 from genbound_jax.studies.cells import Cell, digests_of, learner_cell
 from genbound_jax.studies.grid import GivenLearner, Variant, variants
 from genbound_jax.studies.measures import GivenMeasure, Loss, Measure, given_measures
-from genbound_jax.studies.preflight import check_measure, check_ranking
 from genbound_jax.studies.reporting import Describe, carry_out
 from genbound_jax.studies.runner import Plan, trained
 from genbound_jax.studies.stored_outputs import measure_store
@@ -78,28 +78,34 @@ class _Study:
         namesakes = [self.cell(*each) for each in neighbours.namesakes(others, cells, self.variants)]
         return Plan(cells, [self.folder], FolderKind.STUDY, namesakes, self.trust_runs)
 
-    def reports(self, cell: Cell, store: Store, measures: Sequence[Measure] | None = None) -> list[Report]:
-        """The reports of a full cell. A loss reads the method of an estimator that was named with it."""
-        measures = measures or self.measures
+    def _measures_of(self, cell: Cell) -> Sequence[Measure]:
+        """A loss reads the method of an estimator that was named with it."""
         method = next(each.parts[-1] for each in self.variants if each.name == cell.record.name)
-        if isinstance(method, str):
-            measures = [
-                each.with_options({"output": each.options.get("output", method)}) for each in measures
-            ]
-        return measure_store(store, cell.record, measures, cell.trainer().restore)
+        if not isinstance(method, str):
+            return self.measures
+        return [each.with_options({"output": each.options.get("output", method)}) for each in self.measures]
+
+    def check_first_run(self, cell: Cell, arrays: Arrays) -> None:
+        """Refuses outputs that a measure cannot read, before the other runs are spent on them."""
+        for measure in self._measures_of(cell):
+            preflight.check_first_run(measure, cell, arrays)
+
+    def reports(self, cell: Cell, store: Store) -> list[Report]:
+        """The reports of a full cell."""
+        return measure_store(store, cell.record, self._measures_of(cell), cell.trainer().restore)
 
     def check_ranges(self, plan: Plan) -> None:
         """Asks for the range that a loss lacks. To show what the losses span, it takes the first runs."""
-        lacking = [measure for measure in self.measures if measure.lacks_range]
+        first = plan.cells[0]
+        lacking = [measure for measure in self._measures_of(first) if measure.lacks_range]
         if not lacking:
             return
-        first = plan.cells[0]
         trial = self.cell(self.variants[0], prefix(first.design, 1, _TRIAL_RUNS))
         trial = trial._replace(record=dataclasses.replace(trial.record, measures=()))
         with trained(dataclasses.replace(plan, cells=[trial])) as full:
             ((_, store),) = full
             try:
-                self.reports(trial, store, lacking)
+                measure_store(store, trial.record, lacking, trial.trainer().restore)
             except ValueError as error:
                 kept = " They stay in `out`, and count as runs of the study." if self.folder else ""
                 raise ValueError(
@@ -255,13 +261,12 @@ def study(
     whole = _Study(key, pool, variants(learners, params), trainers, chosen, record, folder, trust_runs)
     for measure in chosen:
         for design in designs:
-            check_measure(measure, design, whole.record_of(design))
-        for variant in whole.variants:
-            check_ranking(measure, variant, pool)
+            preflight.check_measure(measure, design, whole.record_of(design))
 
     announce = functools.partial(Forecast, progress)
     plan = dataclasses.replace(whole.plan(designs), progress=progress, announce=announce)
     whole.check_ranges(plan)
+    plan = dataclasses.replace(plan, check_first_run=whole.check_first_run)
     config = {"key": key_words(key).tolist(), "pool_size": pool.size, "n": list(by_size)}
     config |= as_params({"k1": k1, "k2": k2, "antithetic": antithetic}) | _shown(chosen)
     results = carry_out(plan, whole.reports, config, describe=describe)

@@ -178,6 +178,7 @@ class Looped(Trainer):
                     self._check(store, outcome, first)
                     if outcome is first:
                         check_room(store.design, outcome.arrays)
+                        self.first_run = outcome.arrays
                     waiting.append(outcome)
                     seconds += outcome.seconds
                     if seconds >= _CHUNK_SECONDS or len(waiting) == self._chunk_size:
