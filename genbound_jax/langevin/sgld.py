@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from genbound_jax.langevin import masking, noise
 from genbound_jax.langevin.covariance import printed_step, valid_step
-from genbound_jax.runs.fingerprint import TRACKING
+from genbound_jax.runs.record import TRACKING
 from genbound_jax.support.arrays import check_choice, check_count
 
 # A number that may be traced.

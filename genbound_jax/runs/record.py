@@ -20,6 +20,8 @@ UNKNOWN = ""
 # The fields of a record that `design.npz` has under their own names: arrays, and single values.
 _ARRAYS = ("labels", "label_order", "classes", "positions", "trusted_runs")
 _VALUES = ("data_digest", "name", "method", "fitted_numbers")
+# The parts of a JAX learner. The second also names the scope in which `sgld` tracks its information.
+PROGRAM, TRACKING = "its traced program", "SGLD's tracking"
 
 
 class Kind(enum.Enum):
@@ -40,6 +42,10 @@ class Fingerprint(NamedTuple):
 
     digest: str
     parts: Mapping[str, str]
+
+    def is_comparable_with(self, earlier: Fingerprint) -> bool:
+        """Before 0.3, SGLD's tracking was no part, and had other operations for the same numbers."""
+        return not (self.parts.get(TRACKING) and earlier.parts.keys() == {PROGRAM})
 
     def changes_from(self, earlier: Fingerprint) -> str:
         """The innermost parts that differ, as text.
