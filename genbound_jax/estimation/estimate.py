@@ -18,6 +18,7 @@ from genbound_jax.estimation.advice import on_the_rows
 from genbound_jax.estimation.given_runs import GivenRuns
 from genbound_jax.estimation.notes import reviewed
 from genbound_jax.estimation.passes import CountedLoss, count_loss
+from genbound_jax.losses.constant import constant_risk
 from genbound_jax.losses.describe import BoundLoss, TupleLosses
 from genbound_jax.membership.examination import examine
 from genbound_jax.plugin.point import (
@@ -160,6 +161,7 @@ def _report(
         thresholds=losses.thresholds,
         clipped=float(means.clipped) if means.clipped else None,
         valid_share=None if means.valid is None else float(means.valid_share),
+        constant_risk=constant_risk(losses, masked, counted[0].source.m),
         keep_ratio=float(1 - masked.masks.mean()) if masked.unpaired else None,
         sampled=any(loss.sampled for loss in counted),
         pool=recipe.pool,

@@ -163,6 +163,7 @@ class Report(Record):
         thresholds: how many thresholds each run fitted for the loss.
         clipped: the share of the losses that were moved into the range.
         valid_share: the share of the tuples that are valid, for a risk over valid tuples.
+        constant_risk: the risk of one output for all samples, such as the commonest class.
         keep_ratio: for runs without pairs, the share of the samples that a run trained on.
         sampled: whether the tuples are a random sample of all.
         pool: what the count tables were added over.
@@ -216,6 +217,7 @@ class Report(Record):
     thresholds: int = 0
     clipped: float | None = None
     valid_share: float | None = None
+    constant_risk: float | None = None
     keep_ratio: float | None = None
     sampled: bool = False
     pool: str = "none"
