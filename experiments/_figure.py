@@ -16,8 +16,9 @@ from genbound_jax.exports.figures import render
 from genbound_jax.exports.ownership import write_batch
 from genbound_jax.plots.curves import CurvePlot, reach_zero
 from genbound_jax.plots.gaps import THREE_BOUNDS, bound_curves, gap_curve
+from genbound_jax.plots.names import literal
 from genbound_jax.plots.places import usual_x
-from genbound_jax.plots.style import literal, plain_axis
+from genbound_jax.plots.style import plain_axis
 from genbound_jax.report.series import MeasureBlock, into_blocks
 from genbound_jax.tasks.flags import RunFlags
 

@@ -76,14 +76,9 @@ def awkward_study():
     return plain + huge + tiny
 
 
-@contextlib.contextmanager
 def without_drawing():
     """Figures take nine tenths of an export's time."""
-    with (
-        mock.patch("genbound_jax.exports.writing.column_files", return_value={"png": b"a", "pdf": b"b"}),
-        mock.patch("genbound_jax.exports.page.masks_picture", return_value=b"c"),
-    ):
-        yield
+    return mock.patch("genbound_jax.exports.writing.column_files", return_value={"png": b"a", "pdf": b"b"})
 
 
 def read_csv(text):
@@ -91,8 +86,9 @@ def read_csv(text):
 
 
 def exported(folder, reports, *, draw=False, **options):
-    """The text of the page, the table and the CSV files, by their names."""
-    gb.save_reports(folder, reports)
+    """The text of the page, the table and the CSV files, by their names. None keeps the stored reports."""
+    if reports is not None:
+        gb.save_reports(folder, reports)
     with contextlib.nullcontext() if draw else without_drawing():
         paths = gb.export_reports(folder, **options)
     return {path.name: path.read_text("utf-8") for path in paths if path.suffix not in (".png", ".pdf")}

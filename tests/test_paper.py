@@ -151,7 +151,9 @@ def test_sgld_reaches_the_frame_and_every_export(tmp_path):
     _, line = lines_of(files["bounds.tex"], "sgld")
     assert list(map(float, line[2:])) == pytest.approx([nats, *bounds], rel=0.01)
     assert len(lines_of(files["bounds.tex"], "plain")) == 1
-    assert all(f"<td>{cell}</td>" in files["report.html"] for cell in line[2:])
+    assert all(
+        figure in files["report.html"] for figure in (f"{nats:.4g} nats", *map("{:.4f}".format, bounds))
+    )
     stored = read_csv(files["bounds.csv"]).set_index("bound").loc["sgld_kl"]
     assert (stored.sgld_information, stored.bound_gap) == (nats, bounds[1])
 
@@ -173,7 +175,8 @@ def test_a_baseline_adds_corrected_differences(tmp_path):
     for column, name in ((2, "test_risk"), (4, "gap")):
         raw = [each[name].p_value for each in paired]
         assert stored[f"{name}_p_value"].tolist() == raw
-        assert stored[f"{name}_holm_p_value"].tolist() == holm(raw).tolist() != raw
+        others = [gb.compare(*pair)[name].p_value for pair in zip(reports[2:4], reports[4:], strict=True)]
+        assert stored[f"{name}_holm_p_value"].tolist() == holm(raw + others)[:4].tolist() != raw
         assert [line[column] for line in lines] == [f"{each[name].difference:+.3f}" for each in paired]
     assert [line[-1] for line in lines] == [p_number(p).replace("<", "{<}") for p in stored.gap_holm_p_value]
     assert "Holm" in caption_of(files["bounds.tex"])
@@ -223,6 +226,21 @@ def test_names_become_ascii_and_stay_text():
     assert latex_text(HOSTILE).count(r"\&") == 1
 
 
+@pytest.mark.parametrize("field", ["name", "measure", "value", "key"])
+def test_names_that_are_spelt_alike_stay_apart(field, tmp_path):
+    def called(text):
+        changes = {"value": {"params": {"kind": text}}, "key": {"params": {text: 1}}}
+        return dataclasses.replace(leaky(20, 0.9), **changes.get(field, {field: text}))
+
+    texts = ["树", "数", "Shu", "Shu (1)", "a b", "a  b", "\u200b", "\u200c"]
+    files = exported(tmp_path, list(map(called, texts)))
+    body = files["bounds.tex"].split(r"\toprule", 1)[1]
+    labels = re.findall(r"\\text(?:it|bf)\{(?!0/1)(.*?)\}|^(.*) & \$20\$", body, re.MULTILINE)
+    assert (
+        len(set(labels)) == len(texts) and "树" in files["report.html"] and "树 (" not in files["bounds.csv"]
+    )
+
+
 def compiled(folder, body, start=r"\documentclass[twocolumn]{article}"):
     """The complaints of pdflatex."""
     document = rf"{start}\usepackage{{booktabs,graphicx}}\begin{{document}}Text. {body}\end{{document}}"
@@ -235,7 +253,6 @@ def compiled(folder, body, start=r"\documentclass[twocolumn]{article}"):
 
 @pytest.mark.slow
 @needs_latex
-@pytest.mark.filterwarnings("ignore:Glyph")
 @pytest.mark.parametrize(("reports", "bounds"), [(three_learners, None), (awkward_study, "all")])
 def test_the_table_and_the_figure_fit_a_column(reports, bounds, tmp_path):
     reports = reports()

@@ -56,6 +56,27 @@ def test_a_line_never_joins_two_learners():
     assert {line.get_linestyle() for line in drawn([a, b], x="name").lines} == {"None"}
 
 
+@pytest.mark.filterwarnings("error:Glyph")
+def test_names_that_the_font_lacks_are_spelt_and_stay_apart():
+    ax = drawn([named(leaky(20, 0.9), name) for name in ("树", "数", "Привет")])
+    ax.figure.draw_without_rendering()
+    assert legend(ax.get_legend())[:3] == ["Shu (1)", "Shu (2)", "Привет"]
+
+
+@pytest.mark.parametrize("layout", [None, "constrained"])
+@pytest.mark.parametrize("inches", [(4, 2), (10, 4)])
+def test_the_legend_covers_no_mark_on_the_users_axes(inches, layout):
+    left, right = Figure(inches, layout=layout).subplots(1, 2, sharey=True)
+    gb.plots.plot_bounds(three_learners(), left)
+    gb.plots.plot_masks(leaky(20, 0.9), right)
+    left.figure.draw_without_rendering()
+    for ax in (left, right):
+        box = ax.get_legend().get_window_extent()
+        bars = [bar.get_transform().transform(ends) for bar in ax.collections for ends in bar.get_segments()]
+        marks = [line.get_transform().transform(line.get_xydata()) for line in ax.lines]
+        assert box.y0 > np.concatenate(bars + marks)[:, 1].max() or box.x0 > ax.bbox.x1
+
+
 def test_a_line_never_joins_two_measures():
     errors = [leaky(n, 0.9) for n in (20, 40)]
     ax = drawn(errors + [rescaled(each, 5, loss="cross_entropy") for each in errors])
@@ -115,7 +136,7 @@ def test_sgld_is_drawn_for_the_learners_that_have_it():
     assert joined(information, "Information") == [[[each.n, each.sgld["valid"]["mean"]] for each in tracked]]
 
 
-@pytest.mark.filterwarnings("ignore:Glyph")
+@pytest.mark.filterwarnings("error:Glyph")
 @pytest.mark.parametrize("reports", [three_learners, awkward_study])
 def test_the_figure_has_no_small_text_and_none_outside(reports):
     with matplotlib.rc_context({"font.size": 4}), paper_style():

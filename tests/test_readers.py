@@ -100,7 +100,7 @@ def test_every_picture_is_read_and_other_files_are_counted(tmp_path):
 @pytest.mark.parametrize("keys", [("features", "labels"), ("X", "y")])
 def test_usual_keys_of_an_npz(tmp_path, keys):
     np.savez(tmp_path / "data.npz", **dict(zip(keys, (np.eye(4), [0, 0, 1, 1]), strict=True)))
-    samples, labels, _ = read_labelled(str(tmp_path / "data.npz"), 32)
+    samples, labels, *_ = read_labelled(str(tmp_path / "data.npz"), 32)
     assert samples.tolist() == np.eye(4).tolist() and labels.tolist() == [0, 0, 1, 1]
 
 

@@ -161,7 +161,8 @@ def test_descriptions_are_stored_for_the_shown_samples_alone_and_stay_text(tmp_p
         return {"index": index, "label": f'{HOSTILE} <lambda>,\n"text {index}."'}
 
     report = leaky(40, 0.9)
-    shown, top = shown_samples(report, describe), report.samples.most_memorised(10).index.tolist()
+    shown, top = shown_samples(report, describe), report.samples.flagged().index.tolist()
+    assert 10 < len(top) < len(report.samples)
     write_results(tmp_path, Results([with_descriptions(report, shown)], {}, {}, [shown]))
     assert set(map(int, re.findall(r"text (\d+)\.", (tmp_path / "results.json").read_text()))) == set(top)
     # Saved again, the report alone has them.

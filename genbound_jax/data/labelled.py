@@ -31,11 +31,15 @@ _MOST_IDX_BYTES = 2**33
 
 
 class Labelled(NamedTuple):
-    """Feature vectors, or 8-bit images with a channel axis, their labels as given, and notes for reports."""
+    """Feature vectors, or 8-bit images with a channel axis, their labels as given, and notes for reports.
+
+    Pictures from a folder have their paths within it as `names`.
+    """
 
     samples: Shaped[np.ndarray, "count ..."]
     labels: Shaped[np.ndarray, " count"]
     notes: tuple[Note, ...] = ()
+    names: Sequence[str] = ()
 
 
 def _as_images(
@@ -128,7 +132,8 @@ def _from_folder(folder: Path, most_side: int) -> Labelled:
         training_files = [path for path in idx_files if "train" in path.name]
         return _from_idx((training_files or idx_files)[0])
     paths, labels = class_pictures(folder)
-    return _stacked(pictures.open_pictures(paths), np.array(labels), most_side)
+    names = [path.relative_to(folder).as_posix() for path in paths]
+    return _stacked(pictures.open_pictures(paths), np.array(labels), most_side)._replace(names=names)
 
 
 def _doubted_pixels(

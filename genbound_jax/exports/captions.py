@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from genbound_jax.exports.differences import CORRECTION
 from genbound_jax.exports.short_table import PLUG_IN_MARK, VACUOUS_MARK, WITHHELD, ShortTable
 from genbound_jax.report import Report, quoting, series
 from genbound_jax.report.titles import bound_title, listed, loss_title, range_text, shown
@@ -24,7 +25,7 @@ _INTERVALS = (
 )
 _TESTS = (
     "Learners shared their samples and masks, and were compared in held-out risk and in gap by t-tests on "
-    "their differences pair by pair, with Holm's correction."
+    f"their differences row by row, with {CORRECTION}."
 )
 
 
@@ -123,6 +124,12 @@ def _scope_sentence(reports: Sequence[Report]) -> str:
     return "95% intervals and tests from an earlier release may hold only for the samples that were drawn."
 
 
+def _in_a_sentence(name: str) -> str:
+    """A bound's title in lower case. A name that the user gave stays as it is."""
+    title = bound_title(name)
+    return title if title == name else title[:1].lower() + title[1:]
+
+
 def _bound_sentences(table: ShortTable) -> list[str]:
     reports = table.reports()
     counted = [name for name in table.bounds if not quoting.is_sgld(name)]
@@ -134,7 +141,7 @@ def _bound_sentences(table: ShortTable) -> list[str]:
     ]
     sentences = []
     for names, meaning in meanings:
-        titles = [title[:1].lower() + title[1:] for title in map(bound_title, names)]
+        titles = list(map(_in_a_sentence, names))
         if titles:
             noun = "bound" if len(titles) == 1 else "bounds"
             sentences.append(f"For the {listed(titles)} {noun} on the gap we give {meaning}.")
@@ -170,8 +177,8 @@ def _baseline_sentence(table: ShortTable) -> str:
     if table.baseline is None:
         return ""
     return (
-        f"Each difference is a learner less the baseline, {table.baseline.label or 'unnamed'}. Its p-value "
-        "is from a paired test, with Holm's correction over each column of a measure."
+        f"Each difference is a learner less the baseline, {table.baseline or 'unnamed'}. Its p-value is from "
+        f"a paired test, with {CORRECTION}."
     )
 
 
@@ -183,7 +190,7 @@ def _shared_sentences(table: ShortTable) -> list[str]:
     return [_base_sentence(reports), *losses, *bounds, _scope_sentence(reports)]
 
 
-def caption(table: ShortTable, *, with_notes: bool = True) -> str:
+def caption(table: ShortTable) -> str:
     """All that a reader needs to follow the table without the rest of the paper."""
     reports = table.reports()
     names = _distinct(shown(report.name) for report in reports)
@@ -196,7 +203,7 @@ def caption(table: ShortTable, *, with_notes: bool = True) -> str:
         *_shared_sentences(table),
         _baseline_sentence(table),
         *_mark_sentences(table),
-        *(note.marked() for note in table.notes if with_notes),
+        *(note.marked() for note in table.notes),
     )
 
 

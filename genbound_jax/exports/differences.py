@@ -1,7 +1,8 @@
-"""Paired differences between learners, with Holm's correction for the number of tests."""
+"""Paired differences between learners. Each has one corrected p-value, wherever an export shows it."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,8 +13,10 @@ from jaxtyping import Float
 from genbound_jax.report import Report, series
 from genbound_jax.uncertainty.compare import Difference, compare
 
-# The figures of a report that learners are compared by, with their names in a sentence.
-COMPARED = {"test_risk": "held-out risk", "gap": "gap"}
+# The figures of a report that learners are compared by, with their titles.
+COMPARED = {"test_risk": "Test risk", "gap": "Gap"}
+CORRECTION = "Holm's correction for all pairs of learners at every n of a measure"
+_LEVEL = 0.05
 
 
 def holm(p_values: Sequence[float]) -> Float[np.ndarray, " tests"]:
@@ -38,52 +41,67 @@ class AdjustedTest(NamedTuple):
     paired: Difference
     holm_p_value: float
 
-
-class Contrast(NamedTuple):
-    """One report less another. `tests` has those of `COMPARED` that could be tested."""
-
-    first: Report
-    second: Report
-    tests: dict[str, AdjustedTest]
+    @property
+    def is_real(self) -> bool:
+        """Whether chance is an unlikely cause."""
+        return self.holm_p_value <= _LEVEL
 
 
-def _paired(first: Report, second: Report) -> dict[str, Difference]:
-    try:
-        return dict(compare(first, second))
-    except ValueError:  # They differ in their design or data, or have too few runs.
-        return {}
+# By the names in `COMPARED`, for the figures that could be tested.
+Tests = dict[str, AdjustedTest]
 
 
-def _family(pairs: Sequence[tuple[Report, Report]]) -> list[Contrast]:
-    """Tests the pairs. The tests of one figure, such as the gap, are corrected together."""
-    found = [_paired(first, second) for first, second in pairs]
-    contrasts = [Contrast(first, second, {}) for first, second in pairs]
-    for name in COMPARED:
-        tested = [place for place, differences in enumerate(found) if name in differences]
-        adjusted = holm([found[place][name].p_value for place in tested])
-        for place, p_value in zip(tested, adjusted.tolist(), strict=True):
-            contrasts[place].tests[name] = AdjustedTest(found[place][name], p_value)
-    return contrasts
+class Differences:
+    """The tests of every pair of learners, for each measure and n, after the last epoch.
 
-
-def all_pairs(rivals: Sequence[Report]) -> list[Contrast]:
-    """Every pair of learners in one setting.
-
-    The best learner is picked after the results are seen, and any pair could have held it. So its lead
-    must be corrected for all pairs, and not only for its own.
+    The best learner is picked after the results are seen, and any pair at any n could have shown a lead. So
+    all tests of one figure of one measure are corrected together, even if a table shows only some of them.
     """
-    return _family(list(itertools.combinations(rivals, 2)))
+
+    def __init__(self, reports: Sequence[Report]) -> None:
+        self._tests: dict[tuple[int, int], Tests] = {}
+        for block in series.into_blocks(series.last_epochs(reports)):
+            by_n = series.grouped(block.reports, lambda report: report.n).values()
+            self._add_family([pair for rivals in by_n for pair in itertools.combinations(rivals, 2)])
+
+    def _add_family(self, pairs: Sequence[tuple[Report, Report]]) -> None:
+        found = {}
+        for first, second in pairs:
+            with contextlib.suppress(ValueError):  # They differ in design or data, or have too few runs.
+                found[id(first), id(second)] = compare(first, second)
+        for name in COMPARED:
+            tested = {pair: each[name] for pair, each in found.items() if name in each}
+            adjusted = holm([each.p_value for each in tested.values()]).tolist()
+            for (pair, paired), holm_p_value in zip(tested.items(), adjusted, strict=True):
+                difference, (low, high), p_value = paired
+                opposite = Difference(-difference, (-high, -low), p_value)
+                self._tests.setdefault(pair, {})[name] = AdjustedTest(paired, holm_p_value)
+                self._tests.setdefault(pair[::-1], {})[name] = AdjustedTest(opposite, holm_p_value)
+
+    @property
+    def has_tests(self) -> bool:
+        """Whether any pair could be tested."""
+        return bool(self._tests)
+
+    def between(self, first: Report, second: Report) -> Tests:
+        """One report less another."""
+        return self._tests.get((id(first), id(second)), {})
 
 
 class Baseline(NamedTuple):
-    """Each other learner less one, at the same n and measure, after the last epoch."""
+    """The learner that the others are set against.
 
-    label: str
-    contrasts: list[Contrast]
+    Attributes:
+        place: that of one of its reports, among all.
+        tests: for each report, its differences from the baseline at the same n and measure.
+    """
 
-    def tests_of(self, report: Report) -> dict[str, AdjustedTest]:
-        """The tests of a report's differences from the baseline."""
-        return next((each.tests for each in self.contrasts if each.first is report), {})
+    place: int
+    tests: list[Tests]
+
+    def label(self, reports: Sequence[Report]) -> str:
+        """What the baseline is called among the reports, however those spell their names."""
+        return series.learner_labeller(reports)(reports[self.place])
 
 
 def _baseline_label(reports: Sequence[Report], name: str) -> str:
@@ -99,17 +117,17 @@ def _baseline_label(reports: Sequence[Report], name: str) -> str:
     raise ValueError(f"`baseline` must name one learner, but {name!r} {found}. Choose one of: {choices}.")
 
 
-def against_baseline(reports: Sequence[Report], name: str) -> Baseline:
-    """The differences from one learner. Those of one measure are corrected together, over learners and n."""
+def against_baseline(reports: Sequence[Report], name: str, differences: Differences) -> Baseline:
+    """The differences from one learner."""
     label, learner = _baseline_label(reports, name), series.learner_labeller(reports)
-    contrasts = []
+    pairs = {}
     for block in series.into_blocks(series.last_epochs(reports)):
         by_n = {report.n: report for report in block.reports if learner(report) == label}
         others = [report for report in block.reports if learner(report) != label and report.n in by_n]
-        pairs = [(report, by_n[report.n]) for report in others]
-        contrasts += _family(pairs)
-    if not contrasts:
+        pairs |= {id(report): (report, by_n[report.n]) for report in others}
+    if not pairs:
         raise ValueError(f"No other learner has the same measure and n as {label!r}. Leave out `baseline`.")
-    if not any(contrast.tests for contrast in contrasts):
-        compare(contrasts[0].first, contrasts[0].second)  # Its error says why they cannot be paired.
-    return Baseline(label, contrasts)
+    tests = [differences.between(*pairs[id(report)]) if id(report) in pairs else {} for report in reports]
+    if not any(tests):
+        compare(*pairs.popitem()[1])  # Its error says why they cannot be paired.
+    return Baseline(list(map(learner, reports)).index(label), tests)

@@ -42,8 +42,11 @@ class Digits(NamedTuple):
     def number(self, value: float, *, signed: bool = False) -> str:
         """A figure in these units."""
         sign = "+" if signed else "-"
-        text = f"{value / 10.0**self.exponent:{sign}z.{self.decimals}f}"
-        return text.replace("-", "\N{MINUS SIGN}")
+        return f"{value / 10.0**self.exponent:{sign}z.{self.decimals}f}"
+
+    def with_unit(self, value: float) -> str:
+        """A figure that stands alone."""
+        return self.number(value) + (f"e{self.exponent}" if self.exponent else "")
 
     def interval(self, ends: tuple[float, float]) -> str:
         """Both ends in these units."""
@@ -64,8 +67,3 @@ def full_number(value: float, sign: str = "-") -> str:
 def p_number(p_value: float) -> str:
     """A p-value for a table."""
     return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
-
-
-def p_text(p_value: float) -> str:
-    """A p-value for a sentence."""
-    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import matplotlib
 from matplotlib.figure import Figure
 
-from genbound_jax.plots import plot_masks
 from genbound_jax.plots.column import column_figure, paper_style
 from genbound_jax.report import Report
 
@@ -27,11 +26,3 @@ def column_files(reports: Sequence[Report], bounds: Sequence[str]) -> dict[str, 
     with paper_style():
         figure = column_figure(reports, bounds)
         return {kind: render(figure, kind, dpi=300) for kind in ("png", "pdf")}
-
-
-def masks_picture(report: Report) -> bytes:
-    """One report's bounds against the number of masks, as a PNG file."""
-    with paper_style():
-        figure = Figure(figsize=(3.6, 2.4), layout="constrained")
-        plot_masks(report, figure.add_subplot())
-        return render(figure, "png", dpi=240)

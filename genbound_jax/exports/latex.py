@@ -77,7 +77,7 @@ def _heading(column: ColumnSpec) -> str:
 
 
 def _figure(text: str) -> str:
-    plain = text.replace("\N{MINUS SIGN}", "-").replace("<", "{<}")
+    plain = text.replace("<", "{<}")
     is_number = re.search("[a-z]", plain) is None
     return f"${plain}$" if is_number else latex_text(text)
 

@@ -18,12 +18,14 @@ from genbound_jax.exports import ownership
 from genbound_jax.exports.collection import Reports
 from genbound_jax.exports.privacy import with_short_paths, without_folders
 from genbound_jax.report import REPORT_FORMAT, Report, check_format
+from genbound_jax.report.per_sample import Samples
 from genbound_jax.storage.files import RESULTS_FILE, atomically, read_json
 from genbound_jax.storage.folders import task_cells
 from genbound_jax.storage.run_folder import read_settings
 
-# How many of each report's most memorised samples a results file describes, and the page shows.
-SHOWN_SAMPLES = 10
+# Of each report, so many samples are shown though they are not flagged. Of the flagged ones the first so many
+# are, and fewer with a picture: a real-valued loss often flags nearly the whole data set.
+_TOP_SAMPLES, _MOST_FLAGGED, _MOST_PICTURES = 10, 500, 100
 # The name under which the files of `export_reports` are recorded as ours.
 EXPORTS_BATCH = "report"
 _KEYS = {"format", "config", "cells", "versions"}
@@ -35,14 +37,14 @@ class Sample(TypedDict):
     Attributes:
         index: its position in the data.
         label: its label, or the description that the user gave.
+        name: its file, or the label of its row in a DataFrame.
         thumbnail: a PNG file in base 64.
-        row: its supersample and row. Only files of formats 1 to 3 say it.
     """
 
     index: int
     label: str
+    name: NotRequired[str]
     thumbnail: NotRequired[str]
-    row: NotRequired[list[int]]
 
 
 class Results(NamedTuple):
@@ -71,12 +73,19 @@ class Results(NamedTuple):
         }
 
 
+def worth_showing(samples: Samples) -> list[int]:
+    """The indices of the flagged samples, and then of any others among the most memorised."""
+    top = samples.most_memorised(_TOP_SAMPLES)
+    flagged = [] if samples.q_value is None else samples.flagged().index[:_MOST_FLAGGED].tolist()
+    return list(dict.fromkeys([*flagged, *top.index[top.memorisation > 0].tolist()]))
+
+
 def shown_samples(report: Report, describe: Callable[[int], Sample]) -> list[Sample]:
     """The samples that the page shows, and no others. `describe` takes an index of `report.samples`."""
-    if report.samples is None:
-        return []
-    top = report.samples.most_memorised(SHOWN_SAMPLES)
-    return [describe(index) for index in top.index[top.memorisation > 0].tolist()]
+    shown = list(map(describe, worth_showing(report.samples))) if report.samples else []
+    for sample in shown[_MOST_PICTURES:]:
+        sample.pop("thumbnail", None)
+    return shown
 
 
 def with_descriptions(report: Report, shown: Sequence[Sample]) -> Report:
@@ -89,13 +98,7 @@ def with_descriptions(report: Report, shown: Sequence[Sample]) -> Report:
 
 def _out_of_rows(entries: Sequence[Mapping[str, Any]]) -> list[object]:
     """Formats 1 to 3 kept both samples of each row that held a memorised one."""
-    samples: list[object] = []
-    for entry in entries:
-        if "samples" in entry:
-            samples += [each | {"row": [entry["supersample"], entry["row"]]} for each in entry["samples"]]
-        else:
-            samples.append(entry)
-    return samples
+    return [sample for entry in entries for sample in entry.get("samples", [entry])]
 
 
 def versions() -> dict[str, str]:
@@ -126,7 +129,7 @@ def read_results(path: Path) -> Results:
             tuple[dict[str, object], dict[str, str], list[list[Sample]]],
             collection_check_strategy=typeguard.CollectionCheckStrategy.ALL_ITEMS,
         )
-    except (typeguard.TypeCheckError, TypeError, KeyError) as error:
+    except (typeguard.TypeCheckError, TypeError, AttributeError) as error:
         raise ValueError(
             f"The config, versions or samples of {path} are damaged. Run or estimate again."
         ) from error

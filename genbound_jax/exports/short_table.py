@@ -1,15 +1,15 @@
-"""What the table of a paper holds, apart from how LaTeX or the page sets it.
+"""What the table of a paper holds, apart from how LaTeX sets it.
 
 It has a line for each learner and n, in a section for each measure. No part has more columns than fit one
-column of a paper, or a phone: further bounds, SGLD and the differences from a baseline stand in other parts.
+column of a paper: further bounds, SGLD and the differences from a baseline stand in other parts.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from genbound_jax.exports.differences import COMPARED, Baseline
+from genbound_jax.exports.differences import COMPARED, Baseline, Tests
 from genbound_jax.exports.digits import Digits, p_number
 from genbound_jax.report import Bound, Report, quoting, series
 from genbound_jax.report.shared_notes import SharedNote, marks_of, shared_notes
@@ -69,7 +69,7 @@ class ShortTable(NamedTuple):
     parts: list[TablePart]
     blocks: list[series.MeasureBlock]
     bounds: Sequence[str]
-    baseline: Baseline | None
+    baseline: str | None
     notes: list[SharedNote]
     has_learners: bool
 
@@ -102,7 +102,8 @@ def _bound_entry(report: Report, name: str, number: Callable[[float], str], *, a
     return Entry(number(quoting.quoted(bound)), plug_in + vacuous)
 
 
-def _bound_column(reports: Sequence[Report], name: str) -> ColumnSpec:
+def bound_column(reports: Sequence[Report], name: str) -> ColumnSpec:
+    """A bound's limits, or its plug-in values if no report has a limit."""
     among_limits = quoting.has_limits(reports, name)
 
     def entry(report: Report, digits: Digits) -> Entry:
@@ -147,17 +148,16 @@ def _information_column(reports: Sequence[Report]) -> ColumnSpec:
     return ColumnSpec("Information", "(nats)", entry)
 
 
-def _difference_columns(baseline: Baseline, name: str) -> list[ColumnSpec]:
+def _difference_columns(tests: Mapping[int, Tests], name: str) -> list[ColumnSpec]:
     def difference(report: Report, digits: Digits) -> Entry:
-        test = baseline.tests_of(report).get(name)
+        test = tests[id(report)].get(name)
         return Entry(digits.number(test.paired.difference, signed=True)) if test else Entry()
 
     def p_value(report: Report, _: Digits) -> Entry:
-        test = baseline.tests_of(report).get(name)
+        test = tests[id(report)].get(name)
         return Entry(p_number(test.holm_p_value)) if test else Entry()
 
-    title = "Gap" if name == "gap" else "Test risk"
-    return [ColumnSpec(title, "difference", difference), ColumnSpec("Holm", "p", p_value)]
+    return [ColumnSpec(COMPARED[name], "difference", difference), ColumnSpec("Holm", "p", p_value)]
 
 
 def measure_digits(reports: Sequence[Report], bounds: Sequence[str] = ()) -> Digits:
@@ -194,13 +194,15 @@ def short_table(reports: Sequence[Report], bounds: Sequence[str], baseline: Base
                 sections.append(TableSection(block.title + (digits.unit() if has_unit else ""), lines))
         return TablePart(columns, sections)
 
-    bound_columns = [_bound_column(last, name) for name in counted]
+    bound_columns = [bound_column(last, name) for name in counted]
     parts = [part(_RISK_COLUMNS + bound_columns[:1]), *map(part, _in_threes(bound_columns[1:]))]
     if any(map(quoting.tracked_information, last)):
         sgld = [_sgld_bound_column(last, name) for name in bounds if quoting.is_sgld(name)]
         parts += [part(columns, has_unit=False) for columns in _in_threes([_information_column(last), *sgld])]
     if baseline:
-        tested = [name for name in COMPARED if any(name in each.tests for each in baseline.contrasts)]
-        parts.append(part([column for name in tested for column in _difference_columns(baseline, name)]))
+        tests = dict(zip(map(id, reports), baseline.tests, strict=True))
+        tested = [name for name in COMPARED if any(name in each for each in baseline.tests)]
+        parts.append(part([column for name in tested for column in _difference_columns(tests, name)]))
     filled = [each for each in parts if each.sections]
-    return ShortTable(filled, blocks, bounds, baseline, notes, has_learners=len(set(map(learner, last))) > 1)
+    against = baseline.label(reports) if baseline else None
+    return ShortTable(filled, blocks, bounds, against, notes, has_learners=len(set(map(learner, last))) > 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -15,7 +16,8 @@ from genbound_jax.exports.collection import (
     learner_fields,
     serious_notes,
 )
-from genbound_jax.exports.differences import COMPARED, Baseline
+from genbound_jax.exports.differences import Baseline, Tests
+from genbound_jax.exports.results import Sample
 from genbound_jax.report import Bound, Report
 from genbound_jax.report.per_sample import Samples
 from genbound_jax.report.quoting import is_sgld
@@ -25,7 +27,7 @@ _SIZES = ("loss", "m", "n", "epoch")
 _RISKS = ("k1", "k2", "tuples", "train_risk", "test_risk", "gap")
 _HOW_MEASURED = (
     *("clipped", "sampled", "valid_share", "pool", "estimator"),
-    *("per_group", "keep_ratio", "included", "diverged_runs"),
+    *("per_group", "keep_ratio", "included", "diverged_runs", "constant_risk"),
 )
 _SCORES = ("index", "memorisation", "information", "runs", "train_loss", "test_loss", "p_value", "q_value")
 
@@ -68,22 +70,18 @@ def _bound_fields(name: str, bound: Bound) -> Fields:
     }
 
 
-def _baseline_fields(report: Report, baseline: Baseline) -> Fields:
-    fields: Fields = {"baseline": baseline.label}
-    tests = baseline.tests_of(report)
-    for name in filter(tests.__contains__, COMPARED):
-        paired, holm_p_value = tests[name]
+def _difference_fields(tests: Tests) -> Fields:
+    fields: Fields = {}
+    for name, (paired, holm_p_value) in tests.items():
         fields[f"{name}_difference"] = paired.difference
         fields |= interval_fields(f"{name}_difference", paired.interval)
         fields[f"{name}_p_value"], fields[f"{name}_holm_p_value"] = paired.p_value, holm_p_value
     return fields
 
 
-def _bound_lines(report: Report, baseline: Baseline | None) -> list[Fields]:
+def _bound_lines(report: Report, differences: Fields) -> list[Fields]:
     start = _fields(report, _SIZES + _RISKS)
-    end = further_figures(report) | _fields(report, ("measure", *_HOW_MEASURED))
-    if baseline:
-        end |= _baseline_fields(report, baseline)
+    end = further_figures(report) | _fields(report, ("measure", *_HOW_MEASURED)) | differences
     lines = []
     for name, bound in report.bounds.items():
         grid = None if is_sgld(name) else bound.grid or report.grid
@@ -94,7 +92,11 @@ def _bound_lines(report: Report, baseline: Baseline | None) -> list[Fields]:
 
 def bounds_csv(reports: Sequence[Report], baseline: Baseline | None = None) -> str:
     """One line for each bound of each report."""
-    by_report = [_bound_lines(report, baseline) for report in reports]
+    differences: list[Fields] = [{}] * len(reports)
+    if baseline:
+        label: Fields = {"baseline": baseline.label(reports)}
+        differences = [label | _difference_fields(tests) for tests in baseline.tests]
+    by_report = list(map(_bound_lines, reports, differences))
     taken = [name for lines in by_report for line in lines[:1] for name in line]
     learners = learner_fields(reports, taken)
     return _csv(
@@ -115,22 +117,28 @@ def _about_samples(report: Report) -> Fields:
     return measure | _fields(report, ("pool_size", "unexamined")) | {"notes": findings}
 
 
-def samples_csv(reports: Sequence[Report]) -> str:
+def _texts(report: Report, shown: Sequence[Sample]) -> dict[str, Mapping[int, str]]:
+    """The columns that are stored only on request, and only for some samples."""
+    descriptions = report.samples.descriptions if report.samples else None
+    names = {sample["index"]: sample["name"] for sample in shown if "name" in sample}
+    return {"description": descriptions or {}, "sample_name": names}
+
+
+def samples_csv(reports: Sequence[Report], shown: Sequence[Sequence[Sample]]) -> str:
     """One line for each sample of each report. `flagged` says whether its q-value is at most 0.05."""
-    of_samples, of_report = [*_SCORES, "flagged"], list(_about_samples(reports[0]))
-    learners = learner_fields(reports, taken=(*_SIZES, *of_samples, *of_report, "description"))
-    has_descriptions = any(report.samples and report.samples.descriptions for report in reports)
-    last_heading = ["description"] if has_descriptions else []
+    texts = list(map(_texts, reports, itertools.chain(shown, itertools.repeat(()))))
+    on_request = [heading for heading in texts[0] if any(each[heading] for each in texts)]
+    headings = [*_SIZES, *_SCORES, "flagged", *_about_samples(reports[0])]
+    learners = learner_fields(reports, taken=(*headings, *texts[0]))
     file = io.StringIO()
     writer = csv.writer(file)
-    writer.writerow(map(_inert, [*learners[0], *_SIZES, *of_samples, *of_report, *last_heading]))
-    for report, learner in zip(reports, learners, strict=True):
+    writer.writerow(map(_inert, [*learners[0], *headings, *on_request]))
+    for report, learner, own_texts in zip(reports, learners, texts, strict=True):
         if not report.samples:
             continue
         start = [_inert(value) for value in (learner | _fields(report, _SIZES)).values()]
         end = [_inert(value) for value in _about_samples(report).values()]
-        texts = {index: _as_text(text) for index, text in (report.samples.descriptions or {}).items()}
         for index, *scores in zip(*_sample_columns(report.samples).values(), strict=True):
-            description = [texts.get(index)] if has_descriptions else []
-            writer.writerow([*start, index, *scores, *end, *description])
+            words = [_as_text(own_texts[heading].get(index, "")) for heading in on_request]
+            writer.writerow([*start, index, *scores, *end, *words])
     return file.getvalue()

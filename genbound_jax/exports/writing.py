@@ -6,15 +6,17 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from genbound_jax.exports.differences import against_baseline
+from genbound_jax.exports.differences import Differences, against_baseline
 from genbound_jax.exports.figures import column_files
 from genbound_jax.exports.latex import latex_table
+from genbound_jax.exports.latex_text import latex_text
 from genbound_jax.exports.ownership import write_batch
 from genbound_jax.exports.page import page
 from genbound_jax.exports.privacy import with_short_paths
 from genbound_jax.exports.results import EXPORTS_BATCH, read_results
 from genbound_jax.exports.short_table import short_table
 from genbound_jax.exports.spreadsheets import bounds_csv, samples_csv
+from genbound_jax.plots.names import told_apart
 from genbound_jax.report.quoting import chosen_bounds
 
 
@@ -39,8 +41,8 @@ def export_reports(
         bounds: the names of the bounds for the table and the figure, or "all". By default "fast_rate", and
             SGLD's bounds where a report has them. `bounds.csv` and the page always have every bound.
         baseline: a learner's name, or its label in the table if it has several settings. The table and
-            `bounds.csv` then add each other learner's paired differences from it, in held-out risk and in
-            gap. Their p-values have Holm's correction over the learners and n of each measure.
+            `bounds.csv` then add each other learner's paired differences from it, in test risk and in gap.
+            Their p-values have Holm's correction for all pairs of learners at every n, as on the page.
 
     Returns:
         The paths of `report.html`, `bounds.csv`, `bounds.tex`, `samples.csv` (if the reports score single
@@ -62,17 +64,18 @@ def export_reports(
     reports = with_short_paths(stored.reports)
     results = stored._replace(reports=reports)
     names = chosen_bounds(reports, bounds)
-    differences = None if baseline is None else against_baseline(reports, baseline)
-    table = short_table(reports, names, differences)
-    figure = column_files(reports, names)
+    differences = Differences(reports)
+    against = None if baseline is None else against_baseline(reports, baseline, differences)
+    for_paper = told_apart(reports, latex_text)
+    figure = column_files(for_paper, names)
 
     texts = {
-        "report.html": page(results, table, figure["png"]),
-        "bounds.csv": bounds_csv(reports, differences),
-        "bounds.tex": latex_table(table),
+        "report.html": page(results, names, differences),
+        "bounds.csv": bounds_csv(reports, against),
+        "bounds.tex": latex_table(short_table(for_paper, names, against)),
     }
     if any(report.samples for report in reports):
-        texts["samples.csv"] = samples_csv(reports)
+        texts["samples.csv"] = samples_csv(reports, results.samples)
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     files |= {f"bounds.{kind}": content for kind, content in figure.items()}
     beside = source if source.is_dir() else source.parent

@@ -16,8 +16,9 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from genbound_jax.plots.curves import Curve, CurvePlot, Marks, reach_zero
 from genbound_jax.plots.gaps import bound_curves, gap_curve
+from genbound_jax.plots.names import literal
 from genbound_jax.plots.places import usual_x
-from genbound_jax.plots.style import Look, caution_lines, literal, plain_axis
+from genbound_jax.plots.style import Look, caution_lines, plain_axis
 from genbound_jax.report import Report, quoting, series
 
 # Columns are 3.03 to 3.5 inches wide. Shrunk to the narrowest, this text is still over 7 points.
@@ -55,16 +56,24 @@ def paper_style() -> contextlib.AbstractContextManager[None]:
     return matplotlib.style.context(["default", _PAPER_STYLE | fonts])
 
 
-class _Panel(NamedTuple):
-    y_title: str
+class Panel(NamedTuple):
+    """The curves that share an axis of values."""
+
+    title: str
     curves: list[Curve]
     may_be_logarithmic: bool = False
 
+    def is_logarithmic(self, least: float, largest: float) -> bool:
+        """Whether values between these need a logarithmic axis."""
+        return self.may_be_logarithmic and 0 < 30 * least < largest
 
-class _PanelRow(NamedTuple):
+
+class PanelRow(NamedTuple):
+    """Panels of the same reports."""
+
     title: str
     reports: list[Report]
-    panels: list[_Panel]
+    panels: list[Panel]
 
 
 def _test_risk(report: Report) -> Marks:
@@ -76,24 +85,27 @@ def _information(report: Report) -> Marks:
     return Marks(tracked.mean if tracked else None)
 
 
-def _rows(blocks: Sequence[series.MeasureBlock], counted: list[Curve], sgld: list[Curve]) -> list[_PanelRow]:
+def panel_rows(blocks: Sequence[series.MeasureBlock], bounds: Sequence[str]) -> list[PanelRow]:
     """A row for each measure. SGLD's bounds can dwarf the gap, so they get a row of their own."""
+    every = [report for block in blocks for report in block.reports]
+    of_losses = [name for name in bounds if not quoting.is_sgld(name)]
+    curves = bound_curves(every, [*of_losses, *filter(quoting.is_sgld, bounds)], plug_ins=False)
+    counted, sgld = [gap_curve(), *curves[: len(of_losses)]], curves[len(of_losses) :]
     look = Look("black", "o")
-    risk = _Panel("Held-out risk", [Curve("Held-out risk", look, _test_risk)])
-    gap = _Panel("Gap and bound" if len(counted) > 1 else "Gap", counted)
-    information = _Panel("Information (nats)", [Curve("Information", look, _information)], True)
-    on_weights = [information, _Panel("SGLD bound", sgld, True)] if sgld else [information]
+    risk = Panel("Test risk", [Curve("Test risk", look, _test_risk)])
+    gap = Panel("Gap and bound" if len(counted) > 1 else "Gap", counted)
+    information = Panel("Information (nats)", [Curve("Information", look, _information)], True)
+    on_weights = [information, Panel("SGLD bound", sgld, True)] if sgld else [information]
     rows = []
     for title, reports in blocks:
-        rows.append(_PanelRow(title, reports, [risk, gap]))
+        rows.append(PanelRow(title, reports, [risk, gap]))
         if tracked := [report for report in reports if quoting.tracked_information(report)]:
-            rows.append(_PanelRow(f"{title}: SGLD", tracked, on_weights))
+            rows.append(PanelRow(f"{title}: SGLD", tracked, on_weights))
     return rows
 
 
-def _scale_y(ax: Axes, panel: _Panel) -> None:
-    least, largest = ax.dataLim.intervaly
-    if panel.may_be_logarithmic and 0 < 30 * least < largest:
+def _scale_y(ax: Axes, panel: Panel) -> None:
+    if panel.is_logarithmic(*ax.dataLim.intervaly):
         ax.set_yscale("log")
         ax.yaxis.set_minor_formatter(NullFormatter())
     else:
@@ -121,16 +133,13 @@ def _legend(keys: list[Line2D]) -> _Legend:
 
 
 def column_figure(reports: Sequence[Report], bounds: Sequence[str]) -> Figure:
-    """For each measure, the held-out risk beside the gap and these bounds. Call it in `paper_style()`."""
+    """For each measure, the test risk beside the gap and these bounds. Call it in `paper_style()`."""
     blocks = series.into_blocks(reports)
     plot = CurvePlot([block.reports for block in blocks], usual_x(reports), room=_PANEL_CHARACTERS)
-    of_weights = [name for name in bounds if quoting.is_sgld(name)]
-    of_losses = [name for name in bounds if name not in of_weights]
-    curves = bound_curves(reports, of_losses + of_weights, plug_ins=False)
-    counted, sgld = [gap_curve(), *curves[: len(of_losses)]], curves[len(of_losses) :]
-    rows = _rows(blocks, counted, sgld)
+    rows = panel_rows(blocks, bounds)
+    beside_risks = {curve.label: curve for row in rows for panel in row.panels[1:] for curve in panel.curves}
 
-    above, below = _legend(plot.learner_keys()), _legend(plot.curve_keys(counted + sgld))
+    above, below = _legend(plot.learner_keys()), _legend(plot.curve_keys(list(beside_risks.values())))
     cautions = caution_lines(reports, _CHARACTERS + 4)
     caution_inches = len(cautions) * _KEY_LINE_INCHES
     legend_inches = above.inches + below.inches + caution_inches
@@ -142,7 +151,7 @@ def column_figure(reports: Sequence[Report], bounds: Sequence[str]) -> Figure:
         for side, panel in enumerate(row.panels):
             ax = plain_axis(figure.add_subplot(len(rows), 2, 2 * number + side + 1))
             plot.draw(ax, row.reports, panel.curves)
-            ax.set_ylabel(panel.y_title)
+            ax.set_ylabel(panel.title)
             _scale_y(ax, panel)
             if side == 0:
                 ax.set_title(literal(textwrap.fill(row.title, _CHARACTERS - 14)))

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 
 from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.plots.curves import Curve, CurvePlot, Marks, reach_zero
-from genbound_jax.plots.style import Look, add_cautions, bound_look, plain_axis
+from genbound_jax.plots.names import literal, told_apart
+from genbound_jax.plots.style import Look, add_cautions, add_legend, bound_look, plain_axis
 from genbound_jax.report import Report, quoting
 from genbound_jax.report.titles import bound_title
 
@@ -99,7 +100,7 @@ def plot_bounds(
     >>> plot_bounds(reports, x="width").get_xlabel()
     'width'
     """
-    reports = list(reports)
+    reports = told_apart(list(reports), literal, x)
     plot = CurvePlot([reports], x)
     names = quoting.chosen_bounds(reports, _default_bounds(reports, plot) if bounds is None else bounds)
     curves = bound_curves(reports, names, intervals=intervals, floors=floors)
@@ -109,6 +110,6 @@ def plot_bounds(
     plot.draw(ax, reports, curves)
     ax.set_ylabel("Generalization gap")
     reach_zero(ax)
-    ax.legend(handles=plot.learner_keys() + plot.curve_keys(curves), frameon=False, fontsize="small")
     add_cautions(ax, reports)
+    add_legend(ax, plot.learner_keys() + plot.curve_keys(curves))
     return ax

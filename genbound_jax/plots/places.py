@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from genbound_jax.plots.style import literal
+from genbound_jax.plots.names import literal
 from genbound_jax.report import Report, Setting, series
 from genbound_jax.report.titles import loss_title, shown
 
@@ -46,6 +46,8 @@ class Places:
         self._x = x
         self.values = list(dict.fromkeys(map(self._value, reports)))
         self.are_numbers = all(map(series.is_number, self.values))
+        spans_a_decade = self.are_numbers and 0 < 10 * min(map(self, reports)) <= max(map(self, reports))
+        self.is_logarithmic = spans_a_decade and x != "epoch"
         counts_groups = x == "n" and all(report.per_group for report in reports)
         self._title = "Training groups $n$" if counts_groups else _AXIS_TITLES.get(x, literal(x))
 
@@ -61,10 +63,14 @@ class Places:
     def label_axis(self, ax: Axes, room: int) -> None:
         """Sets the title, scale and ticks of an axis along which `room` characters fit."""
         ax.set_xlabel(self._title)
-        if self.are_numbers:
-            self._tick_numbers(ax, room)
-        else:
+        if self.is_logarithmic:
+            ax.set_xscale("log")
+            ax.xaxis.set_minor_locator(NullLocator())
+        if not self.are_numbers:
             self._tick_names(ax, room)
+        elif self.is_logarithmic or len(self.values) <= _MOST_TICKS:
+            ticks = self.number_ticks(room)
+            ax.set_xticks(list(ticks), list(ticks.values()))
 
     def _tick_names(self, ax: Axes, room: int) -> None:
         labels = [literal(shown(value)) for value in self.values]
@@ -73,15 +79,10 @@ class Places:
         ax.set_xticks(range(len(labels)), labels, rotation=rotation, ha=alignment)
         ax.set_xlim(-0.5, len(labels) - 0.5)
 
-    def _tick_numbers(self, ax: Axes, room: int) -> None:
+    def number_ticks(self, room: int) -> dict[float, str]:
+        """The labels of as many of the numbers as fit side by side in `room` characters."""
         numbers = np.sort(np.array(self.values, float))
-        is_logarithmic = self._x != "epoch" and 0 < 10 * numbers[0] <= numbers[-1]
-        if is_logarithmic:
-            ax.set_xscale("log")
-            ax.xaxis.set_minor_locator(NullLocator())
-        elif len(numbers) > _MOST_TICKS:
-            return
-        along = np.log(numbers) if is_logarithmic else numbers
+        along = np.log(numbers) if self.is_logarithmic else numbers
         centres = room * (along - along[0]) / (np.ptp(along) or 1)
         ticks, free_from = {}, -np.inf
         for number, centre in zip(numbers.tolist(), centres, strict=True):
@@ -89,4 +90,4 @@ class Places:
             if centre - len(label) / 2 >= free_from:
                 ticks[number] = label
                 free_from = centre + len(label) / 2 + 0.5
-        ax.set_xticks(list(ticks), list(ticks.values()))
+        return ticks

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import textwrap
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -13,6 +14,7 @@ from matplotlib.colors import to_hex
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 
+from genbound_jax.plots.names import literal
 from genbound_jax.report import Report
 from genbound_jax.report.shared_notes import shared_notes
 
@@ -27,15 +29,11 @@ _BOUND_LOOKS = {
     "variance": (PURPLE, "v"),
 }
 _CHARACTERS_AN_EM = 1.8
+# Below a legend, at least this share of an axis is left for the marks.
+_LEAST_FREE_SHARE = 0.5
 _OTHER_MARKERS = "PX*hp<>"
 # It stands beside each result with a serious note that some other results lack.
 CAUTION_MARK = "!"
-
-
-def literal(text: str) -> str:
-    """Text that matplotlib will not read as mathematics, nor leave out of a legend."""
-    visible = f" {text}" if text.startswith("_") else text
-    return visible.replace("$", r"\$")
 
 
 def plain_axis(ax: Axes | None) -> Axes:
@@ -54,6 +52,27 @@ def caution_lines(reports: Sequence[Report], characters: int) -> list[str]:
     notes = shared_notes(reports)
     findings = [f"{CAUTION_MARK} {note.caution()}" if note.subject else note.caution() for note in notes]
     return [literal(line) for finding in findings for line in textwrap.wrap(finding, characters)]
+
+
+def add_legend(ax: Axes, keys: Sequence[Line2D]) -> None:
+    """Puts a legend where it covers nothing: above the marks, or if the axis is too small, beside it."""
+    root = ax.figure.figure
+    if engine := root.get_layout_engine():
+        engine.execute(root)  # The axis gets the size that it will be drawn in.
+    legend = functools.partial(ax.legend, handles=keys, frameon=False, fontsize="small", columnspacing=1)
+    for columns in (4, 3, 2, 1):
+        box = legend(loc="upper center", ncols=columns).get_window_extent()
+        if box.width <= ax.bbox.width:
+            break
+    free_share = (box.y0 - ax.bbox.y0) / ax.bbox.height
+    if box.width > ax.bbox.width or free_share < _LEAST_FREE_SHARE or ax.get_yscale() != "linear":
+        legend(loc="upper left", bbox_to_anchor=(1, 1))
+        return
+    bottom, top = ax.get_ylim()
+    needed = bottom + (ax.dataLim.y1 - bottom) / (0.95 * free_share)
+    # As a limit of the data, the room also survives a later plot on an axis that shares this one.
+    ax.update_datalim([(0, needed)], updatex=False)
+    ax.set_ylim(bottom, max(top, needed))
 
 
 def add_cautions(ax: Axes, reports: Sequence[Report]) -> None:
@@ -106,7 +125,7 @@ def bound_look(name: str, place: int) -> Look:
     if name in _BOUND_LOOKS:
         colour, marker = _BOUND_LOOKS[name]
         return Look(colour, marker)
-    return Look(f"C{(place + 3) % 10}", _OTHER_MARKERS[place % len(_OTHER_MARKERS)])
+    return Look(to_hex(f"C{(place + 3) % 10}"), _OTHER_MARKERS[place % len(_OTHER_MARKERS)])
 
 
 def learner_colours(count: int) -> Sequence[str]:

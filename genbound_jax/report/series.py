@@ -158,10 +158,14 @@ def last_epochs(reports: Sequence[Report]) -> list[Report]:
 def report_labeller(reports: Sequence[Report]) -> Labeller:
     """A function that says which of these reports one is."""
     learner, measure = learner_labeller(reports), measure_labeller(reports)
-    has_epochs = varies(reports, "epoch")
+    has_measures, has_epochs = len(set(map(measure, reports))) > 1, varies(reports, "epoch")
+    has_sizes = varies(reports, "n") or not (has_measures or has_epochs)
 
     def label(report: Report) -> str:
+        size = f"n = {report.n}" if has_sizes else ""
         epoch = f"epoch {report.epoch}" if has_epochs and report.epoch is not None else ""
-        return ", ".join(filter(None, [learner(report), measure(report), f"n = {report.n}", epoch]))
+        return ", ".join(
+            filter(None, [learner(report), measure(report) if has_measures else "", size, epoch])
+        )
 
     return label

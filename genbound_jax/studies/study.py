@@ -128,7 +128,15 @@ def _describer(show_samples: bool | Sequence[str], pool: Pool) -> Describe | Non
                 f"`show_samples` must be True, False, or a text for each of the {pool.size:,} samples."
             )
         texts = list(in_order_of(index_of(pool.samples), show_samples, "show_samples"))
-    return lambda cell, index: Sample(index=index, label=str(texts[index]))
+    row_labels = index_of(pool.samples)
+
+    def describe(cell: Cell, index: int) -> Sample:
+        sample = Sample(index=index, label=str(texts[index]))
+        if row_labels is not None and str(row_labels[index]) != str(index):
+            sample["name"] = str(row_labels[index])
+        return sample
+
+    return describe
 
 
 def _shown(measures: Sequence[Measure]) -> dict[str, object]:
@@ -207,8 +215,8 @@ def study(
         trust_runs: keep the runs in `out` though the key, the data or a learner has changed.
         progress: whether to show a bar. By default there is one in terminals and notebooks. Unless it is
             False, the study also says how many trainings it will do, and how long they will take.
-        show_samples: copy the labels of the most memorised samples into `results.json` and the page. Or
-            give a text for each sample, to show in place of its label.
+        show_samples: copy the labels of the memorised samples, and those of their rows in a DataFrame, into
+            `results.json` and the page. Or give a text for each sample, to show in place of its label.
         **options: any other keyword of `tuple_losses` or `estimate`, and `output`: the method of an
             estimator, or the key in a dict of outputs, that the loss reads. They hold for every measure
             that does not set its own.

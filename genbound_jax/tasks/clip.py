@@ -161,5 +161,6 @@ class Clip(Task):
         return Setup(program_of(learner, constants, flags, ADAM), places)
 
     def describe(self, cell: Cell, index: int) -> Sample:
-        picture = pictures.thumbnail(pictures.square(pictures.open_picture(self._data.images[index]), 64))
-        return Sample(index=index, label=self._data.captions[index], thumbnail=picture)
+        path = self._data.images[index]
+        picture = pictures.thumbnail(pictures.square(pictures.open_picture(path), 64))
+        return Sample(index=index, label=self._data.captions[index], name=path.name, thumbnail=picture)

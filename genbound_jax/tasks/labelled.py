@@ -66,7 +66,7 @@ class LabelledTask(Task):
         self.class_names = np.unique(labels).astype(str)
         self.classes = len(self.class_names)
         clean = ranks(labels)
-        self.notes = data.notes
+        self.notes, self._names = data.notes, data.names
         self._check_classes(np.bincount(clean))
         shown = first_few(map(repr, self.class_names.tolist()), 10)
         self.summary = f"{self.size:,} samples of shape {self.samples.shape[1:]}, in classes {shown}."
@@ -90,6 +90,8 @@ class LabelledTask(Task):
     def describe(self, cell: Cell, index: int) -> Sample:
         kept = self.positions.searchsorted(index)
         sample = Sample(index=index, label=str(self.class_names[self.codes[kept]]))
+        if self._names:
+            sample["name"] = self._names[index]
         if self.samples.ndim == 4:
             sample["thumbnail"] = thumbnail(self.samples[kept])
         return sample
