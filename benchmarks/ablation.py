@@ -56,25 +56,24 @@ REMOVALS = {
     "fit_error": Removal({"fit_error": 0.0}),
     "root_error": Removal({"root_error": 0.0}),
     "clear of the floor": Removal(
-        rule=(intervals, "of_limits", lambda *given: intervals.of_bounds(*given[:3]))
+        rule=(intervals, "of_limits", lambda *given: intervals.of_bounds(*given[:4]))
     ),
 }
 # For each report and bound: the true value, the limit, and both ends of its interval.
 Outcomes = Float[np.ndarray, "reports bounds 4"]
 
 
-def _studies(data: Path, cache: Path, blocks: int) -> Iterator[tuple[str, list[float]]]:
+def _studies(data: Path, cache: Path, blocks: int) -> Iterator[tuple[str, dict[str, float]]]:
     """Makes one report at a time, and yields its study's name and its true bounds."""
     for case in CASES:
         trained = train(case, data, cache)
-        truth = list(trained.truth())
+        truth = dict(zip(BOUNDS, trained.truth(), strict=True))
         for block in range(blocks):
             trained.report(slice(40 * block, 40 * (block + 1)), seed=block)
             yield f"{case.learner}, {case.loss}", truth
     for name in known_rates.RATES:
         for block in range(blocks):
-            _, of_bounds = known_rates.report(name, seed=block)
-            yield name, [of_bounds[bound] for bound in BOUNDS]
+            yield name, known_rates.report(name, seed=block)[1]
 
 
 def _error_and_coverage(outcomes: Outcomes) -> Float[np.ndarray, "2 bounds"]:
@@ -100,12 +99,12 @@ def main(data: Path, cache: Path | None = None, blocks: int = 10) -> None:
         for study, truth in _studies(data, cache or Path(scratch), blocks):
             for name, removal in ({"nothing": Removal()} | REMOVALS).items():
                 found = removal.assess(*recorded.call_args.args)
-                figures = [(found.limits[bound], *found.figures[bound].interval) for bound in BOUNDS]
-                outcomes[name][study].append(np.column_stack([truth, figures]))
+                figures = [(found.limits[bound], *found.figures[bound].interval) for bound in truth]
+                outcomes[name][study].append(np.column_stack([list(truth.values()), figures]))
             recorded.reset_mock()
 
     scores = {
-        name: np.stack([_error_and_coverage(np.array(each)) for each in by_study.values()], 1)
+        name: np.hstack([_error_and_coverage(np.array(each)) for each in by_study.values()])
         for name, by_study in outcomes.items()
     }
     rows = [

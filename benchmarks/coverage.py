@@ -1,7 +1,8 @@
 """How often the 95% intervals cover the truth about new data, how wide they are, and how `gb.compare` fares.
 
 Each *case* is a learner, an n and a design, with or without groups. Each of its repeats draws a new data set.
-The test risk's interval is also set beside those of cross-validation.
+Further cases try every bound at 8, 16 and 40 masks, and set the test risk's interval beside those of
+cross-validation.
 """
 
 from __future__ import annotations
@@ -18,12 +19,14 @@ from jaxtyping import Float
 from scipy import stats
 
 import genbound_jax as gb
-from benchmarks.new_learners import NEW_LEARNERS
-from benchmarks.simulation import BOUNDS, POOL, DataSet, Learner, truth, tuple_values
+from benchmarks.new_learners import FEW_CHOICES, IN_WIDE_RANGES, NEW_LEARNERS
+from benchmarks.simulation import POOL, DataSet, Learner, truth, tuple_values
+from benchmarks.truth import BOUNDS
 from benchmarks.tuning_learners import TUNING_LEARNERS
 from genbound_jax.counting.tuples import at_most
 from genbound_jax.design import prefix
 from genbound_jax.exports.text import print_table
+from genbound_jax.report.quoting import quoted
 
 FOLDS, ROUNDS = 10, 4
 # One repeat in so many also trains a second learner of equal risk.
@@ -40,15 +43,22 @@ class Cases(NamedTuple):
         shares: n, as a share of the data set.
         designs: k1 and k2 of each design.
         grouped: whether samples come in groups.
+        bounds: "all" tries every bound, and "core" tries three and compares learners of equal risk.
+        tuples: the most tuples that a report counts.
     """
 
     shares: tuple[float, ...] = (0.1, 0.5, 0.9)
     designs: tuple[tuple[int, int], ...] = ((1, 4), (1, 16), (5, 8))
     grouped: tuple[bool, ...] = (False, True)
+    bounds: str = "core"
+    tuples: int = 2048
 
 
 # As many trainings as cross-validation takes here, of the same size.
 BESIDE_CROSS_VALIDATION = Cases(shares=(0.9,), designs=((5, 8),), grouped=(False,))
+EVERY_BOUND = Cases(
+    shares=(0.5,), designs=((1, 8), (1, 16), (1, 40)), grouped=(False,), bounds="all", tuples=512
+)
 
 
 class Outcome(NamedTuple):
@@ -69,26 +79,24 @@ class Outcome(NamedTuple):
     @property
     def kind(self) -> str:
         """The figure, with the bounds taken together."""
-        if self.figure not in BOUNDS:
+        if self.figure in ("gap", *_METHODS):
             return self.figure
         return "limits" if self.is_limit else "plug-ins"
 
 
-def _figures(report: gb.Report) -> dict[str, tuple]:
-    """By name: the estimate, both ends of its interval, and whether it is a limit."""
+def _figures(report: gb.Report, true: dict[str, dict[str, float]], cases: Cases) -> dict[str, tuple]:
+    """By name: the truth, the estimate, both ends of its interval, and whether it is a limit."""
     assert report.test_risk_interval and report.gap_interval
     found: dict[str, tuple] = {
-        "test_risk": (report.test_risk, *report.test_risk_interval, False),
-        "gap": (report.gap, *report.gap_interval, False),
+        "test_risk": (true["2"]["test_risk"], report.test_risk, *report.test_risk_interval, False),
+        "gap": (true["2"]["gap"], report.gap, *report.gap_interval, False),
     }
-    for name in BOUNDS:
+    for name in BOUNDS if cases.bounds == "core" else report.bounds:
         bound = report.bounds[name]
-        if bound.interval:  # A withheld bound has none.
-            found[name] = (
-                bound.gap if bound.limit is None else bound.limit,
-                *bound.interval,
-                bound.limit is not None,
-            )
+        of_grid = true[str(bound.grid or 2)]
+        if name in of_grid:  # By chance, `interpolating` can seem to apply.
+            low, high = bound.interval or (np.nan, np.nan)
+            found[name] = (of_grid[name], quoted(bound), low, high, bound.limit is not None)
     return found
 
 
@@ -111,10 +119,13 @@ def _cross_validation(data: DataSet, rng: np.random.Generator) -> dict[str, tupl
     return {name: (mean, mean - margin, mean + margin, False) for name, margin in margins.items()}
 
 
-def _reports(data: DataSet, design: gb.Design, designs: Iterable[tuple[int, int]]) -> list[gb.Report]:
+def _reports(data: DataSet, design: gb.Design, cases: Cases) -> list[gb.Report]:
     """A learner's reports. The smaller designs are the first runs of the largest."""
     outputs = data.outputs(data.view(), design)
-    return [data.report(prefix(design, k1, k2), outputs[:k1, :k2]) for k1, k2 in designs]
+    return [
+        data.report(prefix(design, k1, k2), outputs[:k1, :k2], cases.bounds, cases.tuples)
+        for k1, k2 in cases.designs
+    ]
 
 
 def outcomes_of(
@@ -123,23 +134,24 @@ def outcomes_of(
     """The outcomes of all of one learner's cases."""
     for share, grouped in itertools.product(cases.shares, cases.grouped):
         n = round(share * POOL)
-        path = folder and folder / f"{name} {n} {grouped} truth.json"
+        path = folder and folder / f"{name} {n} {grouped} {learner.grid} truth.json"
         true = _kept(path, lambda: truth(learner, n, grouped=grouped))  # noqa: B023
         for repeat in repeats:
             rng = np.random.default_rng([1, n, grouped, repeat])
             data = DataSet(learner, rng, grouped=grouped)
             design = data.design(n, *np.max(cases.designs, 0).tolist())
-            reports = _reports(data, design, cases.designs)
-            rivals = _reports(data, design, cases.designs) if repeat % _COMPARED_EVERY == 0 else []
+            reports = _reports(data, design, cases)
+            has_rival = cases.bounds == "core" and repeat % _COMPARED_EVERY == 0
+            rivals = _reports(data, design, cases) if has_rival else []
             for report, rival in itertools.zip_longest(reports, rivals):
                 case = name, share, f"{report.k1} x {report.k2}", grouped
                 tests = gb.compare(report, rival) if rival else {}
-                for figure, found in _figures(report).items():
+                for figure, found in _figures(report, true, cases).items():
                     p_value = tests[figure].p_value if figure in tests else None
-                    yield Outcome(*case, figure, true[figure], *found, p_value)  # type: ignore[call-arg]
+                    yield Outcome(*case, figure, *found, p_value)  # type: ignore[call-arg]
             if cases == BESIDE_CROSS_VALIDATION:
                 for method, found in _cross_validation(data, rng).items():
-                    yield Outcome(*case, method, true["test_risk"], *found)
+                    yield Outcome(*case, method, true["2"]["test_risk"], *found)
 
 
 def _kept(path: Path | None, compute: Callable[[], object]) -> dict:
@@ -218,6 +230,42 @@ def show_beside_cross_validation(outcomes: list[Outcome]) -> None:
     print_table(["test risk from 40 trainings (half-width)", *methods], rows)
 
 
+def show_every_bound(outcomes: list[Outcome]) -> None:
+    """Prints the least coverage that any bound has in each case, and each bound's figures over all cases."""
+    of_bounds = [outcome for outcome in outcomes if outcome.kind in ("limits", "plug-ins")]
+    designs = list(map(str, _split(of_bounds, lambda each: each.design)))
+    rows = []
+    for learner, part in _split(of_bounds, lambda each: each.learner).items():
+        by_design = [_by_case(each)[:, 0] for each in _split(part, lambda each: each.design).values()]
+        rows.append([str(learner), *(f"{each.mean():.1%} ({each.min():.0%})" for each in by_design)])
+    print_table(["mean over bounds (the least)", *designs], rows)
+
+    rows = []
+    for bound, part in _split(of_bounds, lambda each: each.figure).items():
+        cells = map(_cell, _split(part, lambda each: each.design).values())
+        rows.append([str(bound), *cells, f"{_by_case(part)[:, 0].min():.0%}"])
+    print_table(["mean over learners (width)", *designs, "the least"], rows)
+
+    rows = []
+    at_most_masks = [outcome for outcome in of_bounds if outcome.design == designs[-1]]
+    for learner, part in _split(at_most_masks, lambda each: each.learner).items():
+        means = [np.mean([each[5:7] for each in part if each.figure == bound], 0) for bound in BOUNDS]
+        rows.append([str(learner), *(f"{limit:.4f} ({true:.4f})" for true, limit in means)])
+    print_table([f"mean limit at {designs[-1]} (the truth)", *BOUNDS], rows)
+    coverages = _by_case(of_bounds)[:, 0]
+    print(f"{(coverages < 0.9).sum()} of {len(coverages)} cases cover under the target of 90%.")
+
+
+def show_few_choices(outcomes: list[Outcome]) -> None:
+    """Prints the coverage and the width for each learner."""
+    kinds = ("test_risk", "gap", "plug-ins")
+    rows = []
+    for learner, part in _split(outcomes, lambda each: each.learner).items():
+        by_kind = _split(part, lambda each: each.kind)
+        rows.append([str(learner), *(_cell(by_kind[kind]) for kind in kinds)])
+    print_table(["n = 0.9, 5 x 8", *kinds], rows)
+
+
 def _run(learners: dict[str, Learner], repeats: int, cases: Cases, cache: Path | None) -> list[Outcome]:
     outcomes: list[Outcome] = []
     for start, (name, learner) in itertools.product(range(0, repeats, _BATCH), learners.items()):
@@ -228,11 +276,20 @@ def _run(learners: dict[str, Learner], repeats: int, cases: Cases, cache: Path |
     return outcomes
 
 
-def main(repeats: int = 24, peer_repeats: int = 96, tuning: bool = False, cache: Path | None = None) -> None:
-    """Runs every case. With the defaults that takes about a quarter of an hour of one core.
+def main(
+    repeats: int = 24,
+    bound_repeats: int = 96,
+    choice_repeats: int = 198,
+    peer_repeats: int = 96,
+    tuning: bool = False,
+    cache: Path | None = None,
+) -> None:
+    """Runs every case. With the defaults that takes about half an hour of one core.
 
     Args:
         repeats: the number of data sets for each case.
+        bound_repeats: the number of data sets for each learner whose every bound is tried.
+        choice_repeats: the number of data sets for each learner that picks one of a few rules.
         peer_repeats: the number of data sets for each learner beside cross-validation.
         tuning: use the learners that the rule was chosen on, in place of the new ones.
         cache: a folder in which to keep the truths and the outcomes.
@@ -240,6 +297,11 @@ def main(repeats: int = 24, peer_repeats: int = 96, tuning: bool = False, cache:
     learners = TUNING_LEARNERS if tuning else NEW_LEARNERS
     if repeats:
         show(_run(learners, repeats, Cases(), cache))
+    if bound_repeats:
+        with_ranges = learners if tuning else learners | IN_WIDE_RANGES
+        show_every_bound(_run(with_ranges, bound_repeats, EVERY_BOUND, cache))
+    if choice_repeats and not tuning:
+        show_few_choices(_run(FEW_CHOICES, choice_repeats, BESIDE_CROSS_VALIDATION, cache))
     if peer_repeats:
         show_beside_cross_validation(_run(learners, peer_repeats, BESIDE_CROSS_VALIDATION, cache))
 

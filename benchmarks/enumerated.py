@@ -12,7 +12,8 @@ import tyro
 from jaxtyping import Bool, Float, Int
 
 import genbound_jax as gb
-from genbound_jax.core.catalog import CORE, CoreTerms, Risks, gap_bounds
+from benchmarks.truth import bounds_of, table_means
+from genbound_jax.core.catalog import CORE, NamedMeans
 from genbound_jax.exports.text import print_table
 
 N = 12
@@ -63,17 +64,16 @@ LEARNERS: dict[str, Learner] = {
 }
 
 
-def _true_means(losses: Losses) -> tuple[Risks, CoreTerms]:
+def _true_means(losses: Losses) -> NamedMeans:
     """The means of one supersample over every mask and seed."""
     rows = np.array(list(itertools.permutations(range(N), losses.ndim - 3))).T
     train, test = losses[(slice(None),) * 3 + tuple(rows)].reshape(2, -1, rows.shape[1])
     tables = gb.bounds.count_tables(np.tile(MASKS[:, rows[0]], (losses.shape[1], 1)), train, test)
-    risks = Risks(train.mean(), test.mean(), (train.mean(1) ** 2).mean())
-    return risks, jax.tree.map(np.mean, CoreTerms.of(tables))
+    return table_means(tables) | {"train_square": (train.mean(1) ** 2).mean()}
 
 
 @functools.lru_cache(1)
-def population(learner: Learner, size: int) -> tuple[list[Losses], list[tuple[Risks, CoreTerms]]]:
+def population(learner: Learner, size: int) -> tuple[list[Losses], list[NamedMeans]]:
     """Some supersamples, with the losses of every mask and the true means."""
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=(size, N, 2))
@@ -91,7 +91,7 @@ def reports(
     Supersamples come from a population of `size`, and the truth is that of the population.
     """
     (losses, means), rng = population(learner, size), np.random.default_rng([k1, k2])
-    of_population = gap_bounds(*jax.tree.map(lambda *each: np.mean(each), *means), binary=True)
+    of_population = bounds_of(jax.tree.map(lambda *each: np.mean(each), *means))
     for repeat in range(repeats):
         chosen, half = rng.integers(size, size=k1), rng.integers(len(MASKS), size=(k1, k2 // 2))
         runs = np.hstack([half, len(MASKS) - 1 - half])

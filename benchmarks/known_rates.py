@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 import genbound_jax as gb
-from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
+from benchmarks.truth import bounds_of, table_means
+from genbound_jax.core.catalog import FURTHER
 
 N, K2 = 8000, 20
 ByRow = Float[np.ndarray, " n"]
@@ -23,14 +23,13 @@ RATES: dict[str, Callable[[ByRow], tuple[ByRow, ByRow]]] = {
 
 
 def report(name: str, seed: int) -> tuple[gb.Report, dict[str, float]]:
-    """A report of 1 x 20 runs, and the true core bounds."""
+    """A report of 1 x 20 runs, and the true bounds."""
     train, test = RATES[name](np.linspace(0, 1, N))
     at_zero = np.array([1 - train, train])[:, None] * np.array([1 - test, test])
     laws = gb.bounds.Tables(np.array([at_zero, at_zero.swapaxes(0, 1)]), np.array([0.0, 1.0]))
-    risks = Risks(train.mean(), test.mean(), train.mean() ** 2)
-    truth = gap_bounds(risks, jax.tree.map(np.mean, CoreTerms.of(laws)), binary=True)
+    truth = bounds_of(table_means(laws, FURTHER), FURTHER)
 
     rng = np.random.default_rng(seed)
     leading = rng.random((K2 // 2, N)) < 0.5
     losses = gb.stored_losses(train=rng.random((K2, N)) < train, test=rng.random((K2, N)) < test)
-    return gb.estimate(np.concatenate([leading, ~leading]), losses, seed=seed), truth
+    return gb.estimate(np.concatenate([leading, ~leading]), losses, bounds="all", seed=seed), truth

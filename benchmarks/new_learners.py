@@ -1,7 +1,9 @@
 """Learners that played no part in choosing any rule or constant of the limits and their intervals.
 
 Keep it so. If a change is made because of what these show, they have become tuning learners, and
-`benchmarks.coverage` needs others. Each rule trains on many training sets at once, in NumPy.
+`benchmarks.coverage` needs others. That is so for the stump at n = 0.9, and `FEW_CHOICES` has others.
+
+Each rule trains on many training sets at once, in NumPy.
 """
 
 from __future__ import annotations
@@ -77,6 +79,26 @@ def _stump(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Quer
     votes = np.sign(train[..., None] - cuts).reshape(*labels.shape, -1)
     best = (_signs(labels) * votes).sum(1).argmax(1)
     return np.sign(points[..., None] - cuts).reshape(len(points), -1).T[best][..., None]
+
+
+def _best_direction(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    """Of the lines through the origin at 12 angles, the one with the fewest training errors."""
+    angles = np.arange(12) * np.pi / 6
+    directions = np.array([np.cos(angles), np.sin(angles)])
+    best = (_signs(labels) * np.sign(train @ directions)).sum(1).argmax(1)
+    return (points @ directions).T[best][..., None]
+
+
+def _best_feature(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    """The one feature that varies most with the label, as a log-odds."""
+    best = ((train - train.mean(1, keepdims=True)) * _signs(labels)).sum(1).argmax(1)
+    return 0.7 * points.T[best][..., None] - 1
+
+
+def _majority_of_cell(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    """The majority in each of the eight cells that the signs of three features make."""
+    train_cells, cells = (np.eye(8)[(each[..., :3] > 0.3) @ [1, 2, 4]] for each in (train, points))
+    return cells @ (train_cells.swapaxes(1, 2) @ _signs(labels))
 
 
 def _perceptron(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
@@ -186,4 +208,18 @@ NEW_LEARNERS = {
     "discriminant, triplets": Learner(_discriminant, _heavy_tails, _wrong_triplet, 3),
     "kernel votes, triplet ramp": Learner(_kernel_votes, _heavy_tails, _triplet_ramp, 3),
     "principal plane, triplets": Learner(_principal_plane, _heavy_tails, _wrong_triplet, 3),
+}
+# Learners that pick one of a few rules, and so can pick the same in every run.
+FEW_CHOICES = {
+    "stump": NEW_LEARNERS["stump"],
+    "best direction": Learner(_best_direction, _moons, _wrong_sign, 1),
+    "best feature, Brier score": Learner(_best_feature, _rare_class, _brier, 1),
+    "majority of a cell": Learner(_majority_of_cell, _rare_class, _wrong_sign, 1),
+}
+# Real-valued losses on the default grids, which use all, a tenth and a hundredth of their range.
+IN_WIDE_RANGES = {
+    name + (f", range {largest}" if largest > 1 else ""): learner._replace(largest=largest, grid=None)
+    for name, learner in NEW_LEARNERS.items()
+    if learner.loss in (_brier, _triplet_ramp)
+    for largest in (1, 10, 100)
 }

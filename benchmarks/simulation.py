@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 from unittest import mock
@@ -14,9 +15,11 @@ from jaxtyping import Array, Float, Int
 from numpy.random import Generator
 
 import genbound_jax as gb
+from benchmarks.truth import bounds_of, table_means
 from genbound_jax import devices
 from genbound_jax.core import numerics
-from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
+from genbound_jax.core.catalog import FURTHER, NamedMeans
+from genbound_jax.counting import wide
 from genbound_jax.counting.tuples import at_most
 from genbound_jax.losses import computed
 from genbound_jax.uncertainty import assessment
@@ -32,17 +35,18 @@ ByTuple: TypeAlias = Float[np.ndarray, "runs tuples"]
 
 # The number of samples in a data set, or of groups. Each group has RECORDS, of which PER_GROUP train.
 POOL, RECORDS, PER_GROUP = 320, 3, 2
-BOUNDS = ("square_root", "binary_kl", "fast_rate")
-GRID = 2
 # The noise with which a learner sees each feature.
 _NOISE = 0.2
-_COUNTED_TUPLES, _TRUE_TUPLES = 2048, 512
+_TRUE_TUPLES = 512
 # The true risks come from so many rows in all, and the true bounds from so many rows with so many masks.
 _ROWS_FOR_RISKS, _ROWS_FOR_BOUNDS, _TRUE_MASKS = 16_000, 1600, 256
 
 
 class Learner(NamedTuple):
-    """A rule that trains on many training sets at once, its data, and a loss over m samples."""
+    """A rule that trains on many training sets at once, its data, and a loss in [0, 1] over m samples.
+
+    The loss is measured with the range from 0 to `largest`, on `grid` levels or by default on 2 and on 5.
+    """
 
     rule: Callable[[Generator, TrainPoints, TrainLabels, Queries], Answers]
     data: Callable[[Generator, int], Sample]
@@ -50,6 +54,8 @@ class Learner(NamedTuple):
     m: int
     where: Callable[[TupleLabels], Array] | None = None
     antithetic: bool = True
+    largest: float = 1.0
+    grid: int | None = 2
 
 
 @functools.cache
@@ -73,13 +79,15 @@ def tuple_values(
 def _without_repeated_work() -> Iterator[None]:
     """Two thirds of a small estimate go to things that intervals do not need.
 
-    Those are tracing the loss again, the curve against fewer masks, and the last digits of floors and roots.
+    Those are tracing the loss again, the curve against fewer masks, the last digits of floors and roots, and
+    the two bounds that have no interval.
     """
     with (
         mock.patch.object(devices, "fresh", lambda function: function),
         mock.patch.object(computed, "needs_jax", lambda function, *_, **__: function),
         mock.patch.multiple(assessment, _by_masks=lambda *_: None, _MOST_SHUFFLES=4),
-        mock.patch.object(numerics, "_HALVINGS", 20),
+        mock.patch.object(numerics, "_HALVINGS", 24),
+        mock.patch.object(wide, "MAX_M", 0),
     ):
         yield
 
@@ -112,13 +120,16 @@ class DataSet:
         ]
         return np.reshape(answers, (*design.masks.shape, 2, -1)).astype(np.float32)
 
-    def report(self, design: gb.Design, outputs: Float[np.ndarray, "k1 k2 rows 2 outputs"]) -> gb.Report:
+    def report(
+        self, design: gb.Design, outputs: Float[np.ndarray, "k1 k2 rows 2 outputs"], bounds: str, tuples: int
+    ) -> gb.Report:
         """The report of those runs."""
         learner = self.learner
         with _without_repeated_work():
             labels = self.labels[design.indices]
-            losses = gb.tuple_losses(learner.loss, outputs, labels, m=learner.m, where=learner.where)
-            return gb.estimate(design, losses, tuples=_COUNTED_TUPLES, grid=GRID)
+            options = {"m": learner.m, "where": learner.where, "loss_range": (0, learner.largest)}
+            losses = gb.tuple_losses(learner.loss, outputs, labels, **options)  # type: ignore[arg-type]
+            return gb.estimate(design, losses, tuples=tuples, grid=learner.grid, bounds=bounds)
 
 
 def _fresh_runs(learner: Learner, rng: Generator, n: int, k2: int, *, grouped: bool) -> list[ByTuple]:
@@ -139,33 +150,38 @@ def _fresh_runs(learner: Learner, rng: Generator, n: int, k2: int, *, grouped: b
     return [masks[:, tuples[:, 0]], train, test, valid]
 
 
-def _mean_terms(bits: ByTuple, train: ByTuple, test: ByTuple) -> Float[np.ndarray, " terms"]:
-    tables = gb.bounds.count_tables(bits, train, test, grid=GRID)
-    return np.mean(CoreTerms.of(tables), 1)
+def _true_bounds(supersamples: list[list[ByTuple]], largest: float, grid: int) -> dict[str, float]:
+    """The bounds of the loss that is 0 on tuples that are not valid, from `_fresh_runs` of many masks."""
+
+    def means_of(bits: ByTuple, train: ByTuple, test: ByTuple) -> NamedMeans:
+        return table_means(gb.bounds.count_tables(bits, train / largest, test / largest, grid=grid), FURTHER)
+
+    def in_blocks(count: int) -> dict[str, float]:
+        size = _TRUE_MASKS // count
+        blocks = itertools.product(supersamples, range(0, _TRUE_MASKS, size))
+        means = [means_of(*(each[start : start + size] for each in runs[:3])) for runs, start in blocks]
+        return bounds_of(jax.tree.map(lambda *each: np.mean(each, dtype=float), *means), FURTHER)
+
+    # The bias of a bound's square falls as 1 / k2, even at zero information.
+    whole, halves = in_blocks(1), in_blocks(2)
+    return {name: largest * np.sqrt(max(2 * whole[name] ** 2 - halves[name] ** 2, 0)) for name in whole}
 
 
-def truth(learner: Learner, n: int, *, grouped: bool) -> dict[str, float]:
-    """The test risk, the gap and the bounds at unlimited masks, over new data sets."""
+def truth(learner: Learner, n: int, *, grouped: bool) -> dict[str, dict[str, float]]:
+    """For each grid, the test risk, the gap and the bounds at unlimited masks, over new data sets."""
     rng, rows = np.random.default_rng([0, n, grouped]), min(n, POOL - n)
     means = []
     for _ in range(_ROWS_FOR_RISKS // rows):
         means.append(np.mean(_fresh_runs(learner, rng, n, 2, grouped=grouped)[1:], (1, 2)))
-    train_risk, test_risk, valid_share = np.mean(means, 0)
-
-    whole, halves, risks = [], [], []
-    for _ in range(max(_ROWS_FOR_BOUNDS // rows, 24)):
-        *runs, valid = _fresh_runs(learner, rng, n, _TRUE_MASKS, grouped=grouped)
-        whole.append(_mean_terms(*runs))
-        halves += [_mean_terms(*half) for half in zip(*(np.split(each, 2) for each in runs), strict=True)]
-        risks.append([runs[1].mean(), valid.mean()])
-    own_train_risk, own_valid_share = np.mean(risks, 0)
-    at_whole, at_half = (
-        gap_bounds(Risks(own_train_risk, 0.0, 0.0), CoreTerms(*np.mean(terms, 0)), binary=False)
-        for terms in (whole, halves)
-    )
-    # The bias of a bound's square falls as 1 / k2, even at zero information.
+    train_risk, test_risk, valid_share = np.mean(means, 0).tolist()
     gap = (test_risk - train_risk) / valid_share
-    squares = {name: 2 * at_whole[name] ** 2 - at_half[name] ** 2 for name in BOUNDS}
-    bounds = {name: max(np.sqrt(max(square, 0)) / own_valid_share, gap) for name, square in squares.items()}
-    figures = {"test_risk": test_risk / valid_share, "gap": gap} | bounds
-    return {name: float(value) for name, value in figures.items()}
+
+    count = max(_ROWS_FOR_BOUNDS // rows, 24)
+    supersamples = [_fresh_runs(learner, rng, n, _TRUE_MASKS, grouped=grouped) for _ in range(count)]
+    own_valid_share = np.mean([valid.mean() for *_, valid in supersamples])
+    by_grid = {}
+    for grid in [learner.grid] if learner.grid else [2, 5]:
+        bounds = _true_bounds(supersamples, learner.largest, grid)
+        bounds = {name: max(float(value / own_valid_share), gap) for name, value in bounds.items()}
+        by_grid[str(grid)] = {"test_risk": test_risk / valid_share, "gap": gap} | bounds
+    return by_grid

@@ -13,7 +13,8 @@ from jaxtyping import Float, Int, Shaped
 
 import genbound_jax as gb
 from benchmarks.learners import LEARNERS, Case, losses_of
-from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
+from genbound_jax.core.bound import NamedBounds, own_terms
+from genbound_jax.core.catalog import RISKS, CoreTerms, NamedMeans, applicable, gap_bounds
 from genbound_jax.losses.masked_runs import MaskedRuns
 
 MASKS, TUPLES, GRID = 4800, 2**14, 5
@@ -30,10 +31,22 @@ def cached(path: Path, compute: Callable[[], Shaped[np.ndarray, "..."]]) -> Shap
     return np.load(path)
 
 
+def table_means(tables: gb.bounds.Tables, besides: NamedBounds = ()) -> NamedMeans:
+    """The means over some tables of both risks and of the terms, as if all runs had one training risk."""
+    risks = {role: tables.loss_sum(place) / tables.runs for place, role in enumerate(RISKS)}
+    means = jax.tree.map(np.mean, risks | CoreTerms.of(tables)._asdict() | own_terms(besides, tables))
+    return means | {"train_square": means["train"] ** 2}
+
+
+def bounds_of(means: NamedMeans, besides: NamedBounds = ()) -> dict[str, float]:
+    """The bounds that follow from such means, with those for 0/1 losses."""
+    return gap_bounds(applicable(besides, means, binary=True), means)
+
+
 def _plug_in(tables: gb.bounds.Tables) -> list[float]:
-    train, test = ((tables.loss_sum(role) / tables.runs).mean() for role in (0, 1))
-    bounds = gap_bounds(Risks(train, test, 0.0), jax.tree.map(np.mean, CoreTerms.of(tables)), binary=False)
-    return [*(bounds[name] for name in BOUNDS), train, test]
+    means = table_means(tables)
+    figures = means | bounds_of(means)
+    return [figures[name] for name in (*BOUNDS, *RISKS)]
 
 
 class Trained(NamedTuple):

@@ -112,7 +112,9 @@ def test_counterexample_the_plug_in_falls_short_with_unbalanced_masks():
     masks = np.random.default_rng(0).permuted(np.tile(np.arange(30)[:, None] < 10, 50), axis=0)
     losses = gb.stored_losses(train=np.zeros((30, 50)), test=np.ones((30, 50)))
     plugin, reference = (gb.estimate(masks, losses, estimator=name) for name in ("plugin", "reference"))
-    assert plugin.gap == 1 and plugin.bounds["fast_rate"].withheld
+    assert plugin.gap == 1 and not any(note.is_serious for note in plugin.notes)
+    for bound in plugin.bounds.values():
+        assert min(bound.gap, bound.limit, bound.interval[1]) >= 1 - 1e-6 and not bound.withheld
     assert any("fast_rate (it read 0.918)" in note and "unbalanced" in note for note in plugin.notes)
     assert min(bound.gap for bound in reference.bounds.values()) >= 1
 

@@ -80,7 +80,7 @@ def test_a_recorded_figure_moves_without_each_constant_and_rule(name):
 
 def test_every_constant_has_a_removal_or_a_test_below():
     removed = {name for removal in REMOVALS.values() for name in removal.constants or ()}
-    others = {"fit_correlation", "least_masks", "least_tables", "least_rows", "rows_a_place"}
+    others = {"choice_error", "fit_correlation", "least_masks", "least_tables", "least_rows", "rows_a_place"}
     assert removed | others == dataclasses.asdict(CONSTANTS).keys()
 
 
@@ -105,6 +105,19 @@ def test_useful_intervals_need_ten_rows_and_three_for_each_place(pool_size, n, m
     train, test = np.random.default_rng(0).random((2, 1, 4, *[design.row_count] * m)) < 0.3
     notes = gb.estimate(design, gb.stored_losses(train=train, test=test)).notes
     assert [note.endswith(remedy) for note in notes if note.kind == "few_rows"] == [True] * bool(remedy)
+
+
+@pytest.mark.parametrize(
+    ("n", "runs_differ", "widened"), [(180, 0, True), (180, 0.2, False), (100, 0, False)]
+)
+def test_equal_runs_on_a_large_base_widen_the_gaps_interval(n, runs_differ, widened):
+    rng, design = np.random.default_rng(0), gb.draw_design(0, pool_size=200, n=n, k2=8)
+    is_hard = (rng.random(200) < 0.3)[design.indices][:, None]
+    by_chance = rng.random((*design.masks.shape, 2)) < runs_differ
+    report = gb.estimate(design, gb.stored_losses(is_hard ^ by_chance))
+    expected = widened * 0.75 * (160 / 180) * np.sqrt(0.3 * 0.7 / 200)
+    assert report.pairing.errors["gap"] == pytest.approx(expected, rel=0.5)
+    assert report.gap_interval[1] >= report.gap + 1.96 * report.pairing.errors["gap"]
 
 
 def test_half_of_the_fits_variance_cancels_between_two_reports():

@@ -8,7 +8,8 @@ from scipy.special import rel_entr
 
 import genbound_jax as gb
 from benchmarks import enumerated
-from genbound_jax.core.catalog import CORE, gap_bounds
+from benchmarks.truth import bounds_of
+from genbound_jax.core.catalog import CORE
 from genbound_jax.uncertainty.correction import fitted_tuples
 
 K1, K2, N = 2, 40, 600
@@ -105,6 +106,7 @@ def test_further_bounds_and_users_terms_have_limits():
     for name, values in (truth | {"own_information": 10 * TERMS[0]}).items():
         bound, true = report.bounds[name], np.mean(values)
         assert abs(bound.limit - true) < 0.35 * abs(bound.gap - true) + 0.02 * true, name
+        assert bound.interval[0] <= true <= bound.interval[1], name
     low = report.bounds["a_little_low"].limit
     assert low == pytest.approx(0.98 * report.gap, rel=0.15) and report.bounds["too_low"].withheld
     assert {name for name, bound in report.bounds.items() if bound.limit is None} == {
@@ -117,7 +119,7 @@ def test_further_bounds_and_users_terms_have_limits():
 def test_limits_of_an_enumerated_learner():
     """Nearest neighbour's pair loss, whose tuples and runs are dependent, against all its 4,096 masks."""
     (losses,), (means,) = enumerated.population(enumerated.LEARNERS["nearest neighbour, m = 2"], 1)
-    truth, rng, limits = gap_bounds(*means, binary=True), np.random.default_rng(0), []
+    truth, rng, limits = bounds_of(means), np.random.default_rng(0), []
     for seed in range(12):
         half = rng.integers(len(enumerated.MASKS), size=10)
         runs = np.r_[half, len(enumerated.MASKS) - 1 - half]
@@ -158,9 +160,7 @@ def test_extreme_losses_give_ordered_finite_figures(case, masks):
     given = design(masks == "antithetic").masks.copy()
     if masks == "nearly constant":
         given[:, 1:] = 0
-    # With unbalanced masks a memoriser's plug-in falls short of its gap, and would be withheld.
-    estimator = "reference" if case == "memoriser" and masks != "antithetic" else "plugin"
-    report = gb.estimate(given, gb.stored_losses(**losses), estimator=estimator)
+    report = gb.estimate(given, gb.stored_losses(**losses))
     for name in CORE:
         bound = report.bounds[name]
         assert (

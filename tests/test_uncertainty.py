@@ -69,16 +69,13 @@ def test_replicates_equal_plain_recounts(grid, pool, k2):
         risks = {"train": numbers["train_risk"], "test": numbers["test_risk"]}
         return risks | {kind: numbers[kind] for kind in ("difference", "pair", "minus", "plus")}
 
-    def by_name(replicates):
-        return {"train": replicates.train, "test": replicates.test, **replicates.core.informations()}
-
-    shuffled = by_name(subset.shuffled([others == 1]))
+    shuffled = subset.shuffled([others == 1])
     swapped = np.where((masks != others)[..., None], losses[::-1], losses)
     for name, value in recount(others, swapped).items():
         assert shuffled[name][0] == pytest.approx(value, abs=1e-6), name
 
     order = np.array([rng.permutation(k2) for _ in masks])
-    changes, whole, kept = by_name(subset.without_runs([order[:, :2]])), recount(masks, losses), order[:, 2:]
+    changes, whole, kept = subset.without_runs([order[:, :2]]), recount(masks, losses), order[:, 2:]
     for name, value in recount(masks[[[0], [1]], kept], losses[:, [[0], [1]], kept]).items():
         assert changes[name][0] == pytest.approx(value - whole[name], abs=1e-6), name
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 
 from genbound_jax.core.numerics import Values
 from genbound_jax.core.tables import PerTable, Tables
+from genbound_jax.support.arrays import namespace
 
 Term = Callable[[Tables], PerTable]
-Formula = Callable[[Values, Mapping[str, Values]], Values | None]
+Formula = Callable[[Values, Mapping[str, Values]], Values]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,8 +22,9 @@ class Bound:
 
     Attributes:
         terms: by name, a function that gives one number for each count table in a `Tables`. In its place
-            can stand the name of an information that is always measured: "difference", "pair", "minus",
-            "plus", or "least" for min(I_pair, I_minus + I_plus).
+            can stand the name of one that is always measured: the informations "difference", "pair", "minus"
+            and "plus", "least" for min(I_pair, I_minus + I_plus), "square_root" for sqrt(2 I_difference), or
+            "train_square" for the squared training risk of a run.
         formula: `formula(train_risk, means)` gives the bound, where `means` has the mean of each term.
 
     >>> import genbound_jax as gb
@@ -60,5 +62,5 @@ def own_terms(bounds: NamedBounds, tables: Tables) -> dict[str, PerTable]:
     for name, bound in bounds:
         for label, key in bound.sources(name).items():
             if callable(term := bound.terms[label]):
-                values[key] = term(tables)
+                values[key] = namespace(tables.counts).asarray(term(tables))
     return values

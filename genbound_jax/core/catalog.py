@@ -15,14 +15,10 @@ from genbound_jax.support.arrays import namespace
 
 # Usually the tightest. It is the bound that is quoted where there is room for one, and sets a report's grid.
 LEADING_BOUND = "fast_rate"
-
-
-class Risks(NamedTuple):
-    """The mean training and test loss, and the mean over runs of the squared training risk."""
-
-    train: Values
-    test: Values
-    train_square: Values
+# Means over tuples: both risks as "train" and "test", the mean over runs of the squared training risk as
+# "train_square", the core terms, and other terms under their keys in `Bound.sources`.
+NamedMeans = dict[str, Values]
+RISKS = ("train", "test")
 
 
 class CoreTerms(NamedTuple):
@@ -59,10 +55,6 @@ class CoreTerms(NamedTuple):
         """
         each = tables.minus.information
         return cls(2 * each, 2 * each, each, each, 2 * each, formulas.square_root(each))
-
-    def informations(self) -> dict[str, Values]:
-        """The four informations, as a report names them."""
-        return {"difference": self.difference, "pair": self.pair, "minus": self.minus, "plus": self.plus}
 
 
 def _moment(tables: Tables) -> PerTable:
@@ -107,13 +99,11 @@ def _variance(train_risk: Values, means: Mapping[str, Values]) -> Values:
     return formulas.variance(train_risk, means["square"], means["information"])
 
 
-def _interpolating(train_risk: Values, means: Mapping[str, Values]) -> Values | None:
-    """Theorem 4.3 where it is known to apply. Of a traced training risk, that is never known."""
-    is_zero = namespace(train_risk) is np and train_risk == 0
-    return formulas.interpolating(means["information"]) if is_zero else None
+def _interpolating(train_risk: Values, means: Mapping[str, Values]) -> Values:
+    return formulas.interpolating(means["information"])
 
 
-# Every estimate has these, with intervals.
+# Every estimate has these.
 _CORE_BOUNDS = {
     "square_root": Bound.mean_of("square_root"),
     "binary_kl": _of_sum(formulas.binary_kl, "pair"),
@@ -131,34 +121,33 @@ FURTHER: NamedBounds = (
     *((name, Bound.mean_of(name)) for name in ("all_losses", "f_cmi")),
     *((name, Bound.mean_of(term)) for name, term in _TERMS_THAT_BOUND.items()),
 )
-_FOR_ZERO_ONE_LOSSES = ("variance", "interpolating")
-RESERVED = frozenset({*CoreTerms._fields, *Risks._fields, *CORE, *dict(FURTHER), "counts", "gap"})
+BUILT_IN = frozenset({*CORE, *dict(FURTHER)})
+NAMED_TERMS = (*CoreTerms._fields, "train_square")
 
 
-def gap_bounds(
-    risks: Risks,
-    mean: CoreTerms,
-    *,
-    binary: bool,
-    besides: NamedBounds = (),
-    own_means: Mapping[str, Values] | None = None,
-) -> dict[str, Values]:
-    """The core bounds on the gap, and those `besides` them, as far as they apply and their terms are known.
+def _applies(name: str, train_risk: Values, binary: bool) -> bool:
+    """Whether a bound's conditions are known to hold. A traced training risk is never known to be 0."""
+    if name == "interpolating":
+        return binary and namespace(train_risk) is np and train_risk == 0
+    return binary or name != "variance"
 
-    Args:
-        risks: the mean risks.
-        mean: the means of the core terms.
-        binary: whether the losses are 0 or 1.
-        besides: further bounds.
-        own_means: the means of their `own_terms`.
-    """
-    known = {**mean._asdict(), "train_square": risks.train_square, **(own_means or {})}
+
+def applicable(besides: NamedBounds, means: NamedMeans, *, binary: bool) -> NamedBounds:
+    """The core bounds and those `besides` them, as far as they apply and their terms are among the means."""
+    return tuple(
+        (name, bound)
+        for name, bound in (*_CORE_BOUNDS.items(), *besides)
+        if _applies(name, means["train"], binary) and set(bound.sources(name).values()) <= set(means)
+    )
+
+
+def gap_bounds(bounds: NamedBounds, means: NamedMeans) -> dict[str, Values]:
+    """The value of each bound at these means."""
     gaps = {}
-    for name, bound in (*_CORE_BOUNDS.items(), *besides):
-        sources = bound.sources(name)
-        if (binary or name not in _FOR_ZERO_ONE_LOSSES) and set(sources.values()) <= set(known):
-            gaps[name] = bound.formula(risks.train, {label: known[key] for label, key in sources.items()})
-    return {name: gap for name, gap in gaps.items() if gap is not None}
+    for name, bound in bounds:
+        own_means = {label: means[key] for label, key in bound.sources(name).items()}
+        gaps[name] = bound.formula(means["train"], own_means)
+    return gaps
 
 
 def table_bounds(tables: Tables) -> dict[str, PerTable]:

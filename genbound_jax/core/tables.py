@@ -121,12 +121,12 @@ class Joint(_Counts):
         """KL(P, Q), which is the plug-in mutual information, or log 2 - H(s | X) for the reference."""
         return self._divergence(relative_entropy)
 
-    @property
+    @functools.cached_property
     def hellinger(self) -> PerTable:
         """The sum of (sqrt P - sqrt Q)^2."""
         return self._divergence(lambda p, q: (sqrt(p) - sqrt(q)) ** 2)
 
-    @property
+    @functools.cached_property
     def jensen_shannon(self) -> PerTable:
         """KL(P, A) + KL(Q, A) with A = (P + Q) / 2."""
 
@@ -160,7 +160,7 @@ class Joint(_Counts):
         widths = _along_first_axis(widths, self._marginal)
         return self._divergence(lambda p, q: widths * abs((p - q).cumsum(0)))
 
-    @property
+    @functools.cached_property
     def second_moment(self) -> PerTable:
         """E[X^2]."""
         squares = _along_first_axis(self._numbers() ** 2, self._marginal)
@@ -250,7 +250,7 @@ class Tables(_Counts):
         """
         return self.minus.sum_given(role) + self.plus.sum_given(1 - role)
 
-    @property
+    @functools.cached_property
     def gap(self) -> PerTable:
         """The mean test loss less the mean training loss."""
         return ratio(self.loss_sum(1) - self.loss_sum(0), self.runs)

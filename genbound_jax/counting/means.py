@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from genbound_jax.core.bound import NamedBounds, own_terms
-from genbound_jax.core.catalog import CoreTerms, Risks
+from genbound_jax.core.catalog import RISKS, CoreTerms, NamedMeans
 from genbound_jax.core.numerics import Values, ratio, total
 from genbound_jax.core.tables import Tables, on_two_levels, paired_with_itself
 from genbound_jax.support.arrays import namespace
@@ -25,6 +25,10 @@ class Terms(NamedTuple):
     core: CoreTerms
     further: dict[str, Values]
 
+    def by_name(self) -> NamedMeans:
+        """Both kinds together."""
+        return self.core._asdict() | self.further
+
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
@@ -34,8 +38,7 @@ class Recipe:
         pool: what count tables are added over.
         reference: see `Joint`.
         grid: the number of levels, or None for 0/1 losses.
-        further: the library's bounds besides the core ones.
-        custom: users' bounds.
+        further: the bounds besides the core ones, whether the library's or a user's.
         unpaired: s says whether a sample was left out, at any rate, and `minus` is its loss.
         ever_valid: the share of all tuples that the tables stand for. The loss of the others is always 0.
         also_two_levels: the losses are counted on `grid`, and give terms on two levels as well.
@@ -45,7 +48,6 @@ class Recipe:
     reference: bool
     grid: int | None
     further: NamedBounds = ()
-    custom: NamedBounds = ()
     unpaired: bool = False
     ever_valid: float = 1.0
     also_two_levels: bool = False
@@ -85,7 +87,7 @@ class Recipe:
         if self.pool == "all" and self.ever_valid < 1:
             counts = self.with_never_valid(counts)
         tables = self.tables(counts)
-        further = own_terms(self.further + self.custom, tables)
+        further = own_terms(self.further, tables)
         core = CoreTerms.of_unpaired(tables) if self.unpaired else CoreTerms.of(tables)
         terms = Terms(core, further)
         if self.pool != "all" and self.ever_valid < 1:
@@ -140,10 +142,13 @@ class Means(NamedTuple):
         """What risks, gaps and bounds are divided by, to be over valid tuples."""
         return 1.0 if self.valid is None else self.valid.mean()
 
-    @property
-    def risks(self) -> Risks:
-        """The risks of each supersample."""
-        return Risks(self.train, self.test, (self.run_risks**2).mean(1))
+    def overall(self) -> NamedMeans:
+        """The risks and the terms, averaged over supersamples."""
+        xp = namespace(self.train)
+        means = {"train": self.train, "test": self.test, "train_square": self.run_risks**2}
+        means = {name: values.mean() for name, values in (means | self.terms.by_name()).items()}
+        # Rounding can put a mean of ones just above 1.
+        return means | {role: xp.where(means[role] > 1, 1.0, means[role])[()] for role in RISKS}
 
 
 def means_by_levels(totals: Totals, tuples: int, recipe: Recipe) -> dict[int, Means]:

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from genbound_jax import devices
-from genbound_jax.core.catalog import CORE, LEADING_BOUND
+from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.core.custom import CustomBounds
 from genbound_jax.counting.eager import Counted
-from genbound_jax.counting.means import Recipe, Tree, mix, over_valid, weighted_sum
+from genbound_jax.counting.means import Recipe, mix, over_valid, weighted_sum
 from genbound_jax.design import Design
 from genbound_jax.estimation.advice import on_the_rows
 from genbound_jax.estimation.given_runs import GivenRuns
-from genbound_jax.estimation.notes import reviewed
+from genbound_jax.estimation.notes import is_unbalanced, reviewed, with_reference_values
 from genbound_jax.estimation.passes import CountedLoss, count_loss
 from genbound_jax.losses.constant import constant_risk
 from genbound_jax.losses.describe import BoundLoss, TupleLosses
 from genbound_jax.membership.examination import examine
 from genbound_jax.plugin.point import (
     BoundValue,
+    PlugInEstimate,
     checked_losses,
     listed_tuples,
     point_estimate,
@@ -30,6 +30,7 @@ from genbound_jax.plugin.point import (
     tightest,
 )
 from genbound_jax.report import Bound, Report, RowShares, as_params
+from genbound_jax.report.refuted import refuted_bounds
 from genbound_jax.support.arrays import ArrayInput, check_count
 from genbound_jax.uncertainty.assessment import Uncertainty, assess
 from genbound_jax.uncertainty.runs import RunLayout
@@ -51,24 +52,6 @@ def _bound(name: str, value: BoundValue, grid: int | None, uncertainty: Uncertai
     )
 
 
-def _with_bound_from(whole: Uncertainty, other: Uncertainty, name: str) -> Uncertainty:
-    """An uncertainty whose figures for one core bound are those of another grid."""
-
-    def merged(ours: Mapping[str, Tree], theirs: Mapping[str, Tree]) -> dict[str, Tree]:
-        return {**ours, name: theirs[name]} if name in theirs else dict(ours)
-
-    by_masks = whole.by_masks
-    if by_masks and other.by_masks:
-        by_masks = dataclasses.replace(by_masks, bounds=merged(by_masks.bounds, other.by_masks.bounds))
-    return whole._replace(
-        floors=merged(whole.floors, other.floors),
-        limits=merged(whole.limits, other.limits),
-        figures=merged(whole.figures, other.figures),
-        sampling_errors=merged(whole.sampling_errors, other.sampling_errors),
-        by_masks=by_masks,
-    )
-
-
 def _uncertainty(
     weights: Sequence[float],
     counted: Sequence[CountedLoss],
@@ -76,21 +59,33 @@ def _uncertainty(
     runs: GivenRuns,
     seed: int,
 ) -> Uncertainty:
-    """The uncertainty of the gap and of each core bound on its own `levels`, for a loss in [0, 1]."""
+    """The uncertainty of the gap and of each bound on its own `levels`, for a loss in [0, 1]."""
     masks = runs.masked.masks
     layout = RunLayout(masks)
 
-    @functools.cache
     def on_grid(grid: int) -> Uncertainty:
         parts = [loss.as_part(weight, grid, masks) for weight, loss in zip(weights, counted, strict=True)]
         return assess(parts, layout, runs.sampling, seed)
 
-    leading = levels[LEADING_BOUND]
-    uncertainty = on_grid(leading)
-    for name in CORE:
-        if levels.get(name, leading) != leading:
-            uncertainty = _with_bound_from(uncertainty, on_grid(levels[name]), name)
+    uncertainty = on_grid(levels[LEADING_BOUND])
+    for grid in set(levels.values()) - {levels[LEADING_BOUND]}:
+        names = [name for name in levels if levels[name] == grid]
+        uncertainty = uncertainty.with_bounds_from(on_grid(grid), names)
     return uncertainty
+
+
+def _plug_ins(
+    given_weights: Sequence[float], counted: Sequence[CountedLoss], recipe: Recipe
+) -> tuple[PlugInEstimate, dict[str, int]]:
+    """The plug-in values with each bound on its tighter grid, and the levels of that grid."""
+    binary, loss_range = all(loss.binary for loss in counted), counted[0].source.loss_range
+    estimates = {}
+    for grid in (2,) if binary else recipe.grids:
+        of_parts = [loss.on_grid(grid).means for loss in counted]
+        means = mix(over_valid(given_weights, of_parts), of_parts)
+        estimates[grid] = point_estimate(means, recipe, loss_range, binary=binary)
+    point, levels = tightest(estimates, loss_range)
+    return point, {name: int(grid) for name, grid in levels.items()}
 
 
 def _row_shares(weights: Sequence[float], counted: Sequence[Counted], scale: float) -> RowShares:
@@ -102,27 +97,22 @@ def _row_shares(weights: Sequence[float], counted: Sequence[Counted], scale: flo
 def _report(
     losses: TupleLosses,
     bound: BoundLoss,
-    counted: Sequence[CountedLoss],
+    count: Callable[[Recipe], Sequence[CountedLoss]],
     runs: GivenRuns,
     recipe: Recipe,
     seed: int,
 ) -> Report:
     """The report of a mixture, each of whose parts has its weight over its own valid tuples."""
-    given_weights = [part.weight for part in bound.parts]
+    given_weights, counted = [part.weight for part in bound.parts], count(recipe)
     masked, loss_range = runs.masked, counted[0].source.loss_range
     binary = all(loss.binary for loss in counted)
 
-    # The plug-in values, with each bound on its tighter grid.
-    estimates = {}
-    for grid in (2,) if binary else recipe.grids:
-        of_parts = [loss.on_grid(grid).means for loss in counted]
-        weights = over_valid(given_weights, of_parts)
-        means = mix(weights, of_parts)
-        estimates[grid] = point_estimate(means, recipe, loss_range, binary=binary)
-    point, chosen = tightest(estimates, loss_range)
-    levels = {name: int(grid) for name, grid in chosen.items()}
+    point, levels = _plug_ins(given_weights, counted, recipe)
 
     # How far to trust them. The weights and the valid share are the same on every grid.
+    of_parts = [loss.on_grid(recipe.levels).means for loss in counted]
+    weights = over_valid(given_weights, of_parts)
+    means = mix(weights, of_parts)
     scale = loss_range.span / means.valid_share
     uncertainty = _uncertainty(weights, counted, levels, runs, seed).scaled(scale)
     largest = loss_range.low + loss_range.span
@@ -185,7 +175,11 @@ def _report(
         outputs=bound.outputs,
     )
     notes = (*runs.notes, *bound.notes, *found.notes, *on_the_rows(report, runs))
-    return reviewed(dataclasses.replace(report, notes=notes), masked, runs.indices, found.scores, uncertainty)
+    report = dataclasses.replace(report, notes=notes)
+    if is_unbalanced(report, masked) and refuted_bounds(report, report.bounds):
+        by_reference = dataclasses.replace(recipe, reference=True)
+        report = with_reference_values(report, *_plug_ins(given_weights, count(by_reference), by_reference))
+    return reviewed(report, masked, runs.indices, found.scores, uncertainty)
 
 
 def estimate(
@@ -248,6 +242,9 @@ def estimate(
         if not isinstance(tuples, str | int | float | np.number):
             listed = listed_tuples(tuples, bound.parts, masked)
             tuples = listed[listed[:, 0].argsort(kind="stable")]
-        counted = [count_loss(source, masked.masks, recipe, tuples, seed) for _, source in bound.parts]  # type: ignore[arg-type]
-        report = _report(losses, bound, counted, runs, recipe, seed)
+
+        def count(recipe: Recipe) -> list[CountedLoss]:
+            return [count_loss(source, masked.masks, recipe, tuples, seed) for _, source in bound.parts]  # type: ignore[arg-type]
+
+        report = _report(losses, bound, count, runs, recipe, seed)
     return dataclasses.replace(report, name=None if name is None else str(name), params=settings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection
+from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 from genbound_jax.estimation.advice import advise
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.membership.places import PlaceScores
+from genbound_jax.plugin.point import PlugInEstimate
 from genbound_jax.report import Note, Report
 from genbound_jax.report.refuted import refuted_bounds, withhold_refuted
 from genbound_jax.uncertainty.assessment import Uncertainty
@@ -140,13 +141,36 @@ def _undefined(report: Report) -> Note | None:
     return Note(f"NaN for some tuple, and so no bound: {', '.join(names)}. Check the formula.", "undefined")
 
 
-def _below(report: Report, names: Collection[str], assumption: str) -> Note | None:
+def _below(report: Report, assumption: str) -> Note | None:
     """For the bounds that are below the measured gap, but that its interval does not refute."""
+    names = report.bounds
     refuted = refuted_bounds(report, names)
     below = [name for name in names if report.bounds[name].gap < report.gap - 1e-12 and name not in refuted]
     if not below:
         return None
     return Note(f"Below the measured gap, and so no bound on it: {', '.join(below)}. {assumption}", "below")
+
+
+def is_unbalanced(report: Report, masked: MaskedRuns) -> bool:
+    """Whether the masks alone can put a plug-in value below the gap."""
+    return report.estimator == "plugin" and not masked.unpaired and bool((masked.masks.mean(1) != 0.5).any())
+
+
+def with_reference_values(report: Report, reference: PlugInEstimate, levels: Mapping[str, int]) -> Report:
+    """The report with the reference estimator's value for each bound that unbalanced masks put too low."""
+    bounds = dict(report.bounds)
+    refuted = refuted_bounds(report, bounds)
+    for name in refuted:
+        gap, risk = map(float, reference.bounds[name])
+        vacuous, grid = risk >= report.loss_range[1], report.grid and levels[name]
+        bounds[name] = dataclasses.replace(bounds[name], gap=gap, risk=risk, vacuous=vacuous, grid=grid)
+    readings = ", ".join(f"{name} (it read {report.bounds[name].gap:.3g})" for name in refuted)
+    note = Note(
+        "The masks are unbalanced, which put some plug-in values clearly below the measured gap. These are "
+        f"from the reference estimator, which allows for that: {readings}.",
+        "unbalanced",
+    )
+    return dataclasses.replace(report, bounds=bounds, notes=(*report.notes, note))
 
 
 def reviewed(
@@ -165,8 +189,7 @@ def reviewed(
         scores: those of its loss, or of one loss of its mixture.
         uncertainty: what its intervals came from.
     """
-    is_balanced = masked.unpaired or bool((masked.masks.mean(1) == 0.5).all())
-    assumption = _WRONG_FORMULA if is_balanced or report.estimator == "reference" else _UNBALANCED
+    assumption = _UNBALANCED if is_unbalanced(report, masked) else _WRONG_FORMULA
     notes = [
         None if masked.unpaired else _looks_unpaired(scores),
         _reversed(report),
@@ -176,8 +199,8 @@ def reviewed(
         _diverged(report),
         clipped_note(report.clipped, *report.loss_range),
         _undefined(report),
-        _below(report, report.bounds, assumption),
+        _below(report, assumption),
         *advise(report, uncertainty),
     ]
     noted = dataclasses.replace(report, notes=tuple(dict.fromkeys(filter(None, notes))))
-    return withhold_refuted(noted, report.bounds, assumption)
+    return withhold_refuted(noted, report.bounds, _WRONG_FORMULA)

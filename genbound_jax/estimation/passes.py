@@ -90,7 +90,7 @@ def count_loss(
     few, saw_all = few_tuples(source, listed, rng, subset_size(*masks.shape))
     few_losses = source.dense(few)
 
-    wants_wide = recipe.further and not recipe.unpaired and source.m <= wide.MAX_M
+    wants_wide = "all_losses" in dict(recipe.further) and not recipe.unpaired and source.m <= wide.MAX_M
     mixed = source.mixed() if wants_wide else None
 
     # Numbers are 0/1 only if every one is. Where the few leave that open, the others are looked at first.

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from genbound_jax.core import formulas
 from genbound_jax.core.bound import NamedBounds
-from genbound_jax.core.catalog import FURTHER, CoreTerms, Risks, gap_bounds
+from genbound_jax.core.catalog import FURTHER, CoreTerms, NamedMeans, applicable, gap_bounds
 from genbound_jax.core.custom import CustomBounds, checked_bounds
 from genbound_jax.core.tables import KINDS, Tables
 from genbound_jax.exact.hypotheses import SubsetResults, subset_results
@@ -21,22 +21,12 @@ from genbound_jax.support.arrays import ArrayInput
 _REPORTED_INFORMATIONS = (*KINDS, "least", "all_losses", *(f"conditional_{kind}" for kind in KINDS))
 
 
-def _prediction_bounds(
-    risks: Risks,
-    mean: Mapping[str, float],
-    all_losses: Sequence[float],
-    besides: NamedBounds,
-    *,
-    binary: bool,
-) -> dict[str, float]:
-    """The bounds on the gap, from the `mean` of each term over tuples and each tuple's `all_losses`."""
-    core = CoreTerms._make(mean[name] for name in CoreTerms._fields)
-    own_means = {**mean, "all_losses": formulas.square_root(np.array(all_losses)).mean()}
-    gaps = gap_bounds(risks, core, binary=binary, besides=besides, own_means=own_means)
-
-    conditional_core = CoreTerms._make(mean[f"conditional_{name}"] for name in CoreTerms._fields)
-    conditional = gap_bounds(risks, conditional_core, binary=binary)
-    conditional["single_loss"] = mean["conditional_single_loss"]
+def _prediction_bounds(means: NamedMeans, besides: NamedBounds, *, binary: bool) -> dict[str, float]:
+    """The bounds on the gap over a random supersample, and those within supersamples."""
+    gaps = gap_bounds(applicable(besides, means, binary=binary), means)
+    within = means | {name: means[f"conditional_{name}"] for name in CoreTerms._fields}
+    conditional = gap_bounds(applicable((), within, binary=binary), within)
+    conditional["single_loss"] = means["conditional_single_loss"]
     return gaps | {f"conditional_{name}": gap for name, gap in conditional.items()}
 
 
@@ -82,26 +72,28 @@ def solve_exact(
     law = finite.algorithm[finite.select(finite.supersamples)] / 2**n
     tuples = list(itertools.permutations(range(n), m))
     terms, tables = zip(*(tuple_terms(finite, law, rows, besides) for rows in tuples), strict=True)
-    mean = {name: float(np.mean([each[name] for each in terms])) for name in terms[0]}
-    risks = Risks(min(mean["train"], 1.0), mean["test"], mean_square_risk(finite, law, tuples))
+    mean = {name: np.mean([each[name] for each in terms]) for name in terms[0]}
+    train_risk, test_risk = min(float(mean["train"]), 1.0), float(mean["test"])
 
-    information = {name: mean[name] for name in _REPORTED_INFORMATIONS}
+    information = {name: float(mean[name]) for name in _REPORTED_INFORMATIONS}
     pooled = Tables(np.mean([each.counts for each in tables], 0), finite.levels)
     information |= {f"pooled_{kind}": float(getattr(pooled, kind).information) for kind in KINDS}
 
     binary = bool(np.isin(finite.levels, (0, 1)).all())
-    gaps = _prediction_bounds(risks, mean, [each["all_losses"] for each in terms], besides, binary=binary)
-    by_k = {k: subset_results(finite, law, k, risks.train) for k in range(1, n // m + 1)}
+    mean["train"], mean["train_square"] = train_risk, mean_square_risk(finite, law, tuples)
+    mean["all_losses"] = formulas.square_root(np.array([each["all_losses"] for each in terms])).mean()
+    gaps = _prediction_bounds(mean, besides, binary=binary)
+    by_k = {k: subset_results(finite, law, k, train_risk) for k in range(1, n // m + 1)}
     return {
         "format": 1,
         "n": n,
         "m": m,
-        "train_risk": risks.train,
-        "test_risk": risks.test,
-        "gap": risks.test - risks.train,
-        "mean_square_train_risk": risks.train_square,
+        "train_risk": train_risk,
+        "test_risk": test_risk,
+        "gap": test_risk - train_risk,
+        "mean_square_train_risk": mean["train_square"],
         "information": information,
-        "bounds": _with_risks(gaps, risks.train),
-        "by_k": {str(k): _for_json(results, risks.train) for k, results in by_k.items()},
+        "bounds": _with_risks(gaps, train_risk),
+        "by_k": {str(k): _for_json(results, train_risk) for k, results in by_k.items()},
         "tuples": [{"rows": list(rows), **each} for rows, each in zip(tuples, terms, strict=True)],
     }

@@ -67,7 +67,8 @@ def bound_curves(
 def _default_bounds(reports: Sequence[Report], plot: CurvePlot) -> list[str]:
     core = [LEADING_BOUND] if plot.has_several_learners else list(THREE_BOUNDS)
     # SGLD's square-root bound can be thousands of times the gap. Its KL bound stays within the loss's range.
-    return core + [name for name in quoting.bound_names(reports) if name.startswith("sgld_kl")]
+    names = quoting.bound_names(reports)
+    return core + [name for name in names if name.startswith("sgld_kl") or quoting.is_users_own(name)]
 
 
 def plot_bounds(

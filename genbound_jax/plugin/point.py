@@ -8,10 +8,10 @@ from typing import NamedTuple
 import jax
 
 from genbound_jax.core import catalog
-from genbound_jax.core.catalog import LEADING_BOUND, CoreTerms, Risks
+from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.core.custom import CustomBounds, checked_bounds
 from genbound_jax.core.numerics import Values
-from genbound_jax.core.tables import MAX_GRID
+from genbound_jax.core.tables import KINDS, MAX_GRID
 from genbound_jax.counting.means import Means, Recipe, Tree
 from genbound_jax.counting.source import LossRange
 from genbound_jax.counting.tuples import Tuples, are_tuples, as_tuples
@@ -21,7 +21,7 @@ from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.support.arrays import ArrayInput, check_choice, check_count, namespace
 
 # A bound that is tight can land a float32 rounding error below the gap.
-_ROUNDING = 2e-6
+ROUNDING = 2e-6
 # By default, real-valued losses are counted on so many levels, and on two.
 _FINE_GRID = 5
 
@@ -62,10 +62,8 @@ def recipe_of(
     check_choice("bounds", bounds, ("core", "all"))
     if grid is not None:
         check_count("grid", grid, 2, MAX_GRID)
-    further, custom = catalog.FURTHER if bounds == "all" else (), checked_bounds(custom_bounds)
-    return Recipe(
-        pool, estimator == "reference", grid or _FINE_GRID, further, custom, also_two_levels=grid is None
-    )
+    further = (catalog.FURTHER if bounds == "all" else ()) + checked_bounds(custom_bounds)
+    return Recipe(pool, estimator == "reference", grid or _FINE_GRID, further, also_two_levels=grid is None)
 
 
 def checked_losses(losses: object) -> TupleLosses:
@@ -95,41 +93,31 @@ def listed_tuples(
     return tuples.astype("int32")
 
 
-def overall(means: Means) -> tuple[Risks, CoreTerms]:
-    """The risks and core terms, averaged over supersamples."""
-    risks, core = jax.tree.map(lambda values: values.mean(), (means.risks, means.terms.core))
-    xp = namespace(risks.train)
-    # Rounding can put a mean of ones just above 1.
-    train, test = (xp.where(risk > 1, 1.0, risk) for risk in (risks.train, risks.test))
-    return Risks(train, test, risks.train_square), core
-
-
 def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binary: bool) -> PlugInEstimate:
     """The risks and bounds that follow from means over tuples, in the units of the loss.
 
     Over valid tuples, they are those of the loss that is 0 on all others, divided by the valid share.
     """
-    risks, core = overall(means)
-    xp = namespace(risks.train)
+    read = means.overall()
+    xp = namespace(read["train"])
     share = means.valid_share
-    gap = risks.test - risks.train
-    train = risks.train / share
-    test = risks.test / share
+    gap = read["test"] - read["train"]
+    train = read["train"] / share
+    test = read["test"] / share
 
     def in_units(risk: Values) -> Values:
         return loss_range.low + loss_range.span * risk
 
-    own_means = {key: values.mean() for key, values in means.terms.further.items()}
-    besides = recipe.further + recipe.custom
-    gaps = catalog.gap_bounds(risks, core, binary=binary, besides=besides, own_means=own_means)
+    gaps = catalog.gap_bounds(catalog.applicable(recipe.further, read, binary=binary), read)
     bounds = {}
     for name, value in gaps.items():
-        is_rounded_down = (value < gap) & (value > gap - _ROUNDING)
+        is_rounded_down = (value < gap) & (value > gap - ROUNDING)
         on_gap = xp.where(is_rounded_down, gap, value) / share
         on_risk = xp.minimum(train + on_gap, 1.0)
         bounds[name] = BoundValue(loss_range.span * on_gap, in_units(on_risk))
     gap_in_units = loss_range.span * (gap / share)
-    return PlugInEstimate(in_units(train), in_units(test), gap_in_units, core.informations(), bounds)
+    information = {kind: read[kind] for kind in KINDS}
+    return PlugInEstimate(in_units(train), in_units(test), gap_in_units, information, bounds)
 
 
 def _prefers_fine(coarse: Values, fine: Values, gap: Values, rounding: float) -> Values:
@@ -167,7 +155,7 @@ def tightest(
 
     bounds, levels = {}, {}
     for name, bound in coarse.bounds.items():
-        is_fine = _prefers_fine(bound.gap, fine.bounds[name].gap, coarse.gap, _ROUNDING * loss_range.span)
+        is_fine = _prefers_fine(bound.gap, fine.bounds[name].gap, coarse.gap, ROUNDING * loss_range.span)
         bounds[name], levels[name] = choose(is_fine, (fine.bounds[name], most), (bound, fewest))
     information = {
         kind: choose(levels[LEADING_BOUND] == most, fine.information[kind], value)

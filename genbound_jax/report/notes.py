@@ -30,6 +30,7 @@ _ROUTINE_KINDS = {
     "alike_samples",
     # Further figures.
     "sgld",
+    "unbalanced",
     "slightly_clipped",
     "coarse_grid",
     "grid",

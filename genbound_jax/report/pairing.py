@@ -12,7 +12,7 @@ from genbound_jax.support.records import Record
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pairing(Record):
-    """What `compare` needs of a report. Mappings are by "test_risk", "gap" or the name of a core bound.
+    """What `compare` needs of a report. Mappings are by "test_risk", "gap" or the name of a bound.
 
     Attributes:
         masks: a digest of the masks.

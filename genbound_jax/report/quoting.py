@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from genbound_jax.core.catalog import LEADING_BOUND
+from genbound_jax.core.catalog import BUILT_IN, LEADING_BOUND
 from genbound_jax.report.values import Bound, Report
 from genbound_jax.support.arrays import check_choice
 
@@ -26,6 +26,11 @@ def tracked_information(report: Report) -> TrackedInformation | None:
 def is_sgld(name: str) -> bool:
     """Whether a bound comes from the information in SGLD's weights, and not from counting losses."""
     return name.startswith("sgld_")
+
+
+def is_users_own(name: str) -> bool:
+    """Whether a bound came from `custom_bounds`."""
+    return name not in BUILT_IN and not is_sgld(name)
 
 
 def quoted(bound: Bound) -> float:
@@ -57,10 +62,10 @@ def bound_names(reports: Iterable[Report]) -> list[str]:
 
 
 def chosen_bounds(reports: Sequence[Report], bounds: str | Sequence[str] | None) -> list[str]:
-    """The bounds that a user named, or "all". None means the fast-rate bound, with any of SGLD."""
+    """The bounds that a user named, or "all". None means the fast-rate bound, SGLD's and the user's own."""
     available = bound_names(reports)
     if bounds is None:
-        return [name for name in available if name == LEADING_BOUND or is_sgld(name)]
+        return [name for name in available if name == LEADING_BOUND or name not in BUILT_IN]
     names = [bounds] if isinstance(bounds, str) else list(dict.fromkeys(bounds))
     if names == ["all"]:
         return available

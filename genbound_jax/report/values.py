@@ -96,7 +96,7 @@ class Bound(Record):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ByMasks(Record):
-    """The plug-in value of each core bound at each number of masks in `k2`, which rises to the report's."""
+    """The plug-in value of each bound at each number of masks in `k2`, which rises to the report's."""
 
     k2: tuple[int, ...]
     bounds: Mapping[str, tuple[float, ...]]
@@ -182,7 +182,7 @@ class Report(Record):
         unexamined: how many of those have no entry in `samples`.
         included: how many samples `include` put into every supersample.
         per_group: for a design of groups, how many samples each group gave to a training set.
-        by_masks: the core bounds at smaller numbers of masks.
+        by_masks: the bounds at smaller numbers of masks.
         pairing: what `compare` needs.
         diverged_runs: the number of runs with an output that is not finite.
         epoch: the epoch of the outputs.

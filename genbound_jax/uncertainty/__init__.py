@@ -13,7 +13,8 @@ The limit, which estimates a bound's value at unlimited masks:
     clustering: groups of tuples that look alike.
     expectation: the exact mean bias and mean noise under a cluster's law.
     correction: the chain from these to the bias of one loss.
-    limits: from that bias to the limit of each bound.
+    limits: from that bias to the limit of each core term.
+    linking: from those to the limit of any other term, the library's or a user's.
 
 The intervals:
     spread: the one rule, from a figure's spread over rows and runs to its error on new data.

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genbound_jax.core.catalog import CORE
 from genbound_jax.report import Note, Pairing, Report
 from genbound_jax.report.printed import CAUTION
 from genbound_jax.report.shared_notes import shared_notes
@@ -30,7 +29,7 @@ class Difference(NamedTuple):
 
 
 class Comparison(Mapping[str, Difference]):
-    """The differences by name: "test_risk", "gap", and each core bound with a limit in both reports."""
+    """The differences by name: "test_risk", "gap", and each bound with a limit in both reports."""
 
     def __init__(self, differences: Mapping[str, Difference], title: str, notes: tuple[Note, ...]) -> None:
         self._differences, self._title, self.notes = dict(differences), title, notes
@@ -123,7 +122,7 @@ def _check_one_question(a: Report, b: Report) -> None:
 
 def _values(report: Report, pairing: Pairing) -> dict[str, float]:
     """The figures that can be compared, by name."""
-    limits = {name: report.bounds[name].limit for name in CORE if name in report.bounds}
+    limits = {name: bound.limit for name, bound in report.bounds.items()}
     values = {"test_risk": report.test_risk, "gap": report.gap} | limits
     return {name: value for name, value in values.items() if value is not None and name in pairing.errors}
 
@@ -135,7 +134,7 @@ def _fit_error(first: float, second: float, correlation: float) -> float:
 
 def _error(name: str, a: Report, ours: Pairing, theirs: Pairing, overlap: float | None) -> Error:
     """The error of one figure's difference: the same rule as for one report, on the differences."""
-    correlation = CONSTANTS.fit_correlation if name in CORE else 0.0
+    correlation = CONSTANTS.fit_correlation if name in a.bounds else 0.0
     fit = _fit_error(ours.errors[name], theirs.errors[name], correlation)
     if ours.tables is None or theirs.tables is None:
         changes = stored_changes.changes_of(ours, name) - stored_changes.changes_of(theirs, name)
@@ -158,7 +157,7 @@ def compare(a: Report, b: Report) -> Comparison:
         b: another report, of the same design, data, loss and loss range.
 
     Returns:
-        A mapping from "test_risk", from "gap" and from each core bound that has a limit, to that figure of
+        A mapping from "test_risk", from "gap" and from each bound that has a limit, to that figure of
         `a` less that of `b`. Each has a `difference`, its 95% `interval` and a two-sided `p_value`.
         "test_risk" is absent if a stored report is too old to have its spread.
 

@@ -1,4 +1,4 @@
-"""Every value that the limits take from experiment, and not from a formula.
+"""Every value that the limits and intervals take from experiment, and not from a formula.
 
 `python -m benchmarks.ablation` removes each in turn, on the *tuning learners*: those of `benchmarks.limits`
 and some with independent errors. tests/test_constants.py has recorded figures that move without each.
@@ -30,6 +30,9 @@ class Constants:
             tuning learners' intervals cover where rows are so many that no other error is left.
         root_error: the standard error of the square-root limit from how evenly the tuples leak, as a share
             of sqrt(2 bias). It was chosen for coverage on the tuning learners that are networks.
+        choice_error: the gap's further standard error where all runs are equal, as a share of the test
+            risk's. It was chosen on the stump of `benchmarks.new_learners` at n = 0.9, whose gap was covered
+            in two thirds of the data sets without it, and in 92% with it.
         fit_correlation: the correlation of the fit's errors in two reports of one design. Both lean the
             same way, and each has errors of its own, so it is halfway between none and 1. It is a
             judgement, whose false alarms `benchmarks.coverage` counts.
@@ -47,6 +50,7 @@ class Constants:
     quiet_leak: float = 1 / 8
     fit_error: float = 0.08
     root_error: float = 0.1
+    choice_error: float = 0.75
     fit_correlation: float = 0.5
     least_masks: int = 16
     least_rows: int = 10

@@ -20,13 +20,14 @@ import numpy as np
 from jaxtyping import Float
 
 from genbound_jax.core import formulas
-from genbound_jax.core.catalog import CoreTerms
+from genbound_jax.core.catalog import RISKS, CoreTerms
 from genbound_jax.core.numerics import ratio
+from genbound_jax.core.tables import KINDS
 from genbound_jax.counting.means import Recipe, weighted_sum
-from genbound_jax.plugin.point import overall
 from genbound_jax.uncertainty.clustering import Responsibilities, cluster, draw_clusters
 from genbound_jax.uncertainty.constants import CONSTANTS, Constants
 from genbound_jax.uncertainty.expectation import expected_bias_and_noise, weakened
+from genbound_jax.uncertainty.linking import Fitted
 from genbound_jax.uncertainty.measured import Part
 from genbound_jax.uncertainty.noise import (
     CellLayout,
@@ -44,8 +45,6 @@ from genbound_jax.uncertainty.units import CountTables, UnitLosses, balanced, by
 ByInformation: TypeAlias = Float[np.ndarray, "4 *batch"]
 # These bound the time and the memory of a fit.
 _MOST_TABLES, _MOST_SHARES = 2**13, 2**23
-# Laws are handed to terms as the counts of this many runs, in case a term reads their number.
-_MANY_RUNS = 2**16
 
 
 class Correction(NamedTuple):
@@ -56,14 +55,12 @@ class Correction(NamedTuple):
         modelled_bias: the part of the bias that rests on the clusters.
         read: the plug-in terms of the tables that were fitted.
         laws: the terms of their estimated laws.
-        further_bias: by name, the plug-in value of each further term less that of the laws.
     """
 
     bias: ByInformation
     modelled_bias: ByInformation
     read: CoreTerms
     laws: CoreTerms
-    further_bias: dict[str, float]
 
 
 def enough_to_fit(k1: int, k2: int, tuples: int) -> bool:
@@ -79,18 +76,18 @@ def fitted_tuples(k1: int, k2: int, levels: int) -> int:
 
 
 def correct(
-    rng: np.random.Generator, part: Part, layout: RunLayout, without_units: Replicates, constants: Constants
-) -> Correction:
+    rng: np.random.Generator, part: Part, without_units: Replicates, layout: RunLayout, constants: Constants
+) -> tuple[Correction, Fitted]:
     """The correction of one loss. `without_units` is how its means move without each group of units."""
     if part.recipe.pool == "all":
         return _of_one_table(part, without_units)
-    of_valid_tuples = _of_many_tables(rng, part, layout, constants)
-    return weighted_sum([part.recipe.ever_valid], [of_valid_tuples])
+    of_valid_tuples, fitted = _of_many_tables(rng, part, layout, constants)
+    return weighted_sum([part.recipe.ever_valid], [of_valid_tuples]), fitted
 
 
 def _of_many_tables(
     rng: np.random.Generator, part: Part, layout: RunLayout, constants: Constants
-) -> Correction:
+) -> tuple[Correction, Fitted]:
     recipe = dataclasses.replace(part.recipe, ever_valid=1.0)
     pooled, cells = recipe.pool != "none", cell_layout(recipe.levels)
     units = _some_units(rng, part, layout)
@@ -138,26 +135,25 @@ def _of_many_tables(
     law_terms = _core_terms(laws, recipe)
     runs = _mean(counts.sum((0, 1, 2))) / _odd_share(sums, cells)
     roots = _concentrated_roots(law_terms.square_root, drawn_laws, runs, constants)
-    return Correction(
+    correction = Correction(
         bias=bias,
         modelled_bias=ratios * noise.mean(1, float),
         read=jax.tree.map(_mean, read),
         laws=jax.tree.map(_mean, law_terms._replace(square_root=roots)),
-        further_bias=_further_bias(counts, laws, _dependence_kept(information, of_clusters), recipe),
     )
+    return correction, Fitted(counts, weakened(laws, _dependence_kept(information, of_clusters)))
 
 
-def _of_one_table(part: Part, without_units: Replicates) -> Correction:
+def _of_one_table(part: Part, without_units: Replicates) -> tuple[Correction, Fitted]:
     """With `pool="all"` there is one table. It is large, so a jackknife over units finds its small bias."""
-    changes = np.array(without_units.core[:4])
+    changes = np.array([without_units[kind] for kind in KINDS])
     bias = (changes.shape[1] - 1) * changes.mean(1)
-    counts = part.subset.pooled_counts().sum(3, keepdims=True)
+    counts = part.subset.tables()
     read = jax.tree.map(_mean, _core_terms(counts, part.recipe))
     laws = balanced(counts)
     of_laws = _mean(_core_terms(laws, part.recipe).difference)
     dependence = _dependence_kept(max(read.difference - bias[0], 0.0), of_laws)
-    further_bias = _further_bias(counts, laws, dependence, part.recipe)
-    return Correction(bias, np.zeros(4), read, read, further_bias)
+    return Correction(bias, np.zeros(4), read, read), Fitted(counts, weakened(laws, dependence))
 
 
 def _mean(values: Float[np.ndarray, "*tables"]) -> float:
@@ -166,7 +162,7 @@ def _mean(values: Float[np.ndarray, "*tables"]) -> float:
 
 def _core_terms(counts: CountTables, recipe: Recipe) -> CoreTerms:
     """The core terms of each table, along one axis."""
-    terms = dataclasses.replace(recipe, further=(), custom=()).apply(counts)
+    terms = dataclasses.replace(recipe, further=()).apply(counts)
     return jax.tree.map(np.ravel, terms.core)
 
 
@@ -259,20 +255,9 @@ def _over_all_tuples(
     tables = part.recipe.tables(counts)
     risks = [np.ravel(tables.loss_sum(role) / tables.runs) for role in (0, 1)]
     known = np.array([*risks, *read], float)
-    all_risks, all_terms = overall(part.counted.means)
-    over_all = np.array([all_risks.train, all_risks.test, *all_terms]) / part.recipe.ever_valid
+    overall = part.counted.means.overall()
+    over_all = np.array([overall[name] for name in (*RISKS, *CoreTerms._fields)]) / part.recipe.ever_valid
 
     centred = known - known.mean(1, keepdims=True)
     slopes, *_ = np.linalg.lstsq(centred @ centred.T + 1e-6 * np.eye(len(known)), centred @ values.T, 1e-6)
     return values.mean(1, float) + (over_all - known.mean(1)) @ slopes
-
-
-def _further_bias(
-    counts: CountTables, laws: CountTables, dependence: float, recipe: Recipe
-) -> dict[str, float]:
-    """Each further term's mean over the tables, less its mean over their laws."""
-    if not (recipe.further or recipe.custom):
-        return {}
-    read = recipe.apply(counts).further
-    true = recipe.apply(_MANY_RUNS * weakened(laws, dependence)).further
-    return {name: _mean(read[name]) - _mean(true[name]) for name in read}

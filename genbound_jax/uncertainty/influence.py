@@ -83,7 +83,7 @@ class _Influences:
 
 
 def row_tables(measured: Measured, layout: RunLayout) -> tuple[Replicates, float]:
-    """The `RowTable` of both risks and of each core term, and how far one sample can move a risk."""
+    """The `RowTable` of both risks and of each term, and how far one sample can move a risk."""
     tables, one_sample = [], []
     for part in measured.parts:
         influences = _Influences(part, layout)

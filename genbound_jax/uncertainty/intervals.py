@@ -6,17 +6,20 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from genbound_jax.core import formulas
-from genbound_jax.core.catalog import CoreTerms
+from genbound_jax.core.catalog import RISKS, NamedMeans
 from genbound_jax.core.numerics import ratio
-from genbound_jax.uncertainty.measured import Measured
+from genbound_jax.uncertainty.constants import Constants
+from genbound_jax.uncertainty.linking import BASE, Links
+from genbound_jax.uncertainty.measured import ByFigure, Measured
 from genbound_jax.uncertainty.spread import Error, Interval, RowTable, Sampling, error_of
-from genbound_jax.uncertainty.subset import Replicates
+from genbound_jax.uncertainty.subset import Replicates, TupleSubset
 
 # An event that was not seen in N trials has a chance below this over N, at 95% confidence.
 _RULE_OF_THREE = 3.0
-_INFORMATIONS = ("difference", "pair", "minus", "plus", "least")
+_TINY = 1e-9
 
 
 class Figure(NamedTuple):
@@ -71,118 +74,125 @@ def wilson_interval(risk: float, margin: float) -> Interval:
 
 def of_test_risk(spread: Spread) -> Figure:
     """The test risk's interval. It allows for errors so rare that none was seen."""
-    error, risk = spread.error(spread.tables.test), float(spread.measured.risks.test)
-    top = max(float(spread.measured.means.valid_share), risk)
+    error, risk = spread.error(spread.tables["test"]), float(spread.measured.read["test"])
+    top = max(spread.measured.valid_share, risk)
     low, high = (top * end for end in wilson_interval(risk / top, error.margin / top))
     unseen = min(_RULE_OF_THREE * spread.one_sample * spread.sampling.variance_kept, top)
-    return Figure((min(low, top - unseen, risk), max(high, unseen, risk)), spread.tables.test, error)
+    return Figure((min(low, top - unseen, risk), max(high, unseen, risk)), spread.tables["test"], error)
 
 
-def of_gap(spread: Spread) -> Figure:
-    """The gap's interval."""
-    table, gap = spread.tables.test - spread.tables.train, spread.measured.gap
-    error = spread.error(table)
-    widest = max(float(spread.measured.means.valid_share), abs(gap))
+def of_gap(spread: Spread, constants: Constants) -> Figure:
+    """The gap's interval.
+
+    With a large base, a learner that picks one of a few rules can pick the same in every run. The runs then
+    cannot show what other data would have picked. Such a choice turns on differences of the size of the test
+    risk's standard error, so a part of that is added, as far as runs are equal.
+    """
+    measured, sampling = spread.measured, spread.sampling
+    of_choice = 0.0
+    if base_share := 1 - sampling.rows / sampling.n:
+        steadiness = base_share * measured.from_subsets(TupleSubset.share_of_equal_runs)
+        of_choice = constants.choice_error * steadiness * spread.error(spread.tables["test"]).standard_error
+    table, gap = spread.tables["test"] - spread.tables["train"], measured.gap
+    error = spread.error(table, of_choice)
+    widest = max(measured.valid_share, abs(gap))
     return Figure((max(gap - error.margin, -widest), min(gap + error.margin, widest)), table, error)
 
 
-class _Chords(NamedTuple):
-    """A bound across the intervals of its inputs, which are the training risk and the informations.
+def _bounds_along(
+    spread: Spread, links: Links, means: NamedMeans, margins: Mapping[str, float]
+) -> tuple[ByFigure, Float[np.ndarray, " inputs 2"]]:
+    """Each bound at these means, and then with each input in turn down by its margin, and up.
 
-    A bound's slope is infinite at zero information, so a tangent would be no guide.
-
-    Attributes:
-        value: the bound at the estimates.
-        slopes: by input, the slope from one end of its interval to the other.
-        middle: the mean of the bound at both ends of its information's interval.
+    The mean root follows I_difference, as it would if all tuples leaked more or less. By itself it only
+    goes up. The second result is how it moves with each input.
     """
-
-    value: float
-    slopes: dict[str, float]
-    middle: float
-
-
-def _chords(measured: Measured, terms: CoreTerms, margins: Mapping[str, float]) -> dict[str, _Chords]:
-    """Those of each core bound, from the margin of "train" and of each information."""
-    # The first place moves no input. Then each in turn goes down by its margin, and up.
-    moves = {name: np.zeros(1 + 2 * len(margins)) for name in margins}
-    for place, name in enumerate(margins):
-        moves[name][1 + 2 * place : 3 + 2 * place] = -margins[name], margins[name]
-    informations = {name: np.maximum(getattr(terms, name) + moves[name], 0) for name in _INFORMATIONS}
-    evenness = ratio(terms.square_root, formulas.square_root(terms.difference)) or 1.0
-    moved = CoreTerms(**informations, square_root=evenness * formulas.square_root(informations["difference"]))
-    risks = measured.risks_after(Replicates(train=moves["train"], test=0.0, core=moved))
-
-    chords = {}
-    for bound, values in measured.bounds_at(risks, moved).items():
-        value, ends = float(values[0]), dict(zip(margins, values[1:].reshape(-1, 2), strict=True))
-        slopes = {name: (high - low) / (2 * margins[name]) for name, (low, high) in ends.items()}
-        sag = sum(ends[name].mean() - value for name in _INFORMATIONS)
-        chords[bound] = _Chords(value, slopes, middle=value + float(sag))
-    return chords
+    moved = {name: np.full(1 + 2 * len(margins), float(means[name])) for name in margins}
+    for place, (name, margin) in enumerate(margins.items()):
+        moved[name][1 + 2 * place : 3 + 2 * place] += 0 if name == "square_root" else -margin, margin
+    moved |= {name: np.maximum(moved[name], 0) for name in BASE}
+    evenness = ratio(means["square_root"], formulas.square_root(means["difference"])) or 1.0
+    roots = evenness * formulas.square_root(moved["difference"])
+    moved["square_root"] += roots - roots[0]
+    own = {name: moved[name] for name in links.slopes}
+    followed = links.following(means | own, {name: moved[name] for name in BASE})
+    return spread.measured.bounds_at(followed), roots[1:].reshape(-1, 2)
 
 
-def of_bounds(spread: Spread, terms: CoreTerms, fit: CoreTerms) -> dict[str, Figure]:
-    """The interval of each core bound, around its value at some terms.
+def of_bounds(spread: Spread, links: Links, means: NamedMeans, fits: NamedMeans) -> dict[str, Figure]:
+    """The interval of each bound, around its value at some means.
+
+    A bound's inputs are the risks, the core terms, and what further terms do not share with those. Its slope
+    is infinite at zero information, so it is taken along a chord across each input's own interval.
 
     Args:
-        spread: that of the plug-in terms.
-        terms: the estimates of the terms.
-        fit: their further standard errors.
+        spread: that of the plug-in means.
+        links: how further terms follow the core ones.
+        means: the estimates of the means.
+        fits: further standard errors of some inputs.
     """
-    of_terms = spread.tables.core
-    tables = {"train": spread.tables.train} | {name: getattr(of_terms, name) for name in _INFORMATIONS}
-    fits = {"train": 0.0} | fit._asdict()
-    margins = {name: spread.error(table, fits[name]).margin for name, table in tables.items()}
+    tables = {name: spread.tables[name] for name in BASE} | links.residuals(spread.tables)
+    # Where no sample moves a residual, that is because its term has none.
+    spreads = dict.fromkeys(BASE, spread) | dict.fromkeys(links.slopes, spread._replace(one_sample=_TINY))
+    margins = {name: spreads[name].error(table, fits.get(name, 0.0)).margin for name, table in tables.items()}
+    along, roots = _bounds_along(spread, links, means, margins)
+
+    # A mean of roots grows as a root if all tuples leak more, but in proportion if more tuples leak.
+    root_slope = np.diff(roots).sum() / (2 * margins["difference"])
+    if_more_leak = tables["square_root"] - root_slope * tables["difference"]
 
     figures = {}
-    for bound, (value, slopes, middle) in _chords(spread.measured, terms, margins).items():
-        table = np.sum([slope * tables[name] for name, slope in slopes.items()], 0)
-        of_fit = sum(slope * fits[name] for name, slope in slopes.items())
-        if bound == "square_root":
-            of_fit = np.hypot(of_fit, fit.square_root)
-            # A mean of roots grows as a root if all tuples leak more, but in proportion if more tuples leak.
-            table = max(table, of_terms.square_root, key=lambda each: spread.error(each).margin)
-        error = spread.error(table, float(of_fit))
+    for bound, values in along.items():
+        value, ends = float(values[0]), dict(zip(margins, values[1:].reshape(-1, 2), strict=True))
+        of_root = (ends.pop("square_root")[1] - value) / margins["square_root"]
+        rises = {name: high - low for name, (low, high) in ends.items() if high != low}
+        slopes = {name: rise / (2 * margins[name]) for name, rise in rises.items()}
+        table = sum((slope * tables[name] for name, slope in slopes.items()), 0 * if_more_leak)
+        if of_root:
+            table = max(table, table + of_root * if_more_leak, key=lambda each: spread.error(each).margin)
+        of_fit = sum(abs(slope) * fits.get(name, 0.0) for name, slope in slopes.items())
+        error = spread.error(table, float(np.hypot(of_fit, of_root * fits.get("square_root", 0.0))))
+        middle = value + sum(float(ends[name].mean()) - value for name in ends if name not in RISKS)
         interval = min(middle - error.margin, value), max(middle + error.margin, value)
         figures[bound] = Figure(interval, table, error)
     return figures
 
 
 def of_limits(
-    spread: Spread, terms: CoreTerms, fit: CoreTerms, floors: Mapping[str, float]
+    spread: Spread, links: Links, limits: NamedMeans, fits: NamedMeans, floors: Mapping[str, float]
 ) -> dict[str, Figure]:
-    """The intervals of the limits, whose terms have the further standard errors `fit`.
+    """The intervals of the bounds at the `limits` of their terms.
 
     A fit to few tables can take noise for a leak. The floor shows what noise alone gives, so an interval
-    starts at 0 unless the plug-in value is above its floor by the margin.
+    reaches down to 0 unless the plug-in value is above its floor by the margin.
     """
-    measured, figures = spread.measured, of_bounds(spread, terms, fit)
-    plug_ins = measured.bounds_at(measured.risks, measured.core)
+    figures, plug_ins = of_bounds(spread, links, limits, fits), spread.measured.bounds_at({})
     for bound, figure in figures.items():
         if plug_ins[bound] - floors[bound] <= figure.error.margin:
-            figures[bound] = figure._replace(interval=(0.0, figure.interval[1]))
+            low, high = figure.interval
+            figures[bound] = figure._replace(interval=(min(low, 0.0), high))
     return figures
 
 
-def of_plug_ins(spread: Spread, floors: Mapping[str, float]) -> dict[str, Figure]:
+def of_plug_ins(spread: Spread, links: Links, floors: Mapping[str, float]) -> dict[str, Figure]:
     """The intervals of the bounds where there is too little to fit their limits.
 
     A plug-in information reads too high, by up to its floor. A mean of their roots can also read too low, but
     by Jensen's inequality it is truly at most the root of their mean.
     """
-    read = spread.measured.core
-    as_if_even = read._replace(square_root=formulas.square_root(read.difference))
-    figures = of_bounds(spread, as_if_even, fit=CoreTerms._make(np.zeros(len(read))))
-    allowances = dict(floors)
-    allowances["square_root"] += float(as_if_even.square_root - read.square_root)
+    measured = spread.measured
+    even_root = formulas.square_root(measured.read["difference"])
+    as_if_even = links.following(measured.read, {"square_root": even_root})
+    figures = of_bounds(spread, links, as_if_even, fits={})
+    plug_ins, raised = measured.bounds_at({}), measured.bounds_at(as_if_even)
     for bound, figure in figures.items():
         low, high = figure.interval
-        figures[bound] = figure._replace(interval=(low - allowances[bound], high))
+        allowance = abs(floors[bound]) + abs(float(raised[bound] - plug_ins[bound]))
+        figures[bound] = figure._replace(interval=(low - allowance, high))
     return figures
 
 
 def above_the_gap(figure: Figure, gap: Figure) -> Figure:
     """Raises each end to that of the gap's interval, and to 0, since no true bound is below either."""
-    low, high = np.maximum(figure.interval, gap.interval).tolist()
-    return figure._replace(interval=(max(low, 0.0), high))
+    low, high = np.maximum(figure.interval, gap.interval).clip(0).tolist()
+    return figure._replace(interval=(low, high))

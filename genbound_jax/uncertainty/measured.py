@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from genbound_jax.core.catalog import CoreTerms, Risks, gap_bounds
+from genbound_jax.core.catalog import NamedMeans, applicable, gap_bounds
 from genbound_jax.counting.eager import Counted
 from genbound_jax.counting.means import Recipe, Tree, mix, weighted_sum
 from genbound_jax.counting.tuples import Tuples
-from genbound_jax.plugin.point import overall
 from genbound_jax.uncertainty.subset import Replicates, TupleSubset
 
-# By the name of a figure, such as a core bound, its value in each replicate.
+# By the name of a figure, such as a bound, its value in each replicate.
 ByFigure: TypeAlias = dict[str, Float[np.ndarray, " replicates"]]
 
 
@@ -47,15 +45,26 @@ class Part(NamedTuple):
 
 
 class Measured:
-    """The means of a mixture, and what its risks and core bounds become when they change."""
+    """The means of a mixture, and what its bounds become when they change.
+
+    Attributes:
+        read: the plug-in means of the risks, and of every term that count tables give.
+        bounds: the bounds of those means.
+        valid_share: the share of the tuples that are valid.
+        gap: the test risk less the training risk.
+    """
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = parts
         self.weights = [part.weight for part in parts]
-        self.binary = all(part.binary for part in parts)
-        self.means = mix(self.weights, [part.counted.means for part in parts])
-        self.risks, self.core = overall(self.means)
-        self.gap = float(self.risks.test - self.risks.train)
+        means = mix(self.weights, [part.counted.means for part in parts])
+        overall = means.overall()
+        self.read = {name: np.float64(overall[name]) for name in (*parts[0].subset.means, "train_square")}
+        binary = all(part.binary for part in parts)
+        self.bounds = applicable(parts[0].recipe.further, self.read, binary=binary)
+        self.valid_share = float(means.valid_share)
+        self.gap = float(self.read["test"] - self.read["train"])
+        self._signed = set().union(*(part.subset.signed for part in parts))
 
     def mixed(self, of_parts: Sequence[Tree]) -> Tree:
         """The mixture's value of some means over each part's tuples."""
@@ -65,25 +74,20 @@ class Measured:
         """The mixture's value of some means over each part's subset."""
         return self.mixed([means(part.subset) for part in self.parts])
 
-    def risks_after(self, changes: Replicates) -> Risks:
-        """The risks after each change."""
-        train = np.clip(self.risks.train + changes.train, 0, 1)
-        test = np.maximum(self.risks.test + changes.test, 0)
+    def bounds_at(self, means: NamedMeans) -> ByFigure:
+        """The bounds if some means had other values, each of which is first brought into its range."""
+        means = self.read | means
+        shape = np.broadcast_shapes(*map(np.shape, means.values()))
+        means = {name: values + np.zeros(shape) for name, values in means.items()}
+        means |= {name: np.maximum(means[name], 0) for name in means.keys() - self._signed}
+        train = means["train"] = np.minimum(means["train"], 1)
         # The mean square moves with the square of the mean; its own spread is a smaller order.
-        square = np.clip(self.risks.train_square + train**2 - self.risks.train**2, 0, train)
-        return Risks(train, test, square)
-
-    def core_after(self, changes: Replicates) -> CoreTerms:
-        """The means of the core terms after each change."""
-        return jax.tree.map(lambda mean, change: np.maximum(mean + change, 0), self.core, changes.core)
+        square = self.read["train_square"] + train**2 - self.read["train"] ** 2
+        return gap_bounds(self.bounds, means | {"train_square": np.clip(square, 0, train)})
 
     def bounds_after(self, changes: Replicates) -> ByFigure:
-        """The plug-in core bounds after each change."""
-        return self.bounds_at(self.risks_after(changes), self.core_after(changes))
-
-    def bounds_at(self, risks: Risks, core: CoreTerms) -> ByFigure:
-        """The core bounds of other means."""
-        return gap_bounds(risks, core, binary=self.binary)
+        """The plug-in bounds after each change."""
+        return self.bounds_at({name: self.read[name] + change for name, change in changes.items()})
 
     def sampling_errors(self, rng: np.random.Generator) -> dict[str, float]:
         """The standard errors of the gap and the plug-in bounds from sampling tuples, if any were sampled.
@@ -94,8 +98,8 @@ class Measured:
         for part in self.parts:
             if part.sampled and part.subset.size > 1:
                 changes = weighted_sum([part.weight], [part.subset.without_tuples(rng)])
-                risks = self.risks_after(changes)
                 share = part.subset.size / (part.tuples * part.counted.ever_valid)
-                for name, values in (self.bounds_after(changes) | {"gap": risks.test - risks.train}).items():
+                figures = self.bounds_after(changes) | {"gap": changes["test"] - changes["train"]}
+                for name, values in figures.items():
                     variances[name] = variances.get(name, 0.0) + share * (len(values) - 1) * values.var()
         return {name: float(np.sqrt(variance)) for name, variance in variances.items()}

@@ -47,6 +47,7 @@ class RunLayout:
     Attributes:
         masks: the masks, with shape (k1, k2, rows).
         pairs: the two runs of each pair, with shape (k1, k2 / 2, 2). It is None for single runs.
+        is_balanced: whether each row trains on both of its columns equally often.
         unit_count: the number of units in a supersample.
         unit_size: the number of runs in a unit.
         unit_order: the units in a random order that depends on their number alone.
@@ -59,6 +60,7 @@ class RunLayout:
         self.masks = masks
         self.k1, self.k2, self.rows = masks.shape
         self.pairs = antithetic_pairs(masks)
+        self.is_balanced = bool((masks.mean(1) == 0.5).all())
         singles = np.broadcast_to(np.arange(self.k2)[:, None], (self.k1, self.k2, 1))
         self._units = singles if self.pairs is None else self.pairs
         self.unit_count, self.unit_size = self._units.shape[1:]

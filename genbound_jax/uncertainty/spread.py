@@ -57,7 +57,7 @@ class Error(NamedTuple):
     Attributes:
         data: from drawing the data set, and the rows from it.
         runs: from the masks and the seeds of training.
-        fit: from the model behind a limit.
+        fit: from what the rows and runs do not show, such as the model behind a limit.
         degrees: the degrees of freedom of their sum.
     """
 

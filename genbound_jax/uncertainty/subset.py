@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
-import functools
+import math
 from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from genbound_jax.core.catalog import CoreTerms
+from genbound_jax.core.catalog import RISKS, NamedMeans
 from genbound_jax.core.numerics import Values, ratio
 from genbound_jax.core.tables import KINDS, count_levels
 from genbound_jax.counting import packing
@@ -22,18 +23,12 @@ from genbound_jax.uncertainty.units import CountTables
 
 # The training and the test loss of each tuple in each run.
 SubsetLosses: TypeAlias = Float[np.ndarray, "2 k1 k2 tuples"]
+# Both risks and the mean of each term, or changes of them, by name. All have the same axes.
+Replicates: TypeAlias = dict[str, Float[np.ndarray, "*replicates"]]
 _TUPLE_GROUPS = 32
 
 
-class Replicates(NamedTuple):
-    """Both risks and the means of the core terms, or changes of them. All have the same further axes."""
-
-    train: Values
-    test: Values
-    core: CoreTerms
-
-
-def _stacked(replicates: Iterable[Replicates]) -> Replicates:
+def _stacked(replicates: Iterable[NamedMeans]) -> Replicates:
     return jax.tree.map(lambda *values: np.array(values), *replicates)
 
 
@@ -84,6 +79,10 @@ class TupleSubset:
 
     The methods that leave something out return *changes* from this subset's own means. Added to the means
     of all tuples, they give replicates of those without a second pass.
+
+    Attributes:
+        means: both risks and the mean of each term, over the subset.
+        signed: the terms that are negative for some tuple.
     """
 
     def __init__(
@@ -92,7 +91,7 @@ class TupleSubset:
         self.size = len(first_rows)
         self.first_rows, self.losses = first_rows, losses
         self._masks = masks
-        self._recipe = dataclasses.replace(recipe, further=(), custom=())
+        self._recipe = recipe
         self._count = (
             _LevelCounter(first_rows, losses, masks, recipe.grid)
             if recipe.grid
@@ -100,7 +99,9 @@ class TupleSubset:
         )
         self._every_run = np.indices(masks.shape[:2])[1]
         self._counts = self._count(masks, self._every_run)
-        self._own = self._means(self._counts)
+        self.means = self._means(self._counts)
+        terms = recipe.apply(self.tables()).further if recipe.further else {}
+        self.signed = {name for name, values in terms.items() if (values < 0).any()}
 
     def _reweighted(self, counts: CountTables) -> CountTables:
         counts = np.maximum(counts, 0)  # Leaving out fractional counts can round below zero.
@@ -110,22 +111,22 @@ class TupleSubset:
     def _pooled(self, counts: CountTables) -> CountTables:
         return counts.mean(4, keepdims=True) if self._recipe.pool == "all" else counts
 
-    def pooled_counts(self) -> CountTables:
-        """The tables of all the runs. With `pool="all"` they are averaged over the tuples."""
-        return self._pooled(self._reweighted(self._counts))
+    def tables(self) -> CountTables:
+        """The tables of all the runs, pooled as the recipe says."""
+        counts = self._pooled(self._reweighted(self._counts))
+        return counts if self._recipe.pool == "none" else counts.sum(3, keepdims=True)
 
-    def _means(self, counts: CountTables) -> Replicates:
+    def _means(self, counts: CountTables) -> NamedMeans:
         counts = self._reweighted(counts)
         # Unpooled tables are many and small. Like the full pass, take their logarithms in float32.
         tables = counts.astype(np.float32) if self._recipe.pool == "none" else self._pooled(counts)
-        terms = self._recipe.apply(tables).core
-        core = CoreTerms._make(values.mean(dtype=float) for values in terms)
+        terms = {name: each.mean(dtype=float) for name, each in self._recipe.apply(tables).by_name().items()}
         whole = self._recipe.tables(counts.sum((3, 4)))
         runs = whole.runs / self._recipe.ever_valid
-        return Replicates(ratio(whole.loss_sum(0), runs), ratio(whole.loss_sum(1), runs), core)
+        return terms | {"train": ratio(whole.loss_sum(0), runs), "test": ratio(whole.loss_sum(1), runs)}
 
     def _changes(self, counts: Iterable[CountTables]) -> Replicates:
-        return jax.tree.map(np.subtract, _stacked(map(self._means, counts)), self._own)
+        return jax.tree.map(np.subtract, _stacked(map(self._means, counts)), self.means)
 
     def without_runs(self, groups: list[ChosenRuns]) -> Replicates:
         """Leaves out each group of runs in turn, in every supersample at once."""
@@ -137,9 +138,8 @@ class TupleSubset:
 
     def _without(self, group: ChosenRuns) -> CountTables:
         rest = self._counts - self._count(self._masks, group)
-        if (
-            self._recipe.unpaired
-        ):  # A sample keeps the runs in, or out, if they are the only ones that it has.
+        if self._recipe.unpaired:
+            # A sample keeps the runs in, or out, if they are the only ones that it has.
             rest = np.where(rest.sum((1, 2), keepdims=True) > 0.5, rest, self._counts)
         return self._reweighted(rest)
 
@@ -152,7 +152,8 @@ class TupleSubset:
             pooled, recipe = recipe.with_never_valid(pooled), dataclasses.replace(recipe, ever_valid=1.0)
         elif recipe.pool == "none":
             pooled = pooled.astype(np.float32)
-        return Replicates(train, test, dataclasses.replace(recipe, pool="none").apply(pooled).core)
+        terms = dataclasses.replace(recipe, pool="none").apply(pooled).by_name()
+        return terms | {"train": train, "test": test}
 
     def pseudo_values(self, groups: list[ChosenRuns]) -> Replicates:
         """The jackknife's value of each supersample, group of runs and tuple, along those three axes.
@@ -167,14 +168,14 @@ class TupleSubset:
         rests = (self._without(group) for group in groups)
         left = _stacked(self._of_each_table(rest, np.maximum(pooled - counts + rest, 0)) for rest in rests)
 
-        def jackknife(whole: Values, left: Values, axes: tuple[int, ...] = (0,)) -> Values:
+        def jackknife(whole: Values, left: Values, axes: tuple[int, ...]) -> Values:
             items = np.prod([left.shape[axis] for axis in axes])
             deviations = left - left.mean(axes, float, keepdims=True)
             return (whole - (items - 1) * deviations).swapaxes(0, 1)
 
-        of_terms = functools.partial(jackknife, axes=(0, *(axis - 2 for axis in pooled_axes)))
-        core = jax.tree.map(of_terms, whole.core, left.core)
-        return Replicates(jackknife(whole.train, left.train), jackknife(whole.test, left.test), core)
+        of_terms = (0, *(axis - 2 for axis in pooled_axes))
+        axes = dict.fromkeys(whole, of_terms) | dict.fromkeys(RISKS, (0,))
+        return {name: jackknife(whole[name], left[name], axes[name]) for name in whole}
 
     def without_tuples(self, rng: np.random.Generator) -> Replicates:
         """The change of leaving out each of some equal, random groups of tuples."""
@@ -189,10 +190,18 @@ class TupleSubset:
         """The means with each run's (minus, plus) kept, and its mask bits replaced."""
         return _stacked(self._means(self._count(each, self._every_run)) for each in masks)
 
+    def share_of_equal_runs(self) -> float:
+        """The chance that two runs of a supersample have the same (minus, plus) on every tuple."""
+        bits = self._masks[:, :, self.first_rows]
+        by_column = np.concatenate(np.where(bits, self.losses[::-1], self.losses), -1)
+        repeats = [collections.Counter(map(np.ndarray.tobytes, runs)).values() for runs in by_column]
+        equal_pairs = sum(math.comb(count, 2) for counts in repeats for count in counts)
+        k1, k2, _ = by_column.shape
+        return equal_pairs / (k1 * math.comb(k2, 2))
+
     def miller_madow(self) -> dict[str, float]:
         """The change that Miller and Madow's correction makes to each information."""
-        counts = self.pooled_counts()
-        tables = self._recipe.tables(counts if self._recipe.pool == "none" else counts.sum(3))
+        tables = self._recipe.tables(self.tables())
         joints = {kind: getattr(tables, kind) for kind in KINDS}
         share = self._recipe.ever_valid
         return {
