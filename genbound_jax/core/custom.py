@@ -29,6 +29,7 @@ def _checked_term(name: str, term: Term | str) -> Term | str:
             f"{', '.join(NAMED_TERMS)}, but is {term!r}."
         )
 
+    @np.errstate(divide="ignore", invalid="ignore")  # A note names a bound that is not defined.
     def checked(tables: Tables) -> PerTable:
         values = term(tables)
         if values is None or np.shape(values) != tables.counts.shape[3:]:

@@ -60,6 +60,8 @@ def solve_exact(
     Returns:
         A dict with `train_risk`, `test_risk` and `gap`; the `information` and `bounds` of the tuples' losses;
         in `by_k` those of the hypothesis, over subsets of km rows; and in `tuples` each tuple's own terms.
+        Informations named `conditional_` are within supersamples, and `pooled_` ones match `pool="all"`.
+        The Wasserstein distances of the hypothesis use the discrete metric.
 
     >>> memoriser = dict(n=1, m=1, mu=[0.5, 0.5], loss_table=[[0, 1], [1, 0]], algorithm_table=np.eye(2))
     >>> result = solve_exact(memoriser)

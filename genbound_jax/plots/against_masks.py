@@ -20,7 +20,7 @@ def plot_masks(
     Args:
         report: one with k2 of at least 4.
         ax: where to draw. By default, a new figure.
-        bounds: the names of core bounds.
+        bounds: the names of the bounds to draw.
 
     Returns:
         The axis.
