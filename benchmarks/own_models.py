@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -19,6 +20,7 @@ from benchmarks import baselines
 from benchmarks.measuring import show
 from benchmarks.networks import BESIDE_PYTORCH, CLASSES, OTHER_CONVOLUTIONS, Case
 from benchmarks.training import train_in_memory
+from benchmarks.versions import in_turns
 from genbound_jax.training.program import make_program
 from genbound_jax.training.python_run import Learner
 
@@ -28,6 +30,13 @@ _Training = Callable[[int], int]
 
 _OPTIMIZER = optax.adam(1e-3)
 _RUNS, _ROUNDS, _SECONDS_A_ROUND = 4, 3, 1.0
+# Each version runs this with its own benchmarks, which know how it trains.
+_IN_ANY_VERSION = """
+import json, sys, genbound_jax
+genbound_jax.use_all_cores()
+from benchmarks.own_models import OTHER_CONVOLUTIONS, _in_a_sweep, _milliseconds_a_step
+print(json.dumps({"ms": _milliseconds_a_step(_in_a_sweep(OTHER_CONVOLUTIONS[sys.argv[1]]))[0]}))
+"""
 
 
 def _samples(case: Case, batches: int) -> tuple[np.ndarray, np.ndarray]:
@@ -141,20 +150,30 @@ def own_models(only: str = "") -> None:
             continue
         ours, theirs = _milliseconds_a_step(_in_a_sweep(case), _in_pytorch(case))
         ratios.append(ours / theirs)
-        show(f"{name}: {ours:.3g} ms over {theirs:.3g} in PyTorch", ratios[-1], "times", "at most 1.6")
+        show(f"{name}: {ours:.3g} ms over {theirs:.3g} in PyTorch", ratios[-1], "times", "at most 1.15")
     if ratios:
-        show("geometric mean", statistics.geometric_mean(ratios), "times", "at most 1.0")
+        show("geometric mean", statistics.geometric_mean(ratios), "times", "at most 0.75")
 
 
-def other_convolutions(only: str = "") -> None:
-    """A step in a sweep beside the same jitted step outside any loop, where XLA chooses layouts itself."""
+def other_convolutions(only: str = "", earlier: Path | None = None, rounds: int = 3) -> None:
+    """A step in a sweep beside the same jitted step outside any loop, where XLA chooses layouts itself.
+
+    With an `earlier` version, it is beside that version's sweep instead.
+    """
     for name, case in OTHER_CONVOLUTIONS.items():
-        if only in name:
+        if only not in name:
+            continue
+        if earlier:
+            now, before = (
+                each["ms"] for each in in_turns(["-c", _IN_ANY_VERSION, name], earlier, rounds) if each
+            )
+            show(f"{name}: {now:.3g} ms over {before:.3g} earlier", now / before, "times", "at most 1.05")
+        else:
             ours, alone = _milliseconds_a_step(_in_a_sweep(case), _outside_any_loop(case))
             show(f"{name}: {ours:.3g} ms over {alone:.3g} alone", ours / alone, "times", "at most 1.3")
 
 
 if __name__ == "__main__":
     gb.use_all_cores()
-    own_models(*sys.argv[1:])
-    other_convolutions(*sys.argv[1:])
+    own_models("".join(sys.argv[1:]))
+    other_convolutions("".join(sys.argv[1:]))

@@ -1,4 +1,4 @@
-"""Drawn convolutions, poolings and sums, rewritten and held against plain loops in float64.
+"""Drawn convolutions, poolings, sums and products, rewritten and held against plain loops in float64.
 
 The tests take a few seeds. For a large run, give the first seed and the seconds to spend:
 
@@ -183,7 +183,20 @@ def draw_sum(rng, dtype):
     return Drawn(f"sum {shape} over {axes}", lambda array: array.sum(axes), arrays, plain)
 
 
-KINDS = {"convolution": draw_convolution, "pooling": draw_pooling, "sum": draw_sum}
+def draw_product(rng, dtype):
+    rows, left, right = (int(rng.integers(low, 2 * low)) for low in (64, 128, 128))
+
+    def plain(first, second, cotangent):
+        return second.T @ first, second @ cotangent, first @ cotangent.T
+
+    def product(first, second):
+        return jnp.tensordot(first, second, (0, 0)).T
+
+    arrays = [real_values(rng, shape, dtype, 0.1) for shape in ((rows, left), (rows, right), (right, left))]
+    return Drawn(f"product {rows, left, right}", product, arrays, plain)
+
+
+KINDS = {"convolution": draw_convolution, "pooling": draw_pooling, "sum": draw_sum, "product": draw_product}
 
 
 def with_gradients(function):

@@ -11,24 +11,31 @@ No form multiplies a pixel by a zero that stands in for a weight, since a NaN wo
 
 from __future__ import annotations
 
+import collections
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
 from jaxtyping import Array, Float, Int
 
 from genbound_jax.rewriting.sums import sum_of_rows
 from genbound_jax.rewriting.walk import Replacement
-from genbound_jax.rewriting.windows import MOST_CELLS, Padding, operand_type, padded, window_cells
+from genbound_jax.rewriting.windows import (
+    MOST_CELLS,
+    Padding,
+    operand_type,
+    padded,
+    result_type,
+    unfused,
+    window_cells,
+)
 
 _Setting = TypeVar("_Setting")
 
@@ -191,35 +198,39 @@ def _by_phases(
 ) -> _Responses:
     """A transposed convolution that does not multiply the zeros which its dilation d puts between pixels.
 
-    Along one axis, with `before` cells of padding, the response at position d * q + before - c is
+    Along one axis, with `before` cells of padding and (shift, c) = divmod(before - r, d), the response at
+    position d * q + r is
 
-        sum over j of images[q + j] * filters[d * j + c].
+        sum over j of images[q + j - shift] * filters[d * j + c].
 
-    For each phase c that is a plain convolution with every d-th weight. The phases with equally many
-    weights are computed as further filters of one convolution, and then all are interleaved.
+    For each phase r that is a plain convolution with every d-th weight. The phases with one shift and equally
+    many weights are computed as further filters of one convolution, and then all are interleaved.
     """
     axis = int(np.argmax(geometry.image_dilation))
     dilation, size = geometry.image_dilation[axis], filters.shape[axis]
-    first_q, skipped = divmod(dilation - 1 - geometry.padding[axis][0], dilation)
-    steps = math.ceil((skipped + positions[axis]) / dilation)
+    steps = math.ceil(positions[axis] / dilation)
     shape = (len(images), *_with(positions, axis, steps), filters.shape[-2])
 
-    def of_phases(cells: Int[np.ndarray, "taps phases"]) -> Float[Array, "... groups phases filters"]:
+    def of_phases(shift: int, cells: Int[np.ndarray, "taps phases"]) -> Float[Array, "... phases filters"]:
         if not len(cells):
             return jnp.zeros((*shape, cells.shape[1], filters.shape[-1]), images.dtype)
         weights = jnp.moveaxis(jnp.take(filters, cells, axis, mode="clip"), axis + 1, -2)
-        after = first_q + steps + len(cells) - 1 - images.shape[1 + axis]
+        after = steps + len(cells) - 1 - shift - images.shape[1 + axis]
         plain = geometry._replace(
-            padding=_with(geometry.padding, axis, (-first_q, after)),
+            padding=_with(geometry.padding, axis, (shift, after)),
             image_dilation=_with(geometry.image_dilation, axis, 1),
         )
         return _convolve(images, lax.collapse(weights, -2), plain).reshape(*shape, cells.shape[1], -1)
 
-    cells_by_phase = [range(phase, size, dilation) for phase in reversed(range(dilation))]
-    parts = [of_phases(np.array(list(alike)).T) for _, alike in itertools.groupby(cells_by_phase, len)]
+    alike = collections.defaultdict(list)
+    for phase in range(dilation):
+        shift, first_cell = divmod(geometry.padding[axis][0] - phase, dilation)
+        cells = range(first_cell, size, dilation)
+        alike[shift, len(cells)].append(cells)
+    parts = [of_phases(shift, np.array(cells).T) for (shift, _), cells in alike.items()]
     by_step_and_phase = jnp.moveaxis(jnp.concatenate(parts, -2), -2, axis + 2)
     responses = lax.collapse(by_step_and_phase, axis + 1, axis + 3)
-    return lax.slice_in_dim(responses, skipped, skipped + positions[axis], axis=axis + 1)
+    return lax.slice_in_dim(responses, 0, positions[axis], axis=axis + 1)
 
 
 def _with(settings: Sequence[_Setting], axis: int, setting: _Setting) -> list[_Setting]:
@@ -279,8 +290,8 @@ def _in_groups(
 def convolution_rule(equation: JaxprEqn) -> Replacement | None:
     """The faster form of a `conv_general_dilated` in one to three dimensions, of the usual floats."""
     params = equation.params
-    result_type = cast(ShapedArray, equation.outvars[0].aval).dtype
-    has_floats = operand_type(equation).dtype in _FLOATS and result_type in _FLOATS
+    dtype = result_type(equation).dtype
+    has_floats = operand_type(equation).dtype in _FLOATS and dtype in _FLOATS
     precision = params["precision"]
     has_one_precision = precision is None or precision in [(each, each) for each in lax.Precision]
     if not (has_floats and has_one_precision and 1 <= len(params["window_strides"]) <= 3):
@@ -294,10 +305,10 @@ def convolution_rule(equation: JaxprEqn) -> Replacement | None:
     # A grouped convolution splits the channels, and the gradient of its weights splits the batch.
     groups = params["feature_group_count"] * params["batch_group_count"]
     split_axis = batch if params["batch_group_count"] > 1 else channels
-    if result_type == jnp.float64 and split_axis == batch and operand_type(equation).shape[channels] == 1:
+    if dtype == jnp.float64 and split_axis == batch and operand_type(equation).shape[channels] == 1:
         return None  # In 64 bits XLA would mask groups of one channel with zeros, and a NaN would spread.
     # CPUs add up half precision in single.
-    working_type = jnp.float64 if result_type == jnp.float64 else jnp.float32
+    working_type = jnp.float64 if dtype == jnp.float64 else jnp.float32
 
     def convolution(lhs: Float[Array, "..."], rhs: Float[Array, "..."]) -> Float[Array, "..."]:
         images = _in_groups(lhs.astype(working_type), groups, split_axis, (batch, *space, channels))
@@ -305,6 +316,7 @@ def convolution_rule(equation: JaxprEqn) -> Replacement | None:
         with jax.default_matmul_precision(precision and precision[0].name.lower()):
             responses = lax.collapse(_convolve(images, weights, geometry), -2)
         order = (result_layout[0], *result_layout[2:], result_layout[1])
-        return responses.transpose(np.argsort(order)).astype(result_type)
+        return responses.transpose(np.argsort(order)).astype(dtype)
 
-    return convolution
+    is_gradient_of_weights = channels == 0  # Both of its operands must be transposed.
+    return unfused(convolution) if is_gradient_of_weights else convolution

@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from genbound_jax.rewriting import convolutions, pooling, sums
+from genbound_jax.rewriting import convolutions, pooling, products, sums
 from genbound_jax.rewriting.walk import Replacement, Rule, apply_rule
 
 # By an operation's name, the rule that gives its faster form.
@@ -15,6 +15,7 @@ _RULES: dict[str, Rule] = {
     "reduce_window_min": pooling.pooling_rule,
     "reduce_window_sum": pooling.pooling_rule,
     "select_and_scatter_add": pooling.gradient_rule,
+    "dot_general": products.product_rule,
     "reduce_sum": sums.sum_rule,
 }
 

@@ -15,7 +15,7 @@ from jax.extend.core import JaxprEqn
 from jaxtyping import Array, Float
 
 from genbound_jax.rewriting.walk import Replacement
-from genbound_jax.rewriting.windows import operand_type
+from genbound_jax.rewriting.windows import operand_type, unfused
 
 # A smaller sum is faster as it is, fused with the operations before it.
 _LEAST_NUMBERS = 2**14
@@ -45,4 +45,4 @@ def sum_rule(equation: JaxprEqn) -> Replacement | None:
     are_leading = axes == list(range(len(axes))) and 0 < len(axes) < operand.ndim
     if not are_leading or operand.dtype != np.float32 or operand.size < _LEAST_NUMBERS:
         return None
-    return functools.partial(sum_of_rows, kept_axes=operand.ndim - len(axes))
+    return unfused(functools.partial(sum_of_rows, kept_axes=operand.ndim - len(axes)))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
@@ -22,6 +24,26 @@ MOST_CELLS = 49
 def operand_type(equation: JaxprEqn) -> ShapedArray:
     """The shape and type of an operation's first operand."""
     return cast(ShapedArray, equation.invars[0].aval)
+
+
+def result_type(equation: JaxprEqn) -> ShapedArray:
+    """The same of its result."""
+    return cast(ShapedArray, equation.outvars[0].aval)
+
+
+def unfused(function: Callable[..., Array]) -> Callable[..., Array]:
+    """The function, with its operands computed into memory before it starts.
+
+    XLA fuses elementwise operations into the transposition or sum that reads them, and the fused loop is not
+    vectorized. On a CPU it fuses across an optimization barrier too, but not into the branch of a `cond`.
+    """
+
+    def in_a_branch(*operands: Array) -> Array:
+        result = jax.eval_shape(function, *operands)
+        always = lax.optimization_barrier(True)
+        return lax.cond(always, function, lambda *_: jnp.zeros_like(result), *operands)
+
+    return in_a_branch
 
 
 def padded(array: Shaped[Array, "..."], padding: Padding, value: float = 0) -> Shaped[Array, "..."]:

@@ -1,0 +1,28 @@
+"""Matrix products that sum over leading axes, as for the gradient of a dense layer's weights.
+
+Their result is often transposed next. XLA folds that step into the product, which then has a form that its
+fast code does not take, and runs several times slower.
+"""
+
+from __future__ import annotations
+
+import math
+
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from genbound_jax.rewriting.walk import Replacement, original
+from genbound_jax.rewriting.windows import operand_type, result_type
+
+# A smaller product takes too little time to matter.
+_LEAST_MULTIPLICATIONS = 2**20
+
+
+def product_rule(equation: JaxprEqn) -> Replacement | None:
+    """A large `dot_general` of that kind, with a barrier that keeps XLA from folding anything into it."""
+    (summed_axes, _), _ = equation.params["dimension_numbers"]
+    left = operand_type(equation)
+    terms = math.prod(left.shape[axis] for axis in summed_axes)
+    if left.ndim - 1 in summed_axes or terms * result_type(equation).size < _LEAST_MULTIPLICATIONS:
+        return None
+    return lambda *operands: lax.optimization_barrier(original(equation)(*operands))
