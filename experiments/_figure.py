@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from genbound_jax.cli.guard import say, short_errors
 from genbound_jax.cli.running import run
-from genbound_jax.exports.figures import render
 from genbound_jax.exports.ownership import write_batch
+from genbound_jax.plots.column import render
 from genbound_jax.plots.curves import CurvePlot, reach_zero
 from genbound_jax.plots.gaps import THREE_BOUNDS, bound_curves, gap_curve
 from genbound_jax.plots.names import literal

@@ -204,7 +204,7 @@ def test_samples_that_pass_are_marked(tmp_path):
     page, stored = html.unescape(files["report.html"]), read_csv(files["samples.csv"]).set_index("index")
     first, second = cards(page)
     assert (
-        first == "#3 memorisation 0.9, beyond chance training loss 0.05 held-out loss 0.95 q = 0.05, 20 runs"
+        first == "#3 memorisation 0.9 beyond chance training loss 0.05 held-out loss 0.95 q = 0.05, 20 runs"
     )
     assert second.startswith("#8 memorisation 0.4 training")
     assert "1 of the 2 examined" in page and "48 of the pool's 50 samples were never examined" in page

@@ -13,8 +13,7 @@ from matplotlib.text import Text
 
 import genbound_jax as gb
 from experiments._figure import wide_figure
-from genbound_jax.exports.figures import column_files
-from genbound_jax.plots.column import column_figure, paper_style
+from genbound_jax.plots.column import column_figure, column_files, paper_style
 from genbound_jax.report.series import into_blocks
 
 

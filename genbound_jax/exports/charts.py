@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from matplotlib.ticker import MaxNLocator
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from genbound_jax.plots.column import Panel, panel_rows
 from genbound_jax.plots.curves import Curve
@@ -17,18 +17,8 @@ from genbound_jax.report import Report, series
 _ROOM = 14
 
 
-class Scale(NamedTuple):
-    """An axis from `low` to `high`."""
-
-    low: float
-    high: float
-    is_logarithmic: bool
-
-    def percent(self, value: float) -> float:
-        """How far along the axis a value lies."""
-        along = math.log if self.is_logarithmic else float
-        span = along(self.high) - along(self.low)
-        return round(100 * (along(value) - along(self.low)) / span, 2) if span else 50.0
+def _percent(scale: Normalize, value: float) -> float:
+    return round(100 * float(scale(value)), 2)
 
 
 class Point(NamedTuple):
@@ -58,32 +48,34 @@ class Chart(NamedTuple):
     plots: list[Plot]
 
 
-def _value_axis(reports: Sequence[Report], panel: Panel) -> tuple[Scale, list[float]]:
+def _value_axis(reports: Sequence[Report], panel: Panel) -> tuple[Normalize, list[float]]:
     """A scale that holds every mark, and its ticks."""
     marks = [curve.marks(report) for curve in panel.curves for report in reports]
     drawn = [value for each in marks for value in (each.value, each.plug_in, *(each.interval or ()))]
     values = [value for value in drawn if value is not None]
     low, high = min(values, default=0.0), max(values, default=0.0)
-    if is_logarithmic := panel.is_logarithmic(low, high):
-        ticks = 10 ** MaxNLocator(5, integer=True).tick_values(math.log10(low), math.log10(high))
-    else:
-        low, high = min(low, 0), max(high, 0) or 1
-        ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
-    return Scale(low, high, is_logarithmic), [tick for tick in ticks if low <= tick <= high]
+    if panel.is_logarithmic(low, high):
+        return LogNorm(low, high), list(LogLocator(numticks=6).tick_values(low, high))
+    low, high = min(low, 0), max(high, 0) or 1
+    return Normalize(low, high), list(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
 
 
 def _chart(reports: Sequence[Report], panel: Panel, x: str, name: series.Labeller) -> Chart:
     places = Places(reports, x)
+    numbers = list(map(places, reports))
     values, ticks = _value_axis(reports, panel)
-    steps = Scale(min(map(places, reports)), max(map(places, reports)), places.is_logarithmic)
+    steps = (LogNorm if places.is_logarithmic else Normalize)(min(numbers), max(numbers))
 
     def line(curve: Curve, own: Sequence[Report]) -> list[Point]:
         points = []
         for report in sorted(own, key=places):
             value, interval, plug_in, _ = curve.marks(report)
             if (shown := plug_in if value is None else value) is not None:
-                step, ends = steps.percent(places(report)), list(map(values.percent, interval or ()))
-                points.append(Point(step, values.percent(shown), ends, is_plug_in=value is None))
+                step, ends = (
+                    _percent(steps, places(report)),
+                    [_percent(values, end) for end in interval or ()],
+                )
+                points.append(Point(step, _percent(values, shown), ends, is_plug_in=value is None))
         return points
 
     learners = series.grouped(reports, name).values()
@@ -91,8 +83,8 @@ def _chart(reports: Sequence[Report], panel: Panel, x: str, name: series.Labelle
         title=panel.title,
         step_title=x if len(places.values) > 1 else "",
         curves=panel.curves,
-        ticks={f"{tick:zg}": values.percent(tick) for tick in ticks},
-        steps={label: steps.percent(number) for number, label in places.number_ticks(_ROOM).items()},
+        ticks={f"{tick:zg}": _percent(values, tick) for tick in ticks if 0 <= values(tick) <= 1},
+        steps={label: _percent(steps, number) for number, label in places.number_ticks(_ROOM).items()},
         plots=[Plot(own, [line(curve, own) for curve in panel.curves]) for own in learners],
     )
 

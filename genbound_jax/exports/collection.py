@@ -38,6 +38,11 @@ def _sgld_figures(report: Report) -> Fields:
     return figures
 
 
+def fields_of(report: Report, names: Sequence[str]) -> Fields:
+    """Some of a report's attributes."""
+    return {name: getattr(report, name) for name in names}
+
+
 def interval_fields(name: str, interval: tuple[float, float] | None) -> Fields:
     """Both ends of an interval, such as `gap_low` and `gap_high`."""
     low, high = interval or (None, None)
@@ -55,14 +60,11 @@ def _leakage_figures(report: Report) -> Fields:
 
 def further_figures(report: Report) -> Fields:
     """The columns that DataFrames and CSV files share, beyond the sizes, the risks and the bounds."""
-    intervals = interval_fields("gap", report.gap_interval) | interval_fields(
-        "test_risk", report.test_risk_interval
-    )
-    reading = interval_fields("loss", report.loss_range) | {
-        "row_count": report.row_count,
-        "outputs": report.outputs,
-    }
-    return intervals | reading | _sgld_figures(report) | _leakage_figures(report)
+    figures = interval_fields("gap", report.gap_interval)
+    figures |= interval_fields("test_risk", report.test_risk_interval)
+    figures |= interval_fields("loss", report.loss_range)
+    figures |= fields_of(report, ("row_count", "outputs", "constant_risk"))
+    return figures | _sgld_figures(report) | _leakage_figures(report)
 
 
 def serious_notes(report: Report) -> str:
@@ -79,7 +81,7 @@ def _bound_figures(report: Report, name: str) -> dict[str, float]:
 
 
 def _frame_row(report: Report) -> Fields:
-    row = {key: getattr(report, key) for key in _FIELDS} | further_figures(report)
+    row = fields_of(report, _FIELDS) | further_figures(report)
     row["clipped"] = report.clipped or 0.0
     for name in report.bounds:
         row |= _bound_figures(report, name)
@@ -107,7 +109,8 @@ class Reports(list[Report]):
             `fast_rate_plugin`. SGLD's bounds have no limit, so their values are `sgld_kl_plugin` and
             `sgld_square_root_plugin`. The information behind them is `sgld_information`, in nats, with the
             standard error `sgld_information_error`. The figures of `report.leakage` start with `attack_`.
-            What a report lacks or withholds is NaN. `notes` has the text of its serious notes, if any.
+            `constant_risk` is the test risk to beat. What a report lacks or withholds is NaN.
+            `notes` has the text of its serious notes, if any.
         """
         import pandas
 

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Sequence
 
 from genbound_jax.core.catalog import LEADING_BOUND
+from genbound_jax.exports.collection import serious_notes
 from genbound_jax.exports.digits import Digits
-from genbound_jax.exports.ranking import Ranking, fails_constant, has_serious_note, is_sound
+from genbound_jax.exports.ranking import Ranking, fails_constant, is_sound
 from genbound_jax.report import Report, quoting, series
 from genbound_jax.report.titles import bound_title, listed
 
@@ -87,7 +88,7 @@ class Conclusion:
         if not self._has_rivals:
             return [beside, "This learner is not clearly better than that." if failing else ""]
         return [
-            self._say("A serious note rules out {}.", list(filter(has_serious_note, reports))),
+            self._say("A serious note rules out {}.", list(filter(serious_notes, reports))),
             beside,
             self._say("That rules out {}, for not being clearly better.", failing),
         ]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+from genbound_jax.report import Report, quoting
 
 # More would not fit a column of a paper.
 _MOST_DIGITS = 5
@@ -39,23 +41,31 @@ class Digits(NamedTuple):
         decimals = min(exponent - last_place, _MOST_DIGITS - whole_digits)
         return cls(max(decimals, 0), exponent)
 
-    def number(self, value: float, *, signed: bool = False) -> str:
-        """A figure in these units."""
-        sign = "+" if signed else "-"
+    def number(self, value: float, sign: str = "-") -> str:
+        """A figure in these units. `sign` is that of `format`."""
         return f"{value / 10.0**self.exponent:{sign}z.{self.decimals}f}"
 
     def with_unit(self, value: float) -> str:
         """A figure that stands alone."""
         return self.number(value) + (f"e{self.exponent}" if self.exponent else "")
 
-    def interval(self, ends: tuple[float, float]) -> str:
-        """Both ends in these units."""
-        low, high = map(self.number, ends)
-        return f"[{low}, {high}]"
+    def interval(self, ends: tuple[float, float] | None) -> str:
+        """Both ends in these units, or nothing."""
+        return "[{}, {}]".format(*map(self.number, ends)) if ends else ""
 
     def unit(self) -> str:
         """Words to put after a heading, if the unit is not 1."""
         return f" (in units of 1e{self.exponent})" if self.exponent else ""
+
+
+def measure_digits(reports: Sequence[Report], bounds: Sequence[str]) -> Digits:
+    """The one format of a measure's risks, gaps and bounds. It follows the width of the gaps' intervals."""
+    counted = [name for name in bounds if not quoting.is_sgld(name)]
+    standing = [quoting.standing_bound(report, name) for report in reports for name in counted]
+    values = [value for report in reports for value in (report.train_risk, report.test_risk, report.gap)]
+    values += map(quoting.quoted, filter(None, standing))
+    intervals = [report.gap_interval for report in reports if report.gap_interval]
+    return Digits.of(values, [high - low for low, high in intervals])
 
 
 def full_number(value: float, sign: str = "-") -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -11,8 +10,10 @@ from typing import NamedTuple
 from anyascii import anyascii
 
 from genbound_jax.exports.captions import caption
+from genbound_jax.exports.differences import Baseline
 from genbound_jax.exports.latex_text import latex_text
-from genbound_jax.exports.short_table import ColumnSpec, Entry, ShortTable, TablePart
+from genbound_jax.exports.short_table import ColumnSpec, Entry, TablePart, short_table
+from genbound_jax.report import Report
 
 # In points: the column of LaTeX's two-column article, and the least space between the table's columns.
 _COLUMN, _SEPARATION = 229.0, 3.0
@@ -22,8 +23,9 @@ _WIDTHS |= dict.fromkeys("0123456789acegoz/*", 4.3) | dict.fromkeys("bdhknpquvxy
 _WIDTHS |= dict.fromkeys("mw%&", 7.1) | dict.fromkeys("MW", 8.8)
 _OTHER_WIDTH, _INTERVAL_SCALE = 6.7, 0.95
 _HEADING_CHARACTERS = 12
-# So many lines of source fit a page, and so many characters of the caption take the room of one.
-_LINES_A_FLOAT, _CAPTION_CHARACTERS = 56, 38
+# After so many lines of source a page has room for one more row with its headings. So many characters of the
+# caption take the room of a line.
+_LINES_A_FLOAT, _CAPTION_CHARACTERS = 46, 38
 
 _START = r"""% Needs \usepackage{booktabs}. Use it with \input, in the text or inside a float of your own.
 \par\begingroup
@@ -32,6 +34,8 @@ _START = r"""% Needs \usepackage{booktabs}. Use it with \input, in the text or i
   \def\caption#1{{\footnotesize\leftskip0pt\rightskip0pt\parfillskip0pt plus1fil #1\par}}\def\label#1{}
 \fi
 \def\boundswidth{\ifdim\linewidth<234pt\linewidth\else234pt\fi}"""
+_END = "\\bottomrule\n\\end{tabular*}\\par"
+_NO_HEADINGS = ("", "", "")
 _TYPE = r"\centering\fontsize{8}{9.5}\selectfont\setlength{\tabcolsep}{1.5pt}"
 
 
@@ -47,7 +51,7 @@ def _heading_lines(column: ColumnSpec) -> list[str]:
 
 def _learner_column(part: TablePart) -> tuple[str, dict[str, str]]:
     """Its heading, and each learner's entry. A lone hyper-parameter is named once, in the heading."""
-    labels = [line.learner for line in part.lines()]
+    labels = [line.learner for line in part.lines]
     settings = [label.split(" = ") for label in labels]
     if all(len(setting) == 2 and setting[0] == settings[0][0] for setting in settings):
         return settings[0][0], {label: value for label, (_, value) in zip(labels, settings, strict=True)}
@@ -57,14 +61,13 @@ def _learner_column(part: TablePart) -> tuple[str, dict[str, str]]:
 def _has_room_for_learners(part: TablePart) -> bool:
     """Whether the learners' names fit in a column. If not, each stands above its own lines."""
     heading, names = _learner_column(part)
-    lines = part.lines()
     widths = [
         max(map(_points, [heading, *names.values()])),
-        max(_points(f"{line.n}{line.marks}") for line in lines),
+        max(_points(f"{line.n}{line.marks}") for line in part.lines),
     ]
     for place, column in enumerate(part.columns):
-        entries = [_points(line.entries[place].text) for line in lines]
-        intervals = [_INTERVAL_SCALE * _points(line.entries[place].interval) for line in lines]
+        entries = [_points(line.entries[place].text) for line in part.lines]
+        intervals = [_INTERVAL_SCALE * _points(line.entries[place].interval) for line in part.lines]
         widths.append(max(*entries, *intervals, *map(_points, _heading_lines(column))))
     return sum(widths) + _SEPARATION * len(widths) <= _COLUMN
 
@@ -106,11 +109,9 @@ def _across(text: str, columns: int) -> str:
 
 
 class _BodyRow(NamedTuple):
-    """A line of the table, with all that must stand above it wherever it is the first of its kind."""
+    """A line of the table, below the headings of its part, its measure and its learner."""
 
-    top: str
-    section: str
-    learner: str
+    above: tuple[str, str, str]
     line: str
 
 
@@ -122,59 +123,42 @@ def _body_rows(part: TablePart, *, has_learners: bool) -> Iterator[_BodyRow]:
     preamble = rf"@{{\extracolsep{{\fill}}}}{alignment}@{{\hspace{{3pt}}}}"
     begin = rf"\medskip\begin{{tabular*}}{{\boundswidth}}{{{preamble}}}"
     top = "\n".join([begin, r"\toprule", _row(headings)])
-    for section in part.sections:
-        title = "\\midrule\n" + _across(rf"\textbf{{{latex_text(section.title)}}}", len(headings))
-        for line in section.lines:
-            name = latex_text(names[line.learner] if in_column else line.learner)
-            notes = rf"\textsuperscript{{{line.marks}}}" if line.marks else ""
-            keys = [*([name] if in_column else []), f"${line.n}${notes}"]
-            source = _row([*keys, *map(_cell, line.entries)])
-            if any(entry.interval for entry in line.entries):
-                source += "\n" + _row([""] * len(keys) + list(map(_interval_cell, line.entries)))
-            is_named_above = has_learners and not in_column
-            above = _across(rf"\textit{{{name}}}", len(headings)) if is_named_above else ""
-            yield _BodyRow(top, title, above, source)
+    for line in part.lines:
+        section = "\\midrule\n" + _across(rf"\textbf{{{latex_text(line.section)}}}", len(headings))
+        name = latex_text(names[line.learner] if in_column else line.learner)
+        learner = _across(rf"\textit{{{name}}}", len(headings)) if has_learners and not in_column else ""
+        notes = rf"\textsuperscript{{{line.marks}}}" if line.marks else ""
+        keys = [*([name] if in_column else []), f"${line.n}${notes}"]
+        source = _row([*keys, *map(_cell, line.entries)])
+        if any(entry.interval for entry in line.entries):
+            source += "\n" + _row([""] * len(keys) + list(map(_interval_cell, line.entries)))
+        yield _BodyRow((top, section, learner), source)
 
 
-def _source(rows: Sequence[_BodyRow]) -> list[str]:
-    """The tabular environments of one float."""
-    source = []
-    for top, of_part in itertools.groupby(rows, lambda row: row.top):
-        source.append(top)
-        for section, of_section in itertools.groupby(of_part, lambda row: row.section):
-            source.append(section)
-            for learner, of_learner in itertools.groupby(of_section, lambda row: row.learner):
-                source += [learner, *(row.line for row in of_learner)]
-        source += [r"\bottomrule", r"\end{tabular*}\par"]
-    return "\n".join(filter(None, source)).splitlines()
+def _floats(rows: Sequence[_BodyRow], room: int) -> Iterator[str]:
+    """The source of each float, the first in `room` lines. A long table goes on under its headings again."""
+    source, before = "", _NO_HEADINGS
+    for above, line in rows:
+        if source.count("\n") >= room:
+            yield source + _END
+            source, before, room = "", _NO_HEADINGS, _LINES_A_FLOAT
+        kept = max(depth for depth in range(4) if above[:depth] == before[:depth])
+        end_of_part = _END if source and not kept else ""
+        source += "".join(f"{each}\n" for each in (end_of_part, *above[kept:], line) if each)
+        before = above
+    yield source + _END
 
 
-def _floats(table: ShortTable) -> Iterator[list[str]]:
-    """The source of each float. A long table goes on in the next one, under its headings again."""
-    rows: list[_BodyRow] = []
-    room = _LINES_A_FLOAT - len(caption(table)) // _CAPTION_CHARACTERS
-    for part in table.parts:
-        for row in _body_rows(part, has_learners=table.has_learners):
-            if rows and len(_source([*rows, row])) > room:
-                yield _source(rows)
-                rows, room = [], _LINES_A_FLOAT
-            rows.append(row)
-    yield _source(rows)
-
-
-def _caption(table: ShortTable) -> str:
-    text = latex_text(caption(table))
-    with_whole_ranges = re.sub(r"(\[\S+,) ", r"\1~", text)
-    return re.sub(r"; n (is|counts) ", r"; $n$ \1 ", with_whole_ranges)
-
-
-def latex_table(table: ShortTable) -> str:
+def latex_table(reports: Sequence[Report], bounds: Sequence[str], baseline: Baseline | None) -> str:
     """A `table` float with its caption, in ASCII. It needs the booktabs package and no other."""
-    rows = [_START]
-    for number, body in enumerate(_floats(table)):
-        if number == 0:
-            heading = [rf"\caption{{{_caption(table)}}}", r"\label{tab:bounds}"]
-        else:
-            heading = [r"\caption{The previous table, continued.}"]
-        rows += [r"\begin{table}[tbp]", *heading, _TYPE, *body, r"\end{table}"]
-    return "\n".join([*rows, r"\endgroup", ""])
+    parts = short_table(reports, bounds, baseline)
+    words = caption(reports, bounds, parts, baseline.label(reports) if baseline else None)
+    with_whole_ranges = re.sub(r"(\[\S+,) ", r"\1~", latex_text(words))
+    text = re.sub(r"; n (is|counts) ", r"; $n$ \1 ", with_whole_ranges)
+    has_learners = len({line.learner for line in parts[0].lines}) > 1
+    rows = [row for part in parts for row in _body_rows(part, has_learners=has_learners)]
+    source, heading = [_START], rf"\caption{{{text}}}" + "\n\\label{tab:bounds}"
+    for body in _floats(rows, room=max(_LINES_A_FLOAT - len(words) // _CAPTION_CHARACTERS, 1)):
+        source += [r"\begin{table}[tbp]", heading, _TYPE, body, r"\end{table}"]
+        heading = r"\caption{The previous table, continued.}"
+    return "\n".join([*source, r"\endgroup", ""])

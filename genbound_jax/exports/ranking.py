@@ -6,16 +6,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from genbound_jax.exports.collection import serious_notes
 from genbound_jax.exports.differences import Differences
 from genbound_jax.report import Report, series
 
 Verdict = Literal["higher", "lower", "not clear", "not tested"]
 _MOST_PAIRS_SHOWN = 28
-
-
-def has_serious_note(report: Report) -> bool:
-    """Whether something undermines its figures."""
-    return any(note.is_serious for note in report.notes)
 
 
 def fails_constant(report: Report) -> bool:
@@ -26,7 +22,7 @@ def fails_constant(report: Report) -> bool:
 
 def is_sound(report: Report) -> bool:
     """Whether a learner may be called best."""
-    return not (has_serious_note(report) or fails_constant(report))
+    return not (serious_notes(report) or fails_constant(report))
 
 
 class Ranking(NamedTuple):

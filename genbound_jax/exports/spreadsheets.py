@@ -9,13 +9,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from genbound_jax.exports.collection import (
-    Fields,
-    further_figures,
-    interval_fields,
-    learner_fields,
-    serious_notes,
-)
+from genbound_jax.exports import collection
+from genbound_jax.exports.collection import Fields, fields_of, interval_fields, learner_fields
 from genbound_jax.exports.differences import Baseline, Tests
 from genbound_jax.exports.results import Sample
 from genbound_jax.report import Bound, Report
@@ -27,7 +22,7 @@ _SIZES = ("loss", "m", "n", "epoch")
 _RISKS = ("k1", "k2", "tuples", "train_risk", "test_risk", "gap")
 _HOW_MEASURED = (
     *("clipped", "sampled", "valid_share", "pool", "estimator"),
-    *("per_group", "keep_ratio", "included", "diverged_runs", "constant_risk"),
+    *("per_group", "keep_ratio", "included", "diverged_runs"),
 )
 _SCORES = ("index", "memorisation", "information", "runs", "train_loss", "test_loss", "p_value", "q_value")
 
@@ -51,23 +46,11 @@ def _csv(lines: Sequence[Mapping[str, object]]) -> str:
     return file.getvalue()
 
 
-def _fields(report: Report, names: Sequence[str]) -> Fields:
-    return {name: getattr(report, name) for name in names}
-
-
 def _bound_fields(name: str, bound: Bound) -> Fields:
     low, high = bound.interval or (None, None)
     gap, risk = (None, None) if bound.withheld else (bound.gap, bound.risk)
-    return {
-        "bound": name,
-        "bound_gap": gap,
-        "bound_risk": risk,
-        "floor": bound.floor,
-        "low": low,
-        "high": high,
-        "vacuous": bound.vacuous,
-        "limit": bound.limit,
-    }
+    plug_in: Fields = {"bound": name, "bound_gap": gap, "bound_risk": risk, "floor": bound.floor}
+    return plug_in | {"low": low, "high": high, "vacuous": bound.vacuous, "limit": bound.limit}
 
 
 def _difference_fields(tests: Tests) -> Fields:
@@ -80,12 +63,12 @@ def _difference_fields(tests: Tests) -> Fields:
 
 
 def _bound_lines(report: Report, differences: Fields) -> list[Fields]:
-    start = _fields(report, _SIZES + _RISKS)
-    end = further_figures(report) | _fields(report, ("measure", *_HOW_MEASURED)) | differences
+    start = fields_of(report, _SIZES + _RISKS)
+    end = collection.further_figures(report) | fields_of(report, ("measure", *_HOW_MEASURED)) | differences
     lines = []
     for name, bound in report.bounds.items():
         grid = None if is_sgld(name) else bound.grid or report.grid
-        counting = {"grid": grid, "withheld": bound.withheld, "notes": serious_notes(report)}
+        counting = {"grid": grid, "withheld": bound.withheld, "notes": collection.serious_notes(report)}
         lines.append(start | _bound_fields(name, bound) | end | counting)
     return lines
 
@@ -114,7 +97,7 @@ def _about_samples(report: Report) -> Fields:
     """Of a note only the first sentence is given, since every line has it."""
     measure = {"measure": report.measure} | interval_fields("loss", report.loss_range)
     findings = " ".join(note.finding for note in report.notes if note.is_serious)
-    return measure | _fields(report, ("pool_size", "unexamined")) | {"notes": findings}
+    return measure | fields_of(report, ("pool_size", "unexamined")) | {"notes": findings}
 
 
 def _texts(report: Report, shown: Sequence[Sample]) -> dict[str, Mapping[int, str]]:
@@ -136,7 +119,7 @@ def samples_csv(reports: Sequence[Report], shown: Sequence[Sequence[Sample]]) ->
     for report, learner, own_texts in zip(reports, learners, texts, strict=True):
         if not report.samples:
             continue
-        start = [_inert(value) for value in (learner | _fields(report, _SIZES)).values()]
+        start = [_inert(value) for value in (learner | fields_of(report, _SIZES)).values()]
         end = [_inert(value) for value in _about_samples(report).values()]
         for index, *scores in zip(*_sample_columns(report.samples).values(), strict=True):
             words = [_as_text(own_texts[heading].get(index, "")) for heading in on_request]

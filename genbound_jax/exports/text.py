@@ -63,7 +63,8 @@ def _short_bound_cell(name: str, report: Report) -> str:
 def _line_for_each(reports: Sequence[Report], figures: Columns, title: str, legend: str) -> TextTable:
     """A table that says which report each line is of, and marks those with a serious note."""
     notes = shared_notes(reports)
-    columns = [*_key_columns(reports).items(), *figures, ("notes", lambda report: marks_of(report, notes))]
+    columns = [*_key_columns(reports).items(), ("train", lambda report: number_cell(report.train_risk))]
+    columns += [*figures, ("notes", lambda report: marks_of(report, notes))]
     rows = [[heading for heading, _ in columns]]
     rows += [[cell(report) for _, cell in columns] for report in reports]
     return TextTable(title, rows, [*(note.marked() for note in notes), legend])
@@ -75,7 +76,6 @@ def overview(reports: Sequence[Report]) -> TextTable:
     if not reports:
         return TextTable(title, [[""]])
     figures: Columns = [
-        ("train", lambda report: number_cell(report.train_risk)),
         ("test", lambda report: number_cell(report.test_risk)),
         ("95% interval", lambda report: interval_cell(report.test_risk_interval)),
         ("gap", lambda report: number_cell(report.gap)),
@@ -89,7 +89,6 @@ def overview(reports: Sequence[Report]) -> TextTable:
 def print_summary(reports: Sequence[Report], file: IO[str]) -> None:
     """All reports in one table, with every bound. A cell's second line is its interval."""
     figures: Columns = [
-        ("train", lambda report: number_cell(report.train_risk)),
         ("test", lambda report: _with_interval(number_cell(report.test_risk), report.test_risk_interval)),
         ("gap", lambda report: _with_interval(number_cell(report.gap), report.gap_interval)),
     ]

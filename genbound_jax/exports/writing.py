@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from genbound_jax.exports.differences import Differences, against_baseline
-from genbound_jax.exports.figures import column_files
 from genbound_jax.exports.latex import latex_table
 from genbound_jax.exports.latex_text import latex_text
 from genbound_jax.exports.ownership import write_batch
 from genbound_jax.exports.page import page
 from genbound_jax.exports.privacy import with_short_paths
 from genbound_jax.exports.results import EXPORTS_BATCH, read_results
-from genbound_jax.exports.short_table import short_table
 from genbound_jax.exports.spreadsheets import bounds_csv, samples_csv
+from genbound_jax.plots.column import column_files
 from genbound_jax.plots.names import told_apart
 from genbound_jax.report.quoting import chosen_bounds
 
@@ -67,16 +66,15 @@ def export_reports(
     differences = Differences(reports)
     against = None if baseline is None else against_baseline(reports, baseline, differences)
     for_paper = told_apart(reports, latex_text)
-    figure = column_files(for_paper, names)
 
     texts = {
         "report.html": page(results, names, differences),
         "bounds.csv": bounds_csv(reports, against),
-        "bounds.tex": latex_table(short_table(for_paper, names, against)),
+        "bounds.tex": latex_table(for_paper, names, against),
     }
     if any(report.samples for report in reports):
         texts["samples.csv"] = samples_csv(reports, results.samples)
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
-    files |= {f"bounds.{kind}": content for kind, content in figure.items()}
+    files |= {f"bounds.{kind}": content for kind, content in column_files(for_paper, names).items()}
     beside = source if source.is_dir() else source.parent
     return write_batch(Path(out).expanduser() if out else beside, EXPORTS_BATCH, files)

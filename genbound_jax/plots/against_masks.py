@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-from genbound_jax.plots.style import Look, add_cautions, add_legend, bound_look, plain_axis
+from genbound_jax.plots.style import Look, add_legend, bound_look, plain_axis
 from genbound_jax.report import Report
 from genbound_jax.report.titles import bound_title
 from genbound_jax.support.arrays import check_choice
@@ -55,6 +55,5 @@ def plot_masks(
     ax.set_xticks(report.by_masks.k2)
     ax.set(xlabel="Masks $k_2$", ylabel="Generalization gap")
     ax.set_ylim(bottom=min(0, 1.05 * report.gap))
-    add_cautions(ax, [report])
-    add_legend(ax, keys)
+    add_legend(ax, keys, [report])
     return ax

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
+import io
 import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,7 +24,6 @@ from genbound_jax.report import Report, quoting, series
 # Columns are 3.03 to 3.5 inches wide. Shrunk to the narrowest, this text is still over 7 points.
 _WIDTH_INCHES, _FONT_POINTS = 3.15, 7.5
 _ROW_INCHES, _LEAST_ROW_INCHES, _PAGE_INCHES = 1.5, 1.0, 6.8
-_KEY_LINE_INCHES = 0.14
 # How many characters fit across the figure, and along the x axis of one panel.
 _CHARACTERS, _PANEL_CHARACTERS = 48, 13
 _PAPER_STYLE = {
@@ -76,10 +75,6 @@ class PanelRow(NamedTuple):
     panels: list[Panel]
 
 
-def _test_risk(report: Report) -> Marks:
-    return Marks(report.test_risk, report.test_risk_interval)
-
-
 def _information(report: Report) -> Marks:
     tracked = quoting.tracked_information(report)
     return Marks(tracked.mean if tracked else None)
@@ -92,13 +87,13 @@ def panel_rows(blocks: Sequence[series.MeasureBlock], bounds: Sequence[str]) -> 
     curves = bound_curves(every, [*of_losses, *filter(quoting.is_sgld, bounds)], plug_ins=False)
     counted, sgld = [gap_curve(), *curves[: len(of_losses)]], curves[len(of_losses) :]
     look = Look("black", "o")
-    risk = Panel("Test risk", [Curve("Test risk", look, _test_risk)])
+    test_risk = Curve("Test risk", look, lambda report: Marks(report.test_risk, report.test_risk_interval))
     gap = Panel("Gap and bound" if len(counted) > 1 else "Gap", counted)
     information = Panel("Information (nats)", [Curve("Information", look, _information)], True)
     on_weights = [information, Panel("SGLD bound", sgld, True)] if sgld else [information]
     rows = []
     for title, reports in blocks:
-        rows.append(PanelRow(title, reports, [risk, gap]))
+        rows.append(PanelRow(title, reports, [Panel("Test risk", [test_risk]), gap]))
         if tracked := [report for report in reports if quoting.tracked_information(report)]:
             rows.append(PanelRow(f"{title}: SGLD", tracked, on_weights))
     return rows
@@ -115,21 +110,13 @@ def _scale_y(ax: Axes, panel: Panel) -> None:
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
 
 
-class _Legend(NamedTuple):
-    keys: list[Line2D]
-    columns: int
-    inches: float
-
-
-def _legend(keys: list[Line2D]) -> _Legend:
-    """As many columns of keys as fit. A key's mark takes the room of six characters."""
-    labels = [textwrap.wrap(str(key.get_label()), _CHARACTERS - 8) for key in keys]
-    for key, lines in zip(keys, labels, strict=True):
-        key.set_label("\n".join(lines))
-    longest = max((len(line) for lines in labels for line in lines), default=0)
+def _legend(figure: Figure, keys: list[Line2D], side: str, title: str = "") -> float:
+    """Adds as many columns of keys as fit, and returns their inches. A mark is as wide as six characters."""
+    labels = [textwrap.fill(str(key.get_label()), _CHARACTERS - 8) for key in keys]
+    longest = max((len(line) for label in labels for line in label.splitlines()), default=0)
     columns = max(_CHARACTERS // (longest + 6), 1)
-    height = math.ceil(sum(map(len, labels)) / columns)
-    return _Legend(keys, columns, height * _KEY_LINE_INCHES)
+    legend = figure.legend(keys, labels, ncols=columns, loc=f"outside {side} center", title=title)
+    return legend.get_window_extent().height / figure.dpi
 
 
 def column_figure(reports: Sequence[Report], bounds: Sequence[str]) -> Figure:
@@ -139,14 +126,14 @@ def column_figure(reports: Sequence[Report], bounds: Sequence[str]) -> Figure:
     rows = panel_rows(blocks, bounds)
     beside_risks = {curve.label: curve for row in rows for panel in row.panels[1:] for curve in panel.curves}
 
-    above, below = _legend(plot.learner_keys()), _legend(plot.curve_keys(list(beside_risks.values())))
-    cautions = caution_lines(reports, _CHARACTERS + 4)
-    caution_inches = len(cautions) * _KEY_LINE_INCHES
-    legend_inches = above.inches + below.inches + caution_inches
+    figure = Figure(figsize=(_WIDTH_INCHES, _PAGE_INCHES), layout="constrained")
+    caution = "\n".join(caution_lines(reports, _CHARACTERS + 4))
+    legend_inches = _legend(figure, plot.curve_keys(list(beside_risks.values())), "lower", caution)
+    if plot.has_several_learners:
+        legend_inches += _legend(figure, plot.learner_keys(), "upper")
     share_of_page = (_PAGE_INCHES - legend_inches) / len(rows)
     row_inches = min(_ROW_INCHES, max(share_of_page, _LEAST_ROW_INCHES))
-    height = len(rows) * row_inches + legend_inches
-    figure = Figure(figsize=(_WIDTH_INCHES, height), layout="constrained")
+    figure.set_figheight(len(rows) * row_inches + legend_inches)
     for number, row in enumerate(rows):
         for side, panel in enumerate(row.panels):
             ax = plain_axis(figure.add_subplot(len(rows), 2, 2 * number + side + 1))
@@ -155,8 +142,19 @@ def column_figure(reports: Sequence[Report], bounds: Sequence[str]) -> Figure:
             _scale_y(ax, panel)
             if side == 0:
                 ax.set_title(literal(textwrap.fill(row.title, _CHARACTERS - 14)))
-    if above.keys:
-        figure.legend(handles=above.keys, ncols=above.columns, loc="outside upper center")
-    caution = "\n".join(cautions) or None
-    figure.legend(handles=below.keys, ncols=below.columns, loc="outside lower center", title=caution)
     return figure
+
+
+def render(figure: Figure, kind: str, dpi: int = 160) -> bytes:
+    """A "png" or "pdf" file's content. It has no date, and its fonts are TrueType, as publishers ask."""
+    file = io.BytesIO()
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(file, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None)
+    return file.getvalue()
+
+
+def column_files(reports: Sequence[Report], bounds: Sequence[str]) -> dict[str, bytes]:
+    """The figure of a study, by the kind of file."""
+    with paper_style():
+        figure = column_figure(reports, bounds)
+        return {kind: render(figure, kind, dpi=300) for kind in ("png", "pdf")}

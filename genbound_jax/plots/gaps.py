@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.plots.curves import Curve, CurvePlot, Marks, reach_zero
 from genbound_jax.plots.names import literal, told_apart
-from genbound_jax.plots.style import Look, add_cautions, add_legend, bound_look, plain_axis
+from genbound_jax.plots.style import Look, add_legend, bound_look, plain_axis
 from genbound_jax.report import Report, quoting
 from genbound_jax.report.titles import bound_title
 
@@ -108,9 +108,9 @@ def plot_bounds(
     curves.append(gap_curve(intervals=intervals))
 
     ax = plain_axis(ax)
+    ax.margins(x=0.12)  # Marks stand beside their x.
     plot.draw(ax, reports, curves)
     ax.set_ylabel("Generalization gap")
     reach_zero(ax)
-    add_cautions(ax, reports)
-    add_legend(ax, plot.learner_keys() + plot.curve_keys(curves))
+    add_legend(ax, plot.learner_keys() + plot.curve_keys(curves), reports)
     return ax

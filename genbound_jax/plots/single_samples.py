@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from genbound_jax.plots.style import BLUE, VERMILION, add_cautions, plain_axis
+from genbound_jax.plots.style import BLUE, VERMILION, add_legend, plain_axis
 from genbound_jax.report import Report
 from genbound_jax.report.per_sample import FALSE_DISCOVERY_RATE, Samples
 
 
-def _ring_flagged(ax: Axes, samples: Samples) -> None:
+def _ring_flagged(ax: Axes, samples: Samples) -> Artist:
     flagged = samples.flagged()
     count = len(flagged) or ("too few runs to tell" if samples.method == "mirror" else "none")
     label = f"Beyond chance (q \N{LESS-THAN OR EQUAL TO} {FALSE_DISCOVERY_RATE}): {count}"
-    ax.scatter(flagged.memorisation, flagged.information, 30, "none", edgecolors=VERMILION, label=label)
-    ax.legend(loc="lower right", frameon=False, fontsize="small")
+    return ax.scatter(
+        flagged.memorisation, flagged.information, 30, "none", edgecolors=VERMILION, label=label
+    )
 
 
 def _name_in_a_column(ax: Axes, top: Samples) -> None:
@@ -24,8 +26,8 @@ def _name_in_a_column(ax: Axes, top: Samples) -> None:
         ax.annotate(
             f"#{index}",
             xy=(top.memorisation[place], top.information[place]),
-            xytext=(0.55, 0.96 - 0.07 * place),
-            textcoords="axes fraction",
+            xytext=(0.55, ax.dataLim.y1 * (0.96 - 0.09 * place)),
+            textcoords=("axes fraction", "data"),
             fontsize="small",
             arrowprops={"arrowstyle": "-", "color": "grey", "linewidth": 0.5, "relpos": (1, 0.5)},
         )
@@ -53,11 +55,10 @@ def plot_samples(report: Report, ax: Axes | None = None, *, named: int = 5) -> A
     ax = plain_axis(ax)
     opacity = min(max(10 / max(len(samples), 1) ** 0.5, 0.1), 0.7)
     ax.scatter(samples.memorisation, samples.information, 12, BLUE, alpha=opacity, lw=0, rasterized=True)
-    if samples.q_value is not None:
-        _ring_flagged(ax, samples)
+    keys = [] if samples.q_value is None else [_ring_flagged(ax, samples)]
     _name_in_a_column(ax, samples.most_memorised(named))
     ax.set(xlabel="Memorisation: loss held out, less loss trained on", ylabel="Information (nats)")
-    add_cautions(ax, [report])
+    add_legend(ax, keys, [report])
     return ax
 
 
@@ -83,5 +84,5 @@ def plot_rows(report: Report, ax: Axes | None = None) -> Axes:
     ax.hist(shares * len(shares), bins=30, color=BLUE)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="Information about the row's mask bit (nats)", ylabel="Rows")
-    add_cautions(ax, [report])
+    add_legend(ax, [], [report])
     return ax

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import textwrap
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.font_manager import FontProperties
@@ -28,9 +29,10 @@ _BOUND_LOOKS = {
     "fast_rate": (BLUE, "D"),
     "variance": (PURPLE, "v"),
 }
-_CHARACTERS_AN_EM = 1.8
+_CHARACTERS_AN_EM = 1.6
 # Below a legend, at least this share of an axis is left for the marks.
 _LEAST_FREE_SHARE = 0.5
+_LEGEND_STYLE: dict[str, Any] = dict(frameon=False, fontsize="small", title_fontsize="small", columnspacing=1)
 _OTHER_MARKERS = "PX*hp<>"
 # It stands beside each result with a serious note that some other results lack.
 CAUTION_MARK = "!"
@@ -54,12 +56,20 @@ def caution_lines(reports: Sequence[Report], characters: int) -> list[str]:
     return [literal(line) for finding in findings for line in textwrap.wrap(finding, characters)]
 
 
-def add_legend(ax: Axes, keys: Sequence[Line2D]) -> None:
-    """Puts a legend where it covers nothing: above the marks, or if the axis is too small, beside it."""
+def add_legend(ax: Axes, keys: Sequence[Artist], reports: Sequence[Report]) -> None:
+    """Puts a legend where it covers nothing: above the marks, or if the axis is too small, beside it.
+
+    What the reports' serious notes found is its title. Below the axis, another plot could hide that.
+    """
     root = ax.figure.figure
     if engine := root.get_layout_engine():
         engine.execute(root)  # The axis gets the size that it will be drawn in.
-    legend = functools.partial(ax.legend, handles=keys, frameon=False, fontsize="small", columnspacing=1)
+    size = FontProperties(size="small").get_size_in_points()
+    ems = ax.bbox.width * 72 / root.dpi / size
+    title = "\n".join(caution_lines(reports, max(int(_CHARACTERS_AN_EM * ems), 20)))
+    if not (keys or title):
+        return
+    legend = functools.partial(ax.legend, handles=keys, title=title, **_LEGEND_STYLE)
     for columns in (4, 3, 2, 1):
         box = legend(loc="upper center", ncols=columns).get_window_extent()
         if box.width <= ax.bbox.width:
@@ -73,23 +83,6 @@ def add_legend(ax: Axes, keys: Sequence[Line2D]) -> None:
     # As a limit of the data, the room also survives a later plot on an axis that shares this one.
     ax.update_datalim([(0, needed)], updatex=False)
     ax.set_ylim(bottom, max(top, needed))
-
-
-def add_cautions(ax: Axes, reports: Sequence[Report]) -> None:
-    """Writes below an axis what the serious notes of its reports found."""
-    points = ax.get_position().width * ax.figure.bbox.width * 72 / ax.figure.dpi
-    size = FontProperties(size="small").get_size_in_points()
-    if lines := caution_lines(reports, max(int(_CHARACTERS_AN_EM * points / size), 20)):
-        below_the_label = ("axes fraction", ax.xaxis.label)
-        ax.annotate(
-            "\n".join(lines),
-            xy=(0, 0),
-            xycoords=below_the_label,
-            xytext=(0, -4),
-            textcoords="offset points",
-            verticalalignment="top",
-            fontsize=size,
-        )
 
 
 class Look(NamedTuple):
