@@ -115,6 +115,9 @@ def test_a_clear_lead_an_untested_one_and_many_rivals(tmp_path):
     assert "other could be as good" in headline and "not tested against other" in risk
     page = page_of(tmp_path / "many", [low, *(named(leaky(40, 0.9), f"high {each}") for each in range(9))])
     assert "high 3 and 5 more." in conclusion(page)[1]
+    tuned = [named(leaky(40, 0.9), "tree", depth=depth) for depth in range(3)]
+    headline, *_ = conclusion(page_of(tmp_path / "tuned", [named(leaky(40, 0.9), "line"), *tuned]))
+    assert headline == 'Use line, though "tree, depth = 0" and 2 more could be as good.'
     assert [len(table) for table in tables(page) if "Second" in table] == [9, 9]
 
 

@@ -12,11 +12,14 @@ from genbound_jax.exports.ranking import Ranking, fails_constant, is_sound
 from genbound_jax.report import Report, quoting, series
 from genbound_jax.report.titles import bound_title, listed
 
-_MOST_NAMED = 5
-
 
 def _size(report: Report) -> str:
     return f"n = {report.n:,}" + (" groups" if report.per_group else "")
+
+
+def _in_a_sentence(label: str) -> str:
+    """The label of a learner with hyper-parameters has commas of its own."""
+    return f'"{label}"' if "," in label else label
 
 
 class Conclusion:
@@ -32,16 +35,17 @@ class Conclusion:
     def __init__(
         self, reports: Sequence[Report], rankings: Sequence[Ranking], name: series.Labeller, digits: Digits
     ) -> None:
-        self._reports, self._name, self._number = reports, name, digits.with_unit
+        self._reports, self._number = reports, digits.with_unit
+        self._name: series.Labeller = lambda report: _in_a_sentence(name(report))
         contested = [ranking for ranking in rankings if len(ranking.reports) > 1]
         self._main, *self._others = contested or rankings[:1]
         self._leader, self._has_rivals = self._main.leader, bool(contested)
 
-    def _say(self, sentence: str, reports: Sequence[Report]) -> str:
+    def _say(self, sentence: str, reports: Sequence[Report], most: int = 5) -> str:
         """The sentence with these learners in its braces, or nothing if there are none."""
         names = list(map(self._name, reports))
-        if len(names) > _MOST_NAMED:
-            names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} more"]
+        if len(names) > most:
+            names[most - 1 :] = [f"{len(names) - most + 1} more"]
         return sentence.format(listed(names)) if names else ""
 
     def _figure(self, name: str) -> str:
@@ -57,7 +61,7 @@ class Conclusion:
         if not is_sound(leader):
             return "No learner can be recommended from these runs."
         close = self._main.rivals("test_risk", "not clear", "not tested")
-        doubt = self._say(", though {} could be as good", close)
+        doubt = self._say(", though {} could be as good", close, most=2)
         return f"Use {self._name(leader)}{doubt}."
 
     def _test_risk(self) -> str:

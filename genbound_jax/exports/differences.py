@@ -63,6 +63,7 @@ class Differences:
         for block in series.into_blocks(series.last_epochs(reports)):
             by_n = series.grouped(block.reports, lambda report: report.n).values()
             self._add_family([pair for rivals in by_n for pair in itertools.combinations(rivals, 2)])
+        self.has_tests = bool(self._tests)
 
     def _add_family(self, pairs: Sequence[tuple[Report, Report]]) -> None:
         found = {}
@@ -77,11 +78,6 @@ class Differences:
                 opposite = Difference(-difference, (-high, -low), p_value)
                 self._tests.setdefault(pair, {})[name] = AdjustedTest(paired, holm_p_value)
                 self._tests.setdefault(pair[::-1], {})[name] = AdjustedTest(opposite, holm_p_value)
-
-    @property
-    def has_tests(self) -> bool:
-        """Whether any pair could be tested."""
-        return bool(self._tests)
 
     def between(self, first: Report, second: Report) -> Tests:
         """One report less another."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -23,9 +24,8 @@ _WIDTHS |= dict.fromkeys("0123456789acegoz/*", 4.3) | dict.fromkeys("bdhknpquvxy
 _WIDTHS |= dict.fromkeys("mw%&", 7.1) | dict.fromkeys("MW", 8.8)
 _OTHER_WIDTH, _INTERVAL_SCALE = 6.7, 0.95
 _HEADING_CHARACTERS = 12
-# After so many lines of source a page has room for one more row with its headings. So many characters of the
-# caption take the room of a line.
-_LINES_A_FLOAT, _CAPTION_CHARACTERS = 46, 38
+# So many lines of source fit a page, and so many characters of the caption take the room of one.
+_LINES_A_FLOAT, _CAPTION_CHARACTERS = 54, 38
 
 _START = r"""% Needs \usepackage{booktabs}. Use it with \input, in the text or inside a float of your own.
 \par\begingroup
@@ -35,7 +35,6 @@ _START = r"""% Needs \usepackage{booktabs}. Use it with \input, in the text or i
 \fi
 \def\boundswidth{\ifdim\linewidth<234pt\linewidth\else234pt\fi}"""
 _END = "\\bottomrule\n\\end{tabular*}\\par"
-_NO_HEADINGS = ("", "", "")
 _TYPE = r"\centering\fontsize{8}{9.5}\selectfont\setlength{\tabcolsep}{1.5pt}"
 
 
@@ -80,16 +79,13 @@ def _heading(column: ColumnSpec) -> str:
 
 
 def _figure(text: str) -> str:
-    plain = text.replace("<", "{<}")
-    is_number = re.search("[a-z]", plain) is None
-    return f"${plain}$" if is_number else latex_text(text)
+    is_number = re.search("[a-z]", text) is None
+    return f"${text.replace('<', '{<}')}$" if is_number else latex_text(text)
 
 
 def _cell(entry: Entry) -> str:
-    if not entry.text:
-        return "--"
     marks = rf"\rlap{{\textsuperscript{{{latex_text(entry.marks)}}}}}" if entry.marks else ""
-    return _figure(entry.text) + marks
+    return _figure(entry.text) + marks if entry.text else "--"
 
 
 def _interval_cell(entry: Entry) -> str:
@@ -135,18 +131,23 @@ def _body_rows(part: TablePart, *, has_learners: bool) -> Iterator[_BodyRow]:
         yield _BodyRow((top, section, learner), source)
 
 
-def _floats(rows: Sequence[_BodyRow], room: int) -> Iterator[str]:
+def _source(row: _BodyRow, before: _BodyRow | None) -> list[str]:
+    """A row's lines, with those of its headings that the row before it lacks."""
+    kept = max(depth for depth in range(4) if row.above[:depth] == before.above[:depth]) if before else 0
+    end_of_part = _END if before and not kept else ""
+    return "\n".join(filter(None, [end_of_part, *row.above[kept:], row.line])).splitlines()
+
+
+def _floats(rows: Sequence[_BodyRow], room: int) -> Iterator[list[str]]:
     """The source of each float, the first in `room` lines. A long table goes on under its headings again."""
-    source, before = "", _NO_HEADINGS
-    for above, line in rows:
-        if source.count("\n") >= room:
-            yield source + _END
-            source, before, room = "", _NO_HEADINGS, _LINES_A_FLOAT
-        kept = max(depth for depth in range(4) if above[:depth] == before[:depth])
-        end_of_part = _END if source and not kept else ""
-        source += "".join(f"{each}\n" for each in (end_of_part, *above[kept:], line) if each)
-        before = above
-    yield source + _END
+    source = _source(rows[0], None)
+    for before, row in itertools.pairwise(rows):
+        if len(source) + len(_source(row, before)) > room:
+            yield source
+            source, room = _source(row, None), _LINES_A_FLOAT
+        else:
+            source += _source(row, before)
+    yield source
 
 
 def latex_table(reports: Sequence[Report], bounds: Sequence[str], baseline: Baseline | None) -> str:
@@ -158,7 +159,7 @@ def latex_table(reports: Sequence[Report], bounds: Sequence[str], baseline: Base
     has_learners = len({line.learner for line in parts[0].lines}) > 1
     rows = [row for part in parts for row in _body_rows(part, has_learners=has_learners)]
     source, heading = [_START], rf"\caption{{{text}}}" + "\n\\label{tab:bounds}"
-    for body in _floats(rows, room=max(_LINES_A_FLOAT - len(words) // _CAPTION_CHARACTERS, 1)):
-        source += [r"\begin{table}[tbp]", heading, _TYPE, body, r"\end{table}"]
+    for body in _floats(rows, room=_LINES_A_FLOAT - len(words) // _CAPTION_CHARACTERS):
+        source += [r"\begin{table}[tbp]", heading, _TYPE, *body, _END, r"\end{table}"]
         heading = r"\caption{The previous table, continued.}"
     return "\n".join([*source, r"\endgroup", ""])

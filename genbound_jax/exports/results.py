@@ -179,8 +179,7 @@ def check_writable(folder: Path, *, config_keys: Sequence[str] = ()) -> None:
     stored = _replaceable_content(folder)
     if stored is None:
         return
-    config = stored["config"]
-    if not isinstance(config, dict) or not config.keys() >= set(config_keys):
+    if not isinstance(stored["config"], dict) or not stored["config"].keys() >= set(config_keys):
         raise _refusal(folder / RESULTS_FILE, "was written by something else")
 
 

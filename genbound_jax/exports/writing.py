@@ -28,16 +28,22 @@ def export_reports(
 ) -> list[Path]:
     r"""Writes the page and every export of a `results.json`. This is `genbound report`.
 
+    The page recommends the learner of least test risk, unless that has a serious note or is not clearly
+    better than a constant prediction. A report's `constant_risk` is known for the 0/1 error, cross-entropy,
+    squared error, 1 - AUC, and the pair, triplet and N-pair errors. Notes that an earlier release stored with
+    labels in them lose those labels when they are read.
+
     The table `bounds.tex` and the figure `bounds.pdf` each fit one column of a two-column paper. The table
     is a whole float with its caption: write `\input{bounds}`, and load the booktabs package.
 
     Earlier exports are replaced. A file that is yours, or that you have edited, is not: it stays, the
-    export gets a name such as `bounds-2.tex`, and a warning says so.
+    export gets a name such as `bounds-2.tex`, and a warning says so. An export that was interrupted can
+    simply be run again.
 
     Args:
         path: a `results.json`, or its folder.
         out: the folder to write into. By default, that of the results.
-        bounds: the names of the bounds for the table and the figure, or "all". By default "fast_rate", and
+        bounds: the names of the bounds for the table and the figures, or "all". By default "fast_rate", and
             SGLD's bounds where a report has them. `bounds.csv` and the page always have every bound.
         baseline: a learner's name, or its label in the table if it has several settings. The table and
             `bounds.csv` then add each other learner's paired differences from it, in test risk and in gap.

@@ -116,8 +116,7 @@ class Look(NamedTuple):
 def bound_look(name: str, place: int) -> Look:
     """The style of a bound, which is at `place` among those drawn."""
     if name in _BOUND_LOOKS:
-        colour, marker = _BOUND_LOOKS[name]
-        return Look(colour, marker)
+        return Look(*_BOUND_LOOKS[name])
     return Look(to_hex(f"C{(place + 3) % 10}"), _OTHER_MARKERS[place % len(_OTHER_MARKERS)])
 
 
