@@ -7,9 +7,13 @@ import types
 import joblib
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import genbound_jax as gb
-from genbound_jax.training import progress, resources
+from genbound_jax.training import progress, quick_fits, resources, workers
 from genbound_jax.training.resources import Usage
 
 GIB = 2**30
@@ -88,6 +92,46 @@ def test_a_learner_that_cannot_be_sent_or_has_no_room_in_a_worker_trains_here(mo
     model = np.zeros(2**16)
     monkeypatch.setattr(resources, "free_bytes", lambda: 2**20)
     assert all(in_this_process(lambda seed, train: model.sum()))
+
+
+class OwnModel(LogisticRegression):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("model", "is_known"),
+    [
+        (GridSearchCV(make_pipeline(StandardScaler(), LogisticRegression()), {}, cv=KFold()), True),
+        (make_pipeline(FunctionTransformer(np.log1p), LogisticRegression()), True),
+        (make_pipeline(FunctionTransformer(lambda x: x), LogisticRegression()), False),
+        (GridSearchCV(make_pipeline(LogisticRegression()), {"logisticregression": [OwnModel()]}), False),
+    ],
+)
+def test_only_scikit_learns_own_code_is_tried_here_first(model, is_known):
+    assert quick_fits._is_known(model) == is_known
+
+
+@pytest.mark.slow
+@needs_two_cores
+def test_quick_fits_stay_here_until_workers_pay_and_give_the_same_outputs(monkeypatch):
+    sent, send = [], workers.Workers._in_workers
+
+    def watched(self, runs, count, *, is_probe):
+        sent.append(is_probe)
+        return send(self, runs, count, is_probe=is_probe)
+
+    def sweep():
+        data = np.random.default_rng(0).normal(size=(20, 3)), np.arange(20) % 2
+        design = gb.draw_design(0, pool_size=20, n=10, k1=1, k2=4)
+        return gb.sweep(0, LogisticRegression(), "predict_proba", data, design, jit=False)
+
+    monkeypatch.setattr(workers.Workers, "_in_workers", watched)
+    monkeypatch.setattr(quick_fits, "_seconds_here", 0.0)
+    here = sweep()
+    assert not sent
+    monkeypatch.setattr(quick_fits, "WORKERS_PAY_FROM_SECONDS", quick_fits._seconds_here + 1e-9)
+    np.testing.assert_array_equal(sweep(), here)
+    assert sent == [True, False]  # The second run showed a worker's memory, and the others went together.
 
 
 def test_a_back_end_that_hands_over_no_single_runs_is_refused():

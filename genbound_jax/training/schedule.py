@@ -2,6 +2,7 @@
 
 The first run is trained alone. What it needs of the memory and of a GPU gives the number of workers. A run
 that writes a file which another could write too, such as `best.pt`, counts only if it was trained alone.
+Before all that, `quick_fits` may keep the runs in this process.
 """
 
 from __future__ import annotations
@@ -35,11 +36,13 @@ class Schedule:
     def __init__(self, workers: Workers, files: FileLedger, run_at: Callable[[RunPlace], PythonRun]) -> None:
         self._workers, self._files, self._run_at = workers, files, run_at
         self._first: Outcome | None = None
-        self._has_seen_writes = False
+        self._has_seen_writes = self._wants_usage = False
         self.runs_at_once = 1
 
     def _train_alone(self, run: PythonRun) -> Outcome:
-        outcome = self._workers.train_alone(run, is_probe=self._first is None or self._has_seen_writes)
+        is_probe = self._first is None or self._has_seen_writes or self._wants_usage
+        outcome = self._workers.train_alone(run, is_probe=is_probe)
+        self._wants_usage = False
         self._has_seen_writes |= bool(outcome.files.written)
         self._files.note_writes(outcome.files)
         return outcome
@@ -96,6 +99,16 @@ class Schedule:
                     yield outcome
         self._has_seen_writes |= must_stop
 
+    def _while_quick(self, pending: dict[RunPlace, None]) -> Iterator[Outcome]:
+        """Trains runs in this process, until workers would pay."""
+        while pending and self._workers.quick_fits:
+            outcome = self._alone(next(iter(pending)))
+            del pending[outcome.run]
+            if not self._workers.quick_fits.go_on(len(pending)):
+                self._workers.quick_fits = None
+                self._wants_usage, self.runs_at_once = True, self._workers.most
+            yield outcome
+
     def _count(self, probe: Outcome) -> int:
         if self._workers.count_was_chosen or probe.usage is None:
             return self._workers.most
@@ -104,7 +117,8 @@ class Schedule:
     def outcomes(self, places: Sequence[RunPlace]) -> Generator[Outcome, None, None]:
         """The runs in the order in which they finish. Nothing more starts until the first has been taken."""
         pending = dict.fromkeys(places)
-        for place in places[:_MOST_PROBES]:
+        yield from self._while_quick(pending)
+        for place in list(pending)[:_MOST_PROBES]:
             probe = self._alone(place)
             del pending[place]
             self.runs_at_once = 1 if probe.files.written else self._count(probe)

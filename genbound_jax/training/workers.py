@@ -30,6 +30,7 @@ from genbound_jax.training.generators import RandomSource
 from genbound_jax.training.isolation import ONE_RUN_AT_A_TIME, Isolation, Outcome, contents_of, own_generators
 from genbound_jax.training.library_settings import LibrarySettings
 from genbound_jax.training.python_run import Learner, PythonRun
+from genbound_jax.training.quick_fits import QuickFits
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree
@@ -215,6 +216,7 @@ class Workers:
     Attributes:
         most: how many runs there can be at a time. By default it is the number of cores.
         count_was_chosen: whether that is the caller's own number.
+        quick_fits: while it is set, runs stay in this process, and no worker is started.
     """
 
     def __init__(self, learner: Learner, samples: PyTree, surroundings: str) -> None:
@@ -243,6 +245,7 @@ class Workers:
                     raise WorkerError(str(error)) from error
         if self._packed is None:
             self.most = 1
+        self.quick_fits = QuickFits.of(learner) if self.most > 1 and not self.count_was_chosen else None
 
     @staticmethod
     def _is_light(contents: Digester) -> bool:
@@ -274,6 +277,9 @@ class Workers:
 
     def train_alone(self, run: PythonRun, *, is_probe: bool) -> Outcome:
         """Trains one run while no other trains."""
+        if self.quick_fits:
+            with self.quick_fits.one_run():
+                return self._here.outcome(run, is_probe=is_probe)
         if self._packed is None:
             return self._here.outcome(run, is_probe=is_probe)
         (outcome,) = self._in_workers([run], max(self.most, 2), is_probe=is_probe)
