@@ -18,7 +18,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 import genbound_jax as gb
 from benchmarks.measuring import show
-from genbound_jax.counting import planning, source
+from genbound_jax.counting import planning, source, stream
 from genbound_jax.models.initial import Images
 
 N, K1, K2 = 14, 2, 34
@@ -109,6 +109,7 @@ def solve(name: str, *, as_if_large: bool) -> Figures:
     with (
         mock.patch.object(planning, "SHORTCUT_FROM", least),
         mock.patch.object(source, "RESIDENT_FROM", least),
+        mock.patch.object(stream, "ON_HOST_UP_TO", least),
     ):
         return {key: float(value) for key, value in PROBLEMS[name]().items()}
 

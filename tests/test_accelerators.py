@@ -15,7 +15,7 @@ from benchmarks.measuring import as_on_an_accelerator
 from genbound_jax import devices
 from genbound_jax.core import information
 from genbound_jax.core.numerics import Compensated
-from genbound_jax.counting import planning, resident, source, tilings
+from genbound_jax.counting import planning, resident, source, stream
 from genbound_jax.losses import builtin, shortcuts
 from genbound_jax.training import sizing
 
@@ -27,6 +27,7 @@ def large(monkeypatch):
     """Small problems take the routes of large ones."""
     monkeypatch.setattr(source, "RESIDENT_FROM", 0)
     monkeypatch.setattr(planning, "SHORTCUT_FROM", 0)
+    monkeypatch.setattr(stream, "ON_HOST_UP_TO", 0)
 
 
 @pytest.mark.slow
@@ -51,9 +52,8 @@ def test_many_uploads_and_dispatches_add_up(large, plug_in_only, monkeypatch):
     losses = gb.tuple_losses("npair", embeddings, labels, m=4, thresholds=thresholds)
     chosen = np.random.default_rng(0).permuted(np.tile(np.arange(9), (300, 1)), axis=1)[:, :4]
     monkeypatch.setattr(resident, "_MOST_TILES", 2)
-    monkeypatch.setattr(shortcuts, "_even_part", lambda *_: 5)
+    monkeypatch.setattr(shortcuts, "_SMALL_TILE", (5, 5))
     monkeypatch.setattr(shortcuts, "_MOST_SETS", 15)
-    monkeypatch.setattr(tilings, "_STACKED_ROWS", 3 * 16 * 4)
     monkeypatch.setattr(source.Source, "tile_size", lambda *_: 16)
     with as_on_an_accelerator():
         for tuples, listed in (("all", None), (chosen, list(map(tuple, chosen)))):

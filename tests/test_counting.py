@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +18,9 @@ from scipy.stats import chisquare
 import genbound_jax as gb
 from genbound_jax import devices
 from genbound_jax.core.catalog import FURTHER
-from genbound_jax.counting import packing, planning, tuples
+from genbound_jax.counting import packing, planning, stream, tuples
 from genbound_jax.counting.means import Recipe
-from genbound_jax.losses.thresholds import balanced_threshold
+from genbound_jax.losses.thresholds import balanced_threshold, threshold_by_sorting
 
 seeds = st.integers(0, 10**6)
 
@@ -290,6 +291,38 @@ def test_blocks_that_split_a_row_change_no_report(monkeypatch):
     assert len(blocks) == 5 and np.array_equal(np.concatenate(blocks)[:, 0], np.repeat(np.arange(9), 50))
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("plug_in_only", "quick_compilation")
+@settings(max_examples=5)
+@given(seeds)
+def test_numpy_and_the_devices_count_alike(seed):
+    rng = np.random.default_rng(seed)
+    m, n, k1, k2 = rng.integers([1, 4, 1, 1], [4, 12, 4, 20]).tolist()
+    masks, labels = draw_masks(n, k1, 2 * k2, seed), rng.integers(3, size=(k1, n, 2))
+    outputs = rng.normal(size=(*masks.shape, 2)) + (masks[..., None] != np.arange(2))
+    loss = rng.choice([lambda x, _: x.sum() > 0, lambda x, _: x.mean()])
+    where = rng.choice([None, lambda labels: labels[-1] > 0])
+    losses = gb.tuple_losses(loss, outputs, labels, m=m, where=where, loss_range=(0, 1), clip=True)
+    options = {"pool": rng.choice(["none", "supersamples", "all"]), "bounds": rng.choice(["core", "all"])}
+    reports = [gb.estimate(masks, losses, **options)]
+    with mock.patch.object(stream, "ON_HOST_UP_TO", 0):
+        reports.append(gb.estimate(masks, losses, **options))
+    assert plain.numbers(reports[0]) == pytest.approx(plain.numbers(reports[1]), abs=2e-6)
+    assert reports[0].clipped == reports[1].clipped
+    for figure in ("memorisation", "information", "p_value"):
+        np.testing.assert_allclose(*(getattr(each.samples, figure) for each in reports), atol=1e-5)
+
+
+@pytest.mark.usefixtures("plug_in_only")
+def test_a_small_problem_compiles_nothing_and_one_late_fraction_puts_it_on_a_grid(monkeypatch):
+    monkeypatch.setattr(devices, "spread", None)
+    monkeypatch.setattr("genbound_jax.estimation.passes.subset_size", lambda *_: 5)
+    masks, (train, test) = draw_masks(30, 1, 4), np.zeros((2, 1, 4, 30, 30))
+    test[0, 3, 29, 28] = 0.5
+    report = gb.estimate(masks, gb.stored_losses(train=train, test=test), grid=3)
+    assert report.grid == 3 and report.test_risk == pytest.approx(0.5 / (4 * 30 * 29))
+
+
 @pytest.mark.parametrize("k2", [33, *slow([2], [32], [300])])
 def test_packing(k2):
     bits = np.random.default_rng(k2).random((2, k2, 300)) < np.reshape([0.5, 1], (2, 1, 1))
@@ -307,6 +340,7 @@ def test_the_threshold_best_balances_the_error_rates(seed):
     related, valid = np.arange(40) % 3 == 0, (rng.random(40) < 0.8) | (np.arange(40) < 2)
     scores = (rng.normal(size=40) + rng.choice([0, 1, 9]) * related).round(rng.integers(3)).astype(np.float32)
     threshold = float(balanced_threshold(scores, related, valid))
+    assert threshold_by_sorting(scores[valid], related[valid]) == threshold
     kept, distinct = scores[valid], np.unique(scores[valid])
 
     def imbalance(value):
@@ -323,6 +357,11 @@ def test_degenerate_thresholds_and_the_largest_count():
     assert balanced_threshold(scores, ~everything, everything) == np.inf
     assert balanced_threshold(scores, everything, everything) == -np.inf
     assert abs(balanced_threshold(scores, scores > 0, everything)) < 1e-6
+    odd, traced = np.array([-np.inf, -0.0, 0, 1, 1 + 2**-23, np.inf], np.float32), jax.jit(balanced_threshold)
+    for seed in range(500):
+        rng = np.random.default_rng(seed)
+        scores, related = rng.choice(odd, 4), rng.random(4) < 0.5
+        assert threshold_by_sorting(scores, related) == traced(scores, related, everything[:4])
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ import genbound_jax as gb
 from benchmarks import coverage, simulation
 from benchmarks.measuring import as_on_an_accelerator
 from benchmarks.tuning_learners import TUNING_LEARNERS
-from genbound_jax.counting import planning, source
+from genbound_jax.counting import planning, source, stream
 from genbound_jax.uncertainty.intervals import wilson_interval
 from genbound_jax.uncertainty.runs import overlap
 from genbound_jax.uncertainty.spread import Sampling, error_of
@@ -207,6 +207,7 @@ def test_a_whole_report_is_the_same_on_the_route_of_an_accelerator(tuples, all_t
     monkeypatch.setattr(planning, "_ALL_TESTED", all_tested)
     expected = gb.estimate(design, losses, tuples=tuples)
     monkeypatch.setattr(source, "RESIDENT_FROM", 0)
+    monkeypatch.setattr(stream, "ON_HOST_UP_TO", 0)
     with as_on_an_accelerator():
         found = gb.estimate(design, losses, tuples=tuples)
     assert expected.leakage and expected.samples.p_value.min() < 0.05

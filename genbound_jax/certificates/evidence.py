@@ -65,7 +65,7 @@ def _routes_over_all(models: Sequence[Source]) -> list[ResidentRoute] | None:
     routes = []
     for model in models:
         shortcut = model.shortcut()
-        if shortcut is None or not isinstance(shortcut.route, ResidentRoute):
+        if shortcut is None:
             return None
         if math.perm(model.n, model.m) > _BUDGET * shortcut.multiplicity / shortcut.nanoseconds:
             return None

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from genbound_jax.counting.source import Source
 from genbound_jax.counting.tuples import Tile
-from genbound_jax.support.arrays import AnyArray
+from genbound_jax.support.arrays import AnyArray, namespace
 from genbound_jax.support.scratch import allocate, release
 
 # An infinite loss is cut to this, so that sums and their squares still fit in 32 bits.
@@ -28,7 +27,7 @@ class RunLineSums(NamedTuple):
 
     losses: Float[AnyArray, "*devices lines runs 2"]
     satisfied: Float[AnyArray, "*devices lines runs 2"] | None
-    unclipped: Float[AnyArray, "*devices lines runs 2"] | None = None
+    unclipped: Float[AnyArray, "*devices lines runs 2"] | None
 
 
 def sum_lines(
@@ -42,9 +41,12 @@ def sum_lines(
 
     def along_lines(
         values: Shaped[AnyArray, "runs 2 lines width"], low: float = 0, high: float = 1
-    ) -> Float[Array, "lines runs 2"]:
-        clipped = jnp.clip(values.astype(jnp.float32), low, high)
-        return jnp.moveaxis(jnp.where(valid, clipped, 0).sum(-1), -1, 0)
+    ) -> Float[AnyArray, "lines runs 2"]:
+        xp = namespace(values)
+        clipped = values.astype(np.float32).clip(low, high)
+        if xp is np:  # NumPy is slow to add up short lines in any other way.
+            return np.einsum("rslw,lw->lrs", clipped, valid.astype(np.float32))
+        return xp.moveaxis(xp.where(valid, clipped, 0).sum(-1), -1, 0)
 
     return RunLineSums(
         losses=along_lines(losses),

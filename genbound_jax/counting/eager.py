@@ -13,8 +13,8 @@ from genbound_jax.counting import resident, stream, wide
 from genbound_jax.counting.by_run import RunLosses
 from genbound_jax.counting.means import Means, Recipe, Terms, means_by_levels
 from genbound_jax.counting.screening import NONE_VALID
-from genbound_jax.counting.source import ResidentRoute, Route, Source
-from genbound_jax.counting.tile import PassSums, SampleSums, TileCounter
+from genbound_jax.counting.source import Route, Source, StreamedRoute
+from genbound_jax.counting.tile import SampleSums, TileCounter
 
 Masks = Bool[np.ndarray, "k1 k2 n"]
 
@@ -45,32 +45,14 @@ class Counted(NamedTuple):
     ever_valid: float
 
 
-def is_binary(source: Source, route: Route) -> bool:
-    """Whether every loss on the route is 0 or 1, once clipped."""
-    if isinstance(route, ResidentRoute):
-        return resident.is_binary(route, source.k1 * source.k2)
-    return stream.is_binary(route)
-
-
-def _sums(source: Source, route: Route, masks: Masks, recipe: Recipe, mixed: Source | None) -> PassSums:
-    counter = TileCounter(recipe, source.k1, source.k2)
-    all_losses = wide.AllLosses(source.k2, recipe.reference) if mixed else None
-    if isinstance(route, ResidentRoute):
-        traced = mixed.traced() if mixed else None
-        return resident.count(route, masks, counter, source.loss_range, all_losses, traced)
-    return stream.count(route, masks, counter, source, all_losses, mixed)
-
-
 def _wide_terms(
-    sums: PassSums, source: Source, masks: Masks, recipe: Recipe
+    route: StreamedRoute, mixed: Source, masks: Masks, recipe: Recipe, row_tuples: Int[np.ndarray, " n"]
 ) -> dict[str, Float[np.ndarray, " k1"]]:
     """The means over tuples of the terms that no count table gives."""
-    tuples = sums.row_tuples.sum()
-    terms = {"all_losses": sums.all_losses / tuples}
-    if source.predictions is not None:
-        by_row = wide.f_cmi(source.predictions, masks, recipe.reference)
-        terms["f_cmi"] = by_row @ sums.row_tuples / tuples
-    return terms
+    sums = {"all_losses": stream.all_losses(route, mixed, masks, recipe.reference)}
+    if mixed.predictions is not None:
+        sums["f_cmi"] = wide.f_cmi(mixed.predictions, masks, recipe.reference) @ row_tuples
+    return {name: values / row_tuples.sum() for name, values in sums.items()}
 
 
 def count(
@@ -81,13 +63,23 @@ def count(
     Returns:
         The result on each of the recipe's grids, by its number of levels; and each row's losses in each run,
         unless the pass stayed on the devices.
+
+    Raises:
+        NotBinary: if the recipe is for 0/1 losses, and one lies in between.
     """
-    sums = _sums(source, route, masks, recipe, mixed)
+    counter = TileCounter(recipe, source.k1, source.k2)
+    if isinstance(route, StreamedRoute):
+        sums = stream.count(route, masks, counter, source)
+    else:
+        sums = resident.count(route, masks, counter, source.loss_range)
     tuples = int(sums.row_tuples.sum())
     if sums.never_valid == tuples:
         raise ValueError(NONE_VALID)
     ever_valid = 1 - (sums.never_valid or 0) / tuples
-    wide_terms = _wide_terms(sums, source, masks, recipe) if mixed else {}
+    wide_terms = {}
+    if mixed:
+        assert isinstance(route, StreamedRoute), "No other route is planned for wide terms."
+        wide_terms = _wide_terms(route, mixed, masks, recipe, sums.row_tuples)
     samples = jax.tree.map(lambda *each: np.stack(each, -1), *sums.columns)
     train, test = (each.sum(-1) / tuples / source.k2 for each in samples.losses)
 

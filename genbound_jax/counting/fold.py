@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.tree_util import PyTreeDef
 from jaxtyping import Array, Float, Int, PyTree
 
-from genbound_jax.core.numerics import Compensated
-from genbound_jax.support.arrays import AnyArray
+from genbound_jax.core.numerics import Compensated, Values
+from genbound_jax.support.arrays import AnyArray, namespace
 
 
 class TileSummary(NamedTuple):
@@ -26,32 +25,37 @@ class TileSummary(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class FlatSums:
-    """The leaves of a pytree of sums, laid end to end so that they are one download."""
+class Stacked:
+    """The leaves of a pytree as one array, along its first axis.
 
-    vector: Compensated
+    XLA compiles a kernel for each operation on each array, so one operation on this compiles far sooner
+    than one on each leaf. It is also one download.
+    """
+
+    values: Values
     structure: PyTreeDef = dataclasses.field(metadata={"static": True})
     shapes: tuple[tuple[int, ...], ...] = dataclasses.field(metadata={"static": True})
 
-    def _as_tree(self, numbers: Float[AnyArray, " size"]) -> PyTree:
+    @classmethod
+    def of(cls, tree: PyTree, shared_axes: int = 0) -> Stacked:
+        """Stacks leaves that agree in so many last axes, which are kept."""
+        leaves, structure = jax.tree.flatten(tree)
+        shapes = tuple(leaf.shape[: leaf.ndim - shared_axes] for leaf in leaves)
+        parts = [leaf.reshape(-1, *leaf.shape[leaf.ndim - shared_axes :]) for leaf in leaves]
+        return cls(namespace(*parts).concatenate(parts), structure, shapes)
+
+    def holding(self, values: Values) -> Stacked:
+        """The same stack with other values, which may differ in all axes but the first."""
+        return dataclasses.replace(self, values=values)
+
+    def tree(self) -> PyTree:
+        """Undoes `of`."""
         leaves, start = [], 0
         for shape in self.shapes:
             stop = start + math.prod(shape)
-            leaves.append(numbers[start:stop].reshape(shape))
+            leaves.append(self.values[start:stop].reshape(shape + self.values.shape[1:]))
             start = stop
         return jax.tree.unflatten(self.structure, leaves)
-
-    def total(self) -> PyTree:
-        """The pytree of sums, within the JAX program that made them."""
-        return self._as_tree(self.vector.rounded + self.vector.lost)
-
-    def total_over_devices(self) -> PyTree:
-        """The pytree of sums in float64, from a download that has one vector for each device."""
-        return self._as_tree(np.sum(self.vector, (0, 1), float))
-
-
-def _end_to_end(sums: PyTree) -> Float[Array, " size"]:
-    return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(sums)])
 
 
 def fold_tiles(
@@ -59,8 +63,10 @@ def fold_tiles(
     start: int | Int[Array, ""],
     stop: int | Int[Array, ""],
     like: TileSummary,
-) -> tuple[FlatSums, Float[Array, " peaks"]]:
-    """The sums and the peaks of the tiles from `start` up to `stop`. A peak that is ever NaN stays NaN.
+) -> tuple[Stacked, Float[Array, " peaks"]]:
+    """The sums and the peaks of the tiles from `start` up to `stop`.
+
+    The stack of sums holds a `Compensated` vector. A peak that is ever NaN stays NaN.
 
     Args:
         summarize: from a tile's number to its summary.
@@ -72,10 +78,10 @@ def fold_tiles(
     def add(number: Int[Array, ""], before: tuple[Compensated, Array]) -> tuple[Compensated, Array]:
         vector, peaks = before
         summary = summarize(jnp.asarray(number, jnp.int32))
-        return vector.plus(_end_to_end(summary.sums)), jnp.maximum(peaks, summary.peaks)
+        return vector.plus(Stacked.of(summary.sums).values.astype(float)), jnp.maximum(peaks, summary.peaks)
 
     zeros = jax.tree.map(jnp.zeros_like, like)
-    nothing = Compensated.zero(_end_to_end(zeros.sums)), zeros.peaks - jnp.inf
+    stack = Stacked.of(zeros.sums)
+    nothing = Compensated.zero(stack.values.astype(float)), zeros.peaks - jnp.inf
     vector, peaks = jax.lax.fori_loop(start, stop, add, nothing)
-    leaves, structure = jax.tree.flatten(zeros.sums)
-    return FlatSums(vector, structure, tuple(leaf.shape for leaf in leaves)), peaks
+    return stack.holding(vector), peaks

@@ -47,33 +47,35 @@ def pack(bits: Bool[AnyArray, "k1 k2 *batch"]) -> UInt32[AnyArray, "k1 words *ba
 
 
 def pack_runs(
-    bits_of: Callable[[Int[Array, ""]], Bool[Array, "*batch"]], k1: int, k2: int
-) -> UInt32[Array, "k1*words *batch"]:
-    """Like `pack`, computing one word at a time and storing only words. Spare bits are arbitrary.
+    bits_of: Callable[[Int[Array, ""], Int[Array, ""]], Bool[Array, "*batch"]], k1: int, k2: int
+) -> UInt32[Array, "k1*words 2 *batch"]:
+    """Packs `bits_of(run, role)`, a word at a time, and stores only words. Spare bits are arbitrary.
 
     A CPU takes the runs of a word one by one, which stays in its cache. An accelerator takes them together.
     """
     words, used = word_shape(k2)
     runs = np.arange(k1)[:, None] * k2 + np.minimum(np.arange(words * used), k2 - 1)
-    empty = jnp.zeros(jax.eval_shape(bits_of, jnp.int32(0)).shape, jnp.uint32)
+    runs = runs.reshape(-1, used).repeat(2, 0).astype(np.int32)
+    roles = np.arange(len(runs), dtype=np.int32) % 2
+    empty = jnp.zeros(jax.eval_shape(bits_of, roles[0], roles[0]).shape, jnp.uint32)
 
-    def word(runs: Int[Array, " used"]) -> UInt32[Array, "*batch"]:
+    def word(runs: Int[Array, " used"], role: Int[Array, ""]) -> UInt32[Array, "*batch"]:
         if not devices.on_cpu():
-            return jnp.asarray(pack(jax.vmap(bits_of)(runs)[None]))[0, 0]
+            return jnp.asarray(pack(jax.vmap(bits_of, (0, None))(runs, role)[None]))[0, 0]
 
         def add(place: Array, word: UInt32[Array, "*batch"]) -> UInt32[Array, "*batch"]:
             bit = np.uint32(1) << place.astype(jnp.uint32)
-            return word | jnp.where(bits_of(runs[place]), bit, 0)
+            return word | jnp.where(bits_of(runs[place], role), bit, 0)
 
         return jax.lax.fori_loop(0, used, add, empty)
 
-    return jax.lax.map(word, runs.reshape(-1, used).astype(np.int32))
+    return jax.lax.map(lambda each: word(*each), (runs, roles)).reshape(-1, 2, *empty.shape)
 
 
-def unpack(words: UInt32[AnyArray, "k1 words *batch"], k2: int) -> Bool[Array, "k1 k2 *batch"]:
+def unpack(words: UInt32[AnyArray, "k1 words *batch"], k2: int) -> Bool[AnyArray, "k1 k2 *batch"]:
     """Undoes `pack`."""
     places = np.arange(word_shape(k2)[1], dtype=np.uint32).reshape(-1, *[1] * (words.ndim - 2))
-    bits = jnp.right_shift(words[:, :, None], places) & 1
+    bits = (words[:, :, None] >> places) & 1
     return bits.astype(bool).reshape(len(words), -1, *words.shape[2:])[:, :k2]
 
 
@@ -92,19 +94,19 @@ def count_cells(
     return xp.stack(cells).reshape(2, 2, 2, *cells[0].shape)
 
 
-def count_by_run(words: UInt32[Array, "k1 words tuples"], k2: int) -> Int[Array, "k1 k2"]:
+def count_by_run(words: UInt32[AnyArray, "k1 words tuples"], k2: int) -> Int[AnyArray, "k1 k2"]:
     """The number of tuples at which each run's bit is set.
 
     Each byte of a word counts for one run, so four runs share an addition. A block of 128 tuples cannot
     overflow a byte.
     """
     k1, word_count, tuples = words.shape
-    padded = jnp.pad(words, [(0, 0), (0, 0), (0, -tuples % 128)])
+    padded = namespace(words).pad(words, [(0, 0), (0, 0), (0, -tuples % 128)])
     blocks = padded.reshape(k1, word_count, 1, -1, 128)
     shifts = np.arange(8, dtype=np.uint32)[:, None, None]
     one_bit_a_byte = (blocks >> shifts) & np.uint32(0x01010101)
-    four_counts = one_bit_a_byte.sum(-1, dtype=jnp.uint32)
+    four_counts = one_bit_a_byte.sum(-1, dtype=np.uint32)
     by_block = (four_counts[:, :, None] >> 8 * shifts[:4]) & 255
-    by_bit = by_block.sum(-1, dtype=jnp.uint32).reshape(k1, word_count, 32)
+    by_bit = by_block.sum(-1, dtype=np.uint32).reshape(k1, word_count, 32)
     _, used = word_shape(k2)
     return by_bit[..., :used].reshape(k1, -1)[:, :k2]

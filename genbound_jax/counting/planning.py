@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from genbound_jax import devices
 from genbound_jax.counting import tuples as streams
@@ -85,8 +86,8 @@ def _shortcut(source: Source, general: float) -> Shortcut | None:
 
 def few_tuples(
     source: Source, listed: streams.Tuples | None, rng: np.random.Generator, size: int
-) -> tuple[streams.Tuples, bool]:
-    """At most `size` tuples that are valid in some run, sorted by first row, and whether they are all such.
+) -> streams.Tuples:
+    """At most `size` tuples that are valid in some run, sorted by first row.
 
     They are a uniform sample of the `listed` ones, or of all.
     """
@@ -97,18 +98,15 @@ def few_tuples(
         listed = np.concatenate(list(streams.rotations(n)))
     if listed is not None:
         found = listed if validity is None else listed[validity.shares(listed) > 0]
-        saw_all = True
     elif validity is None:
-        found = streams.at_most(rng, n, m, size)
-        return found, len(found) == math.perm(n, m)
+        return streams.at_most(rng, n, m, size)
     else:
         drawn = min(math.ceil(size / source.shares.ever_valid), max(_PROBED_ROWS // m, size))
         found = ever_valid(validity.shares, rng, n, m, drawn)
-        saw_all = drawn >= math.perm(n, m)
     if not len(found):
         raise ValueError(NONE_VALID)
     kept = np.sort(rng.permutation(len(found))[:size])
-    return found[kept], saw_all and len(found) <= size
+    return found[kept]
 
 
 def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide: bool, levels: int) -> Plan:
@@ -118,7 +116,7 @@ def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide:
         source: the loss.
         tuples: "auto", "all", a number of valid tuples to sample, or a list that is sorted by first row.
         seed: for a sample.
-        wide: whether terms of all 2^m losses are wanted, which only the general route gives.
+        wide: whether terms of all 2^m losses are wanted, which only a streamed route gives.
         levels: the number of levels that the losses are counted on.
     """
     if isinstance(tuples, np.ndarray):
@@ -145,7 +143,10 @@ def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide:
 
     if count >= everything:
         _check_work(everything, fastest, n, m, runs)
-        return Plan(shortcut.route if shortcut else source.route_over_all(levels), everything)
+        if shortcut:
+            return Plan(shortcut.route, everything)
+        resident = None if wide else source.resident_route(levels)
+        return Plan(resident or source.route(source.every_tuple, everything, levels), everything)
     _check_work(count, general, n, m, runs)
 
     def sample() -> Iterator[streams.Tuples]:
@@ -165,7 +166,13 @@ def tested_tuples(source: Source, counted: int) -> int:
     return min(per_row * source.n, counted)
 
 
-def route_for_tests(source: Source, listed: streams.Tuples | None, counted: int, seed: int) -> StreamedRoute:
+def route_for_tests(
+    source: Source,
+    listed: streams.Tuples | None,
+    counted: int,
+    seed: int,
+    rows: Int[np.ndarray, " rows"] | None = None,
+) -> StreamedRoute:
     """The route over the `tested_tuples`. Where those are all that were counted, they are the very same.
 
     Args:
@@ -173,6 +180,7 @@ def route_for_tests(source: Source, listed: streams.Tuples | None, counted: int,
         listed: the counted tuples, if the user listed them.
         counted: how many tuples were counted.
         seed: that of the `plan`.
+        rows: keep only the tuples that start with one of these.
     """
     n, m, count = source.n, source.m, tested_tuples(source, counted)
 
@@ -184,4 +192,7 @@ def route_for_tests(source: Source, listed: streams.Tuples | None, counted: int,
             return streams.rotations(n)
         return streams.all_or_sample(rng, n, m, count)
 
-    return source.streamed_route(blocks, count, 2)
+    def of_the_rows() -> Iterator[streams.Tuples]:
+        return (block if rows is None else block[np.isin(block[:, 0], rows)] for block in blocks())
+
+    return source.route(of_the_rows, count, 2)

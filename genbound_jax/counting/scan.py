@@ -69,13 +69,13 @@ def scan(
         tile = tiling.tile(number)
         satisfied = satisfied_of(tile.where) if satisfied_of else None
         sums = counter(TileInput(losses_of(tile.where), sides[..., tile.first], tile.valid, satisfied))
-        return TileSummary(sums.totals(), jax.lax.stop_gradient(sums.peaks()))
+        return TileSummary(sums.totals(), jax.lax.stop_gradient(sums.peaks))
 
     if devices.on_cpu():  # A user's loss or bound can factorize matrices.
         summarize = rewriting.rewritten(summarize, rewriting.one_matrix_at_a_time)
     # Zeros like a real tile's sums vary over the devices of a `shard_map` as the loop's own do.
     sums, peaks = fold_tiles(summarize, 0, tiling.tiles, like=summarize(jnp.int32(0)))
-    totals = sums.total()
+    totals = sums.holding(sums.values.rounded + sums.values.lost).tree()
     in_range = source.loss_range.clip | (totals.outside == 0)
     sound = in_range & ~jnp.isnan(peaks).any()
     counted = source.distinct_tuples if tuples is None else len(tuples)

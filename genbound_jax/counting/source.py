@@ -32,10 +32,17 @@ RESIDENT_FROM = 2**20
 
 
 class StreamedRoute(NamedTuple):
-    """A way to list tiles on the host, and the function from one `Tile.where` a device to their losses."""
+    """Tiles that the host makes.
+
+    Attributes:
+        tiles: lists them.
+        losses: from one `Tile.where` a device to their losses.
+        size: about how many tuples they hold.
+    """
 
     tiles: Callable[[], Iterable[Tile]]
     losses: SpreadLosses
+    size: float
 
     def batches(self) -> Iterator[Tile]:
         """The tiles stacked one to a device. The last batch is filled with empty tiles."""
@@ -60,7 +67,7 @@ Route = StreamedRoute | ResidentRoute
 class Shortcut(NamedTuple):
     """A faster route over all tuples. Each of its entries stands for `multiplicity` tuples of equal loss."""
 
-    route: Route
+    route: ResidentRoute
     nanoseconds: float
     multiplicity: int = 1
 
@@ -202,46 +209,39 @@ class Source(abc.ABC):
         """The lines and width of a tile. Shapes are few, so programs are shared."""
         size = self.tile_size(levels)
         # Where a few tiles hold every row, narrower ones would save less than their own program costs.
-        width = 32 if self.n <= 256 and size >= 2**12 else min(32, size, power_of_two(count / self.n))
+        is_shared = self.m > 1 and self.n <= 256 and size >= 2**12
+        width = 32 if is_shared else min(32, size, power_of_two(count / self.n))
         lines = min(size // width, max(128, power_of_two(count / width)))
         return lines, width
 
-    def streamed_route(
-        self, blocks: Callable[[], Iterable[Tuples]], count: int, levels: int
-    ) -> StreamedRoute:
+    def route(self, blocks: Callable[[], Iterable[Tuples]], count: int, levels: int) -> StreamedRoute:
         """The route that the host leads, for any `count` tuples that come sorted by first row."""
-        lines, width = self._tile_shape(count * self.shares.ever_valid, levels)
-        validity = self.validity
-        if validity is None:
-            return StreamedRoute(lambda: tile(blocks(), lines, width), self.losses)
-        return StreamedRoute(
-            lambda: screened_tiles(validity.shares, blocks(), self.n, lines, width), self.losses
-        )
+        size = count * self.shares.ever_valid
+        lines, width = self._tile_shape(size, levels)
 
-    def route(self, blocks: Callable[[], Iterable[Tuples]], count: int, levels: int = 2) -> Route:
-        """The general route for such tuples. An accelerator takes many of them in large stacks of tiles."""
-        streamed = self.streamed_route(blocks, count, levels)
-        if self.validity or not self.on_devices or count < RESIDENT_FROM or devices.on_cpu():
-            return streamed
-        size = math.prod(self._tile_shape(count, levels))
-        most_tiles = power_of_two(2 * count / size)
-        return ResidentRoute(lambda: tilings.stacked(streamed.tiles(), most_tiles), self.traced(), size)
+        def tiles() -> Iterator[Tile]:
+            if self.validity is None:
+                return tile(blocks(), lines, width)
+            return screened_tiles(self.validity.shares, blocks(), self.n, lines, width)
 
-    def route_over_all(self, levels: int) -> Route:
-        """The general route over all tuples."""
-        count = self.distinct_tuples
+        return StreamedRoute(tiles, self.losses, size)
+
+    def resident_route(self, levels: int) -> ResidentRoute | None:
+        """The route over all tuples that stays on the devices, if there is one and it pays."""
+        if not self.on_devices or self.by_first_row or self.distinct_tuples < RESIDENT_FROM:
+            return None
         size = self.tile_size(levels)
-        if self.by_first_row:
-            return self.route(lambda: rotations(self.n), count, levels)
         tiling = tilings.every_tuple(self.n, self.m, size)
-        if tiling is None or not self.on_devices or count < RESIDENT_FROM:
-            return self.route(lambda: all_tuples(self.n, self.m), count, levels)
-        return ResidentRoute(lambda: [tiling], self.traced(), size)
+        return ResidentRoute(lambda: [tiling], self.traced(), size) if tiling else None
+
+    def every_tuple(self) -> Iterator[Tuples]:
+        """The `distinct_tuples`, sorted by first row."""
+        return rotations(self.n) if self.by_first_row else all_tuples(self.n, self.m)
 
     def unclipped(self, tuples: Tuples) -> Shaped[np.ndarray, "2 k1 k2 count"]:
         """The checked losses of a few tuples, sorted by first row, on the host. Booleans stay booleans."""
         lines, width = self._tile_shape(len(tuples), 2)
-        route = StreamedRoute(lambda: tile([tuples], lines, width), self.losses)
+        route = StreamedRoute(lambda: tile([tuples], lines, width), self.losses, len(tuples))
         parts = []
         for batch in route.batches():
             by_device = np.asarray(devices.to_host(route.losses(batch.where)))

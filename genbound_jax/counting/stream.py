@@ -1,69 +1,116 @@
-"""The pass that the host leads: it sends tiles through the devices, and adds up their sums in float64."""
+"""The pass that the host leads: it makes the tiles, has them counted, and adds up their sums in float64.
+
+The devices give the losses. They also count them, unless NumPy is done before that program would be compiled.
+The benchmark `routes` compares the two.
+"""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Generic
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int, PyTree
 
 from genbound_jax import devices
+from genbound_jax.core.catalog import BUILT_IN
 from genbound_jax.counting.by_run import RunLineSums, RunLosses, sum_lines
-from genbound_jax.counting.means import Totals, Tree
-from genbound_jax.counting.source import Source, StreamedRoute, TileLosses
-from genbound_jax.counting.tile import PassSums, TileCounter, TileInput, TileSums, has_fraction, mask_sides
+from genbound_jax.counting.means import Recipe, Totals, Tree
+from genbound_jax.counting.source import Source, StreamedRoute
+from genbound_jax.counting.tile import PassSums, TileCounter, TileInput, TileSums, mask_sides
 from genbound_jax.counting.tuples import Tile
 from genbound_jax.counting.wide import AllLosses
+from genbound_jax.support.arrays import AnyArray
 
 _IN_FLIGHT = 2
+# In nanoseconds of one core, a pass in NumPy may take this long. Compiling one takes two to four times that.
+ON_HOST_UP_TO = 1e9
+# In the same unit, NumPy's cost for a 0/1 loss of one run, and that for one cell of a count table.
+_PER_LOSS, _PER_CELL = 10.0, 30.0
 
 
-def _pipelined(batches: Iterable[Tile], start: Callable[[Tile], Tree]) -> Iterator[tuple[Tile, Tree]]:
-    """Each batch with its result on the host, while the devices work on the next ones."""
+def _results(
+    route: StreamedRoute,
+    function: Callable[[None, PyTree], Tree],
+    inputs: Callable[[Tile], PyTree],
+    *,
+    on_host: bool = False,
+) -> Iterator[tuple[Tile, Tree]]:
+    """Each batch of tiles with the `function` of its `inputs`, on the host and with an axis of devices."""
+    if on_host:
+        for batch in route.batches():
+            given = batch, devices.to_host(inputs(batch))
+            for device in np.flatnonzero(batch.valid.any((1, 2))):
+                tile, item = jax.tree.map(operator.itemgetter(device), given)
+                yield jax.tree.map(operator.itemgetter(None), (tile, function(None, item)))
+        return
+
+    # The devices work on the next batches meanwhile.
     in_flight: collections.deque[tuple[Tile, Tree]] = collections.deque()
-    for batch in batches:
-        in_flight.append((batch, start(batch)))
+    for batch in route.batches():
+        in_flight.append((batch, devices.spread(function, None, inputs(batch))))
         if len(in_flight) > _IN_FLIGHT:
-            oldest, result = in_flight.popleft()
-            yield oldest, devices.to_host(result)
-    for batch, result in in_flight:
-        yield batch, devices.to_host(result)
+            yield devices.to_host(in_flight.popleft())
+    yield from map(devices.to_host, in_flight)
 
 
-def is_binary(route: StreamedRoute) -> bool:
-    """Whether every loss on the route is 0 or 1, once clipped. It stops at the first that is not."""
+def _is_short(route: StreamedRoute, source: Source, recipe: Recipe | None = None) -> bool:
+    """Whether NumPy should take a pass, which with a `recipe` counts tables too."""
+    cells = 2 * recipe.levels**2 if recipe else 0
+    each_run = _PER_LOSS + (2 * cells if recipe and recipe.grid else 0)
+    return route.size * source.k1 * (source.k2 * each_run + cells * _PER_CELL) <= ON_HOST_UP_TO
 
-    def start(batch: Tile) -> Bool[Array, " devices"]:
-        return devices.spread(has_fraction, None, route.losses(batch.where))
 
-    return not any(found.any() for _, found in _pipelined(route.batches(), start))
+def _satisfied(source: Source, batch: Tile) -> Bool[AnyArray, "devices runs 2 lines width"] | None:
+    return source.validity.source.losses(batch.where) if source.validity else None
 
 
 @dataclasses.dataclass(frozen=True)
-class _SumLines:
+class _MeanOfSums:
+    """The sums along the lines of a tile, averaged over some losses."""
+
     clips: bool
 
-    def __call__(self, _: None, item: tuple[TileLosses, Bool[Array, "lines width"]]) -> RunLineSums:
-        losses, valid = item
-        return sum_lines(losses, valid, None, clips=self.clips)
+    def __call__(self, _: None, items: Sequence[TileInput]) -> RunLineSums:
+        sums = [sum_lines(item.losses, item.valid, item.satisfied, clips=self.clips) for item in items]
+        return jax.tree.map(lambda *each: sum(each) / len(each), *sums)
 
 
-def run_losses(route: StreamedRoute, source: Source) -> RunLosses:
-    """Only the losses by run, of a source whose tuples are all valid. `count` gives them too."""
+def run_losses(route: StreamedRoute, sources: Sequence[Source]) -> RunLosses:
+    """Only the losses by run, averaged over some arrangements of one loss. `count` gives them too."""
+    first = sources[0]
 
-    def start(batch: Tile) -> RunLineSums:
-        return devices.spread(
-            _SumLines(source.loss_range.clip), None, (route.losses(batch.where), batch.valid)
-        )
+    def inputs(batch: Tile) -> list[TileInput]:
+        return [
+            TileInput(each.losses(batch.where), None, batch.valid, _satisfied(each, batch))
+            for each in sources
+        ]
 
-    by_run = RunLosses(source)
-    for batch, sums in _pipelined(route.batches(), start):
+    by_run = RunLosses(first)
+    add_up = _MeanOfSums(first.loss_range.clip)
+    for batch, sums in _results(route, add_up, inputs, on_host=_is_short(route, first)):
         by_run.add(batch, sums)
     return by_run
+
+
+def all_losses(
+    route: StreamedRoute, mixed: Source, masks: Bool[np.ndarray, "k1 k2 n"], reference: bool
+) -> Float[np.ndarray, " k1"]:
+    """The sum over tuples of the terms of Theorem 4.1, from the losses of all mixtures of the halves."""
+    held_out = mask_sides(masks)[1]
+
+    def inputs(batch: Tile) -> PyTree:
+        return mixed.losses(batch.where), np.moveaxis(held_out[:, :, batch.where], 2, 0), batch.valid
+
+    total = np.zeros(len(masks))
+    for batch, lines in _results(route, AllLosses(mixed.k2, reference), inputs):
+        repeats = 1 if batch.repeats is None else batch.repeats[:, None]
+        total += (lines * repeats).sum((0, 2), float)
+    return total
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,36 +162,26 @@ class _ByRow(Generic[Tree]):
 
 
 def count(
-    route: StreamedRoute,
-    masks: Bool[np.ndarray, "k1 k2 n"],
-    counter: TileCounter,
-    source: Source,
-    all_losses: AllLosses | None,
-    mixed: Source | None,
+    route: StreamedRoute, masks: Bool[np.ndarray, "k1 k2 n"], counter: TileCounter, source: Source
 ) -> PassSums:
-    """The sums over the tuples of a route. `all_losses` takes the losses that `mixed` gives."""
-    k1, _, n = masks.shape
-    sides = np.asarray(mask_sides(masks))
+    """The sums over the tuples of a route."""
+    n, sides = source.n, mask_sides(masks)
 
-    def start(batch: Tile) -> tuple[TileSums, RunLineSums, Float[Array, "devices k1 lines"] | None]:
+    def inputs(batch: Tile) -> TileInput:
         sides_by_device = np.moveaxis(sides[..., batch.first], 3, 0)
-        satisfied = source.validity.source.losses(batch.where) if source.validity else None
-        items = TileInput(route.losses(batch.where), sides_by_device, batch.valid, satisfied)
-        sums, run_sums = devices.spread(_CountAndSum(counter, source.loss_range.clip), None, items)
-        wide_lines = None
-        if all_losses and mixed:
-            wide_lines = devices.spread(all_losses, sides, (mixed.losses(batch.where), batch))
-        return sums, run_sums, wide_lines
+        return TileInput(route.losses(batch.where), sides_by_device, batch.valid, _satisfied(source, batch))
 
+    # A user's bound is always traced, so that one which works on a small problem works on a large one.
+    has_users_bounds = any(name not in BUILT_IN for name, _ in counter.recipe.further)
+    on_host = not has_users_bounds and _is_short(route, source, counter.recipe)
+    count_and_sum = _CountAndSum(counter, source.loss_range.clip)
     totals: Totals | None = None
     by_row: _ByRow[tuple] = _ByRow(n)
     by_run = RunLosses(source)
     row_tuples = np.zeros(n, np.int64)
-    wide = np.zeros(k1)
     never_valid = 0
-    for batch, (sums, run_sums, wide_lines) in _pipelined(route.batches(), start):
-        if sums.extremes is not None:
-            source.loss_range.check(float(sums.extremes.min()), float(sums.extremes.max()))
+    for batch, (sums, run_sums) in _results(route, count_and_sum, inputs, on_host=on_host):
+        counter.check(sums.peaks.max(0), source.loss_range)
         line_tuples = np.bitwise_count(np.packbits(batch.valid, -1)).sum(-1, dtype=np.int64)
         if batch.repeats is not None:
             sums = _repeated(sums, batch.repeats)
@@ -153,12 +190,9 @@ def count(
         np.add.at(row_tuples, batch.first, line_tuples)
         by_row.add(np.asarray(batch.first), (sums.lines.information, sums.lines.columns))
         by_run.add(batch, run_sums)
-        if wide_lines is not None:
-            repeats = 1 if batch.repeats is None else batch.repeats[:, None]
-            wide += (wide_lines * repeats).sum((0, 2), float)
         added = jax.tree.map(lambda values: values.sum(0, dtype=float), sums).totals()
         totals = added if totals is None else jax.tree.map(np.add, totals, added)
 
     assert totals is not None, "A route has at least one tile."
     information, columns = by_row.result()
-    return PassSums(totals, information, columns, row_tuples, wide, never_valid, by_run)
+    return PassSums(totals, information, columns, row_tuples, never_valid, by_run)

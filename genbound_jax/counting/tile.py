@@ -18,11 +18,14 @@ from genbound_jax.core.numerics import Values
 from genbound_jax.core.tables import Tables, count_levels
 from genbound_jax.counting import packing
 from genbound_jax.counting.by_run import RunLosses
+from genbound_jax.counting.fold import Stacked
 from genbound_jax.counting.means import Recipe, Terms, Totals
+from genbound_jax.counting.source import LossRange
 from genbound_jax.support.arrays import AnyArray, namespace, power_of_two
 
 _STRIP_TABLES = 2**15
-_TileCounts = Float[Array, "2 levels levels k1 lines width"]
+_Losses = Shaped[AnyArray, "k1 runs_or_words 2 lines width"]
+_TileCounts = Float[AnyArray, "2 levels levels k1 lines width"]
 
 
 class TileInput(NamedTuple):
@@ -30,13 +33,13 @@ class TileInput(NamedTuple):
 
     Attributes:
         losses: the training and test losses of each run, or of each word of runs.
-        sides: on each line, the runs with s = 0 and those with s = 1.
+        sides: shape (2, k1, words, lines); on each line, the runs with s = 0 and those with s = 1.
         valid: the entries that are no padding.
         satisfied: for a risk over valid tuples, whether each tuple is one, in each half.
     """
 
     losses: Shaped[AnyArray, "runs_or_words 2 lines width"]
-    sides: UInt32[AnyArray, "2 k1 words lines"]
+    sides: Values
     valid: Bool[AnyArray, "lines width"]
     satisfied: Bool[AnyArray, "runs 2 lines width"] | None = None
 
@@ -85,13 +88,14 @@ class TileSums(NamedTuple):
         lines: the sums over each line.
         runs: the sum of each run's training losses.
         outside: how many losses were outside the range, or NaN.
-        extremes: the least and largest loss, and NaN if any loss is. None for booleans and words.
+        peaks: what a maximum over tiles is to find: minus the least loss, the largest loss, and 1 if a loss
+            lies between 0 and 1. The first two are NaN if any loss is.
     """
 
     lines: LineSums
-    runs: Shaped[Array, "k1 k2"]
-    outside: Shaped[Array, ""]
-    extremes: Float[Array, " 2"] | None
+    runs: Shaped[AnyArray, "k1 k2"]
+    outside: Shaped[AnyArray, ""]
+    peaks: Float[AnyArray, " 3"]
 
     def totals(self) -> Totals:
         """The sums over the whole tile."""
@@ -103,11 +107,6 @@ class TileSums(NamedTuple):
             valid = sum(first.satisfied) + sum(second.satisfied)
         return Totals(train, test, self.runs, self.outside, whole.terms, whole.counts, valid)
 
-    def peaks(self) -> Float[Array, " 2"]:
-        """Minus the least loss, and the largest loss, so that a maximum over tiles finds both extremes."""
-        least, most = (0, 1) if self.extremes is None else self.extremes
-        return jnp.array([-least, most], jnp.float32)
-
 
 class PassSums(NamedTuple):
     """Sums over all the tiles of a pass.
@@ -117,7 +116,6 @@ class PassSums(NamedTuple):
         information: I_difference by first row, with shape (k1, n), by the number of levels of each grid.
         columns: those of each row's two samples, with that shape.
         row_tuples: how many tuples start with each row.
-        all_losses: shape (k1,); the terms of Theorem 4.1, if they were asked for.
         never_valid: how many tuples are valid in no run, for a risk over valid tuples.
         by_run: each row's losses in each run. A pass that stays on the devices does not keep them.
     """
@@ -126,14 +124,12 @@ class PassSums(NamedTuple):
     information: dict[int, Values]
     columns: tuple[SampleSums, SampleSums]
     row_tuples: Int[np.ndarray, " n"]
-    all_losses: Values
     never_valid: int | None = None
     by_run: RunLosses | None = None
 
 
-def has_fraction(_: None, losses: Float[Array, "..."]) -> Bool[Array, ""]:
-    """Whether any loss lies between 0 and 1."""
-    return ((losses > 0) & (losses < 1)).any()
+class NotBinary(Exception):
+    """A pass took the losses to be 0/1, and met one in between."""
 
 
 def _by_column(tables: Tables) -> tuple[RoleSums, RoleSums]:
@@ -148,55 +144,72 @@ def mask_sides(masks: Bool[AnyArray, "k1 k2 n"]) -> UInt32[AnyArray, "2 k1 words
     return namespace(masks).stack([packing.pack(~masks), packing.pack(masks)])
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class TileCounter:
-    """A hashable function from a tile's losses to their sums."""
+    """A hashable function from a tile's losses to their sums, in NumPy or in JAX."""
 
     recipe: Recipe
     k1: int
     k2: int
 
     def __call__(self, item: TileInput) -> TileSums:
+        losses = self._by_supersample(item.losses)
+        xp = namespace(losses)
+        outside, peaks = xp.zeros((), np.int32), xp.array([0, 1, 0], np.float32)
+        if jnp.issubdtype(losses.dtype, np.floating):
+            inside = (losses >= 0) & (losses <= 1)
+            outside = (~inside & item.valid).sum()
+            has_fraction = ((losses > 0) & (losses < 1)).any()
+            peaks = xp.stack([-losses.min(), losses.max(), has_fraction]).astype(np.float32)
+            peaks = xp.where(xp.isnan(losses).any(), np.nan, peaks)
+            losses = xp.where(inside, losses, losses > 1)
+        lines, runs = self._in_strips(losses, item)
+        return TileSums(lines.tree(), runs, outside, peaks)
+
+    def check(self, peaks: Float[np.ndarray, " 3"], loss_range: LossRange) -> None:
+        """Stops a pass whose tiles have these `TileSums.peaks`, if it cannot go on."""
+        loss_range.check(-float(peaks[0]), float(peaks[1]))
+        if peaks[2] and self.recipe.grid is None:
+            raise NotBinary
+
+    def _in_strips(self, losses: _Losses, item: TileInput) -> tuple[Stacked, Shaped[AnyArray, "k1 k2"]]:
         """Large tiles of words are counted in strips that fit a CPU's cache, which is three times as fast."""
         lines = len(item.valid)
         strips = math.gcd(lines, power_of_two(self.k1 * item.valid.size / _STRIP_TABLES))
-        if strips <= 2 or item.losses.dtype != jnp.uint32 or not devices.on_cpu():
-            return self._count(item)
+        if strips <= 2 or losses.dtype != np.uint32 or not devices.on_cpu():
+            return self._count(losses, item)
         height = lines // strips
 
-        def strip(start: Int[Array, ""]) -> TileSums:
+        def strip(start: Int[Array, ""]) -> tuple[Stacked, Shaped[AnyArray, "k1 k2"]]:
             cut = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=height)
-            return self._count(TileInput(cut(item.losses, axis=2), cut(item.sides, axis=3), cut(item.valid)))
+            part = item._replace(sides=cut(item.sides, axis=3), valid=cut(item.valid))
+            return self._count(cut(losses, axis=3), part)
 
-        sums = jax.lax.map(strip, np.arange(0, lines, height))
-        joined = jax.tree.map(lambda parts: jnp.concatenate(parts, -1), sums.lines)
-        return TileSums(joined, sums.runs.sum(0), sums.outside.sum(0), None)
+        sums, runs = jax.lax.map(strip, np.arange(0, lines, height))
+        return sums.holding(sums.values.swapaxes(0, 1).reshape(-1, lines)), runs.sum(0)
 
-    def _on_grid(
-        self, losses: Float[Array, "k1 k2 2 lines width"], item: TileInput
-    ) -> tuple[_TileCounts, Float[Array, "k1 k2"]]:
+    def _on_grid(self, losses: _Losses, item: TileInput) -> tuple[_TileCounts, Float[AnyArray, "k1 k2"]]:
         """The tables of real-valued losses, and the sum of each run's training losses."""
         train = losses[:, :, 0].swapaxes(0, 1)
         test = losses[:, :, 1].swapaxes(0, 1)
         s = packing.unpack(item.sides[1], self.k2).swapaxes(0, 1)[..., None]
         counts = count_levels(s, train, test, self.recipe.levels)
         trained = item.valid & ~s if self.recipe.unpaired else item.valid
-        return counts, jnp.where(trained, train, 0).sum((2, 3)).T
+        return counts, namespace(train).where(trained, train, 0).sum((2, 3)).T
 
-    def _as_bits(
-        self, losses: Shaped[Array, "k1 runs_or_words 2 lines width"], item: TileInput
-    ) -> tuple[_TileCounts, Int[Array, "k1 k2"]]:
+    def _as_bits(self, losses: _Losses, item: TileInput) -> tuple[_TileCounts, Int[AnyArray, "k1 k2"]]:
         """The same for 0/1 losses."""
-        words = losses if losses.dtype == jnp.uint32 else packing.pack(losses != 0)
+        words = losses if losses.dtype == np.uint32 else packing.pack(losses != 0)
         train, test = words[:, :, 0], words[:, :, 1]
         sides = item.sides[..., None]
-        counts = jnp.asarray(packing.count_cells(sides, train, test), jnp.float32)
+        counts = packing.count_cells(sides, train, test).astype(np.float32)
         trained = train & sides[0] if self.recipe.unpaired else train
-        valid_train = jnp.where(item.valid, trained, 0).reshape(*train.shape[:2], -1)
+        valid_train = namespace(train).where(item.valid, trained, 0).reshape(*train.shape[:2], -1)
         return counts, packing.count_by_run(valid_train, self.k2)
 
-    def _by_supersample(self, values: Shaped[AnyArray, "runs *tile"]) -> Shaped[Array, "k1 k2 *tile"]:
-        return jnp.reshape(values, (self.k1, -1, *values.shape[1:]))
+    def _by_supersample(self, values: Shaped[AnyArray, "runs *tile"]) -> Shaped[AnyArray, "k1 k2 *tile"]:
+        return values.reshape(self.k1, -1, *values.shape[1:])
 
     def _sample_sums(self, tables: Tables, item: TileInput) -> tuple[SampleSums, SampleSums]:
         satisfied: tuple[RoleSums | None, RoleSums | None] = None, None
@@ -221,16 +234,9 @@ class TileCounter:
         columns = self._sample_sums(tables, item)
         return LineSums(information, columns, terms or None, tables.counts if pools_tuples else None)
 
-    def _count(self, item: TileInput) -> TileSums:
-        losses = self._by_supersample(item.losses)
-        outside, extremes = jnp.zeros((), jnp.int32), None
-        if jnp.issubdtype(losses.dtype, jnp.floating):
-            inside = (losses >= 0) & (losses <= 1)
-            outside = (~inside & item.valid).sum()
-            missing = jnp.isnan(losses).any()
-            extremes = jnp.where(missing, jnp.nan, jnp.stack([losses.min(), losses.max()]))
-            losses = jnp.where(inside, losses, losses > 1)
+    def _count(self, losses: _Losses, item: TileInput) -> tuple[Stacked, Shaped[AnyArray, "k1 k2"]]:
+        """The `LineSums` of losses in [0, 1], and the sum of each run's training losses."""
         counts, runs = self._on_grid(losses, item) if self.recipe.grid else self._as_bits(losses, item)
-        per_tuple = self._per_tuple(counts, item)
-        lines = jax.tree.map(lambda values: jnp.where(item.valid, values, 0).sum(-1), per_tuple)
-        return TileSums(lines, runs, outside, extremes)
+        per_tuple = Stacked.of(self._per_tuple(counts, item), shared_axes=2)
+        lines = namespace(counts).where(item.valid, per_tuple.values, 0).sum(-1)
+        return per_tuple.holding(lines), runs

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Int
 
@@ -18,7 +14,6 @@ from genbound_jax.counting.tuples import Tile, tuples_at
 from genbound_jax.support.arrays import AnyArray
 
 _MOST_NUMBERS = 2**29  # Tiles, and the tuples that start with one row, are numbered in 32 bits.
-_STACKED_ROWS = 2**24
 
 
 class Tiling(NamedTuple):
@@ -75,17 +70,3 @@ def listed(tuples: Int[AnyArray, "count m"], size: int) -> Tiling:
         return Tile(rows[:, 0, 0], places < count, rows)
 
     return Tiling(tiles, Partial(tile))
-
-
-def _from_stack(stack: Tile, number: Int[Array, ""]) -> Tile:
-    return jax.tree.map(lambda leaf: leaf[number], stack)
-
-
-def stacked(tiles: Iterable[Tile], most: int) -> Iterator[Tiling]:
-    """Tiles that the host made, at most `most` to an upload. All stacks have one shape."""
-    tiles = iter(tiles)
-    for first in tiles:
-        size = min(max(_STACKED_ROWS // first.where.size, jax.device_count()), most)
-        some = [first, *itertools.islice(tiles, size - 1)]
-        stack = jax.tree.map(lambda *leaves: np.stack(leaves), *some, *[first] * (size - len(some)))
-        yield Tiling(len(some), Partial(_from_stack, stack))

@@ -13,9 +13,14 @@ from genbound_jax.core.formulas import square_root
 from genbound_jax.core.information import entropy, repeats
 from genbound_jax.core.numerics import total
 from genbound_jax.counting import packing
-from genbound_jax.counting.tuples import Tile
 
 MAX_M = 3
+# The losses of all mixtures, the mask bits of each tuple's rows as words of runs, and the valid entries.
+_TileInput = tuple[
+    Shaped[Array, "runs mixtures lines width"],
+    UInt32[Array, "k1 words lines width m"],
+    Bool[Array, "lines width"],
+]
 
 
 def f_cmi(
@@ -35,26 +40,21 @@ class AllLosses:
     k2: int
     reference: bool
 
-    def __call__(
-        self,
-        sides: UInt32[Array, "2 k1 words n"],
-        item: tuple[Shaped[Array, "runs mixtures lines width"], Tile],
-    ) -> Float[Array, "k1 lines"]:
-        mixed, tile = item
-        k1, m = sides.shape[1], tile.where.shape[-1]
+    def __call__(self, _: None, item: _TileInput) -> Float[Array, "k1 lines"]:
+        mixed, held_out, valid = item
+        k1, m = len(held_out), held_out.shape[-1]
         by_role = (mixed > 0).reshape(k1, self.k2, *mixed.shape[1:]).astype(jnp.uint16)
 
         # The m mask bits of a tuple as one number.
-        rows = jnp.moveaxis(tile.where, -1, 0)
-        masks = packing.unpack(sides[1][:, :, rows], self.k2).astype(jnp.uint16)
-        bits = sum(masks[:, :, place] << (m - 1 - place) for place in range(m))
+        masks = packing.unpack(held_out, self.k2).astype(jnp.uint16)
+        bits = sum(masks[..., place] << (m - 1 - place) for place in range(m))
 
         # All 2^m losses as one number, with a bit for each choice of columns.
         codes = sum(by_role[:, :, roles] << (roles ^ bits) for roles in range(2**m))
 
         information = jax.lax.map(lambda each: self._information(each[0], each[1], m), (codes, bits))
         terms = square_root(jnp.maximum(information, 0))
-        return jnp.where(tile.valid, terms, 0).sum(-1)
+        return jnp.where(valid, terms, 0).sum(-1)
 
     def _information(
         self, codes: Int[Array, "k2 *tile"], bits: Int[Array, "k2 *tile"], m: int

@@ -99,6 +99,7 @@ def _compiler_options() -> dict[str, int | str] | None:
         return None
     # On CPUs LLVM's first level compiles in two thirds of the time, and these kernels run as fast.
     options: dict[str, int | str] = {"xla_backend_optimization_level": 1}
+    options["xla_cpu_prefer_vector_width"] = 512  # Where the CPU has it, counting takes a quarter less time.
     if jax.__version__ == "0.10.2":  # Installed despite our requirements. Its fused sums can be wrong.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     return options

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Shaped
 
-from genbound_jax.counting import eager, stream, wide
-from genbound_jax.counting.by_run import RunLosses
+from genbound_jax.counting import eager, wide
 from genbound_jax.counting.eager import Counted, Masks
 from genbound_jax.counting.means import Recipe
-from genbound_jax.counting.planning import few_tuples, plan, route_for_tests, tested_tuples
+from genbound_jax.counting.planning import few_tuples, plan
 from genbound_jax.counting.source import Source
+from genbound_jax.counting.tile import NotBinary
 from genbound_jax.counting.tuples import Tuples
-from genbound_jax.membership.run_losses import MeasuredLoss
+from genbound_jax.membership.run_losses import LazyRunLosses, MeasuredLoss
 from genbound_jax.uncertainty.measured import Part
 from genbound_jax.uncertainty.subset import TupleSubset, subset_size
 
@@ -38,7 +39,7 @@ class CountedLoss(NamedTuple):
     source: Source
     recipe: Recipe
     by_levels: dict[int, Counted]
-    by_run: RunLosses
+    by_run: LazyRunLosses
     listed: Tuples | None
     few_tuples: Tuples
     few_losses: Shaped[np.ndarray, "2 k1 k2 few"]
@@ -87,27 +88,19 @@ def count_loss(
     else:
         plan(source, tuples, seed, wide=False, levels=2)  # Refuses impossible work before any is done.
     rng = np.random.default_rng([seed, 1])
-    few, saw_all = few_tuples(source, listed, rng, subset_size(*masks.shape))
+    few = few_tuples(source, listed, rng, subset_size(*masks.shape))
     few_losses = source.dense(few)
 
-    wants_wide = "all_losses" in dict(recipe.further) and not recipe.unpaired and source.m <= wide.MAX_M
-    mixed = source.mixed() if wants_wide else None
+    def counted(recipe: Recipe, mixed: Source | None) -> CountedLoss:
+        route, size, sampled = plan(source, tuples, seed, wide=mixed is not None, levels=recipe.levels)
+        by_levels, by_run = eager.count(source, route, masks, recipe, mixed)
+        tested = LazyRunLosses(source, listed, size, seed, by_run)
+        recipe = dataclasses.replace(recipe, ever_valid=by_levels[recipe.levels].ever_valid)
+        return CountedLoss(source, recipe, by_levels, tested, listed, few, few_losses, size, sampled)
 
-    # Numbers are 0/1 only if every one is. Where the few leave that open, the others are looked at first.
-    binary = bool(((few_losses == 0) | (few_losses == 1)).all())
-    if binary and few_losses.dtype != bool and not saw_all:
-        trial = plan(source, tuples, seed, wide=mixed is not None, levels=2)
-        binary = eager.is_binary(source, trial.route)
-    if binary:
-        recipe = recipe.on_grid(None)
-    else:
-        mixed = None
-
-    chosen = plan(source, tuples, seed, wide=mixed is not None, levels=recipe.levels)
-    by_levels, by_run = eager.count(source, chosen.route, masks, recipe, mixed)
-    if by_run is None or tested_tuples(source, chosen.size) < chosen.size:
-        by_run = stream.run_losses(route_for_tests(source, listed, chosen.size, seed), source)
-    recipe = dataclasses.replace(recipe, ever_valid=by_levels[recipe.levels].ever_valid)
-    return CountedLoss(
-        source, recipe, by_levels, by_run, listed, few, few_losses, chosen.size, chosen.sampled
-    )
+    # Numbers are 0/1 only if every one is. The few are a guess, which the pass over all may refute.
+    if ((few_losses == 0) | (few_losses == 1)).all():
+        wants_wide = "all_losses" in dict(recipe.further) and not recipe.unpaired and source.m <= wide.MAX_M
+        with contextlib.suppress(NotBinary):
+            return counted(recipe.on_grid(None), source.mixed() if wants_wide else None)
+    return counted(recipe, None)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -25,19 +24,13 @@ from genbound_jax.support.arrays import power_of_two, round_up
 
 # The sets of tail rows in one upload.
 _MOST_SETS = 2**18
+# The lines and width of the tiles that all small problems share.
+_SMALL_TILE = 64, 128
 
 
 def _words(source: Source) -> int:
     """How many words of 32 bits hold one tuple's losses in all runs."""
     return source.k1 * word_shape(source.k2)[0]
-
-
-def _packed_by_role(
-    losses: Callable[[int, Int[Array, ""]], Bool[Array, "lines width"]], k1: int, k2: int
-) -> UInt32[Array, "words 2 lines width"]:
-    """`losses(role, run)` for both halves of every run, with one bit for each run."""
-    by_role = [pack_runs(functools.partial(losses, role), k1, k2) for role in (0, 1)]
-    return jnp.stack(by_role, 1)
 
 
 @jax.tree_util.register_static
@@ -49,7 +42,7 @@ class _PairBlock:
     k2: int
     size: int
 
-    def _rows(self, halves: Halves, run: Int[Array, ""], role: int, start: Int[Array, ""]) -> Halves:
+    def _rows(self, halves: Halves, run: Array, role: Array, start: Array) -> Halves:
         """`size` rows of one half of one run."""
 
         def cut(leaf: Array) -> Array:
@@ -59,7 +52,7 @@ class _PairBlock:
         return jax.tree.map(cut, halves._replace(threshold=None))
 
     def __call__(self, halves: Halves, starts: Int[Array, " 2"]) -> UInt32[Array, "words 2 2*size size"]:
-        def losses(role: int, run: Int[Array, ""]) -> Bool[Array, "size size"]:
+        def losses(run: Int[Array, ""], role: Int[Array, ""]) -> Bool[Array, "size size"]:
             a, b = (self._rows(halves, run, role, start) for start in starts)
             scores = all_similarities(a.outputs, b.outputs, halves.options)
             passes = scores >= halves.threshold[run, role]
@@ -67,7 +60,7 @@ class _PairBlock:
             wrong = passes ^ related
             return wrong if a.broken is None else wrong | a.broken[:, None] | b.broken
 
-        words = _packed_by_role(losses, self.k1, self.k2)
+        words = pack_runs(losses, self.k1, self.k2)
         return jnp.concatenate([words, words.swapaxes(2, 3)], 2)
 
     def tile(self, n: Int[Array, ""], corners: Int[Array, "blocks 2"], number: Int[Array, ""]) -> Tile:
@@ -96,6 +89,11 @@ def all_pairs(source: Source, halves: Halves) -> Shortcut:
     return Shortcut(route, nanoseconds=0.5 + d / 60)
 
 
+def _divide(top: Int[Array, ""], bottom: Int[Array, ""]) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    """`divmod` of positive numbers, without the kernels that it compiles for signs."""
+    return jax.lax.div(top, bottom), jax.lax.rem(top, bottom)
+
+
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class _TailBlock:
@@ -107,15 +105,15 @@ class _TailBlock:
     quadruplet: bool
 
     def __call__(
-        self, halves: Halves, where: tuple[Array, Array, Array]
+        self, halves: Halves, where: tuple[Array, Array, Array, Array]
     ) -> UInt32[Array, "words 2 seconds tails"]:
-        first, seconds, tails = where
+        first, seconds, tails, copies = where
 
-        def losses(role: int, run: Int[Array, ""]) -> Bool[Array, "seconds tails"]:
+        def losses(run: Int[Array, ""], role: Int[Array, ""]) -> Bool[Array, "seconds tails"]:
             vectors, labels, broken, threshold, options = halves.take(run, role)
             near = all_similarities(vectors, vectors[first], options)
             same = labels == labels[first]
-            far = near[tails].sum(0)
+            far = near[tails].sum(0) / copies
             apart = ~same[tails].any(0)
             if self.quadruplet:
                 far = similarity(vectors[tails[0]], vectors[tails[1]], options)
@@ -126,21 +124,22 @@ class _TailBlock:
                 return wrong
             return wrong | broken[first] | broken[seconds, None] | broken[tails].any(0)
 
-        return _packed_by_role(losses, self.k1, self.k2)
+        return pack_runs(losses, self.k1, self.k2)
 
     def tile(
-        self, n: Int[Array, ""], count: Int[Array, ""], sets: Int[Array, "blocks width length"], number: Array
+        self, sizes: Int[Array, " 3"], sets: Int[Array, "blocks width length"], number: Int[Array, ""]
     ) -> Tile:
-        """Only the first `count` of the sets are real."""
+        """The `sizes` are n, the number of sets that are real, and how often a set lists each of its rows."""
+        n, count, copies = sizes
         width = sets.shape[1]
-        rest, part = divmod(number, -(-n // self.lines))
-        block, first = divmod(rest, n)
+        rest, part = _divide(number, jax.lax.div(n + self.lines - 1, np.int32(self.lines)))
+        block, first = _divide(rest, n)
         seconds, tails = part * self.lines + jnp.arange(self.lines), sets[block].T
         good_tails = (block * width + np.arange(width) < count) & (tails != first).all(0)
         good_seconds = (seconds < n) & (seconds != first)
         apart = (tails[:, None] != seconds[:, None]).all(0)
         valid = good_seconds[:, None] & good_tails & apart
-        return Tile(jnp.full(self.lines, first), valid, (first, seconds.clip(max=n - 1), tails))
+        return Tile(jnp.full(self.lines, first), valid, (first, seconds.clip(max=n - 1), tails, copies))
 
 
 def _even_part(total: int, most: int, multiple: int) -> int:
@@ -156,18 +155,19 @@ def all_tails(source: Source, halves: Halves, *, quadruplet: bool = False) -> Sh
     most = max(2**14 // max(_words(source), 8), 32)
     # A small problem takes longer to compile than to count, so it is padded to a shape that others share.
     small = n <= 128 and n * count <= 2**17 and most >= 128
-    lines = _even_part(n, 128, 64 if small else 8)
-    width = _even_part(count, most, 128 if small else 32)
+    lines, width = _SMALL_TILE if small else (_even_part(n, 128, 8), _even_part(count, most, 32))
+    copies = 2 if small and length == 1 else 1  # Triplets then have the program of m = 4.
 
     block = _TailBlock(source.k1, source.k2, lines, quadruplet)
-    blocks = min(max(power_of_two(count / width), 8), _MOST_SETS // width)
+    blocks = min(max(power_of_two(count / width), 16), _MOST_SETS // width)
 
     def tilings() -> Iterator[Tiling]:
         remaining = itertools.combinations(range(n), length)
         while some := list(itertools.islice(remaining, blocks * width)):
-            sets = np.resize(np.array(some, np.int32), (blocks, width, length))
+            sets = np.resize(np.array(some, np.int32), (blocks, width, length)).repeat(copies, -1)
             tiles = math.ceil(len(some) / width) * n * math.ceil(n / lines)
-            yield Tiling(tiles, Partial(_tile_of, block, np.int32(n), np.int32(len(some)), sets))
+            sizes = np.array([n, len(some), copies], np.int32)
+            yield Tiling(tiles, Partial(_tile_of, block, sizes, sets))
 
     route = ResidentRoute(tilings, Partial(block, halves), lines * width)
     nanoseconds = 0.6 + (halves.outputs.shape[-1] / lines if quadruplet else 0)

@@ -174,7 +174,7 @@ class SuspectedTies(NamedTuple):
 
 def note_ties(source: Source, ties: SuspectedTies, findings: Findings) -> None:
     """Measures on a few tuples which part of the risk is lost by ties alone, and notes a large one."""
-    few, _ = few_tuples(source, None, np.random.default_rng(0), _TUPLES)
+    few = few_tuples(source, None, np.random.default_rng(0), _TUPLES)
     with_ties = source.dense(few).sum(dtype=float)
     without_ties = ties.lenient.dense(few).sum(dtype=float)
     if with_ties - without_ties > _LARGE_PART * with_ties:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,7 +26,11 @@ from genbound_jax.support.arrays import AnyArray, ArrayInput, as_numbers, namesp
 # The score of each tuple of a tile, and whether the tuple is related, and so should pass the threshold.
 Scored = tuple[Float[Array, "lines width"], Bool[Array, "lines width"]]
 Scorer = Callable[[Halves, TileRows], Scored]
+# Each run's threshold, and whether it was fitted on any related tuple.
+_Fitted = tuple[Float[AnyArray, " runs"], Bool[AnyArray, " runs"]]
 _BLOCK = 1024
+# An eager fit has a device score so many blocks of so many runs at a time, so that problems share a program.
+_BLOCKS_AT_ONCE, _RUNS_AT_ONCE = 16, 20
 _ROUNDING = 1e-6
 MAX_SCORES = 2**16  # Keeps the integer weights below within 32 bits.
 
@@ -73,6 +79,29 @@ def balanced_threshold(
     return jnp.where(positives == 0, jnp.inf, jnp.where(negatives == 0, -jnp.inf, threshold))
 
 
+def threshold_by_sorting(scores: Float[np.ndarray, " count"], related: Bool[np.ndarray, " count"]) -> float:
+    """`balanced_threshold` in NumPy, which sorts faster than XLA searches, and compiles nothing."""
+    positives, negatives = np.sort(scores[related]), np.sort(scores[~related])
+    if not len(positives) or not len(negatives):
+        return -np.inf if len(positives) else np.inf
+
+    def imbalance(least_passing: float) -> int:
+        """The false negative rate less the false positive rate, as a whole number."""
+        false_negatives = positives.searchsorted(least_passing)
+        false_positives = len(negatives) - negatives.searchsorted(least_passing)
+        return false_negatives * len(negatives) - false_positives * len(positives)
+
+    ends = np.array([-np.inf, np.inf], scores.dtype)
+    ordered = np.concatenate([ends[:1], np.sort(scores), ends[1:]])
+    cut = bisect.bisect_left(ordered, 0, hi=len(ordered) - 1, key=imbalance)
+    if -imbalance(ordered[cut - 1]) < imbalance(ordered[cut]):
+        cut = max(int(ordered.searchsorted(ordered[cut - 1])), 1)
+    low, high = ordered[cut - 1], ordered[cut]
+    with np.errstate(all="ignore"):
+        middle = (low + high) / 2
+    return middle if middle > low else high
+
+
 @dataclasses.dataclass(frozen=True)
 class Thresholded:
     """The kernel whose loss is 1 where passing the threshold and being related disagree."""
@@ -84,31 +113,54 @@ class Thresholded:
         return (scores >= half.threshold) ^ related
 
 
-class _FitInputs(NamedTuple):
-    """The halves of all runs, and the tuples to fit on. Those that only fill the last block are not valid."""
+def _in_blocks(tuples: Tuples, multiple: int = 1) -> Int[np.ndarray, "blocks lines 1 m"]:
+    """Tiles of the tuples, which are repeated to fill a multiple of so many."""
+    blocks = round_up(len(tuples), multiple * _BLOCK) // _BLOCK
+    return np.resize(tuples, (blocks, _BLOCK, 1, tuples.shape[1]))
 
-    halves: Halves
-    tuples: Int[np.ndarray, "blocks lines 1 m"]
-    valid: Bool[np.ndarray, " count"]
+
+def _training_scores(scorer: Scorer, halves: Halves, blocks: AnyArray, run: Int[Array, ""]) -> Scored:
+    """The scores on one run's training half, and which tuples are related, with one axis of tuples."""
+    half = jax.lax.stop_gradient(halves).take(run, 0)
+    with jax.default_matmul_precision("highest"):
+        scores, related = jax.lax.map(lambda block: scorer(half, block), blocks)
+    return scores.ravel(), related.ravel()
+
+
+def _fit_traced(scorer: Scorer, halves: Halves, tuples: Tuples, runs: int) -> _Fitted:
+    def fit(run: Int[Array, ""]) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+        scores, related = _training_scores(scorer, halves, _in_blocks(tuples), run)
+        return balanced_threshold(scores, related, jnp.arange(len(scores)) < len(tuples)), related.any()
+
+    return jax.lax.map(fit, np.arange(runs), batch_size=None if devices.on_cpu() else 64)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Fit:
-    """The threshold of each of some runs, and whether it was fitted on any related tuple."""
-
+class _ScoreRuns:
     scorer: Scorer
 
-    def __call__(
-        self, shared: _FitInputs, runs: Int[AnyArray, " runs"]
-    ) -> tuple[Float[Array, " runs"], Bool[Array, " runs"]]:
-        def fit(run: Int[Array, ""]) -> tuple[Float[Array, ""], Bool[Array, ""]]:
-            half = jax.lax.stop_gradient(shared.halves).take(run, 0)
-            with jax.default_matmul_precision("highest"):
-                scores, related = jax.lax.map(lambda block: self.scorer(half, block), shared.tuples)
-            threshold = balanced_threshold(scores.ravel(), related.ravel(), jnp.asarray(shared.valid))
-            return threshold, related.any()
+    def __call__(self, shared: tuple[Halves, AnyArray], runs: Int[Array, " runs"]) -> Scored:
+        return jax.lax.map(functools.partial(_training_scores, self.scorer, *shared), runs)
 
-        return jax.lax.map(fit, runs, batch_size=None if devices.on_cpu() else 64)
+
+def _fit_eagerly(scorer: Scorer, halves: Halves, tuples: Tuples, runs: int) -> _Fitted:
+    blocks = _in_blocks(tuples, _BLOCKS_AT_ONCE)
+    parts = devices.replicate(np.split(blocks, len(blocks) // _BLOCKS_AT_ONCE))
+    step = jax.device_count() * _RUNS_AT_ONCE
+    thresholds, saw_related = np.zeros(runs), np.zeros(runs, bool)
+    for start in range(0, runs, step):
+        some = range(start, min(start + step, runs))
+        by_device = np.resize(some, (jax.device_count(), _RUNS_AT_ONCE)).astype(np.int32)
+        scored = devices.to_host(
+            [devices.spread(_ScoreRuns(scorer), (halves, part), by_device) for part in parts]
+        )
+        scores, related = (
+            np.dstack(each).reshape(step, -1)[:, : len(tuples)] for each in zip(*scored, strict=True)
+        )
+        for place, run in enumerate(some):
+            thresholds[run] = threshold_by_sorting(scores[place], related[place])
+            saw_related[run] = related[place].any()
+    return thresholds, saw_related
 
 
 def _tuples_to_fit(n: int, m: int, views: bool) -> Tuples:
@@ -128,18 +180,8 @@ def fit_thresholds(
     """Each run's balanced threshold on its training half."""
     tuples = _tuples_to_fit(masked.n, m, views=halves.labels is None)
     runs = masked.k1 * masked.k2
-    if masked.traced:
-        size = round_up(len(tuples), _BLOCK)
-    else:  # Two sizes serve every problem, so that programs are shared.
-        size = MAX_SCORES // 4 if len(tuples) <= MAX_SCORES // 4 else MAX_SCORES
-    blocks = np.resize(tuples, (size // _BLOCK, _BLOCK, 1, tuples.shape[1]))
-    shared = _FitInputs(halves, blocks, np.arange(size) < len(tuples))
-    if masked.traced:
-        thresholds, saw_related = _Fit(scorer)(shared, np.arange(runs))
-    else:
-        by_device = np.resize(np.arange(runs), (jax.device_count(), math.ceil(runs / jax.device_count())))
-        fitted = devices.to_host(devices.spread(_Fit(scorer), shared, by_device))
-        thresholds, saw_related = (values.ravel()[:runs] for values in fitted)
+    fit = _fit_traced if masked.traced else _fit_eagerly
+    thresholds, saw_related = fit(scorer, halves, tuples, runs)
 
     cause = f"none of the {len(tuples):,} training tuples that a threshold is fitted on is related at m = {m}"
     findings.require(saw_related.any(), lambda: f"In every run, {cause}. Lower m, or give `thresholds`.")

@@ -58,7 +58,7 @@ def _information(
     if all(each.information is not None for each in scores):
         return _mixed(losses, scores, places, lambda each: each.information)
     information, runs = np.zeros((2, *places.sample_at.shape))
-    for block in run_losses.blocks(run_losses.mixture(losses, run_losses.as_counted), masked):
+    for block in run_losses.blocks(run_losses.mixture(losses, lambda loss: loss.by_run.means), masked):
         counts = significance.split_counts(block.losses, block.held_out)
         information[:, block.rows] = significance.split_information(counts)
         runs[:, block.rows] = (~np.isnan(block.losses)).sum(-1)
@@ -157,7 +157,7 @@ def examine(
     places, matching = Places(masked, indices), Matching(masked, seed)
     scores = [scores_of(loss.counted, masked) for loss in losses]
     evened = [
-        at_equal_size(each, run_losses.as_counted(loss), masked, matching.shares)
+        at_equal_size(each, loss.by_run.means, masked, matching.shares)
         for loss, each in zip(losses, scores, strict=True)
     ]
     best_scores = [even or plain for even, plain in zip(evened, scores, strict=True)]
@@ -165,7 +165,7 @@ def examine(
     notes = [_run_sizes(masked, samples) if any(evened) else None]
 
     reach = _reach(losses, masked, units)
-    raw_losses = run_losses.mixture(losses, run_losses.unclipped)
+    raw_losses = run_losses.mixture(losses, lambda loss: loss.by_run.unclipped)
     leakage = leakage_of(raw_losses, masked, matching, losses[0].source.loss_range, reach, seed)
     on_a_grid = [loss for loss in losses if not loss.binary or loss.counted.means.clipped]
     if leakage and on_a_grid:

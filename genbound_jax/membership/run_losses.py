@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from genbound_jax import devices
-from genbound_jax.counting.by_run import RunLineSums, RunLosses
+from genbound_jax.counting import stream
+from genbound_jax.counting.by_run import RunLosses
 from genbound_jax.counting.eager import Counted
-from genbound_jax.counting.planning import few_tuples, route_for_tests
+from genbound_jax.counting.planning import few_tuples, route_for_tests, tested_tuples
 from genbound_jax.counting.source import Source
-from genbound_jax.counting.tuples import Tile, Tuples
+from genbound_jax.counting.tuples import Tuples
 from genbound_jax.losses.masked_runs import MaskedRuns
 
 Rows = slice | Int[np.ndarray, " rows"]
@@ -32,6 +32,35 @@ _BLOCK_LOSSES = 2**18
 _FURTHER_LOSSES, _LEAST_A_ROW, _MOST_A_ROW = 2**21, 16, 256
 # An infinite loss is cut to this.
 _LARGEST = 1e12
+
+
+class LazyRunLosses:
+    """Each row's losses in each run, on the `tested_tuples`. A further pass finds them when they are needed.
+
+    Args:
+        listed: the counted tuples, if the user listed them.
+        counted: how many tuples were counted.
+        seed: that of the counting.
+        of_counted: the losses on all counted tuples, if the counting kept them.
+    """
+
+    def __init__(
+        self, source: Source, listed: Tuples | None, counted: int, seed: int, of_counted: RunLosses | None
+    ) -> None:
+        self._source = source
+        self._route = functools.partial(route_for_tests, source, listed, counted, seed)
+        self._of_all_rows = of_counted if tested_tuples(source, counted) == counted else None
+
+    def means(self, rows: Rows) -> Float[np.ndarray, "rows k1 k2 2"]:
+        """The losses behind the report's risks."""
+        self._of_all_rows = self._of_all_rows or stream.run_losses(self._route(), [self._source])
+        return self._of_all_rows.means(rows)
+
+    def unclipped(self, rows: Rows) -> Float[np.ndarray, "rows k1 k2 2"]:
+        """The losses as they were before any was moved into the range. A pass takes only these rows."""
+        numbers = np.arange(self._source.n)[rows]
+        by_run = self._of_all_rows or stream.run_losses(self._route(numbers), [self._source])
+        return by_run.means(rows, clipped=False)
 
 
 class MeasuredLoss(NamedTuple):
@@ -49,7 +78,7 @@ class MeasuredLoss(NamedTuple):
     weight: float
     source: Source
     counted: Counted
-    by_run: RunLosses
+    by_run: LazyRunLosses
     binary: bool
     listed: Tuples | None
 
@@ -89,43 +118,13 @@ def blocks(losses: RowLosses, masked: MaskedRuns) -> Iterator[Block]:
         yield block_of(losses(rows), masked, rows)
 
 
-def _tiles(loss: MeasuredLoss, seed: int) -> Iterator[Tile]:
-    """A few tuples for each row. Any that are chosen without a look at the losses give valid tests."""
+def _mean_of_sources(loss: MeasuredLoss, sources: Sequence[Source], seed: int) -> RowLosses:
+    """A further pass, in which all sources get the same few tuples for each row."""
     source, count = loss.source, int(loss.counted.row_tuples.sum())
     if loss.listed is None:
         a_row = np.clip(_FURTHER_LOSSES // (source.n * source.k1 * source.k2), _LEAST_A_ROW, _MOST_A_ROW)
         count = min(math.ceil(source.n * a_row / source.shares.valid), count)
-    return route_for_tests(source, loss.listed, count, seed).batches()
-
-
-def _line_sums(sources: Sequence[Source], batch: Tile) -> Float[np.ndarray, "devices lines runs 2"]:
-    """The sums of the clipped losses along each line of a tile, averaged over the sources."""
-    entries = batch.valid.astype(np.float32)
-    sums = []
-    for losses in devices.to_host([source.losses(batch.where) for source in sources]):
-        clipped = np.asarray(losses, np.float32).clip(0, 1)
-        sums.append(np.einsum("drslw,dlw->dlrs", clipped, entries))
-    return np.mean(sums, 0)
-
-
-def _mean_of_sources(loss: MeasuredLoss, sources: Sequence[Source], seed: int) -> RowLosses:
-    """A further pass, in which all sources get the same tuples."""
-    validities = [source.validity.source for source in sources if source.validity]
-    by_run = RunLosses(loss.source)
-    for batch in _tiles(loss, seed):
-        satisfied = _line_sums(validities, batch) if validities else None
-        by_run.add(batch, RunLineSums(_line_sums(sources, batch), satisfied))
-    return by_run.means
-
-
-def as_counted(loss: MeasuredLoss) -> RowLosses:
-    """The losses behind the report's risks."""
-    return loss.by_run.means
-
-
-def unclipped(loss: MeasuredLoss) -> RowLosses:
-    """The losses as they were before any was moved into the range."""
-    return functools.partial(loss.by_run.means, clipped=False)
+    return stream.run_losses(route_for_tests(source, loss.listed, count, seed), sources).means
 
 
 def without_partners(loss: MeasuredLoss, seed: int) -> RowLosses:
@@ -138,7 +137,7 @@ def without_partners(loss: MeasuredLoss, seed: int) -> RowLosses:
     """
     source = loss.source
     if source.m == 1:
-        return as_counted(loss)
+        return loss.by_run.means
     if crossed := source.crossed():
         return _mean_of_sources(loss, [source, crossed], seed)
     means = loss.counted.means
@@ -151,7 +150,7 @@ def single_tuples(loss: MeasuredLoss, masked: MaskedRuns) -> Block:
     """For some rows, the unclipped losses of one tuple that starts with each."""
     source = loss.source
     count = min(source.n, max(_BLOCK_LOSSES // max(masked.k1 * masked.k2, source.m), 1))
-    drawn, _ = few_tuples(source, loss.listed, np.random.default_rng(0), count)
+    drawn = few_tuples(source, loss.listed, np.random.default_rng(0), count)
     rows, firsts = np.unique(drawn[:, 0], return_index=True)
     by_role = source.unclipped(drawn[firsts]).astype(np.float32).clip(-_LARGEST, _LARGEST)
     return block_of(by_role.transpose(3, 1, 2, 0), masked, rows)
