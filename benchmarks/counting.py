@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,17 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 import genbound_jax as gb
 from benchmarks.baselines import dense_information
 from benchmarks.measuring import seconds, show, show_memory, warm_seconds
+from benchmarks.versions import in_turns
 from genbound_jax import devices
 
 Runs = tuple[UInt8[np.ndarray, "k2 n"], Float[np.ndarray, "k2 n 2 ..."], Int[np.ndarray, "n 2"]]
+# It uses only what earlier versions have too.
+_CIFAR_PAIRS = """
+import json, genbound_jax as gb
+gb.use_all_cores()
+from benchmarks.counting import estimator, seconds
+print(json.dumps({"seconds": seconds(estimator("pair", 2, 20_000, 40, 128))}))
+"""
 
 
 def random_runs(n: int, k2: int, *shape: int) -> Runs:
@@ -74,12 +83,16 @@ def pairs() -> None:
     _beside_numpy(math.perm(4000, 2) * 30 / time, 2, 2000, 30, 128)
 
 
-def cifar_pairs() -> None:
+def cifar_pairs(earlier: Path | None = None, rounds: int = 1) -> None:
     """All 400 million pairs of n = 20,000 in 40 runs."""
-    time = seconds(estimator("pair", 2, 20_000, 40, 128))
-    show("all pairs, n = 20,000, 40 runs, d = 128, with compilation", time, "s", "150")
-    show_memory("4")
-    _beside_matrix_product(20_000, 40, 128, time)
+    ours, theirs = in_turns(["-c", _CIFAR_PAIRS], earlier, rounds)
+    show("all pairs, n = 20,000, 40 runs, d = 128, with compilation", ours["seconds"], "s", "150")
+    show("peak memory, inputs included", ours["gigabytes"], "GB", "4")
+    if theirs:
+        show("the earlier version", theirs["seconds"], "s")
+        show("ratio", ours["seconds"] / theirs["seconds"], "times", "at most 0.9")
+        show("ratio of the whole programs' CPU times", ours["cpu"] / theirs["cpu"], "times")
+    _beside_matrix_product(20_000, 40, 128, ours["seconds"])
 
 
 def retrieval() -> None:

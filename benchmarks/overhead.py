@@ -1,9 +1,10 @@
-"""What a default study of a scikit-learn model costs, beside its fits and predictions alone."""
+"""What a default study of a scikit-learn model costs, beside scikit-learn alone."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import genbound_jax as gb
 from benchmarks.measuring import show
+from benchmarks.versions import in_turns
 
 FIT_SECONDS = 0.1
 X, Y = load_breast_cancer(return_X_y=True)
@@ -63,3 +65,18 @@ def overhead_in_workers() -> None:
     show(f"the fits and predictions alone, on {joblib.cpu_count()} cores", plain[0], "s")
     show("the study", study[0], "s")
     show("ratio", study[0] / plain[0], "times", "at most 1.3")
+
+
+def first_study(earlier: Path | None = None, rounds: int = 3) -> None:
+    """The first two studies of a process, beside `cross_validate` with 200 fits of the same small model."""
+    program = str(Path(__file__).with_name("two_studies.py"))
+    for loss, target in (("zero_one", 2), ("auc_error", 2.5), ("cross_entropy", 2.5)):
+        ours, theirs = in_turns(["-P", program, loss], earlier, rounds)
+        peer = ours["cross_validate"]
+        show(f"cross_validate, beside {loss}", peer, "s")
+        show("  the first study, with its imports", ours["first"] / peer, "times", f"at most {target}")
+        show("    of which importing JAX", ours["jax"] / peer, "times")
+        show("  the second study", ours["second"] / peer, "times", "at most 1")
+        if theirs:
+            for study in ("first", "second"):
+                show(f"  the earlier version's {study}", theirs[study] / theirs["cross_validate"], "times")

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import resource
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import PyTree
 
 import genbound_jax as gb
 from benchmarks import baselines
-from benchmarks.measuring import peak_gigabytes, seconds, show, show_memory, warm_seconds
+from benchmarks.measuring import show, show_memory, warm_seconds
+from benchmarks.versions import in_turns
 from genbound_jax.design import Design, Key
 from genbound_jax.storage.store import MemoryStore
 from genbound_jax.tasks.anchors import anchor_setup
@@ -37,13 +35,15 @@ def train_in_memory(
     return trainer.restore(store.read())
 
 
-def synthetic() -> None:
+def synthetic(earlier: Path | None = None, rounds: int = 1) -> None:
     """The default experiment, from the start of Python to the figure."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "experiments.synthetic", "--no-cache", "--out", folder]
-        time = seconds(lambda: subprocess.run(command, check=True, capture_output=True))
-    show("20 cells, 4,000 trainings, no cache", time, "s", "60")
-    show("peak memory", peak_gigabytes(resource.RUSAGE_CHILDREN), "GB", "2")
+    ours, theirs = in_turns(["-m", "experiments.synthetic", "--no-cache", "--out", "run"], earlier, rounds)
+    show("20 cells, 4,000 trainings, no cache", ours["wall"], "s", "60")
+    show("CPU time", ours["cpu"], "s")
+    show("peak memory", ours["gigabytes"], "GB", "1")
+    if theirs:
+        show("the earlier version", theirs["wall"], "s")
+        show("ratio of the CPU times", ours["cpu"] / theirs["cpu"], "times", "at most 0.85")
     if baselines.HAS_TORCH:
         steps = 960_000 * baselines.torch_mlp_step()
         show("PyTorch loop, its 960,000 steps alone, scaled from 3,000", steps, "s")

@@ -5,6 +5,7 @@ Unpack the earlier version, as with `git archive COMMIT | tar -x -C FOLDER`, and
 
 from __future__ import annotations
 
+import compileall
 import json
 import os
 import statistics
@@ -51,6 +52,8 @@ def medians(runs: Sequence[Figures]) -> Figures:
 
 def in_turns(arguments: Sequence[str], earlier: Path | None, rounds: int) -> tuple[Figures, Figures | None]:
     """The median figures of `run_once` under this version, and under the earlier one if there is one."""
+    for version in filter(None, (THIS_VERSION, earlier)):  # As an installed package has it.
+        compileall.compile_dir(version / "genbound_jax", quiet=1)
     ours, theirs = [], []
     for _ in range(rounds):
         ours.append(run_once(arguments))
