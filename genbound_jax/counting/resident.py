@@ -34,6 +34,7 @@ class _TileFunctions(NamedTuple):
     summarize: Partial
 
 
+@devices.with_wide_vectors
 def _add_up(functions: _TileFunctions, ends: Int[Array, " 2"]) -> tuple[Stacked, Float[Array, " peaks"]]:
     """One device's part of a dispatch: the tiles with numbers between the two ends."""
 

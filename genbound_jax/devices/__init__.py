@@ -16,6 +16,7 @@ from genbound_jax.devices.spreading import (
     threads_a_device,
     use_all_cores,
     wait_for,
+    with_wide_vectors,
 )
 
 __all__ = [
@@ -34,4 +35,5 @@ __all__ = [
     "to_host",
     "use_all_cores",
     "wait_for",
+    "with_wide_vectors",
 ]

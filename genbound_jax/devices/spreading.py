@@ -28,6 +28,7 @@ DeviceFunction = Callable[[PyTree, PyTree], PyTree]
 _AXIS = "devices"
 _ON_EVERY_DEVICE = PartitionSpec()
 _ONE_ITEM_A_DEVICE = PartitionSpec(_AXIS)
+_WITH_WIDE_VECTORS: set[DeviceFunction] = set()
 # How XLA, cuDNN and cuBLAS say that an allocation failed.
 _OUT_OF_MEMORY = ("resource_exhausted", "out of memory", "alloc_failed", "allocation_failed")
 
@@ -94,12 +95,22 @@ def replicate(tree: _Tree) -> _Tree:
     return _place(tree, _ON_EVERY_DEVICE)
 
 
-def _compiler_options() -> dict[str, int | str] | None:
+def with_wide_vectors(function: DeviceFunction) -> DeviceFunction:
+    """Lets a function for `spread` use a CPU's vectors of 512 bits, where it has them.
+
+    Counting takes up to a quarter less time with them. Training gains nothing, and would round differently.
+    """
+    _WITH_WIDE_VECTORS.add(function)
+    return function
+
+
+def _compiler_options(function: DeviceFunction) -> dict[str, int | str] | None:
     if not on_cpu():
         return None
     # On CPUs LLVM's first level compiles in two thirds of the time, and these kernels run as fast.
     options: dict[str, int | str] = {"xla_backend_optimization_level": 1}
-    options["xla_cpu_prefer_vector_width"] = 512  # Where the CPU has it, counting takes a quarter less time.
+    if function in _WITH_WIDE_VECTORS:
+        options["xla_cpu_prefer_vector_width"] = 512
     if jax.__version__ == "0.10.2":  # Installed despite our requirements. Its fused sums can be wrong.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     return options
@@ -125,7 +136,7 @@ def _on_all_devices(
         return on_all_devices(*jax.tree.unflatten(structure, leaves))
 
     # A program that dropped its unused arguments could have the text of one that reads other ones.
-    jitted = jax.jit(spread_over_devices, keep_unused=True, compiler_options=_compiler_options())
+    jitted = jax.jit(spread_over_devices, keep_unused=True, compiler_options=_compiler_options(function))
     return jitted.trace(*leaves)
 
 
