@@ -116,7 +116,7 @@ def _baseline_label(reports: Sequence[Report], name: str) -> str:
 def against_baseline(reports: Sequence[Report], name: str, differences: Differences) -> Baseline:
     """The differences from one learner."""
     label, learner = _baseline_label(reports, name), series.learner_labeller(reports)
-    pairs = {}
+    pairs: dict[int, tuple[Report, Report]] = {}
     for block in series.into_blocks(series.last_epochs(reports)):
         by_n = {report.n: report for report in block.reports if learner(report) == label}
         others = [report for report in block.reports if learner(report) != label and report.n in by_n]

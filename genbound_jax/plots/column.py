@@ -6,7 +6,7 @@ import contextlib
 import io
 import textwrap
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -110,12 +110,12 @@ def _scale_y(ax: Axes, panel: Panel) -> None:
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
 
 
-def _legend(figure: Figure, keys: list[Line2D], side: str, title: str = "") -> float:
+def _legend(figure: Figure, keys: list[Line2D], place: Any, title: str = "") -> float:
     """Adds as many columns of keys as fit, and returns their inches. A mark is as wide as six characters."""
     labels = [textwrap.fill(str(key.get_label()), _CHARACTERS - 8) for key in keys]
     longest = max((len(line) for label in labels for line in label.splitlines()), default=0)
     columns = max(_CHARACTERS // (longest + 6), 1)
-    legend = figure.legend(keys, labels, ncols=columns, loc=f"outside {side} center", title=title)
+    legend = figure.legend(keys, labels, ncols=columns, loc=place, title=title)
     return legend.get_window_extent().height / figure.dpi
 
 
@@ -125,12 +125,13 @@ def column_figure(reports: Sequence[Report], bounds: Sequence[str]) -> Figure:
     plot = CurvePlot([block.reports for block in blocks], usual_x(reports), room=_PANEL_CHARACTERS)
     rows = panel_rows(blocks, bounds)
     beside_risks = {curve.label: curve for row in rows for panel in row.panels[1:] for curve in panel.curves}
+    keys = plot.curve_keys(list(beside_risks.values()))
 
     figure = Figure(figsize=(_WIDTH_INCHES, _PAGE_INCHES), layout="constrained")
     caution = "\n".join(caution_lines(reports, _CHARACTERS + 4))
-    legend_inches = _legend(figure, plot.curve_keys(list(beside_risks.values())), "lower", caution)
+    legend_inches = _legend(figure, keys, "outside lower center", caution)
     if plot.has_several_learners:
-        legend_inches += _legend(figure, plot.learner_keys(), "upper")
+        legend_inches += _legend(figure, plot.learner_keys(), "outside upper center")
     share_of_page = (_PAGE_INCHES - legend_inches) / len(rows)
     row_inches = min(_ROW_INCHES, max(share_of_page, _LEAST_ROW_INCHES))
     figure.set_figheight(len(rows) * row_inches + legend_inches)

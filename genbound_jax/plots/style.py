@@ -64,8 +64,7 @@ def add_legend(ax: Axes, keys: Sequence[Artist], reports: Sequence[Report]) -> N
     root = ax.figure.figure
     if engine := root.get_layout_engine():
         engine.execute(root)  # The axis gets the size that it will be drawn in.
-    size = FontProperties(size="small").get_size_in_points()
-    ems = ax.bbox.width * 72 / root.dpi / size
+    ems = ax.bbox.width * 72 / root.dpi / FontProperties(size="small").get_size_in_points()
     title = "\n".join(caution_lines(reports, max(int(_CHARACTERS_AN_EM * ems), 20)))
     if not (keys or title):
         return
