@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from genbound_jax import devices
 from genbound_jax.core.numerics import Values
@@ -26,22 +26,16 @@ TileRows = Int[Array, "lines width m"]
 # Losses by role (training, test): booleans, floats on the scale of [0, 1], or words of up to 32 runs each.
 TileLosses = Shaped[Array, "runs_or_words 2 lines width"]
 # The same for one tile on each device.
-SpreadLosses = Callable[[PyTree], Shaped[AnyArray, "devices runs_or_words roles lines width"]]
+DeviceTuples = Int[np.ndarray, "devices lines width m"]
+SpreadLosses = Shaped[AnyArray, "devices runs roles lines width"]
 # From so many tuples on, it pays to compile a program that keeps the whole pass on the devices.
 RESIDENT_FROM = 2**20
 
 
 class StreamedRoute(NamedTuple):
-    """Tiles that the host makes.
-
-    Attributes:
-        tiles: lists them.
-        losses: from one `Tile.where` a device to their losses.
-        size: about how many tuples they hold.
-    """
+    """A way to list tiles on the host, and about how many tuples they hold."""
 
     tiles: Callable[[], Iterable[Tile]]
-    losses: SpreadLosses
     size: float
 
     def batches(self) -> Iterator[Tile]:
@@ -168,8 +162,12 @@ class Source(abc.ABC):
         """A pure JAX function from `TileRows` to each run's training and test `TileLosses`."""
 
     @abc.abstractmethod
-    def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[AnyArray, "devices ..."]:
+    def losses(self, tuples: DeviceTuples) -> SpreadLosses:
         """The same for one tile on each device."""
+
+    def losses_and_validity(self, tuples: DeviceTuples) -> tuple[SpreadLosses, SpreadLosses | None]:
+        """Those, and for a risk over valid tuples whether each is valid, in the same shape."""
+        return self.losses(tuples), None
 
     @property
     def distinct_tuples(self) -> int:
@@ -224,7 +222,7 @@ class Source(abc.ABC):
                 return tile(blocks(), lines, width)
             return screened_tiles(self.validity.shares, blocks(), self.n, lines, width)
 
-        return StreamedRoute(tiles, self.losses, size)
+        return StreamedRoute(tiles, size)
 
     def resident_route(self, levels: int) -> ResidentRoute | None:
         """The route over all tuples that stays on the devices, if there is one and it pays."""
@@ -241,10 +239,10 @@ class Source(abc.ABC):
     def unclipped(self, tuples: Tuples) -> Shaped[np.ndarray, "2 k1 k2 count"]:
         """The checked losses of a few tuples, sorted by first row, on the host. Booleans stay booleans."""
         lines, width = self._tile_shape(len(tuples), 2)
-        route = StreamedRoute(lambda: tile([tuples], lines, width), self.losses, len(tuples))
+        route = StreamedRoute(lambda: tile([tuples], lines, width), len(tuples))
         parts = []
         for batch in route.batches():
-            by_device = np.asarray(devices.to_host(route.losses(batch.where)))
+            by_device = np.asarray(devices.to_host(self.losses(batch.where)))
             parts.append(np.moveaxis(by_device, 0, 2)[:, :, batch.valid])
         losses = np.concatenate(parts, -1)
         if losses.dtype != bool:

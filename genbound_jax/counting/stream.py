@@ -65,18 +65,15 @@ def _is_short(route: StreamedRoute, source: Source, recipe: Recipe | None = None
     return route.size * source.k1 * (source.k2 * each_run + cells * _PER_CELL) <= ON_HOST_UP_TO
 
 
-def _satisfied(source: Source, batch: Tile) -> Bool[AnyArray, "devices runs 2 lines width"] | None:
-    return source.validity.source.losses(batch.where) if source.validity else None
-
-
 @dataclasses.dataclass(frozen=True)
 class _MeanOfSums:
     """The sums along the lines of a tile, averaged over some losses."""
 
     clips: bool
 
-    def __call__(self, _: None, items: Sequence[TileInput]) -> RunLineSums:
-        sums = [sum_lines(item.losses, item.valid, item.satisfied, clips=self.clips) for item in items]
+    def __call__(self, _: None, item: tuple[PyTree, Bool[AnyArray, "lines width"]]) -> RunLineSums:
+        of_sources, valid = item
+        sums = [sum_lines(losses, valid, satisfied, clips=self.clips) for losses, satisfied in of_sources]
         return jax.tree.map(lambda *each: sum(each) / len(each), *sums)
 
 
@@ -84,11 +81,8 @@ def run_losses(route: StreamedRoute, sources: Sequence[Source]) -> RunLosses:
     """Only the losses by run, averaged over some arrangements of one loss. `count` gives them too."""
     first = sources[0]
 
-    def inputs(batch: Tile) -> list[TileInput]:
-        return [
-            TileInput(each.losses(batch.where), None, batch.valid, _satisfied(each, batch))
-            for each in sources
-        ]
+    def inputs(batch: Tile) -> PyTree:
+        return [each.losses_and_validity(batch.where) for each in sources], batch.valid
 
     by_run = RunLosses(first)
     add_up = _MeanOfSums(first.loss_range.clip)
@@ -169,7 +163,8 @@ def count(
 
     def inputs(batch: Tile) -> TileInput:
         sides_by_device = np.moveaxis(sides[..., batch.first], 3, 0)
-        return TileInput(route.losses(batch.where), sides_by_device, batch.valid, _satisfied(source, batch))
+        losses, satisfied = source.losses_and_validity(batch.where)
+        return TileInput(losses, sides_by_device, batch.valid, satisfied)
 
     # A user's bound is always traced, so that one which works on a small problem works on a large one.
     has_users_bounds = any(name not in BUILT_IN for name, _ in counter.recipe.further)

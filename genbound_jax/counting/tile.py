@@ -33,13 +33,13 @@ class TileInput(NamedTuple):
 
     Attributes:
         losses: the training and test losses of each run, or of each word of runs.
-        sides: shape (2, k1, words, lines); on each line, the runs with s = 0 and those with s = 1.
+        sides: on each line, the runs with s = 0 and those with s = 1.
         valid: the entries that are no padding.
         satisfied: for a risk over valid tuples, whether each tuple is one, in each half.
     """
 
     losses: Shaped[AnyArray, "runs_or_words 2 lines width"]
-    sides: Values
+    sides: UInt32[AnyArray, "2 k1 words lines"]
     valid: Bool[AnyArray, "lines width"]
     satisfied: Bool[AnyArray, "runs 2 lines width"] | None = None
 

@@ -16,7 +16,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Int, Shaped
 
 from genbound_jax import devices
-from genbound_jax.counting.source import LossRange, Source, Validity
+from genbound_jax.counting.source import DeviceTuples, LossRange, Source, SpreadLosses, Validity
 from genbound_jax.counting.tuples import Tuples
 from genbound_jax.losses.computed import Computed, OfOneTuple
 from genbound_jax.losses.halves import Halves, labels_by_role
@@ -108,8 +108,12 @@ class Restricted(Source):
         losses, valid = self._loss.traced(), self._valid.traced()
         return Partial(lambda tuples: _masked(losses(tuples), valid(tuples)))
 
-    def losses(self, tuples: Int[np.ndarray, "devices lines width m"]) -> Shaped[Array, "devices ..."]:
-        return devices.spread(_masked_item, None, (self._loss.losses(tuples), self._valid.losses(tuples)))
+    def losses(self, tuples: DeviceTuples) -> SpreadLosses:
+        return self.losses_and_validity(tuples)[0]
+
+    def losses_and_validity(self, tuples: DeviceTuples) -> tuple[SpreadLosses, SpreadLosses]:
+        valid = self._valid.losses(tuples)
+        return devices.spread(_masked_item, None, (self._loss.losses(tuples), valid)), valid
 
     def _on(self, loss: Source | None, valid: Source | None) -> Self | None:
         """The same risk on another arrangement of the samples, if both of its parts have one."""
@@ -123,10 +127,7 @@ class Restricted(Source):
         return self._on(self._loss.mixed(), self._valid.mixed())
 
     def crossed(self) -> Source | None:
-        crossed = self._on(self._loss.crossed(), self._valid.crossed())
-        if crossed is not None:
-            crossed.validity = Validity(crossed._valid, self._valid_shares)
-        return crossed
+        return self._on(self._loss.crossed(), self._valid.crossed())
 
 
 def _trial_tuples(given: Shaped[np.ndarray, "samples ..."], m: int, *, every_label: bool) -> Tuples:
