@@ -55,6 +55,18 @@ def sum_lines(
     )
 
 
+def add_to_rows(
+    totals: Float[np.ndarray, "n *rest"],
+    rows: Int[np.ndarray, " lines"],
+    values: Float[np.ndarray, "lines *rest"],
+) -> None:
+    """Adds each line's values to its row. `np.add.at` is quick only on flat arrays of one type."""
+    row_size = totals[0].size
+    places = row_size * rows.astype(np.int64)[:, None] + np.arange(row_size)
+    np.add.at(totals.reshape(-1), places.ravel(), values.astype(totals.dtype, copy=False).ravel())
+    release(totals)
+
+
 class RunLosses:
     """Adds up, for each row and run, the training and test losses of the tuples that start with the row."""
 
@@ -67,17 +79,12 @@ class RunLosses:
 
     def add(self, batch: Tile, sums: RunLineSums) -> None:
         """Adds the sums of one tile from each device."""
-        line_tuples = batch.valid.sum(-1).ravel()
-        lines = np.flatnonzero(line_tuples)
-        rows = batch.first.ravel()[lines].astype(np.int64)
-        np.add.at(self._row_tuples, rows, line_tuples[lines])
-        # `np.add.at` is quick only on flat arrays.
-        row_size = self._losses[0].size
-        places = (row_size * rows[:, None] + np.arange(row_size)).ravel()
+        used = batch.valid.any(-1)
+        rows = np.asarray(batch.first)[used]
+        add_to_rows(self._row_tuples, rows, batch.valid.sum(-1)[used])
         for totals, by_line in zip((self._losses, self._satisfied, self._unclipped), sums, strict=True):
             if totals is not None and by_line is not None:
-                np.add.at(totals.reshape(-1), places, by_line.reshape(-1, row_size)[lines].ravel())
-                release(totals)
+                add_to_rows(totals, rows, by_line[used])
 
     def means(
         self, rows: slice | Int[np.ndarray, " rows"], *, clipped: bool = True

@@ -10,7 +10,6 @@ import collections
 import dataclasses
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic
 
 import jax
 import numpy as np
@@ -18,7 +17,8 @@ from jaxtyping import Bool, Float, Int, PyTree
 
 from genbound_jax import devices
 from genbound_jax.core.catalog import BUILT_IN
-from genbound_jax.counting.by_run import RunLineSums, RunLosses, sum_lines
+from genbound_jax.counting.by_run import RunLineSums, RunLosses, add_to_rows, sum_lines
+from genbound_jax.counting.fold import Stacked
 from genbound_jax.counting.means import Recipe, Totals, Tree
 from genbound_jax.counting.source import Source, StreamedRoute
 from genbound_jax.counting.tile import PassSums, TileCounter, TileInput, TileSums, mask_sides
@@ -133,28 +133,6 @@ def _is_never_valid(sums: TileSums) -> Bool[np.ndarray, "devices lines"]:
     return ~np.any(sum(satisfied), 1)
 
 
-class _ByRow(Generic[Tree]):
-    """Adds up a pytree of sums over lines, each with shape (devices, k1, lines), by their first rows."""
-
-    def __init__(self, n: int) -> None:
-        self._n = n
-        self._sums: Float[np.ndarray, "leaves k1 n"] | None = None
-
-    def add(self, first: Int[np.ndarray, "devices lines"], sums: Tree) -> None:
-        leaves, self._structure = jax.tree.flatten(sums)
-        by_line = np.concatenate(np.stack(leaves, 1), -1)
-        if self._sums is None:
-            self._sums = np.zeros((*by_line.shape[:2], self._n))
-        order = first.ravel().argsort(kind="stable")
-        rows, starts = np.unique(first.ravel()[order], return_index=True)
-        self._sums[..., rows] += np.add.reduceat(by_line[..., order], starts, -1, dtype=float)
-
-    def result(self) -> Tree:
-        """The pytree, with leaves of shape (k1, n)."""
-        assert self._sums is not None, "A route has at least one tile."
-        return jax.tree.unflatten(self._structure, list(self._sums))
-
-
 def count(
     route: StreamedRoute, masks: Bool[np.ndarray, "k1 k2 n"], counter: TileCounter, source: Source
 ) -> PassSums:
@@ -171,7 +149,7 @@ def count(
     on_host = not has_users_bounds and _is_short(route, source, counter.recipe)
     count_and_sum = _CountAndSum(counter, source.loss_range.clip)
     totals: Totals | None = None
-    by_row: _ByRow[tuple] = _ByRow(n)
+    by_row: Stacked | None = None
     by_run = RunLosses(source)
     row_tuples = np.zeros(n, np.int64)
     never_valid = 0
@@ -183,11 +161,13 @@ def count(
             line_tuples = line_tuples * batch.repeats
             never_valid += int(line_tuples[_is_never_valid(sums)].sum())
         np.add.at(row_tuples, batch.first, line_tuples)
-        by_row.add(np.asarray(batch.first), (sums.lines.information, sums.lines.columns))
+        by_line = Stacked.of(jax.tree.map(np.hstack, (sums.lines.information, sums.lines.columns)), 1)
+        by_row = by_row or by_line.holding(np.zeros((n, len(by_line.values))).T)
+        add_to_rows(by_row.values.T, batch.first.ravel(), by_line.values.T)
         by_run.add(batch, run_sums)
         added = jax.tree.map(lambda values: values.sum(0, dtype=float), sums).totals()
         totals = added if totals is None else jax.tree.map(np.add, totals, added)
 
-    assert totals is not None, "A route has at least one tile."
-    information, columns = by_row.result()
+    assert totals and by_row, "A route has at least one tile."
+    information, columns = by_row.tree()
     return PassSums(totals, information, columns, row_tuples, never_valid, by_run)
