@@ -155,7 +155,7 @@ def count(
     never_valid = 0
     for batch, (sums, run_sums) in _results(route, count_and_sum, inputs, on_host=on_host):
         counter.check(sums.peaks.max(0), source.loss_range)
-        line_tuples = np.bitwise_count(np.packbits(batch.valid, -1)).sum(-1, dtype=np.int64)
+        line_tuples = batch.valid.sum(-1)
         if batch.repeats is not None:
             sums = _repeated(sums, batch.repeats)
             line_tuples = line_tuples * batch.repeats

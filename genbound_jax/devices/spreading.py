@@ -17,6 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Compiled, Traced
 from jax.tree_util import PyTreeDef
 from jaxtyping import PyTree
+from threadpoolctl import ThreadpoolController
 
 from genbound_jax import rewriting
 from genbound_jax.devices.compiling import KEPT_PROGRAMS, compile_once, current_settings
@@ -63,6 +64,18 @@ def threads_a_device() -> int:
     if was_chosen or not on_cpu() or jax.device_count() > 1:
         return 1
     return _usable_cores() or 1
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[object]:
+    """For NumPy's small products, after each of which idle threads would spin on the cores that XLA needs."""
+    if all(library["num_threads"] == 1 for library in _blas().info()):
+        return contextlib.nullcontext()  # If another thread set that limit, only it may undo it.
+    return _blas().limit(limits=1)
 
 
 def on_cpu() -> bool:

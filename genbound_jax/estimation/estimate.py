@@ -237,7 +237,7 @@ def estimate(
     runs = GivenRuns(masks, members, losses.outputs)
     masked = runs.masked
     recipe = dataclasses.replace(recipe, unpaired=masked.unpaired)
-    with devices.memory_errors(_OUT_OF_MEMORY):
+    with devices.memory_errors(_OUT_OF_MEMORY), devices.one_blas_thread():
         bound = losses.bound_to(masked)
         if not isinstance(tuples, str | int | float | np.number):
             listed = listed_tuples(tuples, bound.parts, masked)

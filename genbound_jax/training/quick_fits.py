@@ -9,6 +9,8 @@ import time
 import types
 from collections.abc import Iterator, Mapping
 
+from threadpoolctl import ThreadpoolController
+
 from genbound_jax.training.estimator_methods import OneMethod, SeveralMethods, is_estimator
 from genbound_jax.training.estimators import EstimatorFit
 from genbound_jax.training.python_run import Learner
@@ -36,8 +38,6 @@ class QuickFits:
     """Times one learner's runs in this process, and says when workers would pay."""
 
     def __init__(self) -> None:
-        from threadpoolctl import ThreadpoolController  # It comes with scikit-learn.
-
         self._libraries = ThreadpoolController()
         self._seconds: list[float] = []
 
