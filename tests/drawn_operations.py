@@ -229,7 +229,7 @@ def check(kind, seed):
         is_inside = rng.random() < 0.75
         text = f"seed {seed}: {text} {dtype.dtype} {is_inside=}"
         both = faster(with_gradients(function)) if is_inside else with_gradients(faster(function))
-        ours = jax.jit(both, compiler_options=spreading._compiler_options() if is_inside else None)
+        ours = jax.jit(both, compiler_options=spreading._compiler_options(both) if is_inside else None)
         found, exact = ours(*arrays), plain(*in_float64(arrays))
         assert {each.dtype for each in found} == {dtype.dtype}, text
 
