@@ -57,13 +57,13 @@ def sum_lines(
 
 def add_to_rows(
     totals: Float[np.ndarray, "n *rest"],
-    rows: Int[np.ndarray, " lines"],
-    values: Float[np.ndarray, "lines *rest"],
+    rows: Int[AnyArray, " lines"],
+    values: Shaped[AnyArray, "lines *rest"],
 ) -> None:
     """Adds each line's values to its row. `np.add.at` is quick only on flat arrays of one type."""
     row_size = totals[0].size
-    places = row_size * rows.astype(np.int64)[:, None] + np.arange(row_size)
-    np.add.at(totals.reshape(-1), places.ravel(), values.astype(totals.dtype, copy=False).ravel())
+    places = row_size * np.asarray(rows, np.int64)[:, None] + np.arange(row_size)
+    np.add.at(totals.reshape(-1), places.ravel(), np.asarray(values, totals.dtype).ravel())
     release(totals)
 
 
@@ -80,7 +80,7 @@ class RunLosses:
     def add(self, batch: Tile, sums: RunLineSums) -> None:
         """Adds the sums of one tile from each device."""
         used = batch.valid.any(-1)
-        rows = np.asarray(batch.first)[used]
+        rows = batch.first[used]
         add_to_rows(self._row_tuples, rows, batch.valid.sum(-1)[used])
         for totals, by_line in zip((self._losses, self._satisfied, self._unclipped), sums, strict=True):
             if totals is not None and by_line is not None:

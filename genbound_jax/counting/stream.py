@@ -95,7 +95,7 @@ def all_losses(
     route: StreamedRoute, mixed: Source, masks: Bool[np.ndarray, "k1 k2 n"], reference: bool
 ) -> Float[np.ndarray, " k1"]:
     """The sum over tuples of the terms of Theorem 4.1, from the losses of all mixtures of the halves."""
-    held_out = mask_sides(masks)[1]
+    held_out = np.asarray(mask_sides(masks))[1]
 
     def inputs(batch: Tile) -> PyTree:
         return mixed.losses(batch.where), np.moveaxis(held_out[:, :, batch.where], 2, 0), batch.valid
@@ -137,7 +137,7 @@ def count(
     route: StreamedRoute, masks: Bool[np.ndarray, "k1 k2 n"], counter: TileCounter, source: Source
 ) -> PassSums:
     """The sums over the tuples of a route."""
-    n, sides = source.n, mask_sides(masks)
+    n, sides = source.n, np.asarray(mask_sides(masks))
 
     def inputs(batch: Tile) -> TileInput:
         sides_by_device = np.moveaxis(sides[..., batch.first], 3, 0)

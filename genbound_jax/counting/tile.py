@@ -167,7 +167,7 @@ class TileCounter:
         lines, runs = self._in_strips(losses, item)
         return TileSums(lines.tree(), runs, outside, peaks)
 
-    def check(self, peaks: Float[np.ndarray, " 3"], loss_range: LossRange) -> None:
+    def check(self, peaks: Float[AnyArray, " 3"], loss_range: LossRange) -> None:
         """Stops a pass whose tiles have these `TileSums.peaks`, if it cannot go on."""
         loss_range.check(-float(peaks[0]), float(peaks[1]))
         if peaks[2] and self.recipe.grid is None:

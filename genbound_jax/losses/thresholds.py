@@ -89,7 +89,7 @@ def threshold_by_sorting(scores: Float[np.ndarray, " count"], related: Bool[np.n
         """The false negative rate less the false positive rate, as a whole number."""
         false_negatives = positives.searchsorted(least_passing)
         false_positives = len(negatives) - negatives.searchsorted(least_passing)
-        return false_negatives * len(negatives) - false_positives * len(positives)
+        return int(false_negatives * len(negatives) - false_positives * len(positives))
 
     ends = np.array([-np.inf, np.inf], scores.dtype)
     ordered = np.concatenate([ends[:1], np.sort(scores), ends[1:]])
