@@ -21,7 +21,7 @@ _Y = (_X[:, 0] + _X[:, 1] > 0).astype(int)
 _N = 100
 
 
-def _fit(key: PRNGKeyArray, train: PyTree, rate: float) -> Float[Array, "20 2"]:
+def _fit(key: PRNGKeyArray, train: PyTree, rate: Float[Array, ""]) -> Float[Array, "20 2"]:
     gradient = jax.grad(lambda weights: gb.objectives.cross_entropy(train[0] @ weights, train[1]))
     start = jax.random.normal(key, (20, 2)) / 10
     return jax.lax.fori_loop(0, 30, lambda _, weights: weights - rate * gradient(weights), start)

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 import genbound_jax as gb
 
-_WEIGHTS, _STEPS, _DRAWS = 49, 100, 20
+_WEIGHTS, _STEPS, _DRAWS = 49, 400, 20
 
 
 def _loss(weights: Float[Array, " d"], batch: PyTree) -> Float[Array, ""]:
@@ -56,7 +56,7 @@ def _microseconds_a_step() -> float:
 
 
 @jax.jit
-def _tracked(a: float, gradient: Float[Array, " d"], samples: Float[Array, "b d"]) -> tuple[Array, Array]:
+def _tracked(a: float, gradient: Float[Array, " d"], samples: Float[Array, "b d"]) -> PyTree:
     optimizer = gb.sgld(1.0, a**-0.5, key=jax.random.key(0))
     _, state = optimizer.update(gradient, optimizer.init(gradient), samples=samples, held_out_samples=samples)
     information = gb.sgld_information(state)

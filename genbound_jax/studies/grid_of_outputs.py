@@ -103,6 +103,8 @@ def estimate_grid(
         try:
             reports.append(estimate(design, at_point, params=settings, **options))
         except ValueError as error:
-            error.add_note(f"This was at {settings}, with the grid's {len(sizes)} leading axes taken off.")
+            error.add_note(
+                f"This was at {settings}. Only outputs, losses and thresholds have the grid's axes."
+            )
             raise
     return reports
