@@ -184,16 +184,20 @@ def draw_sum(rng, dtype):
 
 
 def draw_product(rng, dtype):
-    rows, left, right = (int(rng.integers(low, 2 * low)) for low in (64, 128, 128))
+    """The gradient of a dense layer's weights, also for each of many small batches."""
+    batch, rows = [((), 64), ((), 256), ((32,), 3), ((4,), 16)][rng.integers(4)]
+    left, right = rng.choice([128, 150], 2).tolist()
 
     def plain(first, second, cotangent):
-        return second.T @ first, second @ cotangent, first @ cotangent.T
+        return second.mT @ first, second @ cotangent, first @ cotangent.mT
 
     def product(first, second):
-        return jnp.tensordot(first, second, (0, 0)).T
+        return jnp.einsum("...ri,...rj->...ij", first, second).mT
 
-    arrays = [real_values(rng, shape, dtype, 0.1) for shape in ((rows, left), (rows, right), (right, left))]
-    return Drawn(f"product {rows, left, right}", product, arrays, plain)
+    shapes = [(*batch, *shape) for shape in ((rows, left), (rows, right), (right, left))]
+    return Drawn(
+        f"product {shapes}", product, [real_values(rng, shape, dtype, 0.1) for shape in shapes], plain
+    )
 
 
 KINDS = {"convolution": draw_convolution, "pooling": draw_pooling, "sum": draw_sum, "product": draw_product}

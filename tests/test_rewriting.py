@@ -230,6 +230,13 @@ def test_the_compiler_keeps_the_fast_layout_in_a_loop(side, dilation):
     assert set(re.findall(r"dim_labels=([\w>-]+)", text)) == {"b01f_01io->b01f"}
 
 
+def test_the_dense_gradient_of_each_sample_compiles():
+    """With a mere barrier after the product, XLA folded the transposition into its layout, and crashed."""
+    gradient = jax.grad(lambda weights, rows: ((rows @ weights) ** 2).sum())
+    arrays = whole_numbers((128, 128), most=1), whole_numbers((32, 3, 128), 1, 1)
+    assert_rewritten_alike(jax.vmap(gradient, (None, 0)), *arrays)
+
+
 def test_half_precision_keeps_its_type():
     arrays = whole_numbers((2, 4, 5, 5), most=1), whole_numbers((4, 4, 3, 3), 1, 1)
     assert_rewritten_alike(with_gradients(channels_first), *[each.astype(jnp.bfloat16) for each in arrays])

@@ -8,21 +8,24 @@ from __future__ import annotations
 
 import math
 
-from jax import lax
 from jax.extend.core import JaxprEqn
 
 from genbound_jax.rewriting.walk import Replacement, original
-from genbound_jax.rewriting.windows import operand_type, result_type
+from genbound_jax.rewriting.windows import operand_type, result_type, unfused
 
 # A smaller product takes too little time to matter.
 _LEAST_MULTIPLICATIONS = 2**20
 
 
 def product_rule(equation: JaxprEqn) -> Replacement | None:
-    """A large `dot_general` of that kind, with a barrier that keeps XLA from folding anything into it."""
+    """A large `dot_general` of that kind, on its own.
+
+    An optimization barrier is not enough: XLA removes it, folds the transposition into the layout of a batch
+    of products, and then crashes.
+    """
     (summed_axes, _), _ = equation.params["dimension_numbers"]
     left = operand_type(equation)
     terms = math.prod(left.shape[axis] for axis in summed_axes)
     if left.ndim - 1 in summed_axes or terms * result_type(equation).size < _LEAST_MULTIPLICATIONS:
         return None
-    return lambda *operands: lax.optimization_barrier(original(equation)(*operands))
+    return unfused(original(equation))
