@@ -185,7 +185,7 @@ def draw_sum(rng, dtype):
 
 def draw_product(rng, dtype):
     """The gradient of a dense layer's weights, also for each of many small batches."""
-    batch, rows = [((), 64), ((), 256), ((32,), 3), ((4,), 16)][rng.integers(4)]
+    batch, rows = [((), 256), ((), 300), ((32,), 3), ((2,), 256)][rng.integers(4)]
     left, right = rng.choice([128, 150], 2).tolist()
 
     def plain(first, second, cotangent):

@@ -230,11 +230,12 @@ def test_the_compiler_keeps_the_fast_layout_in_a_loop(side, dilation):
     assert set(re.findall(r"dim_labels=([\w>-]+)", text)) == {"b01f_01io->b01f"}
 
 
-def test_the_dense_gradient_of_each_sample_compiles():
-    """With a mere barrier after the product, XLA folded the transposition into its layout, and crashed."""
+def test_the_dense_gradient_of_a_batch_is_rewritten_and_that_of_each_sample_is_not():
     gradient = jax.grad(lambda weights, rows: ((rows @ weights) ** 2).sum())
-    arrays = whole_numbers((128, 128), most=1), whole_numbers((32, 3, 128), 1, 1)
-    assert_rewritten_alike(jax.vmap(gradient, (None, 0)), *arrays)
+    of_each, weights = jax.vmap(gradient, (None, 0)), whole_numbers((128, 128), most=1)
+    assert_rewritten_alike(of_each, weights, whole_numbers((2, 256, 128), 1, 1))
+    program = jax.make_jaxpr(of_each)(weights, whole_numbers((32, 3, 128)))
+    assert rewriting.faster_on_cpu(program) is program
 
 
 def test_half_precision_keeps_its_type():

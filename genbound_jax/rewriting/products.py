@@ -15,6 +15,8 @@ from genbound_jax.rewriting.windows import operand_type, result_type, unfused
 
 # A smaller product takes too little time to matter.
 _LEAST_MULTIPLICATIONS = 2**20
+# With shorter sums, as over a small batch, a transposition on its own costs more than it saves.
+_LEAST_TERMS = 256
 
 
 def product_rule(equation: JaxprEqn) -> Replacement | None:
@@ -26,6 +28,7 @@ def product_rule(equation: JaxprEqn) -> Replacement | None:
     (summed_axes, _), _ = equation.params["dimension_numbers"]
     left = operand_type(equation)
     terms = math.prod(left.shape[axis] for axis in summed_axes)
-    if left.ndim - 1 in summed_axes or terms * result_type(equation).size < _LEAST_MULTIPLICATIONS:
+    is_large = terms >= _LEAST_TERMS and terms * result_type(equation).size >= _LEAST_MULTIPLICATIONS
+    if left.ndim - 1 in summed_axes or not is_large:
         return None
     return unfused(original(equation))
