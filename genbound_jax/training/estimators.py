@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -66,15 +66,30 @@ def _unseeded(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _seeded_copy(estimator: Estimator, seed: int) -> Estimator:
-    """An unfitted copy, in which each `random_state` that was None has its own number: seed, seed + 1, ..."""
-    settings = estimator.get_params().items()
-    names = sorted(name for name, value in settings if name.endswith("random_state") and value is None)
-    seeded = with_params(estimator, {name: (seed + step) % 2**31 for step, name in enumerate(names)})
-    # `set_params` reaches neither a splitter nor the estimators in a search's grid.
-    for step, part in enumerate(_unseeded(seeded), len(names)):
-        part.random_state = (seed + step) % 2**31
-    return seeded
+class _Seeds(NamedTuple):
+    """Where an estimator has a `random_state` that is None. Finding out takes as long as a small fit.
+
+    Attributes:
+        names: those that `set_params` reaches.
+        has_others: whether a splitter, or an estimator in a search's grid, has one too.
+    """
+
+    names: list[str]
+    has_others: bool
+
+    @classmethod
+    def of(cls, estimator: Estimator) -> _Seeds:
+        settings = estimator.get_params().items()
+        names = sorted(name for name, value in settings if name.endswith("random_state") and value is None)
+        seeded = with_params(estimator, dict.fromkeys(names, 0))
+        return cls(names, bool(list(_unseeded(seeded))))
+
+    def copy_of(self, estimator: Estimator, seed: int) -> Estimator:
+        """An unfitted copy, in which each has its own number: seed, seed + 1, ..."""
+        seeded = with_params(estimator, {name: (seed + step) % 2**31 for step, name in enumerate(self.names)})
+        for step, part in enumerate(_unseeded(seeded) if self.has_others else (), len(self.names)):
+            part.random_state = (seed + step) % 2**31
+        return seeded
 
 
 def _asks_for_groups(estimator: Estimator) -> bool:
@@ -106,6 +121,7 @@ class EstimatorFit:
     estimator: Estimator
     classes: Classes | None
     pairwise: bool
+    seeds: _Seeds
 
     @property
     def takes_groups(self) -> bool:
@@ -115,7 +131,7 @@ class EstimatorFit:
     def __call__(self, seed: int, train: PyTree, groups: Int[np.ndarray, " size"] | None = None) -> Estimator:
         from sklearn import config_context
 
-        fitted = _seeded_copy(self.estimator, seed)
+        fitted = self.seeds.copy_of(self.estimator, seed)
         arguments: tuple[ArrayInput, ...] = train if isinstance(train, tuple) else (train,)
         try:
             if groups is None:
@@ -173,7 +189,7 @@ def _checked_fit(estimator: Estimator, data: PyTree) -> EstimatorFit:
             f"array with a row and a column for each sample, but its shape is {shape}."
         )
     classes = classes_of(data) if tags.estimator_type == "classifier" else None
-    return EstimatorFit(template, classes, tags.input_tags.pairwise)
+    return EstimatorFit(template, classes, tags.input_tags.pairwise, _Seeds.of(template))
 
 
 class _Offer:
