@@ -95,6 +95,14 @@ def test_the_auc_has_the_standard_error_of_delong():
     assert standard_error(report, "test_risk") == pytest.approx(delong, rel=0.2)
 
 
+def test_an_interval_allows_for_a_small_sample_of_tuples():
+    design = gb.draw_design(0, pool_size=200, n=100, k1=1, k2=4)
+    train, test = np.random.default_rng(0).random((2, 1, 1, 100, 100)).repeat(4, 2) < 0.5
+    report = gb.estimate(design, gb.stored_losses(train=train, test=test), tuples=200)
+    assert half(report.test_risk_interval) == pytest.approx(1.96 * np.sqrt(0.25 / 200), rel=0.3)
+    assert half(report.gap_interval) == pytest.approx(1.96 * report.gap_sampling_error, rel=0.1)
+
+
 def test_wilsons_interval_is_that_of_a_count():
     margin = stats.norm.ppf(0.975) * np.sqrt(0.03 * 0.97 / 100)
     assert wilson_interval(0.03, margin) == pytest.approx(

@@ -39,7 +39,7 @@ class Uncertainty(NamedTuple):
         floors: by bound, what it reads with shuffled masks.
         limits: by bound, its estimated value at unlimited masks.
         figures: by bound, and for "gap" and "test_risk", a 95% confidence interval with its sources.
-        sampling_errors: by bound and for "gap", the standard error from sampling tuples.
+        sampling_errors: by bound, and for "gap" and "test_risk", the standard error from sampling tuples.
         information_estimates: by method, the four informations with less bias.
         by_masks: the plug-in bounds at fewer masks.
         one_sample: how far one sample can move a supersample's risk.
@@ -125,14 +125,16 @@ def assess(
     else:
         limits, of_bounds = {}, intervals.of_plug_ins(spread, link(parts), floors)
 
-    gap = intervals.of_gap(spread, constants)
+    hidden = {name: measured.hidden_sampling * error for name, error in sampling_errors.items()}
+    test_risk = intervals.of_test_risk(spread, hidden.get("test_risk", 0.0))
+    gap = intervals.of_gap(spread, hidden.get("gap", 0.0), constants)
     for name in _above_the_gap(measured, layout):
         of_bounds[name] = intervals.above_the_gap(of_bounds[name], gap)
         if limits:
             limits[name] = max(limits[name], measured.gap, 0.0)
     return found._replace(
         limits=_finite(limits),
-        figures={"test_risk": intervals.of_test_risk(spread), "gap": gap} | _finite(of_bounds),
+        figures={"test_risk": test_risk, "gap": gap} | _finite(of_bounds),
         information_estimates=estimates,
         by_masks=_by_masks(measured, layout),
         one_sample=one_sample,

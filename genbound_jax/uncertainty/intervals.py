@@ -72,17 +72,20 @@ def wilson_interval(risk: float, margin: float) -> Interval:
     return float((middle - half) / (1 + pull)), float((middle + half) / (1 + pull))
 
 
-def of_test_risk(spread: Spread) -> Figure:
-    """The test risk's interval. It allows for errors so rare that none was seen."""
-    error, risk = spread.error(spread.tables["test"]), float(spread.measured.read["test"])
+def of_test_risk(spread: Spread, of_tuples: float) -> Figure:
+    """The test risk's interval. It allows for errors so rare that none was seen.
+
+    `of_tuples` is a further standard error, from sampling tuples.
+    """
+    error, risk = spread.error(spread.tables["test"], of_tuples), float(spread.measured.read["test"])
     top = max(spread.measured.valid_share, risk)
     low, high = (top * end for end in wilson_interval(risk / top, error.margin / top))
     unseen = min(_RULE_OF_THREE * spread.one_sample * spread.sampling.variance_kept, top)
     return Figure((min(low, top - unseen, risk), max(high, unseen, risk)), spread.tables["test"], error)
 
 
-def of_gap(spread: Spread, constants: Constants) -> Figure:
-    """The gap's interval.
+def of_gap(spread: Spread, of_tuples: float, constants: Constants) -> Figure:
+    """The gap's interval, with a further standard error `of_tuples`, from sampling those.
 
     With a large base, a learner that picks one of a few rules can pick the same in every run. The runs then
     cannot show what other data would have picked. Such a choice turns on differences of the size of the test
@@ -94,7 +97,7 @@ def of_gap(spread: Spread, constants: Constants) -> Figure:
         steadiness = base_share * measured.from_subsets(TupleSubset.share_of_equal_runs)
         of_choice = constants.choice_error * steadiness * spread.error(spread.tables["test"]).standard_error
     table, gap = spread.tables["test"] - spread.tables["train"], measured.gap
-    error = spread.error(table, of_choice)
+    error = spread.error(table, float(np.hypot(of_choice, of_tuples)))
     widest = max(measured.valid_share, abs(gap))
     return Figure((max(gap - error.margin, -widest), min(gap + error.margin, widest)), table, error)
 

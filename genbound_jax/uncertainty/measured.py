@@ -89,8 +89,16 @@ class Measured:
         """The plug-in bounds after each change."""
         return self.bounds_at({name: self.read[name] + change for name, change in changes.items()})
 
+    @property
+    def hidden_sampling(self) -> float:
+        """The share of a sampling error that a subset hides, by having more tuples than were counted."""
+        shown = [
+            part.tuples * part.counted.ever_valid / part.subset.size for part in self.parts if part.sampled
+        ]
+        return float(np.sqrt(1 - min([1.0, *shown])))
+
     def sampling_errors(self, rng: np.random.Generator) -> dict[str, float]:
-        """The standard errors of the gap and the plug-in bounds from sampling tuples, if any were sampled.
+        """The standard errors of the test risk, the gap and the plug-in bounds, if tuples were sampled.
 
         A jackknife gives the variance of a mean over the subset, which falls as one over its size.
         """
@@ -99,7 +107,7 @@ class Measured:
             if part.sampled and part.subset.size > 1:
                 changes = weighted_sum([part.weight], [part.subset.without_tuples(rng)])
                 share = part.subset.size / (part.tuples * part.counted.ever_valid)
-                figures = self.bounds_after(changes) | {"gap": changes["test"] - changes["train"]}
-                for name, values in figures.items():
+                risks = {"test_risk": changes["test"], "gap": changes["test"] - changes["train"]}
+                for name, values in (self.bounds_after(changes) | risks).items():
                     variances[name] = variances.get(name, 0.0) + share * (len(values) - 1) * values.var()
         return {name: float(np.sqrt(variance)) for name, variance in variances.items()}
