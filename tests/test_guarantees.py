@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 
+import jax
 import jax.numpy as jnp
 import joblib
 import numpy as np
@@ -90,6 +91,20 @@ def sweep_in_python(case, out, genbound):
     return report
 
 
+def vmapped_grid(case, out, genbound):
+    design = gb.draw_design(0, pool_size=SIZE, n=0.8, k1=2, k2=case.k2, groups=case.groups())
+    (fit, predict), data = case.in_jax(), (jnp.asarray(case.x), case.y)
+
+    def outputs(scale):
+        return gb.functional.sweep(0, lambda *given: scale * fit(*given), predict, data, design)
+
+    scales = jnp.array([1.0, 2.0])
+    losses = gb.tuple_losses("zero_one", jax.jit(jax.vmap(outputs))(scales), case.y[design.indices])
+    report, _ = gb.estimate_grid(design, losses, params={"scale": scales})
+    gb.save_reports(out, [report])
+    return report
+
+
 def _command(genbound, *arguments):
     """A command's refusal is raised, as that of a function is."""
     try:
@@ -137,7 +152,7 @@ REPORTING = TRAINING | {
     "genbound estimate of a sweep": _measured_again(sweep_in_python),
     "genbound estimate of a run": _measured_again(run_command),
 }
-ENTRANCES = REPORTING | {"certify": certify}
+ENTRANCES = REPORTING | {"certify": certify, "a vmapped grid": vmapped_grid}
 
 
 def assert_every_view_says(result, kind, out):

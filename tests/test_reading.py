@@ -1,5 +1,6 @@
 """The one reader: indexes, the tables of three libraries, groups and `include`."""
 
+import jax
 import joblib
 import numpy as np
 import pandas as pd
@@ -208,3 +209,18 @@ def test_a_class_that_is_spelt_like_a_missing_value(tmp_path):
         assert labelled(tmp_path, ["0", "1", "Na"]).classes == ["0", "1"]
     with pytest.raises(ValueError, match="differ only in case"):
         labelled(tmp_path, ["Na", "NA", "Mg"])
+
+
+@pytest.mark.parametrize("container", [tuple, list])
+@pytest.mark.parametrize("traces_design", [False, True])
+def test_the_pure_sweep_aligns_pandas_objects(container, traces_design):
+    index = 3 * np.arange(120) + 7
+    x, y = pd.DataFrame(X, index), pd.Series(Y, index)
+    design = gb.draw_design(0, pool_size=120, n=10, k1=1, k2=2)
+
+    def labels_seen(design):
+        data = container((x, shuffled(y)))
+        return gb.functional.sweep(0, lambda key, train: 0.0, lambda _, samples: samples[1], data, design)
+
+    seen = (jax.jit(labels_seen) if traces_design else labels_seen)(design)
+    np.testing.assert_array_equal(seen[:, 0], Y[design.indices])

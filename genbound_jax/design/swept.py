@@ -38,13 +38,27 @@ class SweptPool(NamedTuple):
     """The pool of a sweep.
 
     Attributes:
-        originals: for each sample, the position of the first one that it is a copy of, or else its own.
+        twins: as a `_Sweep` has them.
     """
 
     samples: PyTree
     labels: Shaped[np.ndarray, "samples *tags"] | None
-    originals: Int[np.ndarray, " samples"]
+    twins: Int[np.ndarray, "pairs 2"]
     notes: tuple[Note, ...]
+
+
+def _twins(originals: Int[np.ndarray, " places"]) -> Int[np.ndarray, "pairs 2"]:
+    """Pairs of places whose samples are copies of one original."""
+    _, first_places, kinds = np.unique(originals, return_index=True, return_inverse=True)
+    pairs = np.column_stack([first_places[kinds], np.arange(len(originals))])
+    return pairs[pairs[:, 0] != pairs[:, 1]][:_MOST_TWINS]
+
+
+def aligned_pytree(data: PyTree) -> PyTree:
+    """A JAX learner's data, with the rows of its parts in one order. A list of arrays holds parts too."""
+    if isinstance(data, list) and all(hasattr(part, "shape") for part in data):
+        return list(aligned(tuple(data), "the data's parts"))
+    return aligned(data, "the data's parts")
 
 
 def read_swept_pool(data: PyTree, design: Design, *, jit: bool) -> SweptPool:
@@ -71,7 +85,8 @@ def read_swept_pool(data: PyTree, design: Design, *, jit: bool) -> SweptPool:
         groups = np.full(size, -1)
         groups[design.training_samples] = design.units[..., None]
     copies = find_copies(arrays, labels, groups)
-    return SweptPool(samples, labels, copies.originals, (*notes, *copies.notes))
+    twins = _twins(copies.originals[design.indices[0].ravel()])
+    return SweptPool(samples, labels, twins, (*notes, *copies.notes))
 
 
 class _Sweep(NamedTuple):
@@ -115,25 +130,18 @@ def _digests(masks: ArrayInput, outputs: list[Shaped[np.ndarray, "..."]]) -> fro
     return frozenset(hashlib.sha256(bits + some_of(array).tobytes()).digest() for array in outputs)
 
 
-def _twins(pool: SweptPool, design: Design) -> Int[np.ndarray, "pairs 2"]:
-    originals = pool.originals[design.training_samples[0, ..., 0].ravel()]
-    _, first_places, kinds = np.unique(originals, return_index=True, return_inverse=True)
-    pairs = np.column_stack([first_places[kinds], np.arange(len(originals))])
-    return pairs[pairs[:, 0] != pairs[:, 1]][:_MOST_TWINS]
-
-
 def remember_sweep(pool: SweptPool, design: Design, outputs: PyTree) -> None:
     """Keeps the notes of a sweep's data.
 
     Args:
         pool: its data.
         design: the very object that the user gave.
-        outputs: what the user gets, for one epoch or as a dict by epoch.
+        outputs: what the user gets, for one epoch or as a dict by epoch. It is empty if they may be traced.
     """
     if not hasattr(design.masks, "shape"):
         return
     digests = _digests(design.masks, _arrays(outputs))
-    twins = _twins(pool, design) if pool.notes else np.empty((0, 2), int)
+    twins = pool.twins if pool.notes else pool.twins[:0]
     _SWEEPS.append(_Sweep(weakref.ref(_owner(design.masks)), digests, twins, pool.notes))
 
 

@@ -23,6 +23,7 @@ from genbound_jax.plugin.point import (
     recipe_of,
     tightest,
 )
+from genbound_jax.reading.alignment import aligned_runs
 from genbound_jax.support.arrays import ArrayInput
 
 
@@ -62,8 +63,10 @@ def estimate(
     [0.25, 0.5]
     """
     recipe = recipe_of(pool, estimator, bounds, custom_bounds, grid)
-    masked = MaskedRuns(masks.masks if isinstance(masks, Design) else masks, traced=True)
-    bound_loss = checked_losses(losses).bound_to(masked)
+    losses = checked_losses(losses)
+    bits = masks.masks if isinstance(masks, Design) else aligned_runs(masks, losses.outputs)
+    masked = MaskedRuns(bits, traced=True)
+    bound_loss = losses.bound_to(masked)
     sources, findings = bound_loss.parts, Findings()
     if isinstance(tuples, str) and tuples == "all":
         listed = None

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, Bool, PyTree, Shaped
 
 from genbound_jax import devices, rewriting
-from genbound_jax.design import Design, Key, key_words
+from genbound_jax.design import Design, Key, checked_design, key_words
+from genbound_jax.design.swept import aligned_pytree, read_swept_pool, remember_sweep
 from genbound_jax.support.arrays import check_count, diverged_mark, is_traced
 from genbound_jax.training import sizing
 from genbound_jax.training.program import Place, Shared, checked_inputs, make_program, places_of, run_inputs
@@ -88,6 +89,9 @@ def sweep(
     if chunk_size is not None:
         check_count("chunk_size", chunk_size, 1)
     program = make_program(Learner(fit, None, predict, summarize=summarize, held_out=held_out))
+    data = aligned_pytree(data)
+    if not is_traced(*jax.tree.leaves((data, design))):  # Then `gb.estimate` can tell of copies in the data.
+        remember_sweep(read_swept_pool(data, checked_design(design), jit=True), design, outputs=())
     data, design, pool_size = checked_inputs(program, data, design)
     k1, k2, _ = design.masks.shape
     places = places_of(design, np.argwhere(np.ones((k1, k2))))
