@@ -1,3 +1,4 @@
+import atexit
 import contextlib
 import os
 import subprocess
@@ -48,7 +49,9 @@ def start(*arguments, module="genbound_jax", env=None, **options):
     """A command in a process of its own."""
     command = [sys.executable, *(["-m", module] if module else []), *map(str, arguments)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": ROOT} | options
-    return subprocess.Popen(command, text=True, env=os.environ | (env or {}), **options)
+    process = subprocess.Popen(command, text=True, env=os.environ | (env or {}), **options)
+    atexit.register(process.kill)  # A test that fails early would leave it running.
+    return process
 
 
 def on_cpus(count):

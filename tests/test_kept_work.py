@@ -154,13 +154,13 @@ def test_running_out_of_memory_is_a_short_message():
 @pytest.mark.slow
 def test_ctrl_c_does_not_wait_for_a_chunk_that_would_never_end(tmp_path):
     script = """
-import jax, signal, genbound_jax as gb
+import jax, os, signal, genbound_jax as gb
 from genbound_jax.cli.guard import short_errors
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts deaf to it.
 
 def fit(key, train):
-    jax.debug.callback(lambda: print("training", flush=True))
+    jax.debug.callback(lambda: (os.write(1, b"training\\n"), None)[1])  # Two threads' prints could mix.
     return jax.lax.while_loop(lambda weight: weight < 2, jax.numpy.sin, train.mean())
 
 with short_errors():

@@ -513,7 +513,8 @@ def test_the_command_on_a_mixed_table(genbound, tmp_path):
     assert report.samples.index.tolist() == sorted(pool.ravel() + 1)
     top = report.samples.most_memorised(1).index.item()
     page = gb.export_reports(tmp_path / "run")[0].read_text()
-    assert f"{frame.kind[top]}</span> <small>#{top}<" in page
+    first_card = page.split('<div class="card">')[1]
+    assert f"<small>#{top}<" in first_card and f'"label">{frame.kind[top]}<' in first_card
 
 
 @pytest.mark.slow
