@@ -54,9 +54,14 @@ def _twins(originals: Int[np.ndarray, " places"]) -> Int[np.ndarray, "pairs 2"]:
     return pairs[pairs[:, 0] != pairs[:, 1]][:_MOST_TWINS]
 
 
+def _is_list_of_parts(data: PyTree) -> bool:
+    """Whether a JAX learner's data is a list of arrays, which holds parts as a tuple does."""
+    return isinstance(data, list) and all(hasattr(part, "shape") for part in data)
+
+
 def aligned_pytree(data: PyTree) -> PyTree:
-    """A JAX learner's data, with the rows of its parts in one order. A list of arrays holds parts too."""
-    if isinstance(data, list) and all(hasattr(part, "shape") for part in data):
+    """A JAX learner's data, with the rows of its parts in one order."""
+    if _is_list_of_parts(data):
         return list(aligned(tuple(data), "the data's parts"))
     return aligned(data, "the data's parts")
 
@@ -69,7 +74,7 @@ def read_swept_pool(data: PyTree, design: Design, *, jit: bool) -> SweptPool:
         design: a checked design.
         jit: whether the learner is a JAX function. Its data is a pytree, in which a list may hold parts.
     """
-    if jit and isinstance(data, list) and all(hasattr(part, "shape") for part in data):
+    if jit and _is_list_of_parts(data):
         data = tuple(data)
     data = aligned(data if jit else as_parts(data), "the data's parts")
     labels = labels_in(data)

@@ -54,16 +54,25 @@ def takes_labels(function: TupleFunction) -> bool:
     return accepts(function, 2) and not is_setting
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class UsersFunction:
-    """A user's function, which equals one with the same code that reads the same values."""
+    """A user's function, which equals one with the same code that reads the same values.
+
+    >>> len({UsersFunction(lambda x: x + 1), UsersFunction(lambda x: x + 1), UsersFunction(lambda x: x + 2)})
+    2
+    """
 
     function: Callable[..., object]
 
     def __eq__(self, other: object) -> bool:
         from genbound_jax.training.digests import digest
 
-        return isinstance(other, UsersFunction) and digest(self.function) == digest(other.function)
+        if not isinstance(other, UsersFunction):
+            return False
+        return self.function is other.function or digest(self.function) == digest(other.function)
+
+    def __hash__(self) -> int:
+        return hash(UsersFunction)  # Two different functions can be equal.
 
     def __str__(self) -> str:
         return "a function"
