@@ -13,7 +13,7 @@ from scipy.stats import chisquare
 
 import genbound_jax as gb
 from genbound_jax.design import checked_design, design_arrays, pop_design, prefix
-from genbound_jax.reading.grouping import group_numbers
+from genbound_jax.reading.labels import group_numbers
 
 PATIENTS = np.arange(60) // 3
 

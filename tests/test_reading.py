@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import genbound_jax as gb
 from genbound_jax.design.swept import read_swept_pool
 from genbound_jax.reading.alignment import aligned_runs, read_outputs
-from genbound_jax.reading.grouping import group_numbers
+from genbound_jax.reading.labels import group_numbers
 from genbound_jax.reading.parts import as_jax_data, take
 from genbound_jax.reading.pool import read_pool
 from genbound_jax.support.arrays import as_array

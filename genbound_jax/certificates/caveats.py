@@ -13,8 +13,8 @@ from jaxtyping import Bool, Int, Shaped
 from genbound_jax.losses.by_sample import without_copy
 from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.reading.copies import find_copies
+from genbound_jax.reading.identifiers import hidden_groups_in
 from genbound_jax.reading.parts import parts_of
-from genbound_jax.reading.pool import hidden_groups_in
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import as_array, is_broken
 

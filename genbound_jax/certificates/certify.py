@@ -20,7 +20,7 @@ from genbound_jax.losses.describe import BoundLoss, TupleLosses, Weighted
 from genbound_jax.losses.masked_runs import OneModel
 from genbound_jax.plugin.point import checked_losses
 from genbound_jax.reading.alignment import are_in_one_order
-from genbound_jax.reading.grouping import group_numbers
+from genbound_jax.reading.labels import group_numbers
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import ArrayInput, as_array, check_count
 

@@ -14,7 +14,7 @@ from genbound_jax.storage.files import Json
 from genbound_jax.storage.text import read_text
 
 _FILES = ("captions.jsonl", "results.csv", "*.token", "*.token.txt", "dataset*.json", "captions*.json")
-_IMAGE = re.compile("|".join(map(re.escape, SUFFIXES)), re.IGNORECASE)
+_IMAGE = re.compile(rf"({'|'.join(map(re.escape, SUFFIXES))})\b", re.IGNORECASE)
 _COLUMNS, _PLAIN_COLUMNS = ["image_name", "comment_number", "comment"], ["image", "caption"]
 
 
@@ -48,47 +48,24 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return cells
 
 
-def _token_caption(line: str) -> _Caption | None:
-    """A line such as name.jpg#0<TAB>caption."""
-    token = re.fullmatch(r"([^\t]+)#(\d+)\t([^\t]+)", "\t".join(_cells(line, "\t")))
-    return _Caption(token[1], int(token[2]), token[3]) if token else None
-
-
-def _plain_caption(line: str, delimiter: str, columns: list[str]) -> _Caption | None:
-    """A row of a table with the columns image and caption."""
-    cells = _cells(line, delimiter)
-    named = dict(zip(columns, cells, strict=False))
-    _, _, after_comma = line.partition(",")
-    is_quoted = after_comma.lstrip().startswith('"')
-    if columns == _PLAIN_COLUMNS and delimiter == "," and not is_quoted:
-        named["caption"] = after_comma.strip(" ,")  # Some copies do not quote their commas.
-    elif len(cells) > len(columns):
-        return None
-    if not _IMAGE.search(named.get("image", "")):
-        return None
-    return _Caption(named["image"], 0, named.get("caption", ""))
-
-
-def _numbered_caption(line: str, delimiter: str, columns: list[str]) -> _Caption | None:
-    """A row of a table with the columns image_name, comment_number and comment."""
-    cells = _cells(line, delimiter)
-    if len(cells) == 2 and columns == _COLUMNS:  # One line of Kaggle's file lacks its second pipe.
-        cells[1:] = cells[1].split(None, 1)
-    named = dict(zip(columns, cells, strict=False))
-    image, rank, text = (named.get(column, "") for column in _COLUMNS)
-    if len(cells) > len(columns) or not rank.isdecimal():
-        return None
-    return _Caption(image, int(rank), text)
-
-
 def _caption_of(line: str, delimiter: str, columns: list[str]) -> _Caption | None:
-    of_row = _numbered_caption if "comment_number" in columns else _plain_caption
-    return _token_caption(line) or of_row(line, delimiter, columns)
-
-
-def _is_plain_header(line: str) -> bool:
-    cells = {cell.strip(' "') for cell in re.split(r"[|,;\t]", line.lower())}
-    return cells >= set(_PLAIN_COLUMNS)
+    """A line such as name.jpg#0<TAB>caption, or else a row of a table with these columns."""
+    if token := re.fullmatch(r"([^\t]+)#(\d+)\t([^\t]+)", "\t".join(_cells(line, "\t"))):
+        return _Caption(token[1], int(token[2]), token[3])
+    cells = _cells(line, delimiter)
+    _, _, after_comma = line.partition(",")
+    if columns == _COLUMNS and len(cells) == 2:  # One line of Kaggle's file lacks its second pipe.
+        cells[1:] = cells[1].split(None, 1)
+    elif columns == _PLAIN_COLUMNS and delimiter == "," and not after_comma.lstrip().startswith('"'):
+        cells[1:] = [after_comma.strip(" ,")]  # Some copies do not quote their commas.
+    named = dict(zip(columns, cells, strict=False))
+    if len(cells) > len(columns):
+        return None
+    if "comment_number" in columns:
+        image, rank, text = (named.get(column, "") for column in _COLUMNS)
+        return _Caption(image, int(rank), text) if rank.isdecimal() else None
+    image, text = (named.get(column, "") for column in _PLAIN_COLUMNS)
+    return _Caption(image, 0, text) if _IMAGE.search(image) else None
 
 
 def _from_lines(text: str, path: Path) -> Iterator[_Caption]:
@@ -97,7 +74,8 @@ def _from_lines(text: str, path: Path) -> Iterator[_Caption]:
         has_quoted_cells = re.search(r'"[|,;\t]"', line)
         if line.count('"') > 1 and not has_quoted_cells:  # A spreadsheet may have quoted the whole line.
             line = _unquoted(line)
-        if "comment_number" in line.lower() or _is_plain_header(line):
+        words = {cell.strip(' "') for cell in re.split(r"[|,;\t]", line.lower())}
+        if "comment_number" in line.lower() or words >= set(_PLAIN_COLUMNS):
             delimiter = max("|\t;,", key=line.count)
             columns = _cells(line.lower(), delimiter)
         elif entry := _caption_of(line, delimiter, columns):
@@ -110,34 +88,27 @@ def _from_lines(text: str, path: Path) -> Iterator[_Caption]:
             )
 
 
-def _from_record(record: Json) -> _Caption:
-    captions = record["captions"] if "captions" in record else record["caption"]
-    first = captions if isinstance(captions, str) else captions[0]
-    return _Caption(record["image"], 0, first)
-
-
-def _karpathy_path(image: Json) -> str:
-    return str(Path(image.get("filepath", ""), image["filename"]))
-
-
-def _from_document(document: Json) -> list[_Caption]:
+def _from_document(document: Json) -> Iterator[_Caption]:
     """The captions of a list of records, of COCO's layout, of Karpathy's, or of one record."""
-    if isinstance(document, list):
-        return list(map(_from_record, document))
     if "annotations" in document:
         names = {image["id"]: image["file_name"] for image in document["images"]}
-        return [_Caption(names[note["image_id"]], 0, note["caption"]) for note in document["annotations"]]
-    if "images" in document:
-        return [
-            _Caption(_karpathy_path(image), 0, image["sentences"][0]["raw"]) for image in document["images"]
-        ]
-    return [_from_record(document)]
+        for note in document["annotations"]:
+            yield _Caption(names[note["image_id"]], 0, note["caption"])
+    elif "images" in document:
+        for image in document["images"]:
+            path = Path(image.get("filepath", ""), image["filename"])
+            yield _Caption(str(path), 0, image["sentences"][0]["raw"])
+    else:
+        for record in document if isinstance(document, list) else [document]:
+            captions = record["captions"] if "captions" in record else record["caption"]
+            yield _Caption(record["image"], 0, captions if isinstance(captions, str) else captions[0])
 
 
 def _from_json(text: str, path: Path) -> list[_Caption]:
     """One document, or one after another as in JSON Lines."""
     decoder, not_space = json.JSONDecoder(), re.compile(r"\S")
-    entries, end = [], 0
+    entries: list[_Caption] = []
+    end = 0
     try:
         while found := not_space.search(text, end):
             start = found.start()

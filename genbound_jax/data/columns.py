@@ -2,108 +2,136 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
+import math
 import re
 import unicodedata
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from genbound_jax.reading import cells, identifiers
-from genbound_jax.reading.cells import ColumnText, Mark
-from genbound_jax.reading.hidden_groups import REPEATED_SHARE, HiddenGroups
+from genbound_jax.reading.cells import Mark
+from genbound_jax.reading.identifiers import REPEATED_SHARE, HiddenGroups
+
+# A column copies the label only if a shuffled one would match as well less often than this.
+_CHANCE_OF_A_COPY = 1e-4
+
+
+class ColumnText(NamedTuple):
+    """A column as text. Each different cell is kept once, so that it is looked at once.
+
+    Attributes:
+        distinct: the different cells, tidied, in the order in which they first appear.
+        codes: each row's place among them.
+    """
+
+    distinct: list[str]
+    codes: Int[np.ndarray, " rows"]
+
+    @classmethod
+    def of(cls, column: pd.Series) -> ColumnText:
+        """Any column. A missing value becomes the empty cell."""
+        try:
+            raw_codes, raw_cells = pd.factorize(column)
+        except TypeError:  # Lists and the like have no hash.
+            raw_codes, raw_cells = pd.factorize(column.map(str))
+        # A missing value has the code -1, which picks the empty cell at the end.
+        tidied = np.array([*map(cells.tidy, raw_cells.tolist()), ""], object)
+        merged_codes, merged_cells = pd.factorize(tidied)
+        codes, used = pd.factorize(merged_codes[raw_codes])
+        return cls(merged_cells[used].tolist(), codes)
+
+    def are_present(self) -> Bool[np.ndarray, " distinct"]:
+        """Which of the distinct cells hold a value."""
+        return ~np.fromiter(map(cells.is_missing, self.distinct), bool)
 
 
 class Feature(NamedTuple):
     """A column that a learner can use.
 
     Attributes:
-        name: the column's name.
         values: numbers with NaN where they are missing, or the codes of categories.
         is_category: whether the values are such codes.
         missing_codes: the categories that stand for a missing value.
     """
 
-    name: str
     values: Float[np.ndarray, " rows"]
     is_category: bool = False
     missing_codes: tuple[int, ...] = ()
 
-    def are_present(self) -> Bool[np.ndarray, " rows"]:
-        """Which rows have a value."""
-        return ~np.isnan(self.values) & ~np.isin(self.values, self.missing_codes)
+    def copies_label(self, classes: Int[np.ndarray, " rows"]) -> bool:
+        """Whether it is the label under other names wherever it has a value, by more than chance.
+
+        >>> classes = np.arange(20) % 2
+        >>> Feature(5.0 - classes).copies_label(classes), Feature(5.0 - classes[:4]).copies_label(classes[:4])
+        (True, False)
+        """
+        present = np.flatnonzero(~np.isnan(self.values) & ~np.isin(self.values, self.missing_codes))
+        for rows in (present[:: len(present) // 100 + 1], present):  # A few rows rule out most columns.
+            if not identifiers.pair_off(self.values[rows], classes[rows]):
+                return False
+        # n rows split into unnamed classes of these sizes in n! / (the product of size! over classes x that
+        # of repeats! over different sizes) ways, where repeats counts the classes of one size.
+        _, sizes = np.unique(classes[present], return_counts=True)
+        _, repeats = np.unique(sizes, return_counts=True)
+        log_orders = sum(math.lgamma(count + 1) for count in (*sizes, *repeats))
+        return log_orders - math.lgamma(len(present) + 1) < math.log(_CHANCE_OF_A_COPY)
 
 
-class LeftOut(NamedTuple):
-    """A column that is no feature, and what it is taken for."""
-
-    name: str
-    reason: str
+# A string says what a column is taken for that is left out.
+ColumnReading: TypeAlias = Feature | HiddenGroups | str
 
 
-class Fault(NamedTuple):
-    """A column that cannot be read, with the place among the rows of a cell that shows why."""
+@dataclasses.dataclass
+class CellError(Exception):
+    """A column cannot be read. `row` is the place of a cell that shows why."""
 
-    name: str
     row: int
     problem: str
 
 
-ColumnReading: TypeAlias = Feature | LeftOut | HiddenGroups | Fault
+def _refuse_any(are_faulty: Bool[np.ndarray, " rows"], problem: str) -> None:
+    if are_faulty.any():
+        raise CellError(int(are_faulty.argmax()), problem)
 
 
 def _of_numbers(name: str, values: Float[np.ndarray, " rows"], *, keep: bool) -> ColumnReading:
-    is_infinite = np.isinf(values)
-    if is_infinite.any():
-        return Fault(name, int(is_infinite.argmax()), "is infinite or too large")
+    _refuse_any(np.isinf(values), "is infinite or too large")
     if np.isnan(values).all():
-        return LeftOut(name, "empty")
-    if not keep and (reason := identifiers.row_numbering(name, values)):
-        return LeftOut(name, reason)
-    return Feature(name, values)
+        return "empty"
+    numbering = None if keep else identifiers.row_numbering(name, values)
+    return numbering or Feature(values)
 
 
-def _of_dates(name: str, column: pd.Series, *, keep: bool) -> ColumnReading:
+def _of_dates(column: pd.Series, *, keep: bool) -> ColumnReading:
     """Dates that are kept become seconds since 1970."""
     if not keep:
-        return LeftOut(name, "dates or times")
+        return "dates or times"
     dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
-    is_unread = dates.isna() & column.notna()
-    if is_unread.any():
-        return Fault(name, int(is_unread.argmax()), "is a date that is not written as 2024-03-01")
+    _refuse_any(dates.isna() & column.notna(), "is a date that is not written as 2024-03-01")
     elapsed = dates - pd.Timestamp(0, tz="UTC")
-    return Feature(name, elapsed.dt.total_seconds().to_numpy())
+    return Feature(elapsed.dt.total_seconds().to_numpy())
 
 
-def _of_categories(name: str, text: ColumnText) -> Feature:
+def _of_categories(text: ColumnText) -> Feature:
     """Spellings of one word are one category. Short codes keep their case: a gene's Aa is not its aa."""
     words = [unicodedata.normalize("NFKC", cell) for cell in text.distinct]
     words = [word.casefold().removesuffix(".") if len(word) > 2 else word for word in words]
     categories, _ = pd.factorize(np.array(words, object))
     missing = tuple(categories[~text.are_present()].tolist())
-    return Feature(name, categories[text.codes].astype(float), is_category=True, missing_codes=missing)
+    return Feature(categories[text.codes].astype(float), is_category=True, missing_codes=missing)
 
 
-def _as_identifier(name: str, distinct: int, rows: int) -> LeftOut:
-    """An identifier that is left out. If some rows share one, the note says so."""
+def _as_identifier(distinct: int, rows: int) -> str:
+    """What to call an identifier that is left out. If some rows share one, it says so."""
     if distinct == rows:
-        return LeftOut(name, "an identifier")
+        return "an identifier"
     repeats = f"{distinct:,} values in {rows:,} rows"
-    return LeftOut(
-        name, f"an identifier with {repeats}; if rows that share one belong together, see `groups`"
-    )
-
-
-def _of_identifiers(name: str, present: list[str], rows: int) -> ColumnReading | None:
-    """What to do with an identifier, or None for any other column. `rows` of the rows have a value."""
-    if not identifiers.is_identifier(name, present):
-        return None
-    repeats = rows - len(present)
-    if repeats >= REPEATED_SHARE * rows:
-        return HiddenGroups(repr(name), len(present), rows, is_whole=True)
-    return _as_identifier(name, len(present), rows)
+    return f"an identifier with {repeats}; if rows that share one belong together, see `groups`"
 
 
 def _holds_measurements(present: list[str]) -> bool:
@@ -120,55 +148,33 @@ def _holds_measurements(present: list[str]) -> bool:
     return len(numbers) > cells.FEW and has_few_words
 
 
-def _parse_numbers(
-    name: str, text: ColumnText, marks: tuple[Mark, ...]
-) -> Float[np.ndarray, " rows"] | Fault:
+def _parse_numbers(text: ColumnText, marks: tuple[Mark, ...]) -> Float[np.ndarray, " rows"]:
     """The numbers that text spells, by the one decimal mark that reads them all, or by both if they agree."""
-    present = list(itertools.compress(text.distinct, text.are_present()))
-    readings = [{cell: cells.number(cell, mark) for cell in present} for mark in marks]
-    unread = [[cell for cell in present if reading[cell] is None] for reading in readings]
-    complete = [reading for reading, rest in zip(readings, unread, strict=True) if not rest]
-    if not complete:
-        cell = min(unread, key=len)[0]
+    by_mark = np.array([[cells.number(cell, mark) for cell in text.distinct] for mark in marks], float)
+    are_unread = np.isnan(by_mark) & text.are_present()
+    unread = min(are_unread, key=np.count_nonzero)
+    if unread.any():
         problem = "is not a number"
-        if other := cells.marks_of(cell):
+        if other := cells.marks_of(text.distinct[unread.argmax()]):
             problem = f"has a decimal {other[0]}, but other numbers do not: use one mark in the whole table"
-        return Fault(name, text.first_row(cell), problem)
-
-    first, last = complete[0], complete[-1]
-    if ambiguous := [cell for cell in present if first[cell] != last[cell]]:
-        problem = (
-            "could be a fraction or have thousands: say which with `decimal='point'` or `decimal='comma'`"
-        )
-        return Fault(name, text.first_row(ambiguous[0]), problem)
-    return text.by_row([first.get(cell) for cell in text.distinct])
+        _refuse_any(unread[text.codes], problem)
+    complete = by_mark[~are_unread.any(1)]
+    are_ambiguous = (complete[0] != complete[-1]) & text.are_present()
+    problem = "could be a fraction or have thousands: say which with `decimal='point'` or `decimal='comma'`"
+    _refuse_any(are_ambiguous[text.codes], problem)
+    return complete[0, text.codes]
 
 
-def _read_numbers(
-    column: pd.Series, text: ColumnText, marks: tuple[Mark, ...]
-) -> Float[np.ndarray, " rows"] | Fault:
+def _read_numbers(column: pd.Series, text: ColumnText, marks: tuple[Mark, ...]) -> Float[np.ndarray, " rows"]:
     """Cells that are numbers already keep their values. Only the others are parsed."""
-    name = str(column.name)
     if pd.api.types.infer_dtype(column) == "string":
-        return _parse_numbers(name, text, marks)
+        return _parse_numbers(text, marks)
     objects = column.to_numpy(object)
     is_typed = np.fromiter(map(cells.is_typed_number, objects), bool)
     untyped = pd.Series(np.where(is_typed, None, objects), dtype=object)
-    numbers = _parse_numbers(name, ColumnText.of(untyped), marks)
-    if not isinstance(numbers, Fault):
-        numbers[is_typed] = objects[is_typed].astype(float)
+    numbers = _parse_numbers(ColumnText.of(untyped), marks)
+    numbers[is_typed] = objects[is_typed].astype(float)
     return numbers
-
-
-def _are_dates(present: list[str]) -> bool:
-    some = cells.sample_of(present)
-    dates = sum(bool(cells.DATE.fullmatch(cell)) for cell in some)
-    return dates > 0.9 * len(some)
-
-
-def _are_sentences(present: list[str]) -> bool:
-    spaces = [cell.count(" ") for cell in cells.sample_of(present)]
-    return bool(np.mean(spaces) >= 2)
 
 
 def _of_cells(column: pd.Series, marks: tuple[Mark, ...], *, keep: bool) -> ColumnReading:
@@ -177,41 +183,38 @@ def _of_cells(column: pd.Series, marks: tuple[Mark, ...], *, keep: bool) -> Colu
     text = ColumnText.of(column)
     is_present = text.are_present()
     present = list(itertools.compress(text.distinct, is_present))
-    rows = int(is_present[text.codes].sum())
+    distinct, rows = len(present), int(is_present[text.codes].sum())
 
-    if not keep and (identifier := _of_identifiers(name, present, rows)):
-        return identifier
+    if not keep and identifiers.is_identifier(name, present):
+        if rows - distinct >= REPEATED_SHARE * rows:
+            return HiddenGroups(repr(name), distinct, rows, is_whole=True)
+        return _as_identifier(distinct, rows)
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return _of_categories(name, text)
+        return _of_categories(text)
     if not present:
-        return LeftOut(name, "empty") if len(text.distinct) == 1 else _of_categories(name, text)
+        return "empty" if len(text.distinct) == 1 else _of_categories(text)
 
     if _holds_measurements(present):
-        numbers = _read_numbers(column, text, marks)
-        if not isinstance(numbers, Fault):
+        try:
+            numbers = _read_numbers(column, text, marks)
+        except CellError:
+            if not keep:
+                raise
+        else:
             return _of_numbers(name, numbers, keep=keep)
-        if not keep:
-            return numbers
     if all(cell.casefold() in cells.TRUTH for cell in present):
-        truths = [cells.TRUTH.get(cell.casefold()) for cell in text.distinct]
-        return Feature(name, text.by_row(truths))
-    if _are_dates(present):
+        truths = np.array([cells.TRUTH.get(cell.casefold()) for cell in text.distinct], float)
+        return Feature(truths[text.codes])
+    some = cells.sample_of(present)
+    if np.mean([bool(cells.DATE.fullmatch(cell)) for cell in some]) > 0.9:
         dates = pd.Series(text.distinct).where(is_present)
-        return _of_dates(name, dates.take(text.codes), keep=keep)
+        return _of_dates(dates.take(text.codes), keep=keep)
 
-    is_mostly_unique = len(present) > cells.FEW and 2 * len(present) > rows
+    is_mostly_unique = distinct > cells.FEW and 2 * distinct > rows
     if keep or not is_mostly_unique:
-        return _of_categories(name, text)
-    return LeftOut(name, "free text") if _are_sentences(present) else _as_identifier(name, len(present), rows)
-
-
-def _of_unnamed(column: pd.Series) -> LeftOut:
-    """A column with no name of its own is an index that was saved with the table, or a margin."""
-    name = str(column.name)
-    first_cells = ColumnText.of(column.head(cells.SAMPLE_SIZE))
-    if not first_cells.are_present().any():
-        return LeftOut(name, "empty")
-    return LeftOut(name, "a stored index" if name else "no name, like a row number")
+        return _of_categories(text)
+    are_sentences = np.mean([cell.count(" ") for cell in some]) >= 2
+    return "free text" if are_sentences else _as_identifier(distinct, rows)
 
 
 def holds_lists(column: pd.Series) -> bool:
@@ -220,7 +223,7 @@ def holds_lists(column: pd.Series) -> bool:
 
 
 def read_column(column: pd.Series, marks: tuple[Mark, ...], *, keep: bool) -> ColumnReading:
-    """What a column is.
+    """What a column is. It raises a `CellError` if the column cannot be read.
 
     Args:
         column: its cells, in the rows that are samples.
@@ -229,13 +232,15 @@ def read_column(column: pd.Series, marks: tuple[Mark, ...], *, keep: bool) -> Co
     """
     name = str(column.name)
     if not keep and (not name or identifiers.is_stored_index(name)):
-        return _of_unnamed(column)
+        if not ColumnText.of(column.head(cells.SAMPLE_SIZE)).are_present().any():
+            return "empty"
+        return "a stored index" if name else "no name, like a row number"
     if holds_lists(column):
-        problem = "is a list: give each of its entries a column of its own"
-        left_out = LeftOut(name, "lists; to use them, give each entry a column of its own")
-        return Fault(name, int(column.notna().argmax()), problem) if keep else left_out
+        if keep:
+            _refuse_any(column.notna(), "is a list: give each of its entries a column of its own")
+        return "lists; to use them, give each entry a column of its own"
     if column.dtype.kind == "M":
-        return _of_dates(name, column, keep=keep)
+        return _of_dates(column, keep=keep)
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     may_identify = not keep and identifiers.has_identifier_name(name)

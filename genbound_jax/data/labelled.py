@@ -17,9 +17,8 @@ from jaxtyping import Shaped, UInt8
 from PIL import Image
 
 from genbound_jax.data import pictures
-from genbound_jax.data.doubts import doubted_labels
-from genbound_jax.data.picture_folders import class_pictures
 from genbound_jax.data.tensorflow_datasets import read_dataset
+from genbound_jax.reading.labels import doubted_labels
 from genbound_jax.report import Note
 from genbound_jax.storage.files import Arrays, read_npz
 from genbound_jax.support.arrays import as_numbers
@@ -28,6 +27,7 @@ from genbound_jax.support.arrays import as_numbers
 _DARK = 16
 _IDX_OF_BYTES = 0x800  # An IDX file starts with this plus its number of axes.
 _MOST_IDX_BYTES = 2**33
+_Pixels = UInt8[np.ndarray, "count height width channels"]
 
 
 class Labelled(NamedTuple):
@@ -42,9 +42,7 @@ class Labelled(NamedTuple):
     names: Sequence[str] = ()
 
 
-def _as_images(
-    array: Shaped[np.ndarray, "..."], path: Path
-) -> UInt8[np.ndarray, "count height width channels"]:
+def _as_images(array: Shaped[np.ndarray, "..."], path: Path) -> _Pixels:
     """Pixels from 0 to 1 or from 0 to 255, with or without an axis of channels, as 8-bit images."""
     images = array[..., None] if array.ndim == 3 else array
     if images.ndim != 4 or images.shape[-1] not in (1, 3):
@@ -131,14 +129,12 @@ def _from_folder(folder: Path, most_side: int) -> Labelled:
     if idx_files:
         training_files = [path for path in idx_files if "train" in path.name]
         return _from_idx((training_files or idx_files)[0])
-    paths, labels = class_pictures(folder)
+    paths, labels = pictures.class_pictures(folder)
     names = [path.relative_to(folder).as_posix() for path in paths]
     return _stacked(pictures.open_pictures(paths), np.array(labels), most_side)._replace(names=names)
 
 
-def _doubted_pixels(
-    pixels: UInt8[np.ndarray, "count height width channels"], source: str
-) -> tuple[Note, ...]:
+def _doubted_pixels(pixels: _Pixels, source: str) -> tuple[Note, ...]:
     """Refuses pictures that all read the same. Dark ones get a note, which is also given as a warning."""
     if len(pixels) > 1 and all((image == pixels[0]).all() for image in pixels):
         raise ValueError(f"All pictures of {source} read as the same one. Save them as ordinary 8-bit files.")
@@ -150,19 +146,14 @@ def _doubted_pixels(
     return (Note(f"No pixel of the data {finding} {remedy}", "dark_pictures"),)
 
 
-def _read(source: str, most_side: int) -> Labelled:
-    if source.startswith("tfds:"):
-        return _stacked(*read_dataset(source.removeprefix("tfds:")), most_side)
-    path = Path(source)
-    if path.is_dir():
-        return _from_folder(path, most_side)
-    if "idx3" in path.name and path.is_file():
-        return _from_idx(path)
-    return _from_npz(path)
-
-
 def read_labelled(source: str, most_side: int) -> Labelled:
     """Reads a path, or "tfds:NAME". Images that come one by one are cut to at most `most_side` pixels."""
-    data = _read(source, most_side)
+    path = Path(source)
+    if source.startswith("tfds:"):
+        data = _stacked(*read_dataset(source.removeprefix("tfds:")), most_side)
+    elif path.is_dir():
+        data = _from_folder(path, most_side)
+    else:
+        data = _from_idx(path) if "idx3" in path.name and path.is_file() else _from_npz(path)
     notes = _doubted_pixels(data.samples, source) if data.samples.ndim == 4 else ()
     return data._replace(notes=(*notes, *doubted_labels(data.labels)))

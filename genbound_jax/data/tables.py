@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import os
 import re
@@ -14,32 +15,92 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int, Shaped
 
-from genbound_jax.data.columns import (
-    ColumnReading,
-    Fault,
-    Feature,
-    LeftOut,
-    holds_lists,
-    read_column,
-)
-from genbound_jax.data.doubts import copies_label, doubted_labels
+from genbound_jax.data.columns import CellError, ColumnReading, ColumnText, Feature, holds_lists, read_column
 from genbound_jax.data.frames import Frame, of_dataframe, read_frame
 from genbound_jax.data.labelled_table import LabelledTable
-from genbound_jax.data.stray_rows import check_no_headings, check_no_totals
 from genbound_jax.reading import cells
-from genbound_jax.reading.cells import ColumnText, Mark
-from genbound_jax.reading.containers import as_pandas
 from genbound_jax.reading.copies import find_copies
-from genbound_jax.reading.grouping import group_numbers
-from genbound_jax.reading.hidden_groups import HiddenGroups, groups_inside_names
+from genbound_jax.reading.identifiers import HiddenGroups, groups_in_row_names
+from genbound_jax.reading.labels import doubted_labels, group_numbers
+from genbound_jax.reading.parts import as_pandas
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import ArrayInput, check_choice
 
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt", re.IGNORECASE)
+_MOST_HEADINGS = 3
+_ROWS_COMPARED = 200
+# Where a column has this many rows for each of its words, a word that stands only once is a surprise.
+_ROWS_A_CATEGORY = 4
 _SHOWN_FAULTS = 20
 # A spreadsheet may write the class 1 as 1.0 or 1,00.
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]0{1,2}$")
 # Sodium and a given name. No program writes a missing value so.
 _WORDS_LIKE_NO_LABEL = ("Na", "Nan")
+_Text = Shaped[np.ndarray, " rows"]
+_Flags = Bool[np.ndarray, " rows"]
+_Readings = Mapping[int, ColumnReading]  # By the place of the column.
+
+
+def _check_no_totals(frame: Frame) -> None:
+    """Refuses a last row with a word such as "Total" that no other row has."""
+    for column in frame.columns[: frame.width]:
+        last = column.iloc[-1]
+        says_total = isinstance(last, str) and _TOTAL.fullmatch(cells.tidy(last))
+        if says_total and (column == last).sum() == 1:
+            raise ValueError(f"{frame.name}, {frame.place(-1)} is a row of totals, not a sample. Remove it.")
+
+
+def _first_cells(column: pd.Series, count: int) -> list[str]:
+    """The first cells as tidy text, with the empty one for each that is missing."""
+    text = ColumnText.of(column.head(count))
+    spelt = ["" if cells.is_missing(cell) else cell for cell in text.distinct]
+    return [spelt[code] for code in text.codes]
+
+
+def _belong(column: pd.Series, top: int) -> list[bool | None]:
+    """Whether each of the `top` first cells is of a kind with those below, or None where nothing tells.
+
+    A word does not belong above numbers, nor above a few repeating words of which it is none.
+    """
+    if column.dtype.kind in "biuf":
+        return [True if is_filled else None for is_filled in column.head(top).notna()]
+    first = _first_cells(column, _ROWS_COMPARED)
+    below = [cell for cell in first[top:] if cell]
+    numbers = sum(bool(cells.marks_of(cell)) for cell in below)
+    if numbers > 0.9 * len(below):
+        return [bool(cells.marks_of(cell)) if cell else None for cell in first[:top]]
+    if below and len(below) >= _ROWS_A_CATEGORY * len(set(below)):
+        counts = collections.Counter(first)
+        return [counts[cell] > 1 if cell else None for cell in first[:top]]
+    return [None] * top
+
+
+def _check_no_headings(frame: Frame, labels: pd.Series) -> None:
+    """Refuses first rows that hold names, units or types, which would become samples and classes.
+
+    They are such for as long as their label is no class, and over two thirds of their cells are odd.
+    """
+    top = min(_MOST_HEADINGS, len(labels) - 2)
+    first_labels = _first_cells(labels, cells.SAMPLE_SIZE)
+    classes = set(first_labels[top:]) - {""}
+    if top < 1 or labels.dtype.kind in "biuf" or first_labels[0] in classes:
+        return
+    columns = frame.columns[: frame.width]
+    headings: list[int] = []
+    for row, verdicts in enumerate(zip(*(_belong(column, top) for column in columns), strict=True)):
+        strangers, natives = verdicts.count(False), verdicts.count(True)
+        # One odd cell is a fault of that cell. Under a heading, a row of flags may have no more.
+        least = 1 if headings else 2
+        if first_labels[row] in classes or strangers < least or strangers <= 2 * natives:
+            break
+        headings.append(row)
+    if any(first_labels[row] for row in headings):  # A row without a label is left out anyway, and counted.
+        shown = [cells.tidy(column.iloc[0]) for column in columns[:6]]
+        raise ValueError(
+            f"{frame.name}, {' and '.join(map(frame.place, headings))}: this looks like a second header or a "
+            f"row of types, not like a sample. It starts with {shown}. Remove it. If the last header of a "
+            "file holds the names that you want, give `label` as that header spells it."
+        )
 
 
 def _are_names(spellings: list[str]) -> Bool[np.ndarray, " distinct"]:
@@ -50,9 +111,7 @@ def _are_names(spellings: list[str]) -> Bool[np.ndarray, " distinct"]:
     return is_name | np.isin(spellings, _WORDS_LIKE_NO_LABEL) if are_words else is_name
 
 
-def _names(
-    frame: Frame, column: pd.Series, what: str, *, keep: bool = False
-) -> tuple[Shaped[np.ndarray, " rows"], Bool[np.ndarray, " rows"]]:
+def _names(frame: Frame, column: pd.Series, what: str, *, keep: bool = False) -> tuple[_Text, _Flags]:
     """Each row's label or group as text, and whether it has one.
 
     Args:
@@ -75,49 +134,41 @@ def _names(
         other = spellings.setdefault(name.casefold().removesuffix("."), name)
         if is_name[place] and other != name and max(len(name), len(other)) > 1:
             raise ValueError(
-                f"{frame.name}, {frame.place(text.first_row(text.distinct[place]))}: the {what} {name!r} and "
+                f"{frame.name}, {frame.place(int(np.argmax(text.codes == place)))}: the {what} {name!r} and "
                 f"{other!r} differ only in case or by a full stop. Spell each one way."
             )
     return np.array(names)[text.codes], is_name[text.codes]
 
 
-def _labels(
-    frame: Frame, column: pd.Series, *, keep: bool
-) -> tuple[Shaped[np.ndarray, " kept"], Bool[np.ndarray, " rows"]]:
-    """The labels as text, and which rows have one."""
+def _labelled_rows(frame: Frame, label: int, *, keep: bool) -> tuple[_Text, _Flags, list[Note]]:
+    """Each row's label, whether it has one, and a note on the rows that have none."""
+    column = frame.columns[label]
     names, has_label = _names(frame, column, "labels", keep=keep)
     if not has_label.any():
         raise ValueError(f"No row of {frame.name} has a label in the column {column.name!r}. Check `label`.")
-    if not has_label.all():
-        spellings = dict.fromkeys(names[~has_label].tolist())
-        first = frame.place(int(has_label.argmin()))
-        remedy = f" If that is the name of a class, give `keep={column.name!r}`." if any(spellings) else ""
-        warnings.warn(
-            f"{(~has_label).sum():,} of {len(names):,} rows have no label (written as "
-            f"{', '.join(map(repr, spellings))}) and are left out, first {first}.{remedy}",
-            stacklevel=3,
-        )
-    return names[has_label], has_label
+    if has_label.all():
+        return names, has_label, []
+    lacking, spellings = (~has_label).sum(), dict.fromkeys(names[~has_label].tolist())
+    remedy = f" If that is the name of a class, give `keep={column.name!r}`." if any(spellings) else ""
+    warnings.warn(
+        f"{lacking:,} of {len(names):,} rows have no label (written as {', '.join(map(repr, spellings))}) "
+        f"and are left out, first {frame.place(int(has_label.argmin()))}.{remedy}",
+        stacklevel=3,
+    )
+    text = f"{lacking:,} of the table's {len(names):,} rows have no label, and were left out."
+    return names, has_label, [Note(text, "left_out")]
 
 
-def _unlabelled_rows(has_label: Bool[np.ndarray, " rows"]) -> list[Note]:
-    text = f"{(~has_label).sum():,} of the table's {len(has_label):,} rows have no label, and were left out."
-    return [] if has_label.all() else [Note(text, "left_out")]
-
-
-def _group_numbers(
-    frame: Frame, column: pd.Series, kept: Bool[np.ndarray, " rows"]
-) -> Int[np.ndarray, " kept"]:
-    """The group of each row that is kept, from 0 in the order of first appearance."""
+def _group_numbers(frame: Frame, column: pd.Series) -> Int[np.ndarray, " rows"]:
+    """The group of each row, from 0 in the order of first appearance."""
     names, has_group = _names(frame, column, "groups")
-    lacking = kept & ~has_group
-    if lacking.any():
+    if not has_group.all():
         raise ValueError(
-            f"{frame.name}, {frame.place(int(lacking.argmax()))}: the column {column.name!r} names no group, "
-            f"in {lacking.sum():,} of {kept.sum():,} rows. Any of them could belong with any other row. Fill "
-            "in their groups, or remove them. If NA or the like is the name of a group, rename it."
+            f"{frame.name}, {frame.place(int(has_group.argmin()))}: the column {column.name!r} names no "
+            f"group, in {(~has_group).sum():,} of {len(names):,} rows. Any of them could belong with any "
+            "other row. Fill in their groups, or remove them. If NA or the like is a group's name, rename it."
         )
-    numbers = group_numbers(names[kept], int(kept.sum()))
+    numbers = group_numbers(names, len(names))
     if not numbers.any():
         raise ValueError(
             f"All rows of {frame.name} have one value in the column {column.name!r}, so no group could be "
@@ -126,63 +177,34 @@ def _group_numbers(
     return numbers.astype(np.int32)
 
 
-def _is_copy(reading: ColumnReading, classes: Int[np.ndarray, " kept"]) -> bool:
-    """Whether a feature is the label under other names, wherever it has a value."""
-    if not isinstance(reading, Feature):
-        return False
-    present = reading.are_present()
-    if present.all():
-        return copies_label(reading.values, classes)
-    return copies_label(reading.values[present], classes[present])
-
-
-def _read_columns(
-    frame: Frame,
-    has_label: Bool[np.ndarray, " rows"],
-    labels: Shaped[np.ndarray, " kept"],
-    *,
-    skipped: Collection[int],
-    kept: Collection[int],
-) -> dict[int, ColumnReading]:
-    """What each column that is not `skipped` is, by its place in `frame.all_columns`."""
+def _read_columns(frame: Frame, labels: _Text, skipped: Collection[int], kept: Collection[int]) -> _Readings:
+    """What each column that is not `skipped` is. One error names all the columns that cannot be read."""
     classes, _ = pd.factorize(labels)
-    readings: dict[int, ColumnReading] = {}
-    for index, whole in enumerate(frame.all_columns):
+    readings, faults = {}, []
+    for index, column in enumerate(frame.columns):
         if index in skipped:
             continue
-        column = whole if has_label.all() else whole[has_label]
-        reading = read_column(column, frame.marks, keep=index in kept)
-        is_index_level = index >= len(frame.columns)
-        if index in kept or isinstance(reading, HiddenGroups):
+        is_wanted = index < frame.width or index in kept
+        try:
+            reading = read_column(column, frame.marks, keep=index in kept)
+        except CellError as error:
+            cell = cells.tidy(column.iloc[error.row])
+            fault = f"  {frame.place(error.row)}, column {column.name!r}: {cell!r:.40} {error.problem}"
+            faults += [fault] if is_wanted else []
+            continue
+        if index not in kept and isinstance(reading, Feature) and reading.copies_label(classes):
+            reading = "a copy of the label"
+        if is_wanted or isinstance(reading, HiddenGroups):
             readings[index] = reading
-        elif not is_index_level:
-            is_copy = _is_copy(reading, classes)
-            readings[index] = LeftOut(str(column.name), "a copy of the label") if is_copy else reading
+    if len(faults) > _SHOWN_FAULTS:
+        faults[_SHOWN_FAULTS:] = [f"  and {len(faults) - _SHOWN_FAULTS} more"]
+    if faults:
+        remedy = "Mend those cells or empty them, or leave a column out with `ignore`."
+        raise ValueError("\n".join([f"{frame.name} has columns that cannot be read:", *faults, remedy]))
     return readings
 
 
-def _check_no_faults(
-    frame: Frame, readings: Mapping[int, ColumnReading], rows: Int[np.ndarray, " kept"]
-) -> None:
-    """One error for all the columns that cannot be read."""
-    columns = frame.all_columns
-    lines = []
-    for index, fault in readings.items():
-        if isinstance(fault, Fault):
-            row = rows[fault.row]
-            cell = cells.tidy(columns[index].iloc[row])
-            lines.append(f"  {frame.place(row)}, column {fault.name!r}: {cell!r:.40} {fault.problem}")
-    if not lines:
-        return
-    if len(lines) > _SHOWN_FAULTS:
-        lines[_SHOWN_FAULTS:] = [f"  and {len(lines) - _SHOWN_FAULTS} more"]
-    remedy = "Mend those cells or empty them, or leave a column out with `ignore`."
-    raise ValueError("\n".join([f"{frame.name} has columns that cannot be read:", *lines, remedy]))
-
-
-def _check_no_repeated_identifier(
-    frame: Frame, readings: Mapping[int, ColumnReading], *, has_groups: bool
-) -> None:
+def _check_no_repeated_identifier(frame: Frame, readings: _Readings, *, has_groups: bool) -> None:
     """Asks what a repeated identifier is. Rows that share one are not independent samples."""
     repeated = [reading for reading in readings.values() if isinstance(reading, HiddenGroups)]
     if not repeated:
@@ -199,13 +221,13 @@ def _check_no_repeated_identifier(
     )
 
 
-def _features(frame: Frame, readings: Mapping[int, ColumnReading]) -> list[Feature]:
-    """The features, with a note on the columns that are left out. Empty margins need none."""
-    features = [reading for reading in readings.values() if isinstance(reading, Feature)]
+def _features(frame: Frame, readings: _Readings) -> dict[int, Feature]:
+    """The features, with a warning of the columns that are left out. Empty margins need none."""
+    features = {index: reading for index, reading in readings.items() if isinstance(reading, Feature)}
     left_out = [
-        f"{reading.name or index + 1!r} ({reading.reason})"
+        f"{frame.columns[index].name or index + 1!r} ({reading})"
         for index, reading in readings.items()
-        if isinstance(reading, LeftOut) and reading != LeftOut("", "empty")
+        if isinstance(reading, str) and (frame.columns[index].name or reading != "empty")
     ]
     note = f"Left out of the features: {', '.join(left_out)}. To use a column, name it in `keep`."
     if not features:
@@ -215,16 +237,11 @@ def _features(frame: Frame, readings: Mapping[int, ColumnReading]) -> list[Featu
     return features
 
 
-def _groups_in_row_names(
-    frame: Frame,
-    readings: Mapping[int, ColumnReading],
-    rows: Int[np.ndarray, " kept"],
-    labels: Shaped[np.ndarray, " kept"],
-) -> list[Note]:
+def _hints_of_groups(frame: Frame, readings: _Readings, labels: _Text) -> list[Note]:
     """A note if the index, or a column that was left out, has names such as voice_S07_3."""
-    left_out = [frame.columns[index] for index, reading in readings.items() if isinstance(reading, LeftOut)]
-    names = pd.DataFrame({column.name or "": column.array for column in left_out}, frame.columns[0].index)
-    found = groups_inside_names(names.iloc[rows], labels)
+    left_out = [frame.columns[index] for index, reading in readings.items() if isinstance(reading, str)]
+    names = pd.DataFrame({column.name: column.array for column in left_out}, frame.columns[0].index)
+    found = groups_in_row_names(names, labels)
     remedy = "To hold out whole groups, put that part into a column of its own, and name it in `groups`."
     return [found.note(remedy)] if found else []
 
@@ -241,7 +258,7 @@ def read_table(
     groups: str | int | None = None,
     ignore: Sequence[str] = (),
     keep: Sequence[str] = (),
-    decimal: Mark | None = None,
+    decimal: cells.Mark | None = None,
     encoding: str | None = None,
 ) -> LabelledTable:
     """The features and classes of a DataFrame, or of a CSV, TSV, .data, .xlsx or Parquet file.
@@ -292,36 +309,32 @@ def read_table(
     else:
         raise ValueError(f"A table must be a path or a DataFrame, but is a {type(source).__name__}.")
 
-    label_column = frame.all_columns[frame.find(label)]
-    check_no_headings(frame, label_column)
     kept = _find_all(frame, keep)
-    labels, has_label = _labels(frame, label_column, keep=frame.find(label) in kept)
-    check_no_totals(frame)
-    rows = np.flatnonzero(has_label)
+    if groups is not None and frame.find(groups) in kept:
+        raise ValueError(f"The column {groups!r} is in both `groups` and `keep`. Name it in one of them.")
+    _check_no_headings(frame, frame.columns[frame.find(label)])
+    labels, has_label, unlabelled = _labelled_rows(frame, frame.find(label), keep=frame.find(label) in kept)
+    _check_no_totals(frame)
+    if unlabelled:
+        labels = labels[has_label]
+        frame = frame._replace(columns=[column[has_label] for column in frame.columns])
 
-    numbered = None
-    if groups is not None:
-        if frame.find(groups) in kept:
-            raise ValueError(f"The column {groups!r} is in both `groups` and `keep`. Name it in one of them.")
-        numbered = _group_numbers(frame, frame.all_columns[frame.find(groups)], has_label)
-
-    skipped = _find_all(frame, named) | _find_all(frame, ignore)
-    readings = _read_columns(frame, has_label, labels, skipped=skipped, kept=kept)
-    _check_no_faults(frame, readings, rows)
+    numbered = None if groups is None else _group_numbers(frame, frame.columns[frame.find(groups)])
+    readings = _read_columns(frame, labels, _find_all(frame, named) | _find_all(frame, ignore), kept)
     _check_no_repeated_identifier(frame, readings, has_groups=groups is not None)
     features = _features(frame, readings)
 
-    values = np.stack([feature.values for feature in features], 1)
+    values = np.stack([feature.values for feature in features.values()], 1)
     doubts = doubted_labels(labels)
-    hints = _groups_in_row_names(frame, readings, rows, labels) if groups is None else []
+    hints = _hints_of_groups(frame, readings, labels) if groups is None else []
     for note in (*hints, *find_copies(values, labels, numbered).notes):
         warnings.warn(str(note), stacklevel=2)
     return LabelledTable(
         values=values,
         label_names=labels,
-        columns=tuple(feature.name for feature in features),
-        are_categories=tuple(feature.is_category for feature in features),
-        rows=rows,
+        columns=tuple(str(frame.columns[index].name) for index in features),
+        are_categories=tuple(feature.is_category for feature in features.values()),
+        rows=np.flatnonzero(has_label),
         groups=numbered,
-        notes=(*hints, *doubts, *_unlabelled_rows(has_label)),
+        notes=(*hints, *doubts, *unlabelled),
     )

@@ -14,7 +14,7 @@ from genbound_jax.design.keys import Key, branch, key_words
 from genbound_jax.design.sizes import row_count, training_size
 from genbound_jax.design.supersamples import Design, Provenance, design_of
 from genbound_jax.reading.alignment import index_of
-from genbound_jax.reading.grouping import included_positions
+from genbound_jax.reading.labels import included_positions
 from genbound_jax.support.arrays import (
     MAX_MASK_BITS,
     AnyArray,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from jaxtyping import Int
 
-from genbound_jax.reading.grouping import group_numbers
+from genbound_jax.reading.labels import group_numbers
 from genbound_jax.support.arrays import MAX_MASK_BITS, ArrayInput, check_count
 
 

@@ -20,9 +20,9 @@ from jaxtyping import Int, PyTree, Shaped
 from genbound_jax.design import Design
 from genbound_jax.reading.alignment import aligned
 from genbound_jax.reading.copies import find_copies
+from genbound_jax.reading.identifiers import hidden_groups_in
 from genbound_jax.reading.labels import labels_in
 from genbound_jax.reading.parts import as_jax_data, as_parts, check_positions, count_samples, parts_of
-from genbound_jax.reading.pool import hidden_groups_in
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import ArrayInput, as_array, is_text, ranks
 

@@ -14,8 +14,8 @@ from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.halves import codes_by_role
 from genbound_jax.losses.left_out import Where, in_some_valid_tuple
 from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
-from genbound_jax.reading.containers import as_pandas, is_table
 from genbound_jax.reading.labels import declared_order
+from genbound_jax.reading.parts import as_pandas, is_table
 from genbound_jax.support.arrays import ArrayInput, as_array, is_text, is_traced, namespace, ranks
 from genbound_jax.support.precision import check_survives, integers_fit
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from genbound_jax.reading import containers
-from genbound_jax.reading.parts import parts_of, with_changed_parts
+from genbound_jax.reading.parts import as_pandas, has_index, is_table, map_parts, parts_of
 from genbound_jax.support.arrays import ArrayInput
 
 if TYPE_CHECKING:
@@ -16,18 +15,18 @@ if TYPE_CHECKING:
 
 def index_of(data: PyTree) -> pandas.Index | None:
     """The names of the rows, from the first part that has more than a default index, if any has."""
-    indexes = [part.index for part in parts_of(data) if containers.has_index(part)]
+    indexes = [part.index for part in parts_of(data) if has_index(part)]
     return next((index for index in indexes if not _is_default(index)), indexes[0] if indexes else None)
 
 
-def _counts_rows(index: pandas.Index) -> bool:
+def counts_rows(index: pandas.Index) -> bool:
     """Whether an index is 0, 1, 2, ..."""
     return index.equals(sys.modules["pandas"].RangeIndex(len(index)))
 
 
 def _is_default(index: pandas.Index) -> bool:
     """Whether an index may be one that pandas made up, which says nothing of where the rows came from."""
-    return isinstance(index, sys.modules["pandas"].RangeIndex) and _counts_rows(index)
+    return isinstance(index, sys.modules["pandas"].RangeIndex) and counts_rows(index)
 
 
 def _names_every_row(given: pandas.Index, wanted: pandas.Index) -> bool:
@@ -53,14 +52,14 @@ def in_order_of(
     An index 0, 1, 2, ... may be a default one. It is taken by position if the two indexes name different
     rows. If `index` has the same numbers in another order, both readings are possible, so it is refused.
     """
-    if index is None or not containers.has_index(value) or value.index.equals(index):
+    if index is None or not has_index(value) or value.index.equals(index):
         return value
     given = value.index
     if _names_every_row(given, index):
         if _is_default(given):
             raise _unclear(given, index, name, other)
         return value.iloc[given.get_indexer(index)]
-    if len(given) == len(index) and _counts_rows(given):
+    if len(given) == len(index) and counts_rows(given):
         return value
     raise _unclear(given, index, name, other)
 
@@ -69,7 +68,7 @@ def are_in_one_order(first: pandas.Index | None, second: pandas.Index | None) ->
     """Whether rows with these two indexes can be matched by position."""
     if first is None or second is None or first.equals(second):
         return True
-    return (_counts_rows(first) or _counts_rows(second)) and not _names_every_row(first, second)
+    return (counts_rows(first) or counts_rows(second)) and not _names_every_row(first, second)
 
 
 def aligned(data: PyTree, name: str) -> PyTree:
@@ -80,20 +79,20 @@ def aligned(data: PyTree, name: str) -> PyTree:
     index = index_of(data)
 
     def in_order(part: ArrayInput) -> ArrayInput:
-        if index is None or not containers.has_index(part) or len(part) != len(index):
+        if index is None or not has_index(part) or len(part) != len(index):
             return part
-        if _counts_rows(index) and not _names_every_row(part.index, index):
+        if counts_rows(index) and not _names_every_row(part.index, index):
             return part
         return in_order_of(index, part, f"one of {name}", "another")
 
-    return with_changed_parts(in_order, data)
+    return map_parts(in_order, data)
 
 
 def _is_by_run(value: object) -> bool:
     """Whether a value lists a Series or DataFrame for each run, or such lists for each supersample."""
     if not isinstance(value, list) or not value:
         return False
-    return containers.has_index(value[0]) or _is_by_run(value[0])
+    return has_index(value[0]) or _is_by_run(value[0])
 
 
 def _each_run_aligned(runs: list[ArrayInput], labels: ArrayInput, name: str) -> list[ArrayInput]:
@@ -102,7 +101,7 @@ def _each_run_aligned(runs: list[ArrayInput], labels: ArrayInput, name: str) -> 
         of_each = labels if _is_by_run(labels) and len(labels) == len(runs) else [labels] * len(runs)
         return [_each_run_aligned(*pair, name) for pair in zip(runs, of_each, strict=True)]
     own_labels = labels[0] if _is_by_run(labels) else labels
-    fits = containers.has_index(own_labels) and len(own_labels) == len(runs[0])
+    fits = has_index(own_labels) and len(own_labels) == len(runs[0])
     _, *in_order = aligned((own_labels if fits else None, *runs), name)
     return in_order
 
@@ -112,16 +111,16 @@ def aligned_runs(masks: ArrayInput, outputs: PyTree) -> ArrayInput:
 
     Either may be a DataFrame with a row for each run, or a list with a Series for each.
     """
-    by_run = [part for part in parts_of(outputs) if _is_by_run(part) or containers.is_table(part)]
+    by_run = [part for part in parts_of(outputs) if _is_by_run(part) or is_table(part)]
     first: ArrayInput = by_run[0] if by_run else None
     like: ArrayInput = None  # One run's outputs.
     if first is not None:
         like = first[0] if _is_by_run(first) else first.iloc[0]
     if _is_by_run(masks):
         return _each_run_aligned(masks, like, "the masks and outputs")
-    if not containers.has_index(masks) or masks.ndim != 2 or not containers.has_index(like):
+    if not has_index(masks) or masks.ndim != 2 or not has_index(like):
         return masks
-    if containers.has_index(first) and len(masks) == len(first):
+    if has_index(first) and len(masks) == len(first):
         masks = in_order_of(first.index, masks, "the runs of the masks", "the outputs")
     if masks.shape[1] != len(like) or not _names_every_row(masks.columns, like.index):
         return masks  # Columns such as member_7 and loss_7 go by position.
@@ -130,7 +129,7 @@ def aligned_runs(masks: ArrayInput, outputs: PyTree) -> ArrayInput:
 
 def _has_samples_as_columns(outputs: PyTree, labels: ArrayInput) -> bool:
     """Whether outputs are a DataFrame with a row for each run, and a column named after each label's row."""
-    if not containers.has_index(labels) or not containers.has_index(outputs) or outputs.ndim != 2:
+    if not has_index(labels) or not has_index(outputs) or outputs.ndim != 2:
         return False
     are_named = not _is_default(outputs.columns) and _names_every_row(labels.index, outputs.columns)
     return are_named and not _names_every_row(labels.index, outputs.index)
@@ -148,8 +147,8 @@ def read_outputs(
         return outputs, in_order_of(outputs.columns, labels, "labels", "the columns"), None
     name = "the outputs and labels"
     labels, outputs = aligned((labels, outputs), name)
-    outputs = with_changed_parts(
+    outputs = map_parts(
         lambda part: _each_run_aligned(part, labels, name) if _is_by_run(part) else part, outputs
     )
     index = index_of((labels, outputs))
-    return with_changed_parts(containers.as_pandas, outputs), containers.as_pandas(labels), index
+    return map_parts(as_pandas, outputs), as_pandas(labels), index

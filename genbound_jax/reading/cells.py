@@ -8,11 +8,7 @@ import numbers
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeVar
-
-import numpy as np
-import pandas as pd
-from jaxtyping import Bool, Float, Int
+from typing import Literal, TypeVar
 
 _Cell = TypeVar("_Cell")
 Mark = Literal["point", "comma"]
@@ -95,40 +91,3 @@ def marks_of(cell: str) -> list[Mark]:
 def sample_of(cells: Sequence[_Cell]) -> Sequence[_Cell]:
     """At most `SAMPLE_SIZE` cells, evenly spaced."""
     return cells[:: len(cells) // SAMPLE_SIZE + 1]
-
-
-class ColumnText(NamedTuple):
-    """A column as text. Each different cell is kept once, so that it is looked at once.
-
-    Attributes:
-        distinct: the different cells, tidied, in the order in which they first appear.
-        codes: each row's place among them.
-    """
-
-    distinct: list[str]
-    codes: Int[np.ndarray, " rows"]
-
-    @classmethod
-    def of(cls, column: pd.Series) -> ColumnText:
-        """Any column. A missing value becomes the empty cell."""
-        try:
-            raw_codes, raw_cells = pd.factorize(column)
-        except TypeError:  # Lists and the like have no hash.
-            raw_codes, raw_cells = pd.factorize(column.map(str))
-        # A missing value has the code -1, which picks the empty cell at the end.
-        tidied = np.array([*map(tidy, raw_cells.tolist()), ""], object)
-        merged_codes, merged_cells = pd.factorize(tidied)
-        codes, used = pd.factorize(merged_codes[raw_codes])
-        return cls(merged_cells[used].tolist(), codes)
-
-    def are_present(self) -> Bool[np.ndarray, " distinct"]:
-        """Which of the distinct cells hold a value."""
-        return ~np.fromiter(map(is_missing, self.distinct), bool)
-
-    def first_row(self, cell: str) -> int:
-        """Where a cell first stands."""
-        return int(np.argmax(self.codes == self.distinct.index(cell)))
-
-    def by_row(self, values: list[float | None]) -> Float[np.ndarray, " rows"]:
-        """Each row's value, from one for each distinct cell. None becomes NaN."""
-        return np.array(values, float)[self.codes]

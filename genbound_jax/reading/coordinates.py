@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int, Shaped
 
-from genbound_jax.reading import containers
+from genbound_jax.reading import identifiers
+from genbound_jax.reading.parts import as_pandas, has_index
 from genbound_jax.support.arrays import ArrayInput, as_array, is_tensor
-
-if TYPE_CHECKING:
-    import pandas
 
 # A part with more columns than this, such as pixels or an embedding, is not looked at column by column.
 WIDE = 64
 _MOST_DENSE_CELLS = 2**24
 _DEEPEST = 8
+# Blocks of numbers, which have two axes, and columns of codes, which have one.
+_Features = Iterator[np.ndarray]
 
 
 class Coordinates(NamedTuple):
@@ -34,10 +35,10 @@ class Coordinates(NamedTuple):
     codes: list[Int[np.ndarray, " samples"]]
 
 
-def codes_of(keys: Iterable[Hashable]) -> Int[np.ndarray, " samples"]:
+def _codes_of(keys: Iterable[Hashable]) -> Int[np.ndarray, " samples"]:
     """For each key, the position of the first one that is equal to it.
 
-    >>> codes_of("abab").tolist()
+    >>> _codes_of("abab").tolist()
     [0, 1, 0, 1]
     """
     first: dict[Hashable, int] = {}
@@ -51,7 +52,7 @@ def _key_of_array(array: Shaped[np.ndarray, "..."]) -> bytes:
 def row_codes(rows: Shaped[np.ndarray, "samples ..."]) -> Int[np.ndarray, " samples"]:
     """For each row of an array, the position of the first one that is equal to it."""
     if rows.nbytes > 8 * WIDE * len(rows):
-        return codes_of(map(_key_of_array, rows))
+        return _codes_of(map(_key_of_array, rows))
     flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
     as_bytes = flat.view(f"V{flat.shape[1] * flat.itemsize}").ravel()
     _, first, kinds = np.unique(as_bytes, return_index=True, return_inverse=True)
@@ -64,15 +65,11 @@ def _key(sample: object, depth: int = 0) -> Hashable:
         return repr(sample)
     if depth > _DEEPEST:
         return id(sample)
-    if (
-        is_tensor(sample)
-        or hasattr(type(sample), "__array__")
-        or hasattr(type(sample), "__array_interface__")
-    ):
+    if hasattr(type(sample), "__array__") or hasattr(type(sample), "__array_interface__"):
         array = as_array(sample, "data") if is_tensor(sample) else np.asarray(sample)
-        return (
-            _key(array.tolist(), depth + 1) if array.dtype.hasobject else (array.shape, _key_of_array(array))
-        )
+        if not array.dtype.hasobject:
+            return array.shape, _key_of_array(array)
+        return _key(array.tolist(), depth + 1)
     if isinstance(sample, list | tuple):
         return tuple(_key(item, depth + 1) for item in sample)
     if isinstance(sample, Mapping):
@@ -82,7 +79,7 @@ def _key(sample: object, depth: int = 0) -> Hashable:
     return sample if isinstance(sample, Hashable) else id(sample)
 
 
-def _numbers_rows(values: Shaped[np.ndarray, " samples"], name: object = None) -> bool:
+def _numbers_rows(values: Shaped[np.ndarray, " samples"], name: str = "") -> bool:
     """Whether a numeric column is a row number: whole, never the same twice, and so named or without gaps."""
     if values.dtype.kind == "b" or (values.dtype.kind == "f" and not np.array_equal(values, values.round())):
         return False
@@ -91,105 +88,87 @@ def _numbers_rows(values: Shaped[np.ndarray, " samples"], name: object = None) -
         return False
     if float(distinct[-1]) - float(distinct[0]) < 2 * len(values) or np.array_equal(distinct, values):
         return True
-    if not isinstance(name, str):
-        return False
-    from genbound_jax.reading import identifiers
-
-    return identifiers.has_identifier_name(name) or bool(identifiers.row_numbering(name, values))
+    return bool(identifiers.has_identifier_name(name) or identifiers.row_numbering(name, values))
 
 
-def _of_array(array: Shaped[np.ndarray, "samples ..."]) -> Coordinates:
+def _of_array(array: Shaped[np.ndarray, "samples ..."]) -> _Features:
     rows = array.reshape(len(array), -1)
-    if not rows.size:
-        return Coordinates([], [])
-    if rows.dtype.kind not in "biuf":
-        return Coordinates([], list(map(row_codes, rows.T)) if rows.shape[1] <= WIDE else [row_codes(rows)])
-    if rows.shape[1] <= WIDE:
-        kept = [not _numbers_rows(column) for column in rows.T]
-        return Coordinates([rows[:, kept]] if any(kept) else [], [])
-    start, stop = int(_numbers_rows(rows[:, 0])), rows.shape[1] - _numbers_rows(rows[:, -1])
-    return Coordinates([rows[:, start:stop]], [])
+    is_wide = rows.shape[1] > WIDE
+    if rows.dtype == object:
+        for column in rows.T:
+            yield from _of_samples(column.tolist())
+    elif rows.dtype.kind not in "biuf":
+        yield from map(row_codes, [rows] if is_wide else rows.T)
+    elif is_wide:
+        start, stop = int(_numbers_rows(rows[:, 0])), rows.shape[1] - _numbers_rows(rows[:, -1])
+        yield rows[:, start:stop]
+    else:
+        yield rows[:, [not _numbers_rows(column) for column in rows.T]]
 
 
-def _of_table(table: pandas.DataFrame) -> Iterator[Coordinates]:
-    from genbound_jax.reading import identifiers
-
+def _of_table(table: ArrayInput) -> _Features:
     numbers = []
     for name, column in table.infer_objects().items():
         if column.dtype.kind in "biuf":
             values = column.to_numpy(float, na_value=np.nan)
-            numbers += [] if _numbers_rows(values, name) else [values]
+            numbers += [] if _numbers_rows(values, str(name)) else [values]
             continue
         cells = column.tolist()
         if isinstance(cells[0], list | np.ndarray):
             yield from _of_samples(cells)
             continue
-        codes = codes_of(map(_key if column.dtype == object else str, cells))
+        codes = _codes_of(map(_key if column.dtype == object else str, cells))
         is_unique = np.array_equal(codes, np.arange(len(codes)))
-        may_name_rows = column.dtype.kind == "M" or identifiers.is_identifier(
-            str(name), list(map(str, cells))
-        )
-        if not (is_unique and may_name_rows):
-            yield Coordinates([], [codes])
-    yield Coordinates([np.column_stack(numbers)] if numbers else [], [])
+        is_time = column.dtype.kind == "M"
+        if not is_unique or not (is_time or identifiers.is_identifier(str(name), list(map(str, cells)))):
+            yield codes
+    if numbers:
+        yield np.column_stack(numbers)
 
 
-def _of_samples(samples: list[ArrayInput]) -> Iterator[Coordinates]:
+def _of_samples(samples: list[ArrayInput]) -> _Features:
     """A list of samples: numbers, arrays of one shape, records with the same fields, or anything else."""
     first = samples[0]
     if type(first) is dict and all(type(each) is dict and each.keys() == first.keys() for each in samples):
-        for name in first:
-            yield from _of_samples([each[name] for each in samples])
-        return
-    if type(first) is tuple and all(type(each) is tuple and len(each) == len(first) for each in samples):
+        samples = [tuple(each[name] for name in first) for each in samples]
+    if all(type(each) is tuple and len(each) == len(first) for each in samples):
         for field in zip(*samples, strict=True):
             yield from _of_samples(list(field))
         return
+    array = None
     if isinstance(first, int | float | list | np.number) or hasattr(first, "shape"):
-        try:
+        with contextlib.suppress(ValueError, TypeError):  # They differ in shape.
             array = as_array(samples, "data")
-        except (ValueError, TypeError):  # They differ in shape.
-            pass
-        else:
-            yield _of_array(array)
-            return
-    yield Coordinates([], [codes_of(map(_key, samples))])
+    yield from [_codes_of(map(_key, samples))] if array is None else _of_array(array)
 
 
-def _of_sparse(matrix: ArrayInput) -> Coordinates:
-    if np.prod(matrix.shape, dtype=float) <= _MOST_DENSE_CELLS:
-        return _of_array(matrix.toarray())
-    rows = matrix.tocsr().sorted_indices()
-    columns, values = (np.split(array, rows.indptr[1:-1]) for array in (rows.indices, rows.data))
-    return Coordinates([], [codes_of(zip(map(bytes, columns), map(bytes, values), strict=True))])
-
-
-def _of_part(part: ArrayInput) -> Iterator[Coordinates]:
-    part = containers.as_pandas(part)
-    if containers.has_index(part):
+def _of_part(part: ArrayInput) -> _Features:
+    if has_index(part):
         yield from _of_table(part if part.ndim == 2 else part.to_frame())
+    elif hasattr(part, "tocsr") and np.prod(part.shape, dtype=float) <= _MOST_DENSE_CELLS:
+        yield from _of_array(part.toarray())
     elif hasattr(part, "tocsr"):
-        yield _of_sparse(part)
+        rows = part.tocsr().sorted_indices()
+        columns, values = (np.split(array, rows.indptr[1:-1]) for array in (rows.indices, rows.data))
+        yield _codes_of(zip(map(bytes, columns), map(bytes, values), strict=True))
     elif isinstance(part, list):
         yield from _of_samples(part)
     elif isinstance(part, np.ndarray) and part.dtype.names:
         for name in part.dtype.names:
-            yield from _of_part(part[name])
-    elif isinstance(part, np.ndarray) and part.dtype == object:
-        for column in part.reshape(len(part), -1).T:
-            yield from _of_samples(column.tolist())
-    elif type(part).__module__.startswith("pandas"):  # An Index or a Categorical.
-        yield from _of_part(np.asarray(part))
-    elif is_tensor(part) or isinstance(part, np.ndarray) or hasattr(part, "addressable_shards"):
-        yield _of_array(as_array(part, "data"))
+            yield from _of_array(part[name])
+    elif is_tensor(part) or hasattr(part, "addressable_shards"):
+        yield from _of_array(as_array(part, "data"))
+    elif isinstance(part, np.ndarray) or type(part).__module__.startswith("pandas"):  # As an Index is.
+        array = np.asarray(part)
+        yield from _of_array(array if array.dtype == object else as_array(array, "data"))
     else:
         raise TypeError("Only its learner can read this container, which may well be larger than the memory.")
 
 
 def coordinates_of(parts: Iterable[ArrayInput]) -> Coordinates:
     """The features in some parts of the data. It raises a TypeError for a container that it does not know."""
-    found = [each for part in parts for each in _of_part(part)]
+    found = [each for part in parts for each in _of_part(as_pandas(part)) if each.size]
     return Coordinates(
-        numbers=[block for each in found for block in each.numbers],
-        codes=[column for each in found for column in each.codes],
+        numbers=[block for block in found if block.ndim == 2],
+        codes=[column for column in found if column.ndim == 1],
     )

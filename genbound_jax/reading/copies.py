@@ -97,9 +97,8 @@ def _rounding_tolerance(points: Float[np.ndarray, "rows width"]) -> float | None
     squares = (points**2).sum(1)
     for place, probe in enumerate(probes):
         roughly = squares - points @ (2 * points[probe]) + squares[probe]  # Quick, but it loses digits.
-        distances = np.sort(
-            np.linalg.norm(points[roughly <= 0.1 + 1e-12 * squares[probe]] - points[probe], axis=1)
-        )
+        nearby = points[roughly <= 0.1 + 1e-12 * squares[probe]]
+        distances = np.sort(np.linalg.norm(nearby - points[probe], axis=1))
         counts[place] = distances.searchsorted(radii, "right") - 1
     for tolerance, (within, around) in zip(_TOLERANCES, counts.transpose(1, 2, 0), strict=True):
         have_twins = within > 0
@@ -192,12 +191,6 @@ def _count(originals: Int[np.ndarray, " samples"], groups: Int[np.ndarray, " sam
     return len(np.unique(known, axis=0)) - len(np.unique(known[:, 0]))
 
 
-def _repeating(count: int, size: int, *, is_grouped: bool) -> str:
-    return f"{count:,} of {size:,} samples repeat an earlier one" + (
-        " in another group" if is_grouped else ""
-    )
-
-
 def _is_labels(part: ArrayInput, labels: Shaped[np.ndarray, "samples *tags"] | None) -> bool:
     """Whether a part of the data holds just these labels. Vectors may as well be a second view, and stay."""
     if labels is None or labels.size != len(labels):
@@ -260,7 +253,8 @@ def find_copies(
     count, exact = _count(originals, groups), _count(same, groups)
     if not count:
         return Copies(originals, ())
-    finding = _repeating(count, size, is_grouped=groups is not None)
+    finding = f"{count:,} of {size:,} samples repeat an earlier one"
+    finding += "" if groups is None else " in another group"
     finding += "" if labels is None else ", label and all"
     finding += "." if count == exact else ", if rounding is set aside."
     least = _SERIOUS_SHARE * size

@@ -7,12 +7,19 @@ so, or if its cells are serial numbers or hashes. How often its values repeat th
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
 from genbound_jax.reading import cells
+from genbound_jax.reading.parts import tables_in
+from genbound_jax.report import Note
+
+if TYPE_CHECKING:
+    import pandas
+    from jaxtyping import PyTree
 
 # Whom or what several rows are commonly taken from.
 _PEOPLE = "patient|participant|speaker|respondent|volunteer|donor|person|individual|identity|writer|proband"
@@ -41,6 +48,8 @@ _HASH = re.compile(r"(?=.*[a-f])(?=.*\d)[0-9a-f-]{8,}", re.IGNORECASE)
 _JOINT = re.compile(r"[-_./\\:#]+|(?<=\d)(?=[^\W\d_]+\d+$)")
 # Fewer values than this, under a name such as "patient", are yes, no and the like.
 _LEAST_PEOPLE = 4
+# An identifier names groups if at least this share of the rows repeat one of its values.
+REPEATED_SHARE = 0.05
 
 
 def _words(name: str) -> str:
@@ -127,12 +136,12 @@ def is_identifier(name: str, values: Sequence[str]) -> bool:
     return are_hashes or _are_serial_numbers(some)
 
 
-def groups_in_names(names: Sequence[str]) -> Int[np.ndarray, " rows"] | None:
+def _groups_in_names(names: Sequence[str]) -> Int[np.ndarray, " rows"] | None:
     """The group of each row, if rows have names of their own that start with what several of them share.
 
-    >>> groups_in_names([f"voice_S{row // 2}_{row % 2}" for row in range(8)]).tolist()
+    >>> _groups_in_names([f"voice_S{row // 2}_{row % 2}" for row in range(8)]).tolist()
     [0, 0, 1, 1, 2, 2, 3, 3]
-    >>> groups_in_names([f"image_{row}.png" for row in range(8)]) is None
+    >>> _groups_in_names([f"image_{row}.png" for row in range(8)]) is None
     True
     """
     some = cells.sample_of(names)
@@ -149,3 +158,77 @@ def groups_in_names(names: Sequence[str]) -> Int[np.ndarray, " rows"] | None:
         if len(starts) >= _LEAST_PEOPLE:
             return np.array(groups) if len(starts) <= 0.75 * len(names) else None
     return None
+
+
+class HiddenGroups(NamedTuple):
+    """A column or index that seems to tell groups apart.
+
+    Attributes:
+        place: what a message calls it.
+        is_whole: whether its values are the groups' names, and do not just start with them.
+    """
+
+    place: str
+    groups: int
+    rows: int
+    is_whole: bool
+
+    @property
+    def sign(self) -> str:
+        """What was found. It quotes no value."""
+        subject = f"The column {self.place}" if self.is_whole else f"The start of the names in {self.place}"
+        counts = f"{self.groups:,} values in {self.rows:,} rows"
+        return f"{subject} looks like an identifier, and it repeats, with {counts}."
+
+    def note(self, remedy: str) -> Note:
+        """The same for a report, with why it matters."""
+        return Note(
+            f"{self.sign} If rows that share one are split between training and testing, the gap can look "
+            f"far smaller than it is on new ones. {remedy}",
+            "hidden_groups",
+        )
+
+
+def _named_columns(data: PyTree) -> Iterator[tuple[object, pandas.Series | pandas.Index]]:
+    """The levels of the index and the columns of each table in the data."""
+    for table in tables_in(data):
+        for level, name in enumerate(table.index.names):
+            yield name, table.index.get_level_values(level)
+        if table.ndim == 2:
+            yield from table.items()
+
+
+def _repeated_identifier(name: object, column: pandas.Series | pandas.Index) -> HiddenGroups | None:
+    if not isinstance(name, str) or (column.dtype.kind == "f" and not has_identifier_name(name)):
+        return None
+    try:
+        distinct = list(map(str, column.dropna().unique()))
+    except (TypeError, NotImplementedError):  # Its cells hold lists or arrays.
+        return None
+    repeats = column.notna().sum() - len(distinct)
+    if repeats < REPEATED_SHARE * len(column) or not is_identifier(name, distinct):
+        return None
+    return HiddenGroups(repr(name), len(distinct), len(column), is_whole=True)
+
+
+def pair_off(values: Shaped[np.ndarray, " rows"], labels: Shaped[np.ndarray, " rows"]) -> bool:
+    """Whether each value goes with one label, and each label with one value."""
+    return len(set(zip(values, labels, strict=True))) == len(set(values)) == len(set(labels))
+
+
+def groups_in_row_names(data: PyTree, labels: Shaped[np.ndarray, "rows ..."] | None) -> HiddenGroups | None:
+    """The first column or index of names that start with a group's, such as voice_S07_3."""
+    for name, column in _named_columns(data):
+        names = column.tolist() if column.dtype.kind in "OU" else []
+        groups = _groups_in_names(names) if names and all(isinstance(each, str) for each in names) else None
+        if groups is None or (labels is not None and labels.ndim == 1 and pair_off(groups, labels)):
+            continue  # Names such as cat_001 start with the class.
+        place = repr(name) if name else "the index"
+        return HiddenGroups(place, int(groups.max()) + 1, len(names), is_whole=False)
+    return None
+
+
+def hidden_groups_in(data: PyTree, labels: Shaped[np.ndarray, "rows ..."] | None) -> HiddenGroups | None:
+    """Rows that share a patient or a speaker are not independent, so the user must say what they are."""
+    repeated = (_repeated_identifier(name, column) for name, column in _named_columns(data))
+    return next(filter(None, repeated), None) or groups_in_row_names(data, labels)

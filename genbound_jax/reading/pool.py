@@ -9,25 +9,25 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from jaxtyping import Int, Shaped
 
-from genbound_jax.reading import containers
 from genbound_jax.reading.alignment import aligned, in_order_of, index_of
 from genbound_jax.reading.copies import find_copies
-from genbound_jax.reading.grouping import group_numbers, included_positions
-from genbound_jax.reading.labels import classes_of, declared_order, label_part, labels_in, plain_array
-from genbound_jax.reading.parts import (
-    as_parts,
-    count_samples,
-    parts_of,
-    with_changed_parts,
+from genbound_jax.reading.identifiers import hidden_groups_in
+from genbound_jax.reading.labels import (
+    classes_of,
+    declared_order,
+    group_numbers,
+    included_positions,
+    label_part,
+    labels_in,
+    plain_array,
 )
+from genbound_jax.reading.parts import as_parts, count_samples, map_parts, tables_in, without_column
 from genbound_jax.report import Note
 from genbound_jax.support.arrays import ArrayInput
 
 if TYPE_CHECKING:
     import pandas
     from jaxtyping import PyTree
-
-    from genbound_jax.reading.hidden_groups import HiddenGroups
 
 _STUDYS_REMEDY = (
     "To hold out whole groups, give it as `groups`. If rows are independent, give `groups=False`."
@@ -59,16 +59,6 @@ class Pool:
     notes: tuple[Note, ...]
 
 
-def _tables(data: PyTree) -> list[pandas.DataFrame | pandas.Series]:
-    """The parts that have named columns or rows, as those of pandas."""
-    parts = parts_of(data)
-    return [
-        containers.as_pandas(part)
-        for part in parts
-        if containers.is_table(part) or containers.has_index(part)
-    ]
-
-
 def _given_labels(
     labels: ArrayInput, index: pandas.Index | None, size: int
 ) -> Shaped[np.ndarray, "size *tags"]:
@@ -86,9 +76,9 @@ def _named_groups(data: PyTree, name: str) -> tuple[PyTree, ArrayInput]:
     if isinstance(data, Mapping) and name in data:
         return data, data[name]
     known: list[object] = list(data) if isinstance(data, Mapping) else []
-    for table in _tables(data):
+    for table in tables_in(data):
         if name in getattr(table, "columns", ()):
-            return with_changed_parts(lambda part: containers.without_column(part, name), data), table[name]
+            return map_parts(lambda part: without_column(part, name), data), table[name]
         if name in table.index.names:
             return data, table.index.get_level_values(name)
         known += [*getattr(table, "columns", ()), *filter(None, table.index.names)]
@@ -97,17 +87,6 @@ def _named_groups(data: PyTree, name: str) -> tuple[PyTree, ArrayInput]:
         f"`groups` names the column {name!r}, which the data lacks. {found}. Name one that it has, or give "
         "each sample's group."
     )
-
-
-def hidden_groups_in(data: PyTree, labels: ArrayInput | None) -> HiddenGroups | None:
-    """Rows that share a patient or a speaker are not independent, so the user must say what they are."""
-    tables = _tables(data)
-    if not tables:  # Data without a table need not wait for pandas.
-        return None
-    from genbound_jax.reading.hidden_groups import groups_inside_names, repeated_identifier
-
-    signs = [*map(repeated_identifier, tables), *(groups_inside_names(table, labels) for table in tables)]
-    return next(filter(None, signs), None)
 
 
 def read_pool(
