@@ -11,7 +11,7 @@ from PIL import Image
 import genbound_jax as gb
 from benchmarks.training import train_in_memory
 from experiments import constants, label_noise, published, synthetic, tightest
-from genbound_jax.report import REPORT_FORMAT
+from genbound_jax.report.values import REPORT_FORMAT
 from genbound_jax.tasks import anchors
 from genbound_jax.tasks.defaults import load_task, with_defaults
 from genbound_jax.tasks.flags import RunFlags

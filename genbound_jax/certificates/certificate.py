@@ -7,7 +7,7 @@ import math
 import textwrap
 
 from genbound_jax.report import Note
-from genbound_jax.report.printed import CAUTION
+from genbound_jax.report.tabular import CAUTION
 
 _DIGITS = 4
 _WIDTH = 100

@@ -29,8 +29,9 @@ from genbound_jax.plugin.point import (
     recipe_of,
     tightest,
 )
-from genbound_jax.report import Bound, Report, RowShares, as_params
+from genbound_jax.report import Bound, Report, as_params
 from genbound_jax.report.refuted import refuted_bounds
+from genbound_jax.report.values import RowShares
 from genbound_jax.support.arrays import ArrayInput, check_count
 from genbound_jax.uncertainty.assessment import Uncertainty, assess
 from genbound_jax.uncertainty.runs import RunLayout

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from genbound_jax.exports.differences import CORRECTION
 from genbound_jax.exports.short_table import PLUG_IN_MARK, VACUOUS_MARK, WITHHELD, TablePart
 from genbound_jax.report import Report, quoting, series
+from genbound_jax.report.quoting import bound_title
+from genbound_jax.report.series import listed, loss_title, range_text, shown
 from genbound_jax.report.shared_notes import shared_notes
-from genbound_jax.report.titles import bound_title, listed, loss_title, range_text, shown
 
 _INTERVALS = (
     "Confidence intervals are at 95%. They come from the spread of each figure over the pairs of samples and "

@@ -10,7 +10,8 @@ from genbound_jax.exports.collection import serious_notes
 from genbound_jax.exports.digits import Digits
 from genbound_jax.exports.ranking import Ranking, fails_constant, is_sound
 from genbound_jax.report import Report, quoting, series
-from genbound_jax.report.titles import bound_title, listed
+from genbound_jax.report.quoting import bound_title
+from genbound_jax.report.series import listed
 
 
 def _size(report: Report) -> str:

@@ -21,9 +21,10 @@ from genbound_jax.exports.short_table import bound_column
 from genbound_jax.report import Report, quoting, series
 from genbound_jax.report.leakage import NO_GUARANTEE
 from genbound_jax.report.per_sample import FALSE_DISCOVERY_RATE
-from genbound_jax.report.printed import CAUTION
+from genbound_jax.report.quoting import bound_title
+from genbound_jax.report.series import shown
 from genbound_jax.report.shared_notes import marks_of, shared_notes
-from genbound_jax.report.titles import bound_title, shown
+from genbound_jax.report.tabular import CAUTION
 from genbound_jax.report.values import sample_verdict
 
 # What the template calls by its own name.

@@ -17,8 +17,9 @@ from genbound_jax import __version__
 from genbound_jax.exports import ownership
 from genbound_jax.exports.collection import Reports
 from genbound_jax.exports.privacy import with_short_paths, without_folders
-from genbound_jax.report import REPORT_FORMAT, Report, check_format
+from genbound_jax.report import Report, check_format
 from genbound_jax.report.per_sample import Samples
+from genbound_jax.report.values import REPORT_FORMAT
 from genbound_jax.storage.files import RESULTS_FILE, atomically, read_json
 from genbound_jax.storage.folders import task_cells
 from genbound_jax.storage.run_folder import read_settings

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from genbound_jax.exports.differences import COMPARED, Baseline, Tests
 from genbound_jax.exports.digits import Digits, measure_digits, p_number
 from genbound_jax.report import Report, quoting, series
+from genbound_jax.report.quoting import bound_title
 from genbound_jax.report.shared_notes import marks_of, shared_notes
-from genbound_jax.report.titles import bound_title
 
 PLUG_IN_MARK, VACUOUS_MARK = "\N{DAGGER}", "*"
 WITHHELD = "withheld"
@@ -81,7 +81,7 @@ def bound_column(reports: Sequence[Report], name: str) -> ColumnSpec:
 
 def _information(report: Report, _: Digits) -> Entry:
     tracked = quoting.tracked_information(report)
-    return Entry(f"{tracked.mean:.3g}" if tracked else "")
+    return Entry(f"{tracked['mean']:.3g}" if tracked else "")
 
 
 def _difference_columns(tests: Mapping[int, Tests], name: str) -> list[ColumnSpec]:

@@ -16,7 +16,7 @@ from genbound_jax.exports.results import Sample
 from genbound_jax.report import Bound, Report
 from genbound_jax.report.per_sample import Samples
 from genbound_jax.report.quoting import is_sgld
-from genbound_jax.report.titles import shown
+from genbound_jax.report.series import shown
 
 _SIZES = ("loss", "m", "n", "epoch")
 _RISKS = ("k1", "k2", "tuples", "train_risk", "test_risk", "gap")

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 from genbound_jax.report import Report, quoting, series
+from genbound_jax.report.series import shown
 from genbound_jax.report.shared_notes import marks_of, shared_notes
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
-from genbound_jax.report.titles import shown
 from genbound_jax.report.values import findings_table
 
 # A heading, and the cell of a report.

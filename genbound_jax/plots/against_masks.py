@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from genbound_jax.plots.style import Look, add_legend, bound_look, plain_axis
 from genbound_jax.report import Report
-from genbound_jax.report.titles import bound_title
+from genbound_jax.report.quoting import bound_title
 from genbound_jax.support.arrays import check_choice
 
 

@@ -77,7 +77,7 @@ class PanelRow(NamedTuple):
 
 def _information(report: Report) -> Marks:
     tracked = quoting.tracked_information(report)
-    return Marks(tracked.mean if tracked else None)
+    return Marks(tracked["mean"] if tracked else None)
 
 
 def panel_rows(blocks: Sequence[series.MeasureBlock], bounds: Sequence[str]) -> list[PanelRow]:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-from genbound_jax.core.catalog import LEADING_BOUND
+from genbound_jax.core.catalog import BUILT_IN, LEADING_BOUND
 from genbound_jax.plots.curves import Curve, CurvePlot, Marks, reach_zero
 from genbound_jax.plots.names import literal, told_apart
 from genbound_jax.plots.style import Look, add_legend, bound_look, plain_axis
 from genbound_jax.report import Report, quoting
-from genbound_jax.report.titles import bound_title
+from genbound_jax.report.quoting import bound_title
 
 THREE_BOUNDS = ("square_root", "binary_kl", "fast_rate")
 
@@ -68,7 +68,7 @@ def _default_bounds(reports: Sequence[Report], plot: CurvePlot) -> list[str]:
     core = [LEADING_BOUND] if plot.has_several_learners else list(THREE_BOUNDS)
     # SGLD's square-root bound can be thousands of times the gap. Its KL bound stays within the loss's range.
     names = quoting.bound_names(reports)
-    return core + [name for name in names if name.startswith("sgld_kl") or quoting.is_users_own(name)]
+    return core + [name for name in names if name not in BUILT_IN and not name.startswith("sgld_square_root")]
 
 
 def plot_bounds(

@@ -10,7 +10,7 @@ from matplotlib.ticker import NullLocator
 
 from genbound_jax.plots.names import literal
 from genbound_jax.report import Report, Setting, series
-from genbound_jax.report.titles import loss_title, shown
+from genbound_jax.report.series import loss_title, shown
 
 _AXIS_TITLES = {
     "n": "Training set size $n$",

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 
-from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
+from genbound_jax.report.tabular import PrintedAsTable, TextTable, interval_cell, number_cell
 from genbound_jax.support.records import Record
 
 # The true positive rate is that of a test which calls this share of the held-out samples members.
 FALSE_POSITIVE_RATE = 0.01
+# What each figure of an attack is by chance.
+BY_CHANCE = {"guess_rate": 0.5, "auc": 0.5, "true_positive_rate": FALSE_POSITIVE_RATE}
 NO_GUARANTEE = "A stronger attack may find more, so this is no guarantee of privacy."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Leakage(Record):
+class Leakage(Record, PrintedAsTable):
     """The success of attacks that see a run's losses, and have the other runs for reference.
 
     At least so much leaks. None of these figures says that no more does. They use the losses before any
@@ -45,8 +47,7 @@ class Leakage(Record):
     @property
     def beyond_chance(self) -> bool:
         """Whether any of the three intervals lies above what chance gives."""
-        least_rate = max(self.guess_rate_interval[0], self.auc_interval[0])
-        return least_rate > 0.5 or self.true_positive_rate_interval[0] > FALSE_POSITIVE_RATE
+        return any(getattr(self, f"{name}_interval")[0] > chance for name, chance in BY_CHANCE.items())
 
     def summary(self) -> str:
         """The figures of the membership test in words, with what they do and do not show."""
@@ -62,14 +63,8 @@ class Leakage(Record):
 
     def _table(self) -> TextTable:
         rows = [["", "estimate", "95% interval", "chance"]]
-        for name, chance in (("guess_rate", 0.5), ("auc", 0.5), ("true_positive_rate", FALSE_POSITIVE_RATE)):
+        for name, chance in BY_CHANCE.items():
             interval = getattr(self, f"{name}_interval")
             rows.append([name, number_cell(getattr(self, name)), interval_cell(interval), f"{chance:g}"])
         legend = [f"true_positive_rate is at {FALSE_POSITIVE_RATE:.0%} false positives.", NO_GUARANTEE]
         return TextTable("Leakage: at least so much is revealed about which samples trained", rows, legend)
-
-    def __repr__(self) -> str:
-        return self._table().text()
-
-    def _repr_html_(self) -> str:
-        return self._table().html()

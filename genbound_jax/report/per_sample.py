@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from jaxtyping import Float, Int
 
-from genbound_jax.report.tabular import TextTable, number_cell
+from genbound_jax.report.tabular import PrintedAsTable, TextTable, number_cell
 from genbound_jax.support.arrays import check_count
 
 if TYPE_CHECKING:
@@ -19,9 +19,10 @@ if TYPE_CHECKING:
 
 # The share of false discoveries that is allowed among the samples which are called memorised.
 FALSE_DISCOVERY_RATE = 0.05
+# The fields that have an entry for each sample.
+SCORES = ("index", "memorisation", "information", "runs", "train_loss", "test_loss", "p_value", "q_value")
 _WHOLE_NUMBERS = ("index", "runs")
 _PROBABILITIES = ("p_value", "q_value")
-_NO_ARRAYS = ("method", "runs_needed", "descriptions")
 _ALL_SHOWN = 50
 _DESCRIPTION_WIDTH = 60
 # The mirror statistic flags this many samples or more, or none.
@@ -29,7 +30,7 @@ LEAST_MIRRORED = round(1 / FALSE_DISCOVERY_RATE)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Samples:
+class Samples(PrintedAsTable):
     """One entry for each sample that some run trained on and another held out, in the order of the data.
 
     A sample's loss is the mean over the tuples that start with it, and over the supersamples that hold it.
@@ -96,8 +97,7 @@ class Samples:
             object.__setattr__(self, name, values)
 
     def _columns(self) -> dict[str, np.ndarray]:
-        stored = {name: value for name, value in vars(self).items() if value is not None}
-        return {name: column for name, column in stored.items() if name not in _NO_ARRAYS}
+        return {name: getattr(self, name) for name in SCORES if getattr(self, name) is not None}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -204,18 +204,11 @@ class Samples:
         shown = self if len(self) <= _ALL_SHOWN else self.most_memorised()
         columns = shown._columns()
         cells = [[_cell(name, value) for value in column] for name, column in columns.items()]
-        descriptions = [
-            _on_one_line((self.descriptions or {}).get(index, "")) for index in shown.index.tolist()
-        ]
+        known = self.descriptions or {}
+        descriptions = [_on_one_line(known.get(index, "")) for index in shown.index.tolist()]
         rows = [[*columns, "description"], *zip(*cells, descriptions, strict=True)]
         part = "" if shown is self else f"; the {len(shown)} most memorised"
         return TextTable(f"{len(self):,} samples{part}", rows)
-
-    def __repr__(self) -> str:
-        return self._table().text()
-
-    def _repr_html_(self) -> str:
-        return self._table().html()
 
 
 def _on_one_line(text: str) -> str:

@@ -1,36 +1,38 @@
-"""Which bounds tables and figures show, and which of a bound's figures they quote."""
+"""Which bounds tables and figures show, under what title, and which of a bound's figures they quote."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
 
 from genbound_jax.core.catalog import BUILT_IN, LEADING_BOUND
 from genbound_jax.report.values import Bound, Report
 from genbound_jax.support.arrays import check_choice
 
+_BOUND_TITLES = {
+    "square_root": "Square-root",
+    "binary_kl": "Binary KL",
+    "fast_rate": "Fast-rate",
+    "variance": "Variance",
+    "sgld_square_root": "SGLD square-root",
+    "sgld_kl": "SGLD KL",
+    "sgld_square_root_estimate": "Estimated SGLD square-root",
+    "sgld_kl_estimate": "Estimated SGLD KL",
+}
 
-class TrackedInformation(NamedTuple):
-    """The mean over runs of SGLD's valid form of I(W; Z), and its standard error, in nats."""
 
-    mean: float
-    standard_error: float
+def bound_title(name: str) -> str:
+    """The title of a bound. One that has none keeps its name."""
+    return _BOUND_TITLES.get(name, name)
 
 
-def tracked_information(report: Report) -> TrackedInformation | None:
-    """The information behind a report's SGLD bounds, if its learner tracked any."""
-    valid = (report.sgld or {}).get("valid")
-    return TrackedInformation(valid["mean"], valid["standard_error"]) if valid else None
+def tracked_information(report: Report) -> Mapping[str, float] | None:
+    """The "mean" and "standard_error" of SGLD's valid form of I(W; Z) in nats, if the learner tracked it."""
+    return (report.sgld or {}).get("valid")
 
 
 def is_sgld(name: str) -> bool:
     """Whether a bound comes from the information in SGLD's weights, and not from counting losses."""
     return name.startswith("sgld_")
-
-
-def is_users_own(name: str) -> bool:
-    """Whether a bound came from `custom_bounds`."""
-    return name not in BUILT_IN and not is_sgld(name)
 
 
 def quoted(bound: Bound) -> float:

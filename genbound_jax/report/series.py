@@ -1,17 +1,91 @@
-"""Telling reports apart: by what they measure, by learner, and by whatever else differs among them."""
+"""Naming reports, and telling them apart by their measure, their learner and whatever else differs."""
 
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from genbound_jax.report.titles import loss_title, measure_title, range_text, shown
 from genbound_jax.report.values import Report, Setting
 
 GroupKey = TypeVar("GroupKey", bound=Hashable)
 Labeller = Callable[[Report], str]
 FIELDS = ("n", "m", "epoch", "k1", "k2", "name", "loss", "measure")
+
+
+_LOSS_TITLES = {
+    "zero_one": "0/1 error",
+    "cross_entropy": "Cross-entropy",
+    "squared_error": "Squared error",
+    "pair": "Pair error",
+    "triplet": "Triplet error",
+    "npair": "N-pair error",
+    "quadruplet": "Quadruplet error",
+    "triplet_order": "Triplet order error",
+    "quadruplet_order": "Quadruplet order error",
+    "recall_error": "Recall error",
+    "retrieval": "Retrieval error",
+    "info_nce": "InfoNCE loss",
+    "auc": "Pairwise ranking error",
+    "auc_error": "1 - AUC",
+    "listwise": "Listwise ranking error",
+    "clip": "CLIP matching error",
+    "one_minus_probability": "1 - probability of the true class",
+    "stored": "Stored loss",
+    "custom": "Custom loss",
+}
+
+
+def shown(value: Setting | None) -> str:
+    """A value as a label. Floats keep six digits, and a function without a name is "custom"."""
+    if value is None:
+        return ""
+    return f"{value:g}" if isinstance(value, float) else str(value).replace("<lambda>", "custom")
+
+
+def at_most(count: int, names: Sequence[str]) -> list[str]:
+    """The names, or the first few and the number of the others.
+
+    >>> at_most(2, ["a", "b", "c"])
+    ['a', '2 more']
+    """
+    return [*names] if len(names) <= count else [*names[: count - 1], f"{len(names) - count + 1} more"]
+
+
+def listed(words: Sequence[str]) -> str:
+    """Words as a sentence lists them.
+
+    >>> listed(["a", "b", "c"])
+    'a, b and c'
+    """
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def range_text(report: Report) -> str:
+    """The range of a report's loss, such as "[0, 5]"."""
+    return "[{:.4g}, {:.4g}]".format(*report.loss_range)
+
+
+def loss_title(loss: str) -> str:
+    """The title of a loss, with its options. A mixture, or a user's function, keeps its name.
+
+    >>> loss_title("zero_one"), loss_title("recall_error(k=5)"), loss_title("<lambda>")
+    ('0/1 error', 'Recall error (k=5)', 'Custom loss')
+    """
+    parts = re.fullmatch(r"(\w+)(\([^()]*\))?", shown(loss))
+    if parts is None:
+        return shown(loss)
+    name, options = parts.groups()
+    return " ".join(filter(None, [_LOSS_TITLES.get(name, name), options]))
+
+
+def measure_title(report: Report) -> str:
+    """The name that the user gave to a report's measure, or else the title of its loss."""
+    if report.measure and report.measure != report.loss:
+        return report.measure
+    return loss_title(report.loss)
 
 
 def param_names(reports: Iterable[Report]) -> list[str]:
@@ -24,9 +98,9 @@ def value_of(report: Report, key: str) -> Setting | None:
     return getattr(report, key) if key in FIELDS else report.params.get(key)
 
 
-def varies(reports: Iterable[Report], key: str) -> bool:
-    """Whether the reports differ in a field or hyper-parameter."""
-    return len({value_of(report, key) for report in reports}) > 1
+def varies(reports: Iterable[Report], key: str | Labeller) -> bool:
+    """Whether the reports differ in a field, a hyper-parameter or a label."""
+    return len({key(report) if callable(key) else value_of(report, key) for report in reports}) > 1
 
 
 def is_number(value: Setting | None) -> bool:
@@ -67,11 +141,6 @@ def learner_labeller(reports: Sequence[Report], x: str | None = None) -> Labelle
     return label
 
 
-def _has_whole_galleries(reports: Sequence[Report]) -> bool:
-    """A loss whose gallery is all the rows is one measure, although its m varies with their number."""
-    return varies(reports, "m") and all(report.m == report.row_count for report in reports)
-
-
 # What can differ between two measures of one title.
 _QUALIFIERS: tuple[Labeller, ...] = (
     lambda report: loss_title(report.loss),
@@ -83,15 +152,15 @@ _QUALIFIERS: tuple[Labeller, ...] = (
 
 def _qualifiers(namesakes: Sequence[Report]) -> list[Labeller]:
     """What to add to a title: the size of a tuple, and all that differs among the reports of that title."""
-    if _has_whole_galleries(namesakes):
+    differing = [qualify for qualify in _QUALIFIERS if varies(namesakes, qualify)]
+    # A loss whose gallery is all the rows is one measure, although its m and range vary with their number.
+    if varies(namesakes, "m") and all(report.m == report.row_count for report in namesakes):
         whole = "m = r" if any(report.has_base for report in namesakes) else "m = n"
-        size: list[Labeller] = [lambda report: whole]
-        candidates = _QUALIFIERS
-    else:
-        has_tuples = any(report.m > 1 for report in namesakes)
-        size = [lambda report: f"m = {report.m}"] if has_tuples else []
-        candidates = (*_QUALIFIERS, lambda report: f"range {range_text(report)}")
-    return size + [qualify for qualify in candidates if len(set(map(qualify, namesakes))) > 1]
+        return [lambda report: whole, *differing]
+    if varies(namesakes, range_text):
+        differing.append(lambda report: f"range {range_text(report)}")
+    has_tuples = any(report.m > 1 for report in namesakes)
+    return [lambda report: f"m = {report.m}", *differing] if has_tuples else differing
 
 
 def measure_labeller(reports: Sequence[Report]) -> Labeller:
@@ -133,7 +202,7 @@ def line_labeller(panels: Sequence[Sequence[Report]], x: str) -> Labeller:
     for panel in panels:
         points += grouped(panel, lambda report: (learner(report), value_of(report, x))).values()
     keys = [key for key in ("n", "epoch") if any(varies(point, key) for point in points)]
-    has_measures = any(len(set(map(measure, point))) > 1 for point in points)
+    has_measures = any(varies(point, measure) for point in points)
 
     def label(report: Report) -> str:
         sizes = [f"{key} = {value_of(report, key)}" for key in keys]
@@ -158,14 +227,13 @@ def last_epochs(reports: Sequence[Report]) -> list[Report]:
 def report_labeller(reports: Sequence[Report]) -> Labeller:
     """A function that says which of these reports one is."""
     learner, measure = learner_labeller(reports), measure_labeller(reports)
-    has_measures, has_epochs = len(set(map(measure, reports))) > 1, varies(reports, "epoch")
+    has_measures, has_epochs = varies(reports, measure), varies(reports, "epoch")
     has_sizes = varies(reports, "n") or not (has_measures or has_epochs)
 
     def label(report: Report) -> str:
         size = f"n = {report.n}" if has_sizes else ""
         epoch = f"epoch {report.epoch}" if has_epochs and report.epoch is not None else ""
-        return ", ".join(
-            filter(None, [learner(report), measure(report) if has_measures else "", size, epoch])
-        )
+        parts = [learner(report), measure(report) if has_measures else "", size, epoch]
+        return ", ".join(filter(None, parts))
 
     return label

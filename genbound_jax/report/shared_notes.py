@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from genbound_jax.report import series
 from genbound_jax.report.notes import Note, Severity
-from genbound_jax.report.titles import listed
 from genbound_jax.report.values import Report
 
 # A number that is no part of a name.
@@ -82,9 +81,8 @@ def _subject(own: Sequence[Report], reports: Sequence[Report]) -> str:
         labels = list(series.grouped(own, label))
         if all(labels) and set(labels).isdisjoint(map(label, others)):
             break
-    if len(labels) > _MOST_NAMED:
-        labels[_MOST_NAMED - 1 :] = [f"{len(labels) - _MOST_NAMED + 1} more"]
-    return "; ".join(labels) if any("," in each for each in labels) else listed(labels)
+    labels = series.at_most(_MOST_NAMED, labels)
+    return "; ".join(labels) if any("," in each for each in labels) else series.listed(labels)
 
 
 def _letters(place: int) -> str:

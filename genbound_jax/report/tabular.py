@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import html
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tabulate import tabulate
 
+from genbound_jax.report.notes import Note
+
+CAUTION = "Read this before you quote these figures."
 # The headings of the columns that hold words, and not figures.
 _WORDS = ("description", "notes")
 
@@ -36,7 +40,7 @@ class TextTable(NamedTuple):
 
     Attributes:
         title: lines above the table, or "".
-        rows: the header, and then the rows, each of which starts with its name.
+        rows: the header, and then the rows, each of which starts with its name. A row may end early.
         legend: lines below the table.
     """
 
@@ -44,8 +48,15 @@ class TextTable(NamedTuple):
     rows: Sequence[Sequence[str]]
     legend: Sequence[str] = ()
 
+    def with_notes(self, notes: Sequence[Note]) -> TextTable:
+        """The table with the serious notes above its figures, and the routine ones at its end."""
+        serious = [f"Note: {note}" for note in notes if note.is_serious]
+        routine = [f"Note: {note}" for note in notes if not note.is_serious]
+        title = "\n".join([self.title, CAUTION, *serious]) if serious else self.title
+        return TextTable(title, self.rows, [*self.legend, *routine])
+
     def _shown_rows(self) -> list[tuple[str, ...]]:
-        names, *others = zip(*self.rows, strict=True)
+        names, *others = itertools.zip_longest(*self.rows, fillvalue="")
         filled = [column for column in others if any(column[1:])]
         return list(zip(names, *filled, strict=True))
 
@@ -69,3 +80,16 @@ class TextTable(NamedTuple):
         header, *body = ([_escaped(cell) for cell in row] for row in self._shown_rows())
         table = tabulate(body, header, tablefmt="unsafehtml", stralign=None, disable_numparse=True)
         return f"<div>{_paragraphs(self.title.splitlines())}{table}{_paragraphs(self.legend)}</div>"
+
+
+class PrintedAsTable:
+    """A base for values that show themselves as one table, in a terminal and in a notebook."""
+
+    def _table(self) -> TextTable:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()

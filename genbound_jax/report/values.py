@@ -10,12 +10,10 @@ import numpy as np
 from jaxtyping import Float
 
 from genbound_jax.report.leakage import Leakage
-from genbound_jax.report.notes import Note
-from genbound_jax.report.older_formats import recognised_note, thresholds_by_name
+from genbound_jax.report.notes import Note, recognised_note
 from genbound_jax.report.pairing import Pairing
 from genbound_jax.report.per_sample import Samples
-from genbound_jax.report.printed import with_notes
-from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
+from genbound_jax.report.tabular import PrintedAsTable, TextTable, interval_cell, number_cell
 from genbound_jax.support.records import Record, plain
 
 # The format of design and run folders, and that of reports and the results files that hold them.
@@ -64,6 +62,11 @@ def _stored_notes(stored: Mapping[str, Any]) -> list[Note]:
     if kinds is None or len(kinds) != len(texts):
         return [recognised_note(text) for text in texts]
     return [Note(text, str(kind)) for text, kind in zip(texts, kinds, strict=True)]
+
+
+def _thresholds_by_name(loss: str) -> int:
+    """Reports that were stored without `thresholds` have only the name of their loss to tell by."""
+    return sum(word in ("pair", "triplet", "npair", "quadruplet", "clip") for word in loss.split())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -135,8 +138,12 @@ class RowShares:
         return [divmod(int(index), self.information.shape[1]) for index in order]
 
 
+# The fields of a report that are records of their own.
+_PARTS = {"rows": RowShares, "samples": Samples, "by_masks": ByMasks, "pairing": Pairing, "leakage": Leakage}
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Report(Record):
+class Report(Record, PrintedAsTable):
     """The risks, informations and bounds of one learner, for one loss and one size of training set.
 
     Risks, gaps and bounds are in the units of the loss, and informations in nats. A field that does not
@@ -272,17 +279,9 @@ class Report(Record):
             names = [field.name for field in dataclasses.fields(cls)]
             values = {name: stored[name] for name in names if name in stored}
             values["bounds"] = {name: Bound(**bound) for name, bound in stored["bounds"].items()}
-            records = {
-                "rows": RowShares,
-                "samples": Samples,
-                "by_masks": ByMasks,
-                "pairing": Pairing,
-                "leakage": Leakage,
-            }
-            for name, record in records.items():
-                values[name] = record(**stored[name]) if name in stored else None
+            values |= {name: part(**stored[name]) for name, part in _PARTS.items() if name in stored}
             values["notes"] = _stored_notes(stored)
-            values.setdefault("thresholds", thresholds_by_name(stored.get("loss", "")))
+            values.setdefault("thresholds", _thresholds_by_name(stored.get("loss", "")))
             report = cls(**values)
             report.check_types()
             report._check_shapes()
@@ -296,15 +295,12 @@ class Report(Record):
         if self.by_masks and set(map(len, self.by_masks.bounds.values())) != {len(self.by_masks.k2)}:
             raise TypeError("its by_masks do not have one value for each k2")
 
-    def __repr__(self) -> str:
-        return with_notes(findings_table(self), self.notes).text()
-
-    def _repr_html_(self) -> str:
-        return with_notes(findings_table(self), self.notes).html()
+    def _table(self) -> TextTable:
+        return findings_table(self).with_notes(self.notes)
 
     def table(self) -> str:
         """The figures as printed, with the serious notes and no others."""
-        return with_notes(_figures_table(self), [note for note in self.notes if note.is_serious]).text()
+        return _figures_table(self).with_notes([note for note in self.notes if note.is_serious]).text()
 
     @property
     def has_base(self) -> bool:
@@ -334,31 +330,21 @@ def _title(report: Report) -> str:
     return f"{learner}{report.loss} loss, {sizes}{valid}\n{risks}"
 
 
-def _bound_cells(bound: Bound) -> list[str]:
-    if bound.withheld:
-        return ["", "", "", "withheld"]
-    remark = "vacuous" if bound.vacuous else ""
-    return [number_cell(bound.limit), interval_cell(bound.interval), number_cell(bound.gap), remark]
-
-
 def _figures_table(report: Report) -> TextTable:
     """The report's figures as they are printed, without its notes."""
     rows = [["", "estimate", "95% interval", "plug-in", ""]]
     if report.test_risk_interval:
-        rows.append(
-            ["test risk", number_cell(report.test_risk), interval_cell(report.test_risk_interval), "", ""]
-        )
-    rows.append(["measured gap", number_cell(report.gap), interval_cell(report.gap_interval), "", ""])
+        rows.append(["test risk", number_cell(report.test_risk), interval_cell(report.test_risk_interval)])
+    rows.append(["measured gap", number_cell(report.gap), interval_cell(report.gap_interval)])
     for name, bound in report.bounds.items():
-        rows.append([name, *_bound_cells(bound)])
+        if bound.withheld:
+            rows.append([name, "", "", "", "withheld"])
+        else:
+            figures = [number_cell(bound.limit), interval_cell(bound.interval), number_cell(bound.gap)]
+            rows.append([name, *figures, "vacuous" if bound.vacuous else ""])
     has_limits = any(bound.limit is not None for bound in report.bounds.values())
     legend = [_ON_ESTIMATES, _ON_PLUG_INS] if has_limits else [_ON_PLUG_INS]
     return TextTable(_title(report), rows, legend)
-
-
-def outputs_sentence(report: Report) -> str:
-    """How the outputs were read, if the report says so."""
-    return f"The outputs were read as {report.outputs}." if report.outputs else ""
 
 
 def sample_verdict(report: Report) -> str:
@@ -376,6 +362,7 @@ def sample_verdict(report: Report) -> str:
 def findings_table(report: Report) -> TextTable:
     """The figures, and below them how the outputs were read, what was memorised and what leaks."""
     table = _figures_table(report)
+    outputs = f"The outputs were read as {report.outputs}." if report.outputs else ""
     leakage = report.leakage.summary() if report.leakage else ""
-    findings = filter(None, [outputs_sentence(report), sample_verdict(report), leakage])
+    findings = filter(None, [outputs, sample_verdict(report), leakage])
     return table._replace(legend=[*table.legend, *findings])

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from genbound_jax.report import Note, Pairing, Report
-from genbound_jax.report.printed import CAUTION
 from genbound_jax.report.shared_notes import shared_notes
-from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
+from genbound_jax.report.tabular import CAUTION, TextTable, interval_cell, number_cell
 from genbound_jax.uncertainty import stored_changes
 from genbound_jax.uncertainty.constants import CONSTANTS
 from genbound_jax.uncertainty.spread import Error, Sampling, error_of
