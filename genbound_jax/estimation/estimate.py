@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from genbound_jax import devices
 from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.core.custom import CustomBounds
-from genbound_jax.counting.eager import Counted
 from genbound_jax.counting.means import Recipe, mix, over_valid, weighted_sum
 from genbound_jax.design import Design
-from genbound_jax.estimation.advice import on_the_rows
 from genbound_jax.estimation.given_runs import GivenRuns
 from genbound_jax.estimation.notes import is_unbalanced, reviewed, with_reference_values
 from genbound_jax.estimation.passes import CountedLoss, count_loss
 from genbound_jax.losses.constant import constant_risk
-from genbound_jax.losses.describe import BoundLoss, TupleLosses
+from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.membership.examination import examine
 from genbound_jax.plugin.point import (
-    BoundValue,
-    PlugInEstimate,
     checked_losses,
     listed_tuples,
     point_estimate,
@@ -39,109 +35,105 @@ from genbound_jax.uncertainty.runs import RunLayout
 _OUT_OF_MEMORY = "Counting does not fit. Lower `grid`, or measure fewer runs or smaller outputs at a time."
 
 
-def _bound(name: str, value: BoundValue, grid: int | None, uncertainty: Uncertainty, largest: float) -> Bound:
-    """One bound of a loss whose range ends at `largest`."""
-    return Bound(
-        gap=float(value.gap),
-        risk=float(value.risk),
-        limit=uncertainty.limits.get(name),
-        floor=uncertainty.floors.get(name),
-        interval=uncertainty.interval(name),
-        sampling_error=uncertainty.sampling_errors.get(name),
-        vacuous=bool(value.risk >= largest),
-        grid=grid,
-    )
+class _Mixture:
+    """The parts of a mixture, counted and mixed. A single loss is a mixture of one.
 
+    Attributes:
+        parts: each loss after the pass over its tuples.
+        means: those of the mixture, on the finest grid.
+        point: its plug-in values, with each bound on its tighter grid.
+    """
 
-def _uncertainty(
-    weights: Sequence[float],
-    counted: Sequence[CountedLoss],
-    levels: Mapping[str, int],
-    runs: GivenRuns,
-    seed: int,
-) -> Uncertainty:
-    """The uncertainty of the gap and of each bound on its own `levels`, for a loss in [0, 1]."""
-    masks = runs.masked.masks
-    layout = RunLayout(masks)
+    def __init__(self, weights: Sequence[float], parts: Sequence[CountedLoss], recipe: Recipe) -> None:
+        self.parts, self.loss_range = parts, parts[0].source.loss_range
+        self._binary = all(loss.binary for loss in parts)
+        grids = (2,) if self._binary else recipe.grids
+        of_parts = {grid: [loss.on_grid(grid).means for loss in parts] for grid in grids}
+        # Each part has its weight over its own valid tuples, which are the same on every grid.
+        self._weights = over_valid(weights, of_parts[grids[-1]])
+        estimates = {}
+        for grid in grids:
+            self.means = mix(self._weights, of_parts[grid])
+            estimates[grid] = point_estimate(self.means, recipe, self.loss_range, binary=self._binary)
+        self.point, levels = tightest(estimates, self.loss_range)
+        self._levels = {name: int(grid) for name, grid in levels.items()}
+        self._scale = self.loss_range.span / self.means.valid_share
 
-    def on_grid(grid: int) -> Uncertainty:
-        parts = [loss.as_part(weight, grid, masks) for weight, loss in zip(weights, counted, strict=True)]
-        return assess(parts, layout, runs.sampling, seed)
+    def uncertainty(self, runs: GivenRuns, seed: int) -> Uncertainty:
+        """That of the risks, and of each bound on its own grid, in the units of the loss."""
+        masks, levels = runs.masked.masks, self._levels
+        layout, weighted = RunLayout(masks), list(zip(self._weights, self.parts, strict=True))
 
-    uncertainty = on_grid(levels[LEADING_BOUND])
-    for grid in set(levels.values()) - {levels[LEADING_BOUND]}:
-        names = [name for name in levels if levels[name] == grid]
-        uncertainty = uncertainty.with_bounds_from(on_grid(grid), names)
-    return uncertainty
+        def on_grid(grid: int) -> Uncertainty:
+            parts = [loss.as_part(weight, grid, masks) for weight, loss in weighted]
+            return assess(parts, layout, runs.sampling, seed)
 
+        uncertainty = on_grid(levels[LEADING_BOUND])
+        for grid in set(levels.values()) - {levels[LEADING_BOUND]}:
+            names = [name for name in levels if levels[name] == grid]
+            uncertainty = uncertainty.with_bounds_from(on_grid(grid), names)
+        return uncertainty.scaled(self._scale)
 
-def _plug_ins(
-    given_weights: Sequence[float], counted: Sequence[CountedLoss], recipe: Recipe
-) -> tuple[PlugInEstimate, dict[str, int]]:
-    """The plug-in values with each bound on its tighter grid, and the levels of that grid."""
-    binary, loss_range = all(loss.binary for loss in counted), counted[0].source.loss_range
-    estimates = {}
-    for grid in (2,) if binary else recipe.grids:
-        of_parts = [loss.on_grid(grid).means for loss in counted]
-        means = mix(over_valid(given_weights, of_parts), of_parts)
-        estimates[grid] = point_estimate(means, recipe, loss_range, binary=binary)
-    point, levels = tightest(estimates, loss_range)
-    return point, {name: int(grid) for name, grid in levels.items()}
+    def bound(self, name: str, uncertainty: Uncertainty) -> Bound:
+        """One bound, as a report has it."""
+        gap, risk = self.point.bounds[name]
+        return Bound(
+            gap=float(gap),
+            risk=float(risk),
+            limit=uncertainty.limits.get(name),
+            floor=uncertainty.floors.get(name),
+            interval=uncertainty.interval(name),
+            sampling_error=uncertainty.sampling_errors.get(name),
+            vacuous=bool(risk >= self.loss_range.low + self.loss_range.span),
+            grid=None if self._binary else self._levels[name],
+        )
 
-
-def _row_shares(weights: Sequence[float], counted: Sequence[Counted], scale: float) -> RowShares:
-    sums = weighted_sum(weights, [each.rows for each in counted])
-    k1 = len(sums.information)
-    return RowShares(information=sums.information / k1, gap=scale * (sums.test - sums.train) / k1)
+    def row_shares(self) -> RowShares:
+        """Each row's share of the information and of the gap, on the leading bound's grid."""
+        of_parts = [loss.on_grid(self._levels[LEADING_BOUND]).rows for loss in self.parts]
+        sums = weighted_sum(self._weights, of_parts)
+        k1 = len(sums.information)
+        return RowShares(information=sums.information / k1, gap=self._scale * (sums.test - sums.train) / k1)
 
 
 def _report(
-    losses: TupleLosses,
-    bound: BoundLoss,
-    count: Callable[[Recipe], Sequence[CountedLoss]],
-    runs: GivenRuns,
-    recipe: Recipe,
-    seed: int,
+    losses: TupleLosses, runs: GivenRuns, recipe: Recipe, tuples: str | int | ArrayInput, seed: int
 ) -> Report:
-    """The report of a mixture, each of whose parts has its weight over its own valid tuples."""
-    given_weights, counted = [part.weight for part in bound.parts], count(recipe)
-    masked, loss_range = runs.masked, counted[0].source.loss_range
-    binary = all(loss.binary for loss in counted)
+    """Counts the losses, finds how far to trust the counts, examines the samples, and adds the notes."""
+    masked, bound = runs.masked, losses.bound_to(runs.masked)
+    weights = [part.weight for part in bound.parts]
+    if not isinstance(tuples, str | int | float | np.number):
+        listed = listed_tuples(tuples, bound.parts, masked)
+        tuples = listed[listed[:, 0].argsort(kind="stable")]
 
-    point, levels = _plug_ins(given_weights, counted, recipe)
+    def counted(recipe: Recipe) -> _Mixture:
+        parts = [count_loss(source, masked.masks, recipe, tuples, seed) for _, source in bound.parts]  # type: ignore[arg-type]
+        return _Mixture(weights, parts, recipe)
 
-    # How far to trust them. The weights and the valid share are the same on every grid.
-    of_parts = [loss.on_grid(recipe.levels).means for loss in counted]
-    weights = over_valid(given_weights, of_parts)
-    means = mix(weights, of_parts)
-    scale = loss_range.span / means.valid_share
-    uncertainty = _uncertainty(weights, counted, levels, runs, seed).scaled(scale)
-    largest = loss_range.low + loss_range.span
-    bounds = {
-        name: _bound(name, value, None if binary else levels[name], uncertainty, largest)
-        for name, value in point.bounds.items()
-    }
+    mixture = counted(recipe)
+    parts, means, point, loss_range = mixture.parts, mixture.means, mixture.point, mixture.loss_range
+
+    uncertainty = mixture.uncertainty(runs, seed)
+    bounds = {name: mixture.bound(name, uncertainty) for name in point.bounds}
     test_risk_interval = None
     if above_least := uncertainty.interval("test_risk"):
         # An end that equals the risk must not be rounded past it.
         ends = [float(point.test_risk), *(loss_range.low + end for end in above_least)]
         test_risk_interval = min(ends), max(ends)
 
-    # Single rows and samples.
-    rows = _row_shares(weights, [loss.on_grid(levels[LEADING_BOUND]) for loss in counted], scale)
-    measured = [loss.as_measured(weight) for weight, loss in zip(given_weights, counted, strict=True)]
+    measured = [loss.as_measured(weight) for weight, loss in zip(weights, parts, strict=True)]
     revealed = float(point.information["pair"])
     found = examine(measured, masked, indices=runs.indices, units=runs.units, information=revealed, seed=seed)
     pool_size = runs.provenance.pool_size
 
-    diverged = np.any([loss.source.diverged for loss in counted], 0)
+    diverged = np.any([loss.source.diverged for loss in parts], 0)
     report = Report(
         n=runs.n,
         row_count=masked.n,
-        m=max(loss.source.m for loss in counted),
+        m=max(loss.source.m for loss in parts),
         k1=masked.k1,
         k2=masked.k2,
-        tuples=sum(loss.tuples for loss in counted),
+        tuples=sum(loss.tuples for loss in parts),
         train_risk=float(point.train_risk),
         test_risk=float(point.test_risk),
         gap=float(point.gap),
@@ -152,9 +144,9 @@ def _report(
         thresholds=losses.thresholds,
         clipped=float(means.clipped) if means.clipped else None,
         valid_share=None if means.valid is None else float(means.valid_share),
-        constant_risk=constant_risk(losses, masked, counted[0].source.m),
+        constant_risk=constant_risk(losses, masked, parts[0].source.m),
         keep_ratio=float(1 - masked.masks.mean()) if masked.unpaired else None,
-        sampled=any(loss.sampled for loss in counted),
+        sampled=any(loss.sampled for loss in parts),
         pool=recipe.pool,
         estimator="reference" if recipe.reference else "plugin",
         grid=bounds[LEADING_BOUND].grid,
@@ -170,17 +162,16 @@ def _report(
         by_masks=uncertainty.by_masks,
         pairing=runs.pairing(uncertainty.figures, uncertainty.one_sample),
         diverged_runs=int(diverged.sum()),
-        rows=None if masked.unpaired else rows,
+        rows=None if masked.unpaired else mixture.row_shares(),
         samples=found.samples,
         leakage=found.leakage,
         outputs=bound.outputs,
+        notes=(*runs.notes, *bound.notes, *found.notes),
     )
-    notes = (*runs.notes, *bound.notes, *found.notes, *on_the_rows(report, runs))
-    report = dataclasses.replace(report, notes=notes)
-    if is_unbalanced(report, masked) and refuted_bounds(report, report.bounds):
-        by_reference = dataclasses.replace(recipe, reference=True)
-        report = with_reference_values(report, *_plug_ins(given_weights, count(by_reference), by_reference))
-    return reviewed(report, masked, runs.indices, found.scores, uncertainty)
+    if is_unbalanced(report, masked) and (refuted := refuted_bounds(report, bounds)):
+        reference = counted(dataclasses.replace(recipe, reference=True))
+        report = with_reference_values(report, {name: reference.bound(name, uncertainty) for name in refuted})
+    return reviewed(report, runs, found.scores, uncertainty)
 
 
 def estimate(
@@ -236,16 +227,7 @@ def estimate(
     settings = as_params(params)
     losses = checked_losses(losses)
     runs = GivenRuns(masks, members, losses.outputs)
-    masked = runs.masked
-    recipe = dataclasses.replace(recipe, unpaired=masked.unpaired)
+    recipe = dataclasses.replace(recipe, unpaired=runs.masked.unpaired)
     with devices.memory_errors(_OUT_OF_MEMORY), devices.one_blas_thread():
-        bound = losses.bound_to(masked)
-        if not isinstance(tuples, str | int | float | np.number):
-            listed = listed_tuples(tuples, bound.parts, masked)
-            tuples = listed[listed[:, 0].argsort(kind="stable")]
-
-        def count(recipe: Recipe) -> list[CountedLoss]:
-            return [count_loss(source, masked.masks, recipe, tuples, seed) for _, source in bound.parts]  # type: ignore[arg-type]
-
-        report = _report(losses, bound, count, runs, recipe, seed)
+        report = _report(losses, runs, recipe, tuples, seed)
     return dataclasses.replace(report, name=None if name is None else str(name), params=settings)

@@ -1,34 +1,43 @@
-"""What the reader of a report should know before quoting it, in words."""
+"""What the reader of a report should know before quoting it, and what would make it better, in words."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from scipy.special import stdtrit
 
-from genbound_jax.estimation.advice import advise
+from genbound_jax.core.catalog import LEADING_BOUND
+from genbound_jax.design import n_for_rows
+from genbound_jax.estimation.given_runs import GivenRuns
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.membership.places import PlaceScores
-from genbound_jax.plugin.point import PlugInEstimate
-from genbound_jax.report import Note, Report
-from genbound_jax.report.refuted import refuted_bounds, withhold_refuted
+from genbound_jax.report import Bound, Note, Report
+from genbound_jax.report.refuted import ROUNDING, readings, refuted_bounds, withhold_refuted
 from genbound_jax.uncertainty.assessment import Uncertainty
+from genbound_jax.uncertainty.constants import CONSTANTS
+from genbound_jax.uncertainty.spread import Error
 
 # The chance that noise alone makes a mean look clear of zero.
 _FALSE_ALARMS = 1e-3
-# As a share of the loss's range. Losses are added up in float32.
-_ROUNDING = 1e-6
 # From this share of clipped losses on, the clipped loss is no longer a close stand-in for the loss.
 _MUCH_CLIPPING = 0.01
+# An interval is wide if it reaches twice the limit, and passes it by this share of the loss's range.
+_NEGLIGIBLE = 0.01
 _UNBALANCED = (
     "The plug-in estimate assumes that each row trains on both columns equally often, but the masks are "
     "unbalanced. Use antithetic masks, or `estimator='reference'`."
 )
 _WRONG_FORMULA = "Its formula does not bound the gap of every table. Check the formula."
+_REMEDIES = {
+    "masks": "Most of that is noise in the runs: use more masks (k2).",
+    "supersamples": "Most of that is the luck of the rows: examine more, with more supersamples (k1).",
+    "data": "Most of that is the luck of the data set, and only more data would narrow it.",
+    "tuples": "Most of that comes from sampling tuples: ask for more `tuples`.",
+}
 
 
 def _margin(values: Float[np.ndarray, "count *batch"]) -> Float[np.ndarray, "*batch"]:
@@ -37,26 +46,18 @@ def _margin(values: Float[np.ndarray, "count *batch"]) -> Float[np.ndarray, "*ba
     return stdtrit(count - 1, 1 - _FALSE_ALARMS) * values.std(0, ddof=1) / np.sqrt(count)
 
 
-def _looks_unpaired(scores: PlaceScores) -> Note | None:
-    """Says so if the losses of both columns move one way with the mask bit, as those of one sample do.
+def _looks_unpaired(scores: PlaceScores) -> bool:
+    """Whether the losses of both columns move one way with the mask bit, as those of one sample do.
 
     In a paired design the bit that trains on one column holds the other out, so both are memorised alike.
     """
     has_both_columns = (scores.weight > 0).all(-1)
     memorisation = (scores.test - scores.train)[has_both_columns]
     if len(memorisation) < 4:
-        return None
+        return False
     first, second = means = memorisation.mean(0)
     cancel = abs(first + second) < abs(first - second) / 2
-    are_clear = (abs(means) > _margin(memorisation) + _ROUNDING).all()
-    if not (cancel and are_clear):
-        return None
-    return Note(
-        "The losses of both columns move the same way with the mask bit, so the masks look like "
-        "membership masks, and the gap cancels. If they say which samples each run trained on, give "
-        "them as `members`, with one output a sample.",
-        "membership",
-    )
+    return cancel and (abs(means) > _margin(memorisation) + ROUNDING).all()
 
 
 def _is_clearly_negative(report: Report) -> bool:
@@ -68,59 +69,69 @@ def _is_clearly_negative(report: Report) -> bool:
         margin = float(_margin(report.samples.memorisation))
     else:
         return False
-    return report.gap + margin < -_ROUNDING * (high - low)
+    return report.gap + margin < -ROUNDING * (high - low)
 
 
-def _reversed(report: Report) -> Note | None:
-    if not _is_clearly_negative(report):
-        return None
-    if report.keep_ratio is None:
-        suspicion = "the masks may be reversed: a mask bit must be the column that trained"
-    else:
-        suspicion = "`members` may be reversed: it must be 1 where a run trained on a sample"
-    return Note(
-        f"The gap is clearly negative: the training risk is {report.train_risk:.3g}, and the held-out risk "
-        f"only {report.test_risk:.3g}. Learners seldom do worse on their training data, so {suspicion}. "
-        "Check too that a larger loss means a worse result.",
-        "reversed",
-    )
+def _on_misread_masks(report: Report, masked: MaskedRuns, scores: PlaceScores) -> Iterator[Note]:
+    if not masked.unpaired and _looks_unpaired(scores):
+        yield Note(
+            "The losses of both columns move the same way with the mask bit, so the masks look like "
+            "membership masks, and the gap cancels. If they say which samples each run trained on, give "
+            "them as `members`, with one output a sample.",
+            "membership",
+        )
+    if _is_clearly_negative(report):
+        if masked.unpaired:
+            suspicion = "`members` may be reversed: it must be 1 where a run trained on a sample"
+        else:
+            suspicion = "the masks may be reversed: a mask bit must be the column that trained"
+        yield Note(
+            f"The gap is clearly negative: the training risk is {report.train_risk:.3g}, and the held-out "
+            f"risk only {report.test_risk:.3g}. Learners seldom do worse on their training data, so "
+            f"{suspicion}. Check too that a larger loss means a worse result.",
+            "reversed",
+        )
 
 
-def _repeated_samples(indices: Int[np.ndarray, "k1 n 2"] | None) -> Note | None:
-    if indices is None:
-        return None
-    ordered = np.sort(indices.reshape(len(indices), -1))
-    repeats = int((ordered[:, 1:] == ordered[:, :-1]).sum())
-    if not repeats:
-        return None
-    return Note(
-        f"{repeats:,} of the design's {indices.size:,} indices repeat a sample of the same supersample, so "
-        "runs are tested on samples that they also trained on, and the gap is less than on new data. Draw "
-        "the indices without replacement, as gb.draw_design does.",
-        "repeated_samples",
-    )
+def _on_few_rows(report: Report, runs: GivenRuns) -> Iterator[Note]:
+    rows, m = report.row_count, report.m
+    # A gallery of all the others has one tuple for each row, however many rows there are.
+    places = 1 if m == rows == report.tuples else m
+    needed = min(max(CONSTANTS.rows_a_place * places, CONSTANTS.least_rows), places + CONSTANTS.least_rows)
+    if rows < needed and (report.gap_interval or rows == 1):
+        if runs.masked.unpaired:
+            shortfall = f"samples, but there are {rows}. Give more samples."
+        elif runs.design is None:
+            shortfall = f"rows, but the masks have {rows}. Use n of at least {needed}."
+        else:
+            shortfall = f"rows, but n = {report.n:,} gives {rows}. {n_for_rows(runs.design, needed)}"
+        yield Note(f"Useful intervals need at least {needed} {shortfall}", "few_rows")
 
 
-def _included(report: Report) -> Note | None:
-    if not report.included:
-        return None
-    return Note(
-        f"`include` put {report.included:,} of each supersample's {2 * report.row_count:,} samples there by "
-        "choice. "
-        "Their own scores and tests are valid, but the risks, the gap and the bounds are for data that holds "
-        "them, and not for a random draw. To quote those, use a design without `include`.",
-        "included",
-    )
-
-
-def _diverged(report: Report) -> Note | None:
-    if not report.diverged_runs:
-        return None
-    return Note(
-        f"{report.diverged_runs} of {report.k1 * report.k2} runs diverged: some of their outputs are not "
-        "finite. Every tuple with such an output counts as the worst loss.",
-        "diverged",
-    )
+def _on_the_design(report: Report, runs: GivenRuns) -> Iterator[Note]:
+    if report.gap_interval and runs.may_hide_overlap:
+        yield Note(
+            "It is not known how many samples or groups the supersamples share, so the intervals allow for "
+            "all. For narrower ones give the design as it was drawn, with its `indices` and `provenance`.",
+            "no_indices",
+        )
+    if runs.indices is not None:
+        ordered = np.sort(runs.indices.reshape(report.k1, -1))
+        if repeats := int((ordered[:, 1:] == ordered[:, :-1]).sum()):
+            yield Note(
+                f"{repeats:,} of the design's {ordered.size:,} indices repeat a sample of the same "
+                "supersample, so runs are tested on samples that they also trained on, and the gap is less "
+                "than on new data. Draw the indices without replacement, as gb.draw_design does.",
+                "repeated_samples",
+            )
+    if report.included:
+        yield Note(
+            f"`include` put {report.included:,} of each supersample's {2 * report.row_count:,} samples there "
+            "by choice. Their own scores and tests are valid, but the risks, the gap and the bounds are for "
+            "data that holds them, and not for a random draw. To quote those, use a design without "
+            "`include`.",
+            "included",
+        )
 
 
 def clipped_note(share: float | None, low: float, high: float) -> Note | None:
@@ -134,21 +145,60 @@ def clipped_note(share: float | None, low: float, high: float) -> Note | None:
     )
 
 
-def _undefined(report: Report) -> Note | None:
-    names = [name for name, bound in report.bounds.items() if math.isnan(bound.gap)]
-    if not names:
-        return None
-    return Note(f"NaN for some tuple, and so no bound: {', '.join(names)}. Check the formula.", "undefined")
+def _on_the_figures(report: Report, masked: MaskedRuns) -> Iterator[Note]:
+    if report.diverged_runs:
+        yield Note(
+            f"{report.diverged_runs} of {report.k1 * report.k2} runs diverged: some of their outputs are not "
+            "finite. Every tuple with such an output counts as the worst loss.",
+            "diverged",
+        )
+    if clipped := clipped_note(report.clipped, *report.loss_range):
+        yield clipped
+    # A bound that the gap's interval refutes is withheld, with a note of its own.
+    refuted = refuted_bounds(report, report.bounds)
+    gaps = {name: bound.gap for name, bound in report.bounds.items() if name not in refuted}
+    if undefined := ", ".join(name for name in gaps if math.isnan(gaps[name])):
+        yield Note(f"NaN for some tuple, and so no bound: {undefined}. Check the formula.", "undefined")
+    if below := ", ".join(name for name in gaps if gaps[name] < report.gap - 1e-12):
+        assumption = _UNBALANCED if is_unbalanced(report, masked) else _WRONG_FORMULA
+        yield Note(f"Below the measured gap, and so no bound on it: {below}. {assumption}", "below")
 
 
-def _below(report: Report, assumption: str) -> Note | None:
-    """For the bounds that are below the measured gap, but that its interval does not refute."""
-    names = report.bounds
-    refuted = refuted_bounds(report, names)
-    below = [name for name in names if report.bounds[name].gap < report.gap - 1e-12 and name not in refuted]
-    if not below:
-        return None
-    return Note(f"Below the measured gap, and so no bound on it: {', '.join(below)}. {assumption}", "below")
+def _no_limit(report: Report, masked: MaskedRuns) -> Note:
+    least_masks, least_tables = CONSTANTS.least_masks, CONSTANTS.least_tables
+    if report.k2 < least_masks and report.row_count > 1:
+        missing = "limits" if report.gap_interval else "limits or intervals"
+        runs, option = ("runs", "") if masked.unpaired else ("masks", " (k2)")
+        finding = f"No {missing}: {report.k2} {runs} are too few to estimate them."
+        return Note(f"{finding} Use at least {least_masks} {runs}{option}.", "few_masks")
+    if masked.unpaired:
+        what = "samples. Give more."
+    else:
+        what = "tuples in all supersamples together. Use more supersamples (k1), rows (n) or tuples."
+    return Note(f"No limits: they need at least {least_tables} {what}", "few_tuples")
+
+
+def _shortage(report: Report, error: Error) -> str:
+    """What the largest part of the leading bound's variance comes from."""
+    of_tuples = (report.bounds[LEADING_BOUND].sampling_error or 0.0) ** 2
+    is_mostly_examined = report.unexamined is not None and 2 * report.unexamined <= (report.pool_size or 0)
+    # Supersamples that share nothing are drawn afresh, or dealt until the pool is used up.
+    is_fresh = report.overlap == 0 and report.row_count == report.n
+    of_rows = "data" if is_mostly_examined and not is_fresh else "supersamples"
+    variances = {"masks": error.runs + error.fit, of_rows: error.data - of_tuples, "tuples": of_tuples}
+    return max(variances, key=variances.__getitem__)
+
+
+def _on_the_limits(report: Report, masked: MaskedRuns, uncertainty: Uncertainty) -> Iterator[Note]:
+    bound, (low, high) = report.bounds[LEADING_BOUND], report.loss_range
+    if bound.limit is None:
+        if uncertainty.floors:  # Else nothing was assessed.
+            yield _no_limit(report, masked)
+    elif bound.interval and bound.interval[1] - bound.limit >= max(bound.limit, _NEGLIGIBLE * (high - low)):
+        most, shortage = bound.interval[1], _shortage(report, uncertainty.figures[LEADING_BOUND].error)
+        finding = f"The limit of {LEADING_BOUND} is estimated at {bound.limit:.3f}, but could be {most:.3f}."
+        remedy = _REMEDIES[shortage].replace("masks (k2)", "runs") if masked.unpaired else _REMEDIES[shortage]
+        yield Note(f"{finding} {remedy}", f"more_{shortage}")
 
 
 def is_unbalanced(report: Report, masked: MaskedRuns) -> bool:
@@ -156,51 +206,32 @@ def is_unbalanced(report: Report, masked: MaskedRuns) -> bool:
     return report.estimator == "plugin" and not masked.unpaired and bool((masked.masks.mean(1) != 0.5).any())
 
 
-def with_reference_values(report: Report, reference: PlugInEstimate, levels: Mapping[str, int]) -> Report:
-    """The report with the reference estimator's value for each bound that unbalanced masks put too low."""
-    bounds = dict(report.bounds)
-    refuted = refuted_bounds(report, bounds)
-    for name in refuted:
-        gap, risk = map(float, reference.bounds[name])
-        vacuous, grid = risk >= report.loss_range[1], report.grid and levels[name]
-        bounds[name] = dataclasses.replace(bounds[name], gap=gap, risk=risk, vacuous=vacuous, grid=grid)
-    readings = ", ".join(f"{name} (it read {report.bounds[name].gap:.3g})" for name in refuted)
+def with_reference_values(report: Report, reference: Mapping[str, Bound]) -> Report:
+    """The report with the reference estimator's bounds, where unbalanced masks put its own too low."""
     note = Note(
         "The masks are unbalanced, which put some plug-in values clearly below the measured gap. These are "
-        f"from the reference estimator, which allows for that: {readings}.",
+        f"from the reference estimator, which allows for that: {readings(report, reference)}.",
         "unbalanced",
     )
-    return dataclasses.replace(report, bounds=bounds, notes=(*report.notes, note))
+    return dataclasses.replace(report, bounds={**report.bounds, **reference}, notes=(*report.notes, note))
 
 
-def reviewed(
-    report: Report,
-    masked: MaskedRuns,
-    indices: Int[np.ndarray, "k1 n 2"] | None,
-    scores: PlaceScores,
-    uncertainty: Uncertainty,
-) -> Report:
+def reviewed(report: Report, runs: GivenRuns, scores: PlaceScores, uncertainty: Uncertainty) -> Report:
     """The report with its notes, and without any bound that its measured gap refutes.
 
     Args:
         report: a report with the notes of the earlier stages.
-        masked: its runs.
-        indices: the design's, if they were given.
+        runs: its runs.
         scores: those of its loss, or of one loss of its mixture.
         uncertainty: what its intervals came from.
     """
-    assumption = _UNBALANCED if is_unbalanced(report, masked) else _WRONG_FORMULA
     notes = [
-        None if masked.unpaired else _looks_unpaired(scores),
-        _reversed(report),
+        *_on_misread_masks(report, runs.masked, scores),
         *report.notes,
-        _repeated_samples(indices),
-        _included(report),
-        _diverged(report),
-        clipped_note(report.clipped, *report.loss_range),
-        _undefined(report),
-        _below(report, assumption),
-        *advise(report, uncertainty),
+        *_on_few_rows(report, runs),
+        *_on_the_design(report, runs),
+        *_on_the_figures(report, runs.masked),
+        *_on_the_limits(report, runs.masked, uncertainty),
     ]
-    noted = dataclasses.replace(report, notes=tuple(dict.fromkeys(filter(None, notes))))
+    noted = dataclasses.replace(report, notes=tuple(dict.fromkeys(notes)))
     return withhold_refuted(noted, report.bounds, _WRONG_FORMULA)

@@ -9,7 +9,7 @@ from genbound_jax.report.notes import Note
 from genbound_jax.report.values import Bound, ByMasks, Report
 
 # As a share of the loss's range. Losses are added up in float32.
-_ROUNDING = 1e-6
+ROUNDING = 1e-6
 
 
 def refuted_bounds(report: Report, names: Iterable[str]) -> list[str]:
@@ -17,8 +17,13 @@ def refuted_bounds(report: Report, names: Iterable[str]) -> list[str]:
     if report.gap_interval is None:
         return []
     low, high = report.loss_range
-    least_gap = min(report.gap_interval[0], report.gap) - _ROUNDING * (high - low)
+    least_gap = min(report.gap_interval[0], report.gap) - ROUNDING * (high - low)
     return [name for name in names if report.bounds[name].gap < least_gap]
+
+
+def readings(report: Report, names: Iterable[str]) -> str:
+    """For a note, these bounds with the values that they are about to lose."""
+    return ", ".join(f"{name} (it read {report.bounds[name].gap:.3g})" for name in names)
 
 
 def _without(by_masks: ByMasks, names: Iterable[str]) -> ByMasks | None:
@@ -43,8 +48,7 @@ def withhold_refuted(report: Report, names: Iterable[str], assumption: str) -> R
     largest_loss = report.loss_range[1]
     trivial = Bound(gap=largest_loss - report.train_risk, risk=largest_loss, vacuous=True, withheld=True)
     bounds = {**report.bounds, **dict.fromkeys(refuted, trivial)}
-    readings = ", ".join(f"{name} (it read {report.bounds[name].gap:.3g})" for name in refuted)
-    finding = f"Withheld, because clearly below the measured gap of {report.gap:.3g}: {readings}."
-    note = Note(f"{finding} {assumption}", "withheld")
+    finding = f"Withheld, because clearly below the measured gap of {report.gap:.3g}"
+    note = Note(f"{finding}: {readings(report, refuted)}. {assumption}", "withheld")
     by_masks = report.by_masks and _without(report.by_masks, refuted)
     return dataclasses.replace(report, bounds=bounds, by_masks=by_masks, notes=(*report.notes, note))
