@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 import genbound_jax as gb
-from genbound_jax.losses.describe import TupleLosses
+from genbound_jax.losses.recipe import TupleLosses
 
 Features = Float[Array | np.ndarray, "samples features"]
 Labels = Int[Array | np.ndarray, " samples"]

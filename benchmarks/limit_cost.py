@@ -14,7 +14,7 @@ import numpy as np
 import genbound_jax as gb
 from benchmarks.measuring import show
 from genbound_jax.estimation import estimate
-from genbound_jax.losses.describe import TupleLosses
+from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.uncertainty import assessment as uncertainty
 
 K1, K2, N = 5, 40, 100

@@ -19,7 +19,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score, roc_curve
 
 import genbound_jax as gb
-from genbound_jax.losses.describe import TupleLosses
+from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.uncertainty.assessment import Uncertainty
 
 RUNS = (4, 8, 16, 40, 200)

@@ -21,7 +21,7 @@ from genbound_jax.core import numerics
 from genbound_jax.core.catalog import FURTHER, NamedMeans
 from genbound_jax.counting import wide
 from genbound_jax.counting.tuples import at_most
-from genbound_jax.losses import computed
+from genbound_jax.losses import sources
 from genbound_jax.uncertainty import assessment
 
 Sample: TypeAlias = tuple[Float[np.ndarray, "samples features"], Int[np.ndarray, " samples"]]
@@ -84,7 +84,7 @@ def _without_repeated_work() -> Iterator[None]:
     """
     with (
         mock.patch.object(devices, "fresh", lambda function: function),
-        mock.patch.object(computed, "needs_jax", lambda function, *_, **__: function),
+        mock.patch.object(sources, "needs_jax", lambda function, *_, **__: function),
         mock.patch.multiple(assessment, _by_masks=lambda *_: None, _MOST_SHUFFLES=4),
         mock.patch.object(numerics, "_HALVINGS", 24),
         mock.patch.object(wide, "MAX_M", 0),

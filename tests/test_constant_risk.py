@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import genbound_jax as gb
-from genbound_jax.losses.constant import _related_share
+from genbound_jax.losses.builtin import _related_share
 
 DESIGN = gb.draw_design(0, pool_size=1000, n=12, k1=2, k2=2)
 LABELS = np.random.default_rng(0).choice(3, (2, 12, 2), p=[0.2, 0.6, 0.2])

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 from genbound_jax.losses.by_sample import without_copy
-from genbound_jax.losses.describe import TupleLosses
+from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.reading.copies import find_copies
 from genbound_jax.reading.identifiers import hidden_groups_in
 from genbound_jax.reading.parts import parts_of

@@ -16,8 +16,8 @@ from genbound_jax.certificates.certificate import Certificate
 from genbound_jax.certificates.confidence import two_sided
 from genbound_jax.certificates.evidence import Evidence, HeldOut, gather
 from genbound_jax.estimation.notes import clipped_note
-from genbound_jax.losses.describe import BoundLoss, TupleLosses, Weighted
 from genbound_jax.losses.masked_runs import OneModel
+from genbound_jax.losses.recipe import BoundLoss, TupleLosses, Weighted
 from genbound_jax.plugin.point import checked_losses
 from genbound_jax.reading.alignment import are_in_one_order
 from genbound_jax.reading.labels import group_numbers
@@ -82,8 +82,7 @@ def _check_not_leave_one_out(parts: Sequence[Weighted]) -> None:
 
 def _held_out(losses: TupleLosses, bound: BoundLoss, units: Int[np.ndarray, " n"]) -> HeldOut:
     """The samples, with each one's class if the loss is 1 - AUC over all pairs of two classes."""
-    is_auc = losses.builtin is not None and losses.builtin.name == "auc_error"
-    if not is_auc or losses.where is not None or len(bound.parts) > 1:
+    if losses.loss != "auc_error" or losses.where is not None or len(bound.parts) > 1:
         return HeldOut(units, None)
     classes, codes = np.unique(as_array(losses.labels, "labels"), return_inverse=True)
     if len(classes) != 2:

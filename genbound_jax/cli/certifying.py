@@ -11,8 +11,8 @@ import numpy as np
 from genbound_jax.certificates.certify import certify
 from genbound_jax.cli.guard import in_flags
 from genbound_jax.cli.running import start
-from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.losses.outputs import OUTPUT_NAMES
+from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.storage.files import Arrays, read_npz
 from genbound_jax.studies.inputs import requested_losses
 from genbound_jax.studies.measures import Measure

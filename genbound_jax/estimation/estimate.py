@@ -15,8 +15,7 @@ from genbound_jax.design import Design
 from genbound_jax.estimation.given_runs import GivenRuns
 from genbound_jax.estimation.notes import is_unbalanced, reviewed, with_reference_values
 from genbound_jax.estimation.passes import CountedLoss, count_loss
-from genbound_jax.losses.constant import constant_risk
-from genbound_jax.losses.describe import TupleLosses
+from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.membership.examination import examine
 from genbound_jax.plugin.point import (
     checked_losses,
@@ -144,7 +143,7 @@ def _report(
         thresholds=losses.thresholds,
         clipped=float(means.clipped) if means.clipped else None,
         valid_share=None if means.valid is None else float(means.valid_share),
-        constant_risk=constant_risk(losses, masked, parts[0].source.m),
+        constant_risk=losses.constant_risk(masked),
         keep_ratio=float(1 - masked.masks.mean()) if masked.unpaired else None,
         sampled=any(loss.sampled for loss in parts),
         pool=recipe.pool,

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,21 +14,27 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from genbound_jax.core.numerics import Values, total
-from genbound_jax.counting.source import Cost, TileRows
-from genbound_jax.losses import shortcuts
+from genbound_jax.counting.source import Cost, Source, TileRows
+from genbound_jax.losses import pointwise, shortcuts
+from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.computed import FastRoute, OfOneTuple, TileKernel
 from genbound_jax.losses.halves import Halves
-from genbound_jax.losses.labels import ClassSizes, Needs
-from genbound_jax.losses.left_out import Where
 from genbound_jax.losses.options import Options
 from genbound_jax.losses.outputs import Reads
 from genbound_jax.losses.similarity import similarity, with_first_row
 from genbound_jax.losses.thresholds import Scored, Scorer
-from genbound_jax.losses.unbounded import OfEachSample, cross_entropy, squared_error
-from genbound_jax.support.arrays import check_choice, check_count
+from genbound_jax.losses.where import Where
+from genbound_jax.support.arrays import check_choice, check_count, ranks
 
-# Whether the first of two similarities or scores, which should be the larger, has failed to be.
-Fails = Callable[[Array, Array | float], Bool[Array, "..."]]
+# The size of each class of a half, at one of its n places, and 0 at the others.
+ClassSizes = Int[np.ndarray, "*halves n"]
+
+
+class Needs(NamedTuple):
+    """What a half's labels must offer a loss at m: in words, and as a test of the sizes of its classes."""
+
+    words: str
+    test: Callable[[ClassSizes, int], Bool[np.ndarray, "*halves"]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,8 +51,9 @@ class Builtin:
         least_m: the least m that it allows, at k = 1.
         most_m: the largest.
         kernel: the loss of a tile of tuples.
-        lenient: the same with every tie counted as right, to tell which part of the risk ties decide.
-        unbounded: in the kernel's place, the loss of each single sample. The user declares its range.
+        loses_ties: the kernel counts a tie as an error, unless its options are `lenient`.
+        of_samples: in the kernel's place, the losses of all single samples.
+        unbounded: it has no largest value, so the user must declare its range.
         scorer: in the kernel's place, a score and whether each tuple is related. The loss is 1 where a
             threshold on the score says otherwise. With "views" it is the even mixture of m = 1 and m = 2.
         subtracted: from m, how many similarities the scorer subtracts from the first one.
@@ -55,6 +63,7 @@ class Builtin:
         by_class_pairs: it also takes a score for each of more than two classes, one against one.
         ends: its least and largest value, from m and the options.
         needs: what the labels must offer for it to mean anything.
+        constant_risk: on some labels, the risk of the best constant output, which a learner has to beat.
         cost: from n, m and the length of an output; None for that of fetching each tuple's outputs.
         fast_route: a quicker way over all tuples, which a test must hold equal to the kernel.
     """
@@ -65,8 +74,9 @@ class Builtin:
     least_m: int
     most_m: float = math.inf
     kernel: TileKernel | None = None
-    lenient: TileKernel | None = None
-    unbounded: OfEachSample | None = None
+    loses_ties: bool = False
+    of_samples: Callable[[Binding], Source] | None = None
+    unbounded: bool = False
     scorer: Scorer | None = None
     subtracted: Callable[[int], int] = lambda m: 0
     where: Where | None = None
@@ -74,6 +84,7 @@ class Builtin:
     by_class_pairs: bool = False
     ends: Callable[[int, Options], tuple[float, float]] = lambda m, options: (0.0, 1.0)
     needs: Needs | None = None
+    constant_risk: Callable[[Binding], float | None] | None = None
     cost: Callable[[int, int, int], Cost | None] = lambda n, m, d: None
     fast_route: FastRoute | None = None
 
@@ -85,7 +96,7 @@ class Builtin:
     @property
     def takes_range(self) -> bool:
         """Whether the user may declare its range, and have it clipped."""
-        return self.unbounded is not None or self.reads == "losses"
+        return self.unbounded or self.reads == "losses"
 
     def allows(self, m: int) -> bool:
         """Whether this is a loss of m samples."""
@@ -144,6 +155,11 @@ def _between(half: Halves, tuples: TileRows, one: int, other: int) -> Float[Arra
     return similarity(vectors[tuples[..., one]], vectors[tuples[..., other]], half.options)
 
 
+def _fails(half: Halves, first: Array, second: Array | float) -> Bool[Array, "..."]:
+    """Whether the first, which should be the larger, is not. If a tie passed, a constant would be perfect."""
+    return first < second if half.options.lenient else first <= second
+
+
 def _npair(half: Halves, tuples: TileRows) -> Scored:
     """s_12 less the sum of s_1k over k >= 3. At m = 2 it is the pair score s_12."""
     similarities = _to_first(half, tuples, tuples[..., 1:])
@@ -157,31 +173,25 @@ def _quadruplet(half: Halves, tuples: TileRows) -> Scored:
     return near - _between(half, tuples, 2, 3), _quadruplet_related(half.labels[tuples])
 
 
-def _triplet_order(
-    half: Halves, tuples: TileRows, fails: Fails = jnp.less_equal
-) -> Bool[Array, "lines width"]:
+def _triplet_order(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
     """s_12 does not beat s_13 by more than the margin."""
     similarities = _to_first(half, tuples, tuples[..., 1:])
-    return fails(similarities[..., 0] - similarities[..., 1], half.options.margin)
+    return _fails(half, similarities[..., 0] - similarities[..., 1], half.options.margin)
 
 
-def _quadruplet_order(
-    half: Halves, tuples: TileRows, fails: Fails = jnp.less_equal
-) -> Bool[Array, "lines width"]:
+def _quadruplet_order(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
     """s_12 does not beat s_34 by more than the margin. Both are computed alike, so that a tie is one."""
     lead = _between(half, tuples, 0, 1) - _between(half, tuples, 2, 3)
-    return fails(lead, half.options.margin)
+    return _fails(half, lead, half.options.margin)
 
 
-def _recall_error(
-    half: Halves, tuples: TileRows, fails: Fails = jnp.less_equal
-) -> Bool[Array, "lines width"]:
+def _recall_error(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
     """At least k samples with other labels are as near to the first as the nearest with its own."""
     similarities = _to_first(half, tuples, tuples[..., 1:])
     labels = half.labels[tuples]
     same = labels[..., 1:] == labels[..., :1]
     nearest_match = jnp.where(same, similarities, -jnp.inf).max(-1, keepdims=True)
-    in_the_way = ~same & fails(nearest_match, similarities)
+    in_the_way = ~same & _fails(half, nearest_match, similarities)
     return in_the_way.sum(-1) >= half.options.k
 
 
@@ -190,13 +200,13 @@ def _across_views(half: Halves, tuples: TileRows) -> Scored:
     return _to_first_view(half, tuples, tuples[..., -1:])[..., 0], tuples[..., 0] == tuples[..., -1]
 
 
-def _retrieval(half: Halves, tuples: TileRows, fails: Fails = jnp.less_equal) -> Bool[Array, "lines width"]:
+def _retrieval(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
     """At least k other second views are as near to the first sample's first view as its own."""
     similarities = _to_first_view(half, tuples, tuples)
     own, others = similarities[..., 0], similarities[..., 1:]
     if half.options.k == 1:  # A maximum is faster than a count.
-        return fails(own, others.max(-1))
-    return fails(own[..., None], others).sum(-1) >= half.options.k
+        return _fails(half, own, others.max(-1))
+    return _fails(half, own[..., None], others).sum(-1) >= half.options.k
 
 
 def _info_nce_ends(m: int, options: Options) -> tuple[float, float]:
@@ -212,28 +222,45 @@ def _info_nce(half: Halves, tuples: TileRows) -> Float[Array, "lines width"]:
     return losses.clip(*_info_nce_ends(tuples.shape[-1], half.options))  # Only rounding passes the ends.
 
 
-def _misordered(scores: Float[Array, " m"], labels: Int[Array, " m"], fails: Fails) -> Bool[Array, "m m"]:
-    # A tie is an error: otherwise a constant score would be a perfect ranking.
-    return (labels[:, None] > labels) & fails(scores[:, None], scores)
+def _misordered(half: Halves, tuples: TileRows) -> Bool[Array, "lines width m m"]:
+    """For each two samples of a tuple, whether the first has the higher label but not the higher score."""
+    scores, labels = half.outputs[tuples], half.labels[tuples]
+    is_higher = labels[..., :, None] > labels[..., None, :]
+    return is_higher & _fails(half, scores[..., :, None], scores[..., None, :])
 
 
-def _auc(
-    scores: Float[Array, " 2"], labels: Int[Array, " 2"], fails: Fails = jnp.less_equal
-) -> Bool[Array, ""]:
+def _auc(half: Halves, tuples: TileRows) -> Bool[Array, "lines width"]:
     """The sample with the higher label does not have the higher score."""
-    return _misordered(scores, labels, fails).any()
+    return _misordered(half, tuples).any((-2, -1))
+
+
+def _listwise(half: Halves, tuples: TileRows) -> Float[Array, "lines width"]:
+    """The share of the tuple's pairs that are misordered."""
+    return jnp.minimum(_misordered(half, tuples).sum((-2, -1)) / math.comb(tuples.shape[-1], 2), 1)
 
 
 def _auc_error(scores: Float[Array, " 2"], labels: Int[Array, " 2"]) -> Float[Array, ""]:
-    """Like `_auc`, with a tie at one half."""
-    return jnp.where(scores[0] == scores[1], 0.5, _auc(scores, labels))
+    """Like `_auc` for two different labels, with a tie at one half."""
+    is_misordered = (scores[0] > scores[1]) != (labels[0] > labels[1])
+    return jnp.where(scores[0] == scores[1], 0.5, is_misordered)
 
 
-def _listwise(
-    scores: Float[Array, " m"], labels: Int[Array, " m"], fails: Fails = jnp.less_equal
-) -> Float[Array, ""]:
-    """The share of the tuple's pairs that are misordered."""
-    return jnp.minimum(_misordered(scores, labels, fails).sum() / math.comb(len(scores), 2), 1)
+def _related_share(codes: Int[np.ndarray, " samples"], m: int) -> float:
+    """The share of the tuples whose first two samples have one label, which no later sample has."""
+    sizes, count = np.bincount(codes), len(codes)
+    chances = sizes / count * (sizes - 1) / (count - 1)
+    for drawn in range(2, m):
+        chances *= (count - sizes - (drawn - 2)).clip(0) / (count - drawn)
+    return float(chances.sum())
+
+
+def _risk_of_one_answer(binding: Binding) -> float | None:
+    """Constant embeddings call all tuples related, or none. Under a `where` their shares are not known."""
+    if binding.given.where:
+        return None
+    by_supersample = ranks(binding.labels).reshape(binding.masked.k1, -1)
+    related = float(np.mean([_related_share(codes, binding.m) for codes in by_supersample]))
+    return min(related, 1 - related)
 
 
 def _classes(sizes: ClassSizes) -> Values:
@@ -267,23 +294,42 @@ def _cost_of_ranking(n: int, m: int, d: int) -> Cost:
     return Cost(m * m, 8.0 * m + m * m)
 
 
-def _lenient(kernel: Callable[..., Array]) -> Callable[..., Array]:
-    """The kernel with a tie counted as right."""
-    return functools.partial(kernel, fails=jnp.less)
-
-
+_single = functools.partial(Builtin, least_m=1, most_m=1)
 _embeddings = functools.partial(Builtin, reads="embeddings", takes=("distance",))
 _npair_family = functools.partial(
-    _embeddings, scorer=_npair, subtracted=lambda m: m - 2, needs=_RELATED, cost=_cost_of_similarities
+    _embeddings,
+    scorer=_npair,
+    subtracted=lambda m: m - 2,
+    needs=_RELATED,
+    constant_risk=_risk_of_one_answer,
+    cost=_cost_of_similarities,
 )
-_ranking = functools.partial(Builtin, reads="scores", needs=_RANKABLE, cost=_cost_of_ranking)
+_ordering = functools.partial(_embeddings, takes=("distance", "margin"), loses_ties=True)
+_ranking = functools.partial(Builtin, reads="scores", least_m=2, needs=_RANKABLE, cost=_cost_of_ranking)
 _views = functools.partial(Builtin, reads="views", least_m=2, cost=_cost_of_similarities)
 
 BUILTINS = [
-    Builtin(name="zero_one", reads="classes", least_m=1, most_m=1),
-    Builtin(name="cross_entropy", reads="chances", least_m=1, most_m=1, unbounded=cross_entropy),
-    Builtin(name="squared_error", reads="values", least_m=1, most_m=1, unbounded=squared_error),
-    Builtin(name="precomputed", reads="losses", least_m=1, most_m=1),
+    _single(
+        name="zero_one",
+        reads="classes",
+        of_samples=pointwise.zero_one,
+        constant_risk=pointwise.risk_of_commonest_class,
+    ),
+    _single(
+        name="cross_entropy",
+        reads="chances",
+        of_samples=pointwise.cross_entropy,
+        unbounded=True,
+        constant_risk=pointwise.risk_of_class_shares,
+    ),
+    _single(
+        name="squared_error",
+        reads="values",
+        of_samples=pointwise.squared_error,
+        unbounded=True,
+        constant_risk=pointwise.risk_of_mean_target,
+    ),
+    _single(name="precomputed", reads="losses", of_samples=pointwise.precomputed),
     _npair_family(name="pair", least_m=2, most_m=2, fast_route=shortcuts.all_pairs),
     _npair_family(name="triplet", least_m=3, most_m=3, fast_route=shortcuts.all_tails),
     _npair_family(name="npair", least_m=3, fast_route=shortcuts.all_tails),
@@ -296,24 +342,20 @@ BUILTINS = [
         needs=_THREE_CLASSES,
         fast_route=functools.partial(shortcuts.all_tails, quadruplet=True),
     ),
-    _embeddings(
+    _ordering(
         name="triplet_order",
-        takes=("distance", "margin"),
         least_m=3,
         most_m=3,
         kernel=_triplet_order,
-        lenient=_lenient(_triplet_order),
         where=npair_related,
         needs=_RELATED,
         cost=_cost_of_similarities,
     ),
-    _embeddings(
+    _ordering(
         name="quadruplet_order",
-        takes=("distance", "margin"),
         least_m=4,
         most_m=4,
         kernel=_quadruplet_order,
-        lenient=_lenient(_quadruplet_order),
         where=_quadruplet_related,
         needs=_THREE_CLASSES,
     ),
@@ -322,32 +364,24 @@ BUILTINS = [
         takes=("distance", "k"),
         least_m=3,
         kernel=_recall_error,
-        lenient=_lenient(_recall_error),
+        loses_ties=True,
         where=_has_match,
         gallery=True,
         needs=_MATCH,
         cost=_cost_of_similarities,
     ),
-    _ranking(name="auc", least_m=2, most_m=2, kernel=OfOneTuple(_auc), lenient=OfOneTuple(_lenient(_auc))),
-    _ranking(
-        name="listwise", least_m=2, kernel=OfOneTuple(_listwise), lenient=OfOneTuple(_lenient(_listwise))
-    ),
+    _ranking(name="auc", most_m=2, kernel=_auc, loses_ties=True),
+    _ranking(name="listwise", kernel=_listwise, loses_ties=True),
     _ranking(
         name="auc_error",
-        least_m=2,
         most_m=2,
         kernel=OfOneTuple(_auc_error),
         where=_labels_differ,
         by_class_pairs=True,
+        constant_risk=lambda binding: 0.5,
     ),
     _views(name="clip", takes=("distance",), most_m=2, scorer=_across_views),
-    _views(
-        name="retrieval",
-        takes=("distance", "k"),
-        kernel=_retrieval,
-        lenient=_lenient(_retrieval),
-        gallery=True,
-    ),
+    _views(name="retrieval", takes=("distance", "k"), kernel=_retrieval, loses_ties=True, gallery=True),
     _views(name="info_nce", takes=("temperature",), kernel=_info_nce, ends=_info_nce_ends, gallery=True),
 ]
 

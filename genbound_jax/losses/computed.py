@@ -14,15 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
-from jaxtyping import Array, Int, PyTree, Shaped
+from jaxtyping import Array, Int, Shaped
 
 from genbound_jax import devices
 from genbound_jax.counting.source import Cost, LossRange, Shortcut, Source, TileRows
-from genbound_jax.losses.halves import Halves, arrange
+from genbound_jax.losses.halves import Halves
 from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.support.arrays import ArrayInput, as_numbers
-from genbound_jax.support.needs_jax import needs_jax
-from genbound_jax.support.precision import check_survives
 
 # From one half of one run, and a tile of tuples, to their losses.
 TileKernel = Callable[[Halves, TileRows], Shaped[Array, "lines width"]]
@@ -136,26 +133,3 @@ class Computed(Source):
         crossed = copy.copy(self)
         crossed._kernel = dataclasses.replace(self._kernel, crossed=True)
         return crossed
-
-
-def function_source(
-    function: Callable[..., ArrayLike],
-    outputs: PyTree[ArrayInput],
-    labels: Shaped[np.ndarray, "k1 n 2 *tags"] | None,
-    m: int,
-    loss_range: LossRange,
-    masked: MaskedRuns,
-) -> Source:
-    """A user's JAX function of one tuple."""
-
-    def columns(leaf: ArrayInput) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
-        array = as_numbers(leaf, "outputs")
-        if array.dtype.kind == "f":
-            check_survives(array, "outputs")
-        return masked.by_column(array, "outputs")
-
-    # A list holds the runs of one array, and is no branch of the tree.
-    outputs = jax.tree.map(columns, outputs, is_leaf=lambda node: isinstance(node, list))
-    halves = arrange(outputs, labels, masked)
-    explained = needs_jax(function, "this loss", "Or compute the losses yourself, for gb.stored_losses.")
-    return Computed(OfOneTuple(devices.fresh(explained)), halves, masked, m, loss_range)

@@ -6,135 +6,27 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, ParamSpec, cast
+from collections.abc import Callable
+from typing import ParamSpec
 
 import numpy as np
-from jaxtyping import PyTree, Shaped
+from jaxtyping import PyTree
 
-from genbound_jax.counting.source import LossRange, Source
-from genbound_jax.losses.builtin import Builtin, builtin
-from genbound_jax.losses.computed import function_source
-from genbound_jax.losses.definition import (
-    Definition,
-    TupleFunction,
-    UsersFunction,
-    accepts,
-    differences,
-    loss_name,
-    takes_labels,
-)
-from genbound_jax.losses.findings import Findings, Truth
-from genbound_jax.losses.labels import Labelling, check_needs, checked_classes, classes_in_header
-from genbound_jax.losses.left_out import Where
-from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
+from genbound_jax.counting.source import LossRange
+from genbound_jax.losses.binding import TupleFunction
+from genbound_jax.losses.builtin import builtin
+from genbound_jax.losses.labels import checked_classes
 from genbound_jax.losses.options import Distance, Options
-from genbound_jax.losses.outputs import check_kind, choose_output, named_output, names_for
-from genbound_jax.losses.sources import BuiltinCall, Part, Sources, builtin_sources
-from genbound_jax.losses.stored import column_source, role_source
-from genbound_jax.losses.survey import note_ties
-from genbound_jax.losses.where import Restricted, users_conditions
+from genbound_jax.losses.outputs import Output, check_kind, choose_output, named_output, names_for
+from genbound_jax.losses.recipe import TupleLosses
+from genbound_jax.losses.sources import builtin_sources, function_sources
+from genbound_jax.losses.stored import stored_sources
+from genbound_jax.losses.where import Where
 from genbound_jax.reading.alignment import read_outputs
 from genbound_jax.reading.labels import declared_order
-from genbound_jax.report import Note
-from genbound_jax.support.arrays import ArrayInput, check_count, ranks
-
-if TYPE_CHECKING:
-    import pandas
+from genbound_jax.support.arrays import ArrayInput, check_count
 
 _Arguments = ParamSpec("_Arguments")
-
-
-class Weighted(NamedTuple):
-    """One part of a mixture."""
-
-    weight: float
-    source: Source
-
-
-class BoundLoss(NamedTuple):
-    """A loss on given runs.
-
-    Attributes:
-        parts: the sources of the loss, with their weights.
-        outputs: in a few words, how the outputs were read. It is None for stored losses and a function.
-        notes: what a reader of the result should know about the runs, the outputs and the labels.
-        sound: false if traced values fail a requirement, where others would have been refused.
-    """
-
-    parts: list[Weighted]
-    outputs: str | None
-    notes: tuple[Note, ...] = ()
-    sound: Truth = True
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class _Given:
-    """What the user gave about the samples, with the rows of outputs and labels in one order.
-
-    Attributes:
-        outputs: those that the loss reads, or stored losses.
-        labels: as the user gave them, if any.
-        index: the names of their rows, if either came from pandas.
-        where: the user's own condition, if any.
-        classes: the label of each column of the outputs, if they were named.
-    """
-
-    outputs: PyTree[ArrayInput]
-    labels: ArrayInput | None = None
-    index: pandas.Index | None = None
-    where: Where | None = None
-    classes: Shaped[np.ndarray, " classes"] | None = None
-
-    @property
-    def samples(self) -> int:
-        """The length of the first axis of the outputs, which for one model is its number of samples."""
-        return _first_axis(self.outputs)
-
-    def labelling(self, masked: MaskedRuns, m: int, findings: Findings, *, is_read: bool) -> Labelling | None:
-        """The labels on these runs, if they are read by the loss or by `where`."""
-        if self.labels is None or not (is_read or self.where):
-            return None
-        return Labelling(self.labels, masked, m, self.classes, self.where, findings=findings)
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TupleLosses(_Given):
-    """The losses of every tuple in every run, as a recipe: no array of them is ever formed.
-
-    Attributes:
-        name: the name that a report gives the loss.
-        recipe: from the runs to the loss on them, which `bound_to` follows.
-        definition: the loss and its options, by name.
-        thresholds: how many thresholds of each run the losses depend on.
-        call: for a built-in loss, all that it was given.
-        origin: the user's call, which `estimate_grid` repeats at each point.
-    """
-
-    name: str
-    recipe: Callable[[MaskedRuns, Findings], BoundLoss]
-    definition: Definition
-    thresholds: int = 0
-    call: BuiltinCall | None = None
-    origin: functools.partial[TupleLosses] | None = None
-
-    def __repr__(self) -> str:
-        return f"TupleLosses(name={self.name!r}, thresholds={self.thresholds})"
-
-    @property
-    def builtin(self) -> Builtin | None:
-        """The record of a built-in loss. It is None for a function, stored losses and a mixture."""
-        return self.call.loss if self.call else None
-
-    def bound_to(self, masked: MaskedRuns) -> BoundLoss:
-        """The loss on these runs. Outputs and labels that do not suit it are refused."""
-        findings = Findings()
-        bound = self.recipe(masked, findings)
-        return bound._replace(notes=(*masked.notes, *findings.notes), sound=masked.sound & findings.sound)
-
-    def differences(self, other: TupleLosses) -> list[str]:
-        """In words, each thing in which another loss is defined differently. Thresholds are a model's own."""
-        return differences(self.definition, other.definition)
 
 
 def _recording_its_call(describe: Callable[_Arguments, TupleLosses]) -> Callable[_Arguments, TupleLosses]:
@@ -146,44 +38,62 @@ def _recording_its_call(describe: Callable[_Arguments, TupleLosses]) -> Callable
     return recorded
 
 
-def _first_axis(outputs: PyTree[ArrayInput]) -> int:
-    """The length of the first array. Dicts and tuples hold arrays, and a list is one."""
-    if isinstance(outputs, Mapping | tuple):
-        parts = list(outputs.values() if isinstance(outputs, Mapping) else outputs)
-        return _first_axis(parts[0]) if parts and not np.isscalar(parts[0]) else len(parts)
-    if isinstance(outputs, list):
-        return len(outputs)
-    shape: tuple[int, ...] = getattr(outputs, "shape", ())
-    return shape[0] if len(shape) else 0
+def loss_name(loss: str | TupleFunction) -> str:
+    """The name of a loss for a reader. A function without a name of its own is "custom".
+
+    >>> loss_name(functools.partial(pow, 2)), loss_name(lambda outputs: 0)
+    ('pow', 'custom')
+    """
+    if isinstance(loss, str):
+        return loss
+    if isinstance(loss, functools.partial):
+        return loss_name(loss.func)
+    name = getattr(loss, "__name__", "")
+    return name if name.isidentifier() else "custom"
 
 
-def _given(
-    outputs: PyTree[ArrayInput], labels: ArrayInput | None, where: Where | None, classes: ArrayInput | None
-) -> _Given:
+def _accepts(function: TupleFunction, count: int) -> bool:
+    """Whether a function can be called with so many arguments, as far as its signature tells."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # Some compiled functions have no signature.
+        return True
+    return True
+
+
+def _takes_labels(function: TupleFunction) -> bool:
+    """Whether a loss has a second argument for labels. One with a default such as 0.1 is a setting.
+
+    >>> _takes_labels(lambda outputs, labels=None: 0), _takes_labels(lambda outputs, margin=0.1: 0)
+    (True, False)
+    """
+    try:
+        second = list(inspect.signature(function).parameters.values())[1:2]
+    except ValueError:
+        return True
+    is_setting = any(each.default is not None and each.default is not each.empty for each in second)
+    return _accepts(function, 2) and not is_setting
+
+
+def _gets_labels(function: TupleFunction, labels: ArrayInput | None) -> bool:
+    """Whether a user's loss is called with labels. One that can be called in neither way is refused."""
+    name = loss_name(function)
+    gets_labels = labels is not None and _takes_labels(function)
+    if not gets_labels and not _accepts(function, 1):
+        raise ValueError(
+            "A loss of your own is called with a tuple's outputs, and with its labels if there are any. The "
+            f"{name} loss takes {inspect.signature(function)}. Give `labels`, or bind the others."
+        )
+    return gets_labels
+
+
+def _check_where(where: Where | None, labels: ArrayInput | None) -> None:
     if where is not None and not callable(where):
         raise ValueError(f"`where` must be a function of a tuple's labels, but is {where!r:.60}.")
     if where is not None and labels is None:
         raise ValueError("`where` is a function of a tuple's labels. Give `labels` too.")
-    return _Given(*read_outputs(outputs, labels), where, checked_classes(classes))
-
-
-def _weighted(
-    found: Sources, labelling: Labelling | None, masked: MaskedRuns, findings: Findings
-) -> BoundLoss:
-    """The even mixture of some sources. The user's condition applies to those with the largest m."""
-    m = max(part.source.m for part in found.parts)
-    own = users_conditions(labelling, masked)
-    weighted = []
-    for source, conditions, ties in found.parts:
-        if source.m == m:
-            conditions = (*conditions, *own)
-        if conditions:
-            source = Restricted(source, conditions, masked)
-        if ties:
-            lenient = Restricted(ties.lenient, conditions, masked) if conditions else ties.lenient
-            note_ties(source, ties._replace(lenient=lenient), findings)
-        weighted.append(Weighted(1 / len(found.parts), source))
-    return BoundLoss(weighted, found.outputs)
 
 
 def _declared_range(loss_range: tuple[float, float] | None, clip: bool) -> LossRange:
@@ -192,68 +102,6 @@ def _declared_range(loss_range: tuple[float, float] | None, clip: bool) -> LossR
     if np.shape(loss_range) != (2,):
         raise ValueError(f"loss_range must be a pair (low, high), but is {loss_range!r}.")
     return LossRange(float(loss_range[0]), float(loss_range[1]), clip)
-
-
-def _definition(
-    loss: str | TupleFunction, m: int | None, where: Where | None, declared: LossRange
-) -> Definition:
-    return {
-        "loss": UsersFunction(loss) if callable(loss) else loss,
-        "m": m,
-        "where": UsersFunction(where) if where else None,
-        "loss_range": (declared.low, declared.high),
-        "clip": bool(declared.clip),
-    }
-
-
-def _function_losses(function: TupleFunction, given: _Given, m: int, declared: LossRange) -> TupleLosses:
-    name = loss_name(function)
-    gets_labels = given.labels is not None and takes_labels(function)
-    if not gets_labels and not accepts(function, 1):
-        raise ValueError(
-            f"A loss of your own is called with a tuple's outputs, and with its labels if there are any. "
-            f"The {name} loss takes {inspect.signature(function)}. Give `labels`, or bind the others."
-        )
-
-    def recipe(masked: MaskedRuns, findings: Findings) -> BoundLoss:
-        masked.check_m(m)
-        labelling = given.labelling(masked, m, findings, is_read=gets_labels)
-        labels = labelling.for_a_loss() if labelling and gets_labels else None
-        source = function_source(function, given.outputs, labels, m, declared, masked)
-        return _weighted(Sources([Part(source)]), labelling, masked, findings)
-
-    definition = _definition(function, m, given.where, declared)
-    return TupleLosses(**vars(given), name=name, recipe=recipe, definition=definition)
-
-
-def _builtin_losses(call: BuiltinCall, given: _Given, m: int | None) -> TupleLosses:
-    """An m of None stands for all rows."""
-    record = call.loss
-    if given.labels is None and record.needs_labels:
-        raise ValueError(f"The {record.name} loss needs labels, one for each sample. Give `labels`.")
-
-    def recipe(masked: MaskedRuns, findings: Findings) -> BoundLoss:
-        size = m or max(masked.n, record.fewest(call.options))
-        masked.check_m(size)
-        labelling = given.labelling(masked, size, findings, is_read=record.needs_labels)
-        # Over many runs, the columns of a single table are the samples.
-        has_header = isinstance(masked, OneModel) or isinstance(given.outputs, list)
-        has_columns = record.reads in ("classes", "chances", "scores")
-        if labelling and has_header and has_columns and given.classes is None:
-            labelling.classes = classes_in_header(given.outputs, labelling.values)
-        sources = builtin_sources(call, labelling, size, masked, findings)
-        return _weighted(sources, labelling, masked, findings)
-
-    definition = _definition(record.name, m, given.where, call.loss_range or LossRange())
-    options = {name: getattr(call.options, name) for name in record.takes}
-    return TupleLosses(
-        **vars(given),
-        name=call.options.named(record.name),
-        recipe=recipe,
-        definition={**definition, **options},
-        thresholds=1 if record.scorer else 0,
-        call=call,
-    )
 
 
 @_recording_its_call
@@ -329,50 +177,45 @@ def tuple_losses(
     0.0
     """
     declared = _declared_range(loss_range, clip)
-    given = _given(outputs, labels, where, classes)
+    _check_where(where, labels)
+    outputs, labels, index = read_outputs(outputs, labels)
+    classes = checked_classes(classes)
     if thresholds is not None and (callable(loss) or not builtin(loss).scorer):
         raise ValueError("This loss has no threshold. Leave thresholds out.")
     asked = {"distance": distance, "margin": margin, "k": k, "temperature": temperature}
+    on_samples = functools.partial(
+        TupleLosses, loss=loss, labels=labels, index=index, classes=classes, where=where
+    )
     if callable(loss):
         check_count("For a loss of your own, m", m, 1)
         Options.checked(loss_name(loss), (), **asked)
-        if output is not None:
-            given = dataclasses.replace(given, outputs=named_output(given.outputs, output).values)
-        return _function_losses(loss, given, int(m or 0), declared)
+        chosen = Output(outputs) if output is None else named_output(outputs, output)
+        sources = functools.partial(function_sources, loss, gets_labels=_gets_labels(loss, labels))
+        size = int(m or 0)
+        return on_samples(name=loss_name(loss), output=chosen, m=size, loss_range=declared, sources=sources)
 
     record = builtin(loss)
     options = Options.checked(loss, record.takes, **asked)
     if not record.takes_range and (declared.low, declared.high) != (0, 1):
         raise ValueError(f"The {loss} loss has a range of its own. Leave the loss range out.")
-    size = record.checked_m(m, options)
-    class_count = None if given.classes is None else len(given.classes)
+    m = record.checked_m(m, options)
+    class_count = None if classes is None else len(classes)
     wanted = names_for(record.reads, class_count, ordered=declared_order(labels) is not None)
-    chosen = (
-        choose_output(given.outputs, loss, wanted) if output is None else named_output(given.outputs, output)
-    )
+    chosen = choose_output(outputs, loss, wanted) if output is None else named_output(outputs, output)
     check_kind(chosen, loss, record.reads)
-    lacks_range = record.unbounded and loss_range is None
-    call = BuiltinCall(record, options, chosen, thresholds, None if lacks_range else declared)
-    return _builtin_losses(call, dataclasses.replace(given, outputs=chosen.values), size)
-
-
-def check_labels(losses: TupleLosses, masked: MaskedRuns) -> None:
-    """Refuses a size of tuples, a condition or labels with which a loss fails, whatever its outputs."""
-    call = losses.call
-    m = cast("int | None", losses.definition["m"]) or max(
-        masked.n, call.loss.fewest(call.options) if call else 1
+    if labels is None and record.needs_labels:
+        raise ValueError(f"The {loss} loss needs labels, one for each sample. Give `labels`.")
+    return on_samples(
+        name=options.named(loss),
+        output=chosen,
+        m=m,
+        loss_range=None if record.unbounded and loss_range is None else declared,
+        options=options,
+        own_thresholds=thresholds,
+        thresholds=1 if record.scorer else 0,
+        builtin=record,
+        sources=functools.partial(builtin_sources, record),
     )
-    masked.check_m(m)
-    labelling = losses.labelling(masked, m, Findings(), is_read=bool(call and call.loss.needs_labels))
-    users_conditions(labelling, masked)
-    if not (labelling and call and call.loss.needs_labels):
-        return
-    if call.loss.reads == "values":
-        labelling.check_padding()
-        return
-    codes = ranks(labelling.single(call.loss.name))
-    if call.loss.needs and call.thresholds is None:
-        check_needs(call.loss.name, call.loss.needs, m, codes, masked, labelling.findings)
 
 
 @_recording_its_call
@@ -408,17 +251,18 @@ def stored_losses(
     declared = _declared_range(loss_range, clip)
     if (train is None) != (test is None) or (losses is None) == (train is None):
         raise ValueError("Give either losses by column, or both train and test losses by role.")
-    given = _given((train, test) if losses is None else losses, labels, where, None)
-
-    def recipe(masked: MaskedRuns, findings: Findings) -> BoundLoss:
-        source = (role_source if losses is None else column_source)(given.outputs, declared, masked)
-        if where is None:  # Otherwise the pass over the tuples checks the losses of those that are valid.
-            source.check()
-        labelling = given.labelling(masked, source.m, findings, is_read=False)
-        return _weighted(Sources([Part(source)]), labelling, masked, findings)
-
-    definition = _definition("stored", None, where, declared)
-    return TupleLosses(**vars(given), name="stored", recipe=recipe, definition=definition)
+    _check_where(where, labels)
+    arrays, labels, index = read_outputs((train, test) if losses is None else losses, labels)
+    return TupleLosses(
+        name="stored",
+        loss="stored",
+        output=Output(arrays),
+        labels=labels,
+        index=index,
+        where=where,
+        loss_range=declared,
+        sources=functools.partial(stored_sources, by_role=losses is None),
+    )
 
 
 @_recording_its_call
@@ -441,16 +285,6 @@ def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
     if not parts or min(weights) <= 0 or not math.isclose(sum(weights), 1, abs_tol=1e-9):
         raise ValueError(f"The weights of a mixture must be positive and sum to 1, but are {weights}.")
 
-    def recipe(masked: MaskedRuns, findings: Findings) -> BoundLoss:
-        weighted, readings = [], []
-        for weight, losses in parts:
-            own, outputs, *_ = losses.recipe(masked, findings)
-            weighted += [Weighted(weight * share, source) for share, source in own]
-            readings += [outputs] if outputs and outputs not in readings else []
-        if len({(source.loss_range.low, source.loss_range.high) for _, source in weighted}) > 1:
-            raise ValueError("The losses of a mixture must share one range. Declare the same one for all.")
-        return BoundLoss(weighted, "; and as ".join(readings) or None)
-
     name = " + ".join(f"{weight:g} {losses.name}" for weight, losses in parts)
     thresholds = sum(losses.thresholds for _, losses in parts)
     _, first = parts[0]
@@ -460,14 +294,11 @@ def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
                 "The losses of a mixture must be on the same samples in one order, but their indexes differ. "
                 "Give all of them the same labels, or put their rows in one order with `.loc`."
             )
-    definition: dict[str, object] = {"loss": "a mixture", "weights": weights}
-    for place, (_, losses) in enumerate(parts, 1):
-        definition |= {f"{option} of part {place}": value for option, value in losses.definition.items()}
     return TupleLosses(
-        first.outputs,
-        index=first.index,
         name=name,
-        recipe=recipe,
-        definition=definition,
+        loss="a mixture",
+        output=first.output,
+        index=first.index,
+        parts=parts,
         thresholds=thresholds,
     )

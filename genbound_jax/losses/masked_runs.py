@@ -64,9 +64,6 @@ class MaskedRuns:
                 f"{self.more_rows}."
             )
 
-    def check_may_fit(self) -> None:
-        """Refuses to fit a threshold where there is no training half. Runs have one."""
-
     def by_column(self, array: Shaped[np.ndarray, "..."], name: str) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
         """Outputs with both run axes and a column axis. If flat, sample 2i + c is row i, column c."""
         paired, flat = (*self.run_shape, self.n, 2), (*self.run_shape, 2 * self.n)
@@ -127,12 +124,6 @@ class OneModel(MaskedRuns):
     def check_m(self, m: int) -> None:
         if m > self.n:
             raise ValueError(f"A tuple needs m = {m} different samples, but there are {self.n}. Lower m.")
-
-    def check_may_fit(self) -> None:
-        raise ValueError(
-            "A threshold fitted on these samples would void the certificate. Fit it on other data, and give "
-            "it as `thresholds`."
-        )
 
     def by_column(self, array: Shaped[np.ndarray, "..."], name: str) -> Shaped[np.ndarray, "k1 k2 n 2 ..."]:
         if array.shape[:1] != (self.n,):

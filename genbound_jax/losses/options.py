@@ -31,7 +31,8 @@ def _number(name: str, value: object, least: float) -> float:
 class Options:
     """What a built-in loss can be told. To JAX it is a constant, so kernels may branch on it.
 
-    `precise` is not for users. It is set for embeddings whose order products in float32 would lose.
+    The last two are not for users. `precise` is set for embeddings whose order products in float32 would
+    lose. `lenient` counts every tie as right, to tell which part of a risk ties decide.
     """
 
     distance: Distance = "cosine"
@@ -39,6 +40,7 @@ class Options:
     k: int = 1
     temperature: float = 0.07
     precise: bool = False
+    lenient: bool = False
 
     @classmethod
     def checked(cls, loss: str, takes: Collection[str], **given: object) -> Options:

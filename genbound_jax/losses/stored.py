@@ -11,6 +11,7 @@ from jaxtyping import Bool, Int, Shaped
 
 from genbound_jax.core.numerics import Values
 from genbound_jax.counting.source import LossRange, Source
+from genbound_jax.losses.binding import Binding
 from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
 from genbound_jax.support.arrays import AnyArray, ArrayInput, as_numbers, is_traced, namespace
 from genbound_jax.support.precision import check_survives
@@ -98,7 +99,7 @@ def from_columns(losses: Shaped[AnyArray, "k1 k2 n 2"], masked: MaskedRuns, loss
     return Stored(train, test, loss_range, keeps_type=isinstance(masked, OneModel))
 
 
-def column_source(losses: ArrayInput, loss_range: LossRange, masked: MaskedRuns) -> Stored:
+def _by_column(losses: ArrayInput, loss_range: LossRange, masked: MaskedRuns) -> Stored:
     """A user's losses by column."""
     array = as_numbers(losses, "losses")
     columns = masked.by_column(array, "losses")
@@ -110,7 +111,7 @@ def column_source(losses: ArrayInput, loss_range: LossRange, masked: MaskedRuns)
     return from_columns(columns, masked, loss_range)
 
 
-def role_source(by_role: tuple[ArrayInput, ArrayInput], loss_range: LossRange, masked: MaskedRuns) -> Stored:
+def _by_role(by_role: tuple[ArrayInput, ArrayInput], loss_range: LossRange, masked: MaskedRuns) -> Stored:
     """A user's losses of every tuple on the training half and on the held-out half."""
     if masked.unpaired or isinstance(masked, OneModel):
         raise ValueError(
@@ -126,3 +127,13 @@ def role_source(by_role: tuple[ArrayInput, ArrayInput], loss_range: LossRange, m
         )
     shape = (masked.k1, masked.k2, *rows)
     return Stored(train.reshape(shape), test.reshape(shape), loss_range)
+
+
+def stored_sources(binding: Binding, *, by_role: bool) -> list[Source]:
+    """A user's losses. Only their shape on these runs tells the size of a tuple."""
+    read = _by_role if by_role else _by_column
+    source = read(binding.output.values, binding.given.loss_range or LossRange(), binding.masked)
+    binding.m = source.m
+    if binding.given.where is None:  # Otherwise the pass over the tuples checks those that are valid.
+        source.check()
+    return [binding.restricted(source)]

@@ -13,7 +13,7 @@ from genbound_jax.counting.source import Source
 from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.options import Distance
-from genbound_jax.losses.vectors import point_among, unit_length
+from genbound_jax.losses.similarity import point_among, unit_length
 from genbound_jax.support.arrays import is_traced
 
 _RUNS, _ANCHORS, _TARGETS = 8, 32, 1024
@@ -23,18 +23,8 @@ _NARROW, _EQUAL = 2e-5, 1e-13
 _NARROW_SHARE = 0.15
 # Fewer ties than this cannot be a large part of any risk that is worth reporting.
 _TIED_SHARE = 0.01
-
-
-class Survey(NamedTuple):
-    """What was seen.
-
-    Attributes:
-        is_crowded: products in float32 would lose the order of the similarities.
-        tie_cause: if many outputs tie, the likely cause and its remedy.
-    """
-
-    is_crowded: bool = False
-    tie_cause: str | None = None
+# Ties are measured on so many tuples, and noted if they make up this part of the risk.
+_TUPLES, _LARGE_PART = 512, 0.1
 
 
 def _some_halves(
@@ -122,10 +112,15 @@ def survey_vectors(
     codes: Int[np.ndarray, "k1 n 2"] | None,
     distance: Distance,
     masked: MaskedRuns,
-) -> Survey:
-    """The survey of embeddings, or without labels of two views. Traced values cannot be looked at."""
+) -> tuple[bool, str | None]:
+    """The survey of embeddings, or without labels of two views. Traced values cannot be looked at.
+
+    Returns:
+        Whether products in float32 would lose the order of the similarities; and if many outputs tie, the
+        likely cause and its remedy.
+    """
     if is_traced(vectors, codes, masked.masks):
-        return Survey()
+        return False, None
     narrow, repeated, tied = [], [], []
     for half, labels in _some_halves(vectors, codes, masked):
         chosen = np.linspace(0, len(half) - 1, min(len(half), _TARGETS)).astype(int)
@@ -142,43 +137,30 @@ def survey_vectors(
             repeated.append(_repeated_share(targets))
             tied.append(_tied_share(compared))
     if not narrow:
-        return Survey()
+        return False, None
     is_one_number = distance == "cosine" and vectors.shape[-1] == 1
     cause = _tie_cause(float(np.mean(repeated)), float(np.mean(tied)), is_one_number=is_one_number)
-    return Survey(bool(max(narrow) > _NARROW_SHARE), cause)
+    return bool(max(narrow) > _NARROW_SHARE), cause
 
 
-def survey_scores(scores: Shaped[np.ndarray, "k1 k2 n 2"], masked: MaskedRuns) -> Survey:
-    """The survey of one score a sample."""
+def cause_of_tied_scores(scores: Shaped[np.ndarray, "k1 k2 n 2"], masked: MaskedRuns) -> str | None:
+    """If many scores tie, a sentence that says so, and the remedy."""
     if is_traced(scores, masked.masks):
-        return Survey()
+        return None
     repeated = [_repeated_share(half[:, None]) for half, _ in _some_halves(scores, None, masked)]
     if not repeated or np.mean(repeated) <= _TIED_SHARE:
-        return Survey()
-    return Survey(
-        tie_cause=f"About {np.mean(repeated):.0%} of the samples have the same score as an earlier one. "
+        return None
+    return (
+        f"About {np.mean(repeated):.0%} of the samples have the same score as an earlier one. "
         "Give finer scores, or use the auc_error loss, which counts a tie as half an error."
     )
 
 
-_TUPLES = 512
-_LARGE_PART = 0.1
-
-
-class SuspectedTies(NamedTuple):
-    """The same loss with every tie counted as right, and the likely cause of the ties."""
-
-    lenient: Source
-    cause: str
-
-
-def note_ties(source: Source, ties: SuspectedTies, findings: Findings) -> None:
-    """Measures on a few tuples which part of the risk is lost by ties alone, and notes a large one."""
+def note_ties(source: Source, lenient: Source, cause: str, findings: Findings) -> None:
+    """Notes if the same loss with every tie counted as right is much lower, on a few tuples."""
     few = few_tuples(source, None, np.random.default_rng(0), _TUPLES)
     with_ties = source.dense(few).sum(dtype=float)
-    without_ties = ties.lenient.dense(few).sum(dtype=float)
+    without_ties = lenient.dense(few).sum(dtype=float)
     if with_ties - without_ties > _LARGE_PART * with_ties:
         part = 1 - without_ties / with_ties
-        findings.note(
-            "ties", f"About {part:.0%} of the risk comes from ties, which count as errors. {ties.cause}"
-        )
+        findings.note("ties", f"About {part:.0%} of the risk comes from ties, which count as errors. {cause}")

@@ -7,21 +7,20 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
 from genbound_jax import devices
 from genbound_jax.counting.source import TileRows
 from genbound_jax.counting.tuples import Tuples, at_most
-from genbound_jax.losses.findings import Findings
+from genbound_jax.losses.binding import Binding
+from genbound_jax.losses.by_sample import each_sample
 from genbound_jax.losses.halves import Halves
-from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.losses.options import Distance
-from genbound_jax.support.arrays import AnyArray, ArrayInput, as_numbers, namespace, round_up
+from genbound_jax.losses.masked_runs import OneModel
+from genbound_jax.support.arrays import AnyArray, as_numbers, is_traced, namespace, round_up
 
 # The score of each tuple of a tile, and whether the tuple is related, and so should pass the threshold.
 Scored = tuple[Float[Array, "lines width"], Bool[Array, "lines width"]]
@@ -174,92 +173,72 @@ def _tuples_to_fit(n: int, m: int, views: bool) -> Tuples:
     return at_most(rng, n, m, MAX_SCORES // 4 if small else MAX_SCORES)
 
 
-def fit_thresholds(
-    scorer: Scorer, halves: Halves, m: int, masked: MaskedRuns, findings: Findings
-) -> Float[AnyArray, " runs"]:
+def fit_thresholds(scorer: Scorer, halves: Halves, binding: Binding) -> Float[AnyArray, " runs"]:
     """Each run's balanced threshold on its training half."""
+    masked, m = binding.masked, binding.m
+    if isinstance(masked, OneModel):
+        raise ValueError(
+            "A threshold fitted on these samples would void the certificate. Fit it on other data, and give "
+            "it as `thresholds`."
+        )
     tuples = _tuples_to_fit(masked.n, m, views=halves.labels is None)
     runs = masked.k1 * masked.k2
     fit = _fit_traced if masked.traced else _fit_eagerly
     thresholds, saw_related = fit(scorer, halves, tuples, runs)
 
     cause = f"none of the {len(tuples):,} training tuples that a threshold is fitted on is related at m = {m}"
-    findings.require(saw_related.any(), lambda: f"In every run, {cause}. Lower m, or give `thresholds`.")
-    explained = any(note.kind == "needs" for note in findings.notes)
+    binding.require(saw_related.any(), f"In every run, {cause}. Lower m, or give `thresholds`.")
+    explained = any(note.kind == "needs" for note in binding.notes)
     if not masked.traced and not saw_related.all() and not explained:
         lacking = (~saw_related).sum()
-        findings.note("needs", f"In {lacking} of {runs} runs, {cause}, so nothing passes it. Lower m.")
+        binding.note("needs", f"In {lacking} of {runs} runs, {cause}, so nothing passes it. Lower m.")
     return thresholds
 
 
-def given_thresholds(value: ArrayInput, masked: MaskedRuns, findings: Findings) -> Float[AnyArray, " runs"]:
-    """A user's thresholds: one for all runs, or one for each."""
-    thresholds = as_numbers(value, "thresholds")
+def _one_for_each_run(binding: Binding) -> Float[AnyArray, " runs"]:
+    thresholds, run_shape = as_numbers(binding.given.own_thresholds, "thresholds"), binding.masked.run_shape
     xp = namespace(thresholds)
-
-    def complaint() -> str:
-        return (
-            f"thresholds must be one number for each run, of shape {masked.run_shape} and finite, "
-            f"but has shape {thresholds.shape}. Leave it out to have thresholds fitted."
-        )
-
-    if thresholds.shape not in (masked.run_shape, ()):
-        raise ValueError(complaint())
-    findings.require(xp.isfinite(thresholds).all(), complaint)
-    return xp.broadcast_to(thresholds, masked.run_shape).ravel()
+    binding.require(
+        thresholds.shape in (run_shape, ()) and xp.isfinite(thresholds).all(),
+        f"thresholds must be one number for each run, of shape {run_shape} and finite, but has shape "
+        f"{thresholds.shape}. Leave it out to have thresholds fitted.",
+    )
+    return xp.broadcast_to(thresholds, run_shape).ravel()
 
 
-class Reach(NamedTuple):
-    """How a scorer compares embeddings, from which follow the scores that it can give.
-
-    Attributes:
-        subtracted: how many similarities it subtracts from the first one.
-        longest: the length of the longest embedding, or infinity if that is not known.
-    """
-
-    distance: Distance
-    subtracted: int
-    longest: float
-
-    @property
-    def is_one_distance(self) -> bool:
-        """Whether the score is minus one Euclidean distance."""
-        return self.distance == "euclidean" and not self.subtracted
-
-    @property
-    def highest(self) -> float:
-        """No score is above this."""
-        if self.distance == "euclidean":
-            return self.subtracted * 2 * self.longest if self.subtracted else 0.0
-        largest_product = 1.0 if self.distance == "cosine" else self.longest**2
-        return (1 + self.subtracted) * largest_product
+def _longest(vectors: Shaped[np.ndarray, "k1 k2 n 2 *views d"]) -> float:
+    """The length of the longest embedding that is not broken, or infinity if they are traced."""
+    if is_traced(vectors):
+        return math.inf
+    views = np.moveaxis(vectors, 4, 0) if vectors.ndim == 6 else [vectors]
+    lengths = np.array([each_sample(lambda some: np.linalg.norm(some, axis=-1), view) for view in views])
+    return float(lengths[np.isfinite(lengths)].max()) if np.isfinite(lengths).any() else math.inf
 
 
-def on_scores(
-    thresholds: Float[AnyArray, " runs"], reach: Reach, findings: Findings
+def given_thresholds(
+    vectors: Shaped[np.ndarray, "k1 k2 n 2 *views d"], subtracted: int, binding: Binding
 ) -> Float[AnyArray, " runs"]:
-    """A user's thresholds on the scale of the scores. One that no score could reach is refused."""
-    xp = namespace(thresholds)
-    if reach.is_one_distance:
-        return -xp.abs(thresholds.astype(np.float32))  # Whatever its sign, it can only mean a distance.
-    is_cosine = reach.distance == "cosine"
-    is_outside = (xp.abs(thresholds) if is_cosine else thresholds) > reach.highest * (1 + _ROUNDING)
+    """A user's thresholds, for a score that is one similarity less so many others.
 
-    def complaint() -> str:
-        if is_cosine:
-            scores = f"With cosines, this loss's scores lie between {-reach.highest:g} and {reach.highest:g}"
-        else:
-            scores = f"With embeddings of these lengths, no score of this loss is above {reach.highest:.3g}"
-        return (
-            f"{scores}, so none could reach the threshold {thresholds[is_outside][0]:g}. Give a threshold "
-            f"for `distance={reach.distance!r}`, or the `distance` that it was chosen for."
-        )
-
-    findings.require(~is_outside.any(), complaint)
+    They come on the scale of the scores. One that no score could reach is refused.
+    """
+    thresholds, distance = _one_for_each_run(binding), binding.given.options.distance
+    if distance == "euclidean" and not subtracted:
+        binding.read_as = f"{binding.read_as}, which match up to the distance that the threshold gives"
+        return -abs(thresholds.astype(np.float32))  # Whatever its sign, it can only mean a distance.
+    if distance == "cosine":
+        highest = 1.0 + subtracted
+        reach = f"With cosines, this loss's scores lie between {-highest:g} and {highest:g}"
+    else:
+        longest = _longest(vectors)
+        highest = 2 * subtracted * longest if distance == "euclidean" else (1 + subtracted) * longest**2
+        reach = f"With embeddings of these lengths, no score of this loss is above {highest:.3g}"
+    is_outside = (abs(thresholds) if distance == "cosine" else thresholds) > highest * (1 + _ROUNDING)
+    binding.require(
+        ~is_outside.any(),
+        lambda: (
+            f"{reach}, so none could reach the threshold {thresholds[is_outside][0]:g}. Give a threshold "
+            f"for `distance={distance!r}`, or the `distance` that it was chosen for."
+        ),
+    )
     return thresholds
-
-
-def with_thresholds(halves: Halves, thresholds: Float[AnyArray, " runs"]) -> Halves:
-    """The halves, with each run's one threshold for both of its own."""
-    for_both_roles = thresholds.astype(np.float32).reshape(-1, 1).repeat(2, 1)
-    return halves._replace(threshold=for_both_roles)

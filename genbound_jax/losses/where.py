@@ -6,13 +6,14 @@ import copy
 import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int, Shaped
 
 from genbound_jax import devices
@@ -20,24 +21,42 @@ from genbound_jax.counting.source import DeviceTuples, LossRange, Source, Spread
 from genbound_jax.counting.tuples import Tuples
 from genbound_jax.losses.computed import Computed, OfOneTuple
 from genbound_jax.losses.halves import Halves, labels_by_role
-from genbound_jax.losses.labels import Labelling, as_written_numbers, listed
-from genbound_jax.losses.left_out import Where, holds
+from genbound_jax.losses.labels import as_written_numbers, listed
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.support.arrays import AnyArray, is_text, is_traced, power_of_two, round_up
 
+# From the labels of one tuple to whether it is valid.
+Where = Callable[[Shaped[Array, "m ..."]], ArrayLike]
+
+_MOST_LABELS = 2**23  # Held at once, in all trial tuples.
+_MOST_TRIALS = 1024
+_MOST_PLACES = 8
 _SCREENED_LABELS = 2**21
 _TRIALS, _TRIED_LABELS = 16, 256
 
 
 class Condition(NamedTuple):
-    """A function of a tuple's labels, with the labels in the form that it takes.
-
-    `is_custom` marks a user's function, which may depend on the order of a gallery.
-    """
+    """A function of a tuple's labels, with the labels in the form that it takes."""
 
     where: Where
     labels: Shaped[np.ndarray, "k1 n 2 *tags"]
-    is_custom: bool = False
+
+
+def _holds(where: Where, labels: Shaped[Array, "m ..."]) -> Bool[Array, ""]:
+    """The checked answer of a condition for one tuple."""
+    try:
+        answer = jnp.asarray(where(labels))
+    except TypeError as error:  # Such as asking for the value of a tracer.
+        raise ValueError(
+            "`where` gets a tuple's labels as one JAX array with no value yet. Write it with &, | "
+            f"and jax.numpy, in place of and, or, if and NumPy. It said: {str(error).splitlines()[0]}"
+        ) from error
+    if answer.shape or answer.dtype != bool:
+        raise ValueError(
+            f"`where` must return one boolean for a tuple, but gave {answer.dtype} of shape "
+            f"{answer.shape}. Compare single labels, as in labels[0] == labels[1]."
+        )
+    return answer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +66,7 @@ class _AllHold:
     functions: tuple[Where, ...]
 
     def __call__(self, labels: Sequence[Shaped[Array, "m *tags"]]) -> Bool[Array, ""]:
-        answers = [holds(where, own) for where, own in zip(self.functions, labels, strict=True)]
+        answers = [_holds(where, own) for where, own in zip(self.functions, labels, strict=True)]
         return functools.reduce(operator.and_, answers)
 
 
@@ -80,8 +99,7 @@ class Restricted(Source):
     def __init__(self, loss: Source, conditions: Sequence[Condition], masked: MaskedRuns) -> None:
         super().__init__(masked.masks.shape, loss.m, loss.loss_range)
         self.cost, self.diverged, self.predictions = loss.cost, loss.diverged, loss.predictions
-        is_custom = any(condition.is_custom for condition in conditions)
-        self.by_first_row = loss.by_first_row and not is_custom
+        self.by_first_row = loss.by_first_row
         all_hold = _AllHold(tuple(condition.where for condition in conditions))
         self._labels = [labels_by_role(condition.labels, masked) for condition in conditions]
         self._loss = loss
@@ -130,6 +148,37 @@ class Restricted(Source):
         return self._on(self._loss.crossed(), self._valid.crossed())
 
 
+def _tuples_with_each(count: int, m: int, width: int) -> Int[np.ndarray, "count trials m"]:
+    """For each of `count` labels, tuples that hold it at some place, among others and copies of itself."""
+    places = min(m, _MOST_PLACES)
+    trials = 1 if m == 1 else int(np.clip(_MOST_LABELS // (count * m * width), places, _MOST_TRIALS))
+    rng = np.random.default_rng(0)
+    others = rng.integers(count, size=(trials, m), dtype=np.int32)
+    is_itself = rng.random((trials, m)) < 1 / max(m, 3)
+    is_itself[np.arange(trials), np.arange(trials) % places] = True
+    return np.where(is_itself, np.arange(count, dtype=np.int32)[:, None, None], others)
+
+
+def in_some_valid_tuple(
+    where: Where, labels: Shaped[np.ndarray, "k1 n 2 ..."], m: int
+) -> Bool[np.ndarray, "k1 n 2"]:
+    """Which samples have a label that a valid tuple can hold.
+
+    For m = 1 that is exact. For larger m, each label is tried in up to 1,024 tuples of the labels that occur.
+    The answer only spares samples from checks: what is counted is decided for each tuple.
+    """
+    every = labels.reshape(-1, *labels.shape[3:])
+    if is_traced(labels):
+        distinct, inverse = every, np.arange(len(every))
+    else:
+        distinct, inverse = np.unique(every, return_inverse=True, axis=0 if every.ndim > 1 else None)
+    trials = _tuples_with_each(len(distinct), m, distinct[0].size)
+    with jax.ensure_compile_time_eval():
+        answers = jax.vmap(jax.vmap(lambda one: _holds(where, one)))(distinct[trials])
+    xp = jnp if is_traced(answers) else np
+    return xp.asarray(answers).any(1)[inverse].reshape(labels.shape[:3])
+
+
 def _trial_tuples(given: Shaped[np.ndarray, "samples ..."], m: int, *, every_label: bool) -> Tuples:
     """Random tuples of the distinct labels. `every_label` adds each one alone, and twice at the start."""
     _, distinct = np.unique(given, return_index=True, axis=0 if given.ndim > 1 else None)
@@ -160,26 +209,32 @@ class _OrderedText(str):
         return not self < other
 
 
-def _as_meant(given: Shaped[np.ndarray, "*shape"], labelling: Labelling) -> Shaped[np.ndarray, "*shape"]:
-    """The labels such that Python compares them as the user means: by their order, or as numbers."""
-    if not is_text(given):
-        return given
-    if labelling.is_ordered:
-        texts = [_OrderedText(text) for text in given.astype(str).ravel()]
-        for text, rank in zip(texts, labelling.rank(given).ravel().tolist(), strict=True):
-            text.rank = rank
-        return np.array(texts, object).reshape(given.shape)
-    numbers = as_written_numbers(given)
-    return given if numbers is None else numbers
+def _as_meant(
+    texts: Shaped[np.ndarray, "*shape"], ranks: Int[np.ndarray, "*shape"], *, is_ordered: bool
+) -> Shaped[np.ndarray, "*shape"]:
+    """Text labels such that Python compares them as the user means: by their order, or as numbers."""
+    if not is_ordered:
+        numbers = as_written_numbers(texts)
+        return texts if numbers is None else numbers
+    ordered = [_OrderedText(text) for text in texts.astype(str).ravel()]
+    for text, rank in zip(ordered, ranks.ravel().tolist(), strict=True):
+        text.rank = rank
+    return np.array(ordered, object).reshape(texts.shape)
 
 
-def _try_on_host(where: Where, labelling: Labelling, m: int) -> None:
+def try_on_host(
+    where: Where,
+    m: int,
+    labels: Shaped[np.ndarray, "k1 n 2 *tags"],
+    for_jax: Shaped[np.ndarray, "k1 n 2 *tags"],
+    *,
+    is_ordered: bool,
+) -> None:
     """Finds two slips that JAX lets pass: a place past the end, and naming a label that became a rank."""
-    were_coded = labelling.for_a_function is not labelling.values
-    given = labelling.values.reshape(-1, *labelling.values.shape[3:])
-    passed = labelling.for_a_function.reshape(given.shape)
-    meant = _as_meant(given, labelling)
-    for samples in _trial_tuples(given, m, every_label=were_coded):
+    given = labels.reshape(-1, *labels.shape[3:])
+    passed = for_jax.reshape(given.shape)
+    meant = _as_meant(given, passed, is_ordered=is_ordered) if is_text(given) else given
+    for samples in _trial_tuples(given, m, every_label=for_jax is not labels):
         try:
             answer = bool(where(passed[samples]))
             meant_answer = bool(where(meant[samples]))
@@ -195,12 +250,3 @@ def _try_on_host(where: Where, labelling: Labelling, m: int) -> None:
                 f"JAX cannot hold the labels {listed(given)}, so `where` gets their ranks, but it names "
                 "their values. Give the labels as small numbers, and name those."
             )
-
-
-def users_conditions(labelling: Labelling | None, masked: MaskedRuns) -> tuple[Condition, ...]:
-    """A user's `where`, if there is one, on the labels as a user's loss gets them."""
-    if labelling is None or labelling.where is None:
-        return ()
-    if not masked.traced and not is_traced(labelling.values):
-        _try_on_host(labelling.where, labelling, labelling.m)
-    return (Condition(devices.fresh(labelling.where), labelling.for_a_function, is_custom=True),)

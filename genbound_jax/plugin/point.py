@@ -15,9 +15,9 @@ from genbound_jax.core.tables import KINDS, MAX_GRID
 from genbound_jax.counting.means import Means, Recipe, Tree
 from genbound_jax.counting.source import LossRange
 from genbound_jax.counting.tuples import Tuples, are_tuples, as_tuples
-from genbound_jax.losses.describe import TupleLosses, Weighted
 from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.losses.recipe import TupleLosses, Weighted
 from genbound_jax.support.arrays import ArrayInput, check_choice, check_count, namespace
 
 # A bound that is tight can land a float32 rounding error below the gap.

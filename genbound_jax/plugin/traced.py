@@ -11,9 +11,9 @@ from genbound_jax.counting.means import mix, over_valid
 from genbound_jax.counting.scan import scan
 from genbound_jax.counting.screening import NONE_VALID
 from genbound_jax.design import Design
-from genbound_jax.losses.describe import TupleLosses
 from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.plugin.point import (
     Extent,
     PlugInEstimate,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Shaped
 
-from genbound_jax.losses.classifier import predicted_classes
+from genbound_jax.losses.pointwise import predicted_classes
 from genbound_jax.report import Note
 from genbound_jax.storage.files import Arrays, read_json
 from genbound_jax.support.arrays import as_numbers

@@ -14,7 +14,7 @@ from genbound_jax import devices
 from genbound_jax.design import Design
 from genbound_jax.estimation.estimate import estimate
 from genbound_jax.exports.collection import Reports
-from genbound_jax.losses.describe import TupleLosses
+from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.plugin.point import checked_losses
 from genbound_jax.studies.grid import labels_of
 from genbound_jax.support.arrays import ArrayInput

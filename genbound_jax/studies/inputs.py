@@ -7,9 +7,10 @@ import numpy as np
 from genbound_jax.design import pop_design
 from genbound_jax.estimation.estimate import estimate
 from genbound_jax.losses.builtin import builtin, default_loss, suitable
-from genbound_jax.losses.describe import TupleLosses, stored_losses, tuple_losses
+from genbound_jax.losses.describe import stored_losses, tuple_losses
 from genbound_jax.losses.options import OPTION_NAMES, Options
 from genbound_jax.losses.outputs import OUTPUT_NAMES
+from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.report import Report
 from genbound_jax.storage.files import Arrays
 from genbound_jax.studies.measures import STORED, Measure

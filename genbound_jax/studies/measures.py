@@ -12,8 +12,7 @@ import numpy as np
 
 from genbound_jax.estimation.estimate import estimate
 from genbound_jax.losses.builtin import Builtin, builtin
-from genbound_jax.losses.definition import TupleFunction, loss_name
-from genbound_jax.losses.describe import tuple_losses
+from genbound_jax.losses.describe import TupleFunction, loss_name, tuple_losses
 from genbound_jax.losses.options import OPTION_NAMES
 from genbound_jax.losses.outputs import ESTIMATOR_METHODS, names_for
 from genbound_jax.report import Setting, as_params

@@ -8,9 +8,9 @@ import inspect
 from genbound_jax.counting.planning import check_exhaustive
 from genbound_jax.design import Design, check_tuples_fit, prefix
 from genbound_jax.estimation.estimate import estimate
-from genbound_jax.losses.describe import check_labels, tuple_losses
+from genbound_jax.losses.describe import tuple_losses
 from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.losses.sources import check_shape
+from genbound_jax.losses.sources import check_labels, check_shape
 from genbound_jax.plugin.point import recipe_of
 from genbound_jax.reading.labels import with_order
 from genbound_jax.runs.record import Record
@@ -42,7 +42,7 @@ def check_measure(measure: Measure, design: Design, record: Record) -> None:
         check_tuples_fit(design, measure.m)
         if str(measure.options.get("tuples")) == "all":
             check_exhaustive(design.row_count, measure.m, design.masks[..., 0].size)
-    check_labels(losses, MaskedRuns(design.masks, traced=False))
+    check_labels(losses.builtin, losses.binding(MaskedRuns(design.masks, traced=False)))
 
 
 def check_first_run(measure: Measure, cell: Cell, arrays: Arrays) -> None:
@@ -60,5 +60,5 @@ def check_first_run(measure: Measure, cell: Cell, arrays: Arrays) -> None:
     masked = MaskedRuns(store.design.masks, traced=False)
     if loss.most_m == 1:
         losses.bound_to(masked)
-    elif losses.call:
-        check_shape(losses.call, masked)
+    else:
+        check_shape(loss, losses.binding(masked))

@@ -6,17 +6,16 @@ import dataclasses
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import PyTree, Shaped
 
 from genbound_jax.design import Design, design_arrays
 from genbound_jax.estimation.estimate import estimate
-from genbound_jax.losses.describe import TupleLosses, tuple_losses
-from genbound_jax.losses.findings import Findings
-from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.losses.describe import tuple_losses
 from genbound_jax.losses.outputs import ESTIMATOR_METHODS, OUTPUT_KINDS, has_class_columns
+from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.reading.labels import with_order
 from genbound_jax.report import Note, Report, Setting
 from genbound_jax.runs.record import Kind, Record
@@ -94,12 +93,7 @@ class StoredOutputs:
         losses = tuple_losses(
             loss, outputs, with_order(self.labels, self.label_order), output=output, **options
         )
-
-        def with_notes(masked: MaskedRuns, findings: Findings) -> Any:
-            findings.notes += self.notes
-            return losses.recipe(masked, findings)
-
-        return dataclasses.replace(losses, recipe=with_notes)
+        return dataclasses.replace(losses, notes=tuple(self.notes))
 
 
 def outputs_in(
