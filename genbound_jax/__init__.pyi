@@ -25,7 +25,7 @@ from .losses.describe import tuple_losses as tuple_losses
 from .report import Report as Report
 from .storage.jobs import load_jobs as load_jobs
 from .studies.grid_of_outputs import estimate_grid as estimate_grid
-from .studies.stored_outputs import load_outputs as load_outputs
+from .studies.measuring_again import load_outputs as load_outputs
 from .studies.study import study as study
 from .studies.sweep import sweep as sweep
 from .studies.sweep import sweep_epochs as sweep_epochs

@@ -13,8 +13,7 @@ from helpers import compilations, finish, start
 
 import genbound_jax as gb
 from genbound_jax.storage.store import MemoryStore
-from genbound_jax.studies.grid import variants
-from genbound_jax.studies.tuning import Trainers
+from genbound_jax.studies.variants import Trainers, variants
 from genbound_jax.training import sizing
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.program import make_program

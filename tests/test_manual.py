@@ -47,7 +47,7 @@ def test_examples_of_earlier_manuals_still_run(path, tmp_path, monkeypatch, caps
 
 def test_commands_of_this_and_earlier_manuals_parse(monkeypatch, genbound):
     for command in ("Run", "Estimate", "Design", "Exact", "Report", "Certify"):
-        monkeypatch.setattr(f"genbound_jax.cli.main.{command}Command.__call__", lambda self: print("parsed"))
+        monkeypatch.setattr(f"genbound_jax.cli.main.{command}.__call__", lambda self: print("parsed"))
     scripts = [script for page in PAGES for script in blocks(page, "sh")]
     scripts.append((SAMPLES / "manuals" / "commands.txt").read_text())
     lines = re.findall(r"^(?:srun )?genbound ([^&\n]*)", "".join(scripts).replace("\\\n", ""), re.MULTILINE)

@@ -106,14 +106,12 @@ def test_a_loss_of_ones_own_names_its_method_and_is_not_stored(genbound, measure
     assert "brier with a function of your own" in genbound("estimate", tmp_path).err
 
 
-def test_a_missing_range_is_asked_for_with_the_span_of_a_trial(tmp_path):
-    with pytest.raises(
-        ValueError, match=r"needs a `loss_range`\. These losses span [\d.e-]+ to [\d.]+.*2 trial runs"
-    ):
+def test_a_missing_range_is_asked_for_with_the_span_of_the_first_run(tmp_path):
+    with pytest.raises(ValueError, match=r"needs a `loss_range`\. These losses span [\d.e-]+ to [\d.]+"):
         study(Ridge(), loss="squared_error", out=tmp_path / "study")
-    trial = runs_in(tmp_path)
+    first = runs_in(tmp_path)
     (report,) = study(Ridge(), loss="squared_error", loss_range=(0, 4), out=tmp_path / "study")
-    assert trial.items() < runs_in(tmp_path).items()
+    assert len(first) == 1 and first.items() < runs_in(tmp_path).items()
     assert report == study(Ridge(), loss="squared_error", loss_range=(0, 4))[0]
 
 

@@ -1,8 +1,11 @@
 """What the one path gives every entrance: old folders, a base, no folder at all, and the guards of a run."""
 
 import json
+import os
+import re
 import shutil
 import tempfile
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +24,7 @@ from stored_folders import X, Y
 import genbound_jax as gb
 from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.resnet import ResNet
+from genbound_jax.storage.folder_store import FolderStore
 from genbound_jax.storage.store import MemoryStore
 from genbound_jax.support import scratch
 
@@ -79,10 +83,60 @@ def test_the_notes_of_a_sweeps_data_come_once_by_each_way(genbound, tmp_path):
         assert [note.kind for note in report.notes].count("duplicates") == 1
 
 
-def test_a_study_without_out_makes_no_folder_and_takes_any_names(monkeypatch):
+def test_a_study_without_out_makes_no_folder_and_takes_any_names(monkeypatch, saved_runs):
+    before = set(saved_runs.iterdir())
     monkeypatch.setattr(tempfile, "mkdtemp", lambda *_, **__: pytest.fail("It made a folder."))
     lower, upper = study({"nb": GaussianNB(), "NB": GaussianNB()})
     assert (lower.name, upper.name, lower.gap) == ("nb", "NB", upper.gap)
+    assert set(saved_runs.iterdir()) == before
+
+
+def saved_in(failure):
+    return re.search(r"`out='(.*)'`", failure.value.__notes__[-1])[1]
+
+
+@pytest.mark.parametrize("learner", ["jax", "python", "estimator"])
+def test_a_study_without_out_that_is_refused_late_loses_no_run(learner, capsys):
+    functions = lambda key, train: train[0].mean(), lambda mean, samples: samples[0][:, 0] + mean
+    options = {"m": 1, "k1": 2, "jit": learner == "jax", "loss": lambda outputs: 5 + 0 * outputs[0]}
+    given = (GaussianNB(), "predict") if learner == "estimator" else functions
+    with pytest.raises(ValueError, match="range") as refusal:
+        study(given, **options)
+    (stored,) = gb.load_outputs(saved_in(refusal))
+    assert stored.design.masks.shape == (2, 4, 8)
+    capsys.readouterr()
+    mended = study(given, loss_range=(0, 9), out=saved_in(refusal), **options)
+    assert "new run" not in capsys.readouterr().err
+    assert len(chunks(Path(saved_in(refusal)))) == 2 and mended == study(given, loss_range=(0, 9), **options)
+
+
+def test_a_sweep_without_out_whose_learner_fails_loses_no_run(monkeypatch):
+    design = gb.draw_design(0, pool_size=36, n=8, k1=2, k2=2)
+
+    def fit(seed, train):
+        if "FAILS" in os.environ and np.array_equal(train, X[design.train_indices[1, 1]]):
+            raise KeyError
+        return train.mean()
+
+    def sweep(**options):
+        return gb.sweep(0, fit, lambda mean, x: x - mean, X, design, jit=False, **options)
+
+    monkeypatch.setenv("FAILS", "")
+    with pytest.raises(RuntimeError, match="run 3") as failure:
+        sweep()
+    monkeypatch.delenv("FAILS")
+    assert FolderStore(Path(saved_in(failure))).finished().sum() == 3
+    with pytest.warns(UserWarning, match="first 1 x 2 of 2 x 2"):
+        gb.load_outputs(saved_in(failure))
+    np.testing.assert_array_equal(sweep(out=saved_in(failure)), sweep())
+
+
+@pytest.mark.filterwarnings("ignore:.*moved to")
+def test_a_resumed_study_holds_a_run_against_its_own_labels(tmp_path):
+    """The first missing run is on another supersample, whose outputs are far from the first one's labels."""
+    exact = lambda seed, train: None, lambda _, samples: samples[1]
+    options = {"loss": "squared_error", "loss_range": (0, 1), "jit": False, "data": (X, 10.0 * np.arange(36))}
+    assert [study(exact, k1=k1, out=tmp_path, **options)[0].test_risk for k1 in (1, 2)] == [0, 0]
 
 
 def test_many_stores_share_the_memory(monkeypatch):

@@ -15,7 +15,7 @@ import pytest
 from helpers import SAMPLES, finish, on_cpus, snapshot, start
 
 import genbound_jax as gb
-from genbound_jax.studies import reporting
+from genbound_jax.studies import runner
 from genbound_jax.tasks import planning
 from genbound_jax.tasks.defaults import load_task
 
@@ -74,14 +74,14 @@ def test_a_cell_that_cannot_be_measured_stops_the_training():
     def endless():
         for n in range(10_000):
             time.sleep(0.001)
-            yield n, None
+            yield n
         pytest.fail("Every cell was trained.")
 
-    def measure(cell, store):
+    def measure(cell):
         raise ValueError(f"{cell} diverged")
 
     with pytest.raises(ValueError, match="0 diverged"):
-        reporting._measure_each(endless(), measure, overlap=True)
+        runner._measure_each(endless(), measure, overlap=True)
 
 
 def test_estimate_applies_another_loss_to_stored_outputs(genbound, finished):

@@ -210,3 +210,19 @@ def test_outputs_that_cannot_be_measured_are_refused_after_one_training(outputs,
     with joblib.parallel_config(n_jobs=1), pytest.raises(ValueError, match=complaint):
         gb.study(0, learner, data, n=20, jit=False, **measure)
     assert len(seeds) == 1
+
+
+@pytest.mark.parametrize(
+    ("measure", "complaint"),
+    [
+        ({"loss": "pair"}, "one vector"),
+        ({"loss": "squared_error"}, "losses span"),
+        ({"loss": "squared_error", "where": lambda labels: labels[0] > 0}, "losses span"),
+    ],
+)
+def test_a_jax_learners_outputs_are_refused_after_its_first_chunk(measure, complaint, tmp_path):
+    learner = lambda key, train: train[0].mean(), lambda mean, samples: samples[0][:, 0] - mean
+    with pytest.raises(ValueError, match=complaint):
+        study(learner, k2=40, chunk_size=1, out=tmp_path, **measure)
+    (chunk,) = tmp_path.glob("*/runs/*")
+    assert len(np.load(chunk)["runs"]) < 80

@@ -8,7 +8,7 @@ import pytest
 from helpers import snapshot
 
 import genbound_jax as gb
-from genbound_jax.storage.folders import FolderKind, folder_kind
+from genbound_jax.storage.folders import work_in
 from genbound_jax.storage.jobs import create_jobs
 from genbound_jax.studies.runner import trained
 from genbound_jax.tasks.defaults import load_task
@@ -122,8 +122,8 @@ def test_each_kind_of_folder_refuses_the_others(tmp_path):
     for name, writer in WRITERS.items():
         writer(tmp_path / name)
     folders = [tmp_path / name for name in (*WRITERS, "run/n4_m1")]
-    kinds = [FolderKind.SWEEP, FolderKind.RUN, FolderKind.JOBS, FolderKind.CELL]
-    assert list(map(folder_kind, folders)) == kinds
+    kinds = ["a sweep", "a run", "a design for jobs", "one cell of a run"]
+    assert list(map(work_in, folders)) == kinds
     for folder in folders:
         for name in WRITERS.keys() - {folder.name}:
             refused_untouched(

@@ -7,7 +7,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Literal, get_args
 
 import tyro
 
@@ -21,7 +21,7 @@ Switch = tyro.conf.FlagCreatePairsOff[bool]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunCommand(RunFlags):
+class Run(RunFlags):
     """Train the k1 x k2 models of a task, and bound their gap."""
 
     task: tyro.conf.Positional[TaskName]
@@ -34,7 +34,7 @@ class RunCommand(RunFlags):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EstimateCommand(Machine, Request):
+class Estimate(Machine, Request):
     """Bound the gap of runs that are already trained."""
 
     path: tyro.conf.Positional[Path]
@@ -51,7 +51,7 @@ class EstimateCommand(Machine, Request):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CertifyCommand(OutputFlags):
+class Certify(OutputFlags):
     """Bound the risk of one trained model, from its outputs on held-out samples."""
 
     file: tyro.conf.Positional[Path]
@@ -68,14 +68,14 @@ class CertifyCommand(OutputFlags):
     """Print JSON."""
 
     def __call__(self) -> None:
-        from genbound_jax.cli.certifying import certify_files
+        from genbound_jax.cli.running import certify_files
 
         paths = [self.file, self.against] if self.against else [self.file]
         certify_files(paths, self, threshold=self.threshold, confidence=self.confidence, as_json=self.json)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DesignCommand:
+class Design:
     """Write supersamples and masks, to train the runs anywhere."""
 
     out: Path
@@ -109,7 +109,7 @@ class DesignCommand:
 
 
 @dataclasses.dataclass(frozen=True)
-class ExactCommand:
+class Exact:
     """Enumerate a finite problem: its true risks, informations and bounds."""
 
     problem: tyro.conf.Positional[Path]
@@ -127,7 +127,7 @@ class ExactCommand:
 
 
 @dataclasses.dataclass(frozen=True)
-class ReportCommand:
+class Report:
     """Turn results into one HTML page, with CSV, LaTeX, PDF and PNG exports."""
 
     folder: tyro.conf.Positional[Path]
@@ -146,16 +146,8 @@ class ReportCommand:
         print(*written, sep="\n")
 
 
-Command = (
-    Annotated[RunCommand, tyro.conf.subcommand("run")]
-    | Annotated[EstimateCommand, tyro.conf.subcommand("estimate")]
-    | Annotated[CertifyCommand, tyro.conf.subcommand("certify")]
-    | Annotated[DesignCommand, tyro.conf.subcommand("design")]
-    | Annotated[ExactCommand, tyro.conf.subcommand("exact")]
-    | Annotated[ReportCommand, tyro.conf.subcommand("report")]
-)
-
-
+# tyro names each command after its class.
+Command = Run | Estimate | Certify | Design | Exact | Report
 _LISTS = {"--" + spelt for name in TUNED for spelt in (name, name.replace("_", "-"))}
 
 
@@ -181,11 +173,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"genbound {__version__}")
         return
     description = "Information-theoretic generalization bounds for losses over any number of samples."
-    command = tyro.cli(
-        Command,
-        prog="genbound",
-        description=description,
-        args=with_task_first(arguments) or ["--help"],
-    )  # type: ignore[call-overload]
+    words = with_task_first(arguments) or ["--help"]
+    command = tyro.cli(Command, prog="genbound", description=description, args=words)  # type: ignore[call-overload]
     with short_errors():
         command()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import sys
@@ -11,19 +12,26 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import platformdirs
 
 from genbound_jax import devices
-from genbound_jax.cli.guard import say
+from genbound_jax.certificates.certify import certify
+from genbound_jax.cli.guard import in_flags, say
 from genbound_jax.exports import text
 from genbound_jax.exports.results import Results, check_writable, versions, write_results
+from genbound_jax.losses.outputs import OUTPUT_NAMES
+from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.report import Report
-from genbound_jax.studies.measures import Measure
+from genbound_jax.storage.files import Arrays, read_npz
+from genbound_jax.studies.measures import Measure, requested_losses
 from genbound_jax.studies.measuring_again import measure_path
 from genbound_jax.tasks.defaults import load_task
 from genbound_jax.tasks.flags import Machine, RunFlags
 from genbound_jax.tasks.planning import run_task
 from genbound_jax.tasks.task import Task
+
+_KEYS_OF_ONE_MODEL = (*OUTPUT_NAMES, "labels", "classes", "thresholds", "groups")
 
 
 def _use_cache() -> None:
@@ -125,7 +133,7 @@ def estimate(
     start(machine)
     if out:
         check_writable(out, config_keys=("path", "tuples", "estimator"))
-    reports = measure_path(path, Measure.of_flags(flags), (flags["k1"], flags["k2"]))
+    reports = measure_path(path, Measure.of_flags(flags), flags["k1"], flags["k2"])
     if jax.process_index() > 0:
         return
     results = Results(reports, {"path": str(path), **flags}, versions())
@@ -136,3 +144,50 @@ def estimate(
     else:
         text.print_each(reports, sys.stdout)
     _say_notes(reports, printed=not as_json)
+
+
+def _read_one_model(path: Path) -> Arrays:
+    """An unknown key is refused, since groups under another name would void the certificate in silence."""
+    arrays = read_npz(path)
+    if arrays.keys() & {"masks", "members"}:
+        raise ValueError(f"{path} holds many runs, not one model. Measure it with: genbound estimate {path}")
+    if unknown := sorted(arrays.keys() - set(_KEYS_OF_ONE_MODEL)):
+        raise ValueError(
+            f"{path} has keys that a certificate cannot use: {', '.join(unknown)}. Remove them, or rename "
+            f"them to one of {', '.join(_KEYS_OF_ONE_MODEL)}."
+        )
+    return arrays
+
+
+def _losses_of_one_model(arrays: Arrays, measure: Measure, threshold: float | None) -> TupleLosses:
+    """`threshold` serves a file that has none of its own."""
+    with_threshold = arrays if threshold is None else {"thresholds": np.array(threshold)} | arrays
+    losses = requested_losses(with_threshold, measure)
+    if losses.thresholds and "thresholds" not in with_threshold:
+        raise ValueError(
+            f"The {losses.name} loss needs a threshold that was chosen on other samples. Give --threshold, "
+            "or a --loss that has none, such as triplet_order."
+        )
+    if threshold is not None and not losses.thresholds:
+        raise ValueError(f"The {losses.name} loss has no threshold. Leave --threshold out.")
+    return losses
+
+
+def certify_files(
+    paths: list[Path], flags: object, *, threshold: float | None, confidence: float, as_json: bool
+) -> None:
+    """`genbound certify`: the certificate of one file, or of the first of two against the second."""
+    files = list(map(_read_one_model, paths))
+    if threshold is not None and all("thresholds" in arrays for arrays in files):
+        raise ValueError(f"{paths[0]} has a threshold of its own. Leave --threshold out.")
+    groups, *other_groups = [arrays["groups"] for arrays in files if "groups" in arrays] or [None]
+    if other_groups and not np.array_equal(groups, other_groups[0]):
+        raise ValueError("The two files have different groups. Give both models the same samples.")
+    start(Machine())
+    measure = Measure.of_flags(vars(flags))
+    first, *others = (_losses_of_one_model(arrays, measure, threshold) for arrays in files)
+    against = others[0] if others else None
+    found = certify(
+        first, against=against, confidence=confidence, groups=groups, seed=measure.options["seed"]
+    )
+    print(json.dumps(dataclasses.asdict(found)) if as_json else in_flags(str(found)))

@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from genbound_jax.design import Design
+from genbound_jax.runs.older import are_comparable
 from genbound_jax.runs.record import UNKNOWN, Identity, Record
 from genbound_jax.support.wording import first_few
 
@@ -191,7 +192,7 @@ def decide(wanted: Contents, stored: Stored | None, *, trust_runs: bool = False)
     if stored is None:
         return Decision(Verdict.KEEP, wanted)
     new, old = wanted.record.identity, stored.record.identity
-    if new.learner and old.learner and not new.learner.is_comparable_with(old.learner):
+    if new.learner and old.learner and not are_comparable(old.learner, new.learner):
         old = dataclasses.replace(old, learner=None)
     k1, k2, _ = wanted.design.masks.shape
     used = stored.finished[:k1, :k2]

@@ -6,7 +6,7 @@ import json
 
 import numpy as np
 
-from genbound_jax.runs.record import Arrays, Kind, StoredMeasure
+from genbound_jax.runs.record import PROGRAM, TRACKING, Arrays, Fingerprint, Kind, StoredMeasure
 
 # The keys by which `kind_of` tells the kinds apart.
 TELLING_KEYS = ("kind", "learner_digest", "name", "epochs")
@@ -42,3 +42,8 @@ def in_present_format(stored: Arrays, version: int) -> Arrays:
     if str(arrays.get("data_notes")) == "[]":
         del arrays["data_notes"]
     return arrays
+
+
+def are_comparable(stored: Fingerprint, present: Fingerprint) -> bool:
+    """Before 0.3, SGLD's tracking was no part of a learner, and had other operations for the same numbers."""
+    return not (present.parts.get(TRACKING) and stored.parts.keys() == {PROGRAM})

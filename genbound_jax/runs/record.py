@@ -43,10 +43,6 @@ class Fingerprint(NamedTuple):
     digest: str
     parts: Mapping[str, str]
 
-    def is_comparable_with(self, earlier: Fingerprint) -> bool:
-        """Before 0.3, SGLD's tracking was no part, and had other operations for the same numbers."""
-        return not (self.parts.get(TRACKING) and earlier.parts.keys() == {PROGRAM})
-
     def changes_from(self, earlier: Fingerprint) -> str:
         """The innermost parts that differ, as text.
 

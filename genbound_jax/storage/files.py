@@ -1,35 +1,40 @@
-"""Reading `.npz` and JSON files that may be damaged or hostile, and writing files atomically."""
+"""Reading `.npz` and JSON files that may be damaged or hostile, and writing files so that none is lost.
+
+Each file is written atomically, and the user's are never replaced, moved or removed. To tell them from ours,
+a file that is written more than once carries a `checksum` of its arrays, by which an edit shows.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import json
 import math
 import os
+import re
 import tempfile
 import tokenize
 import uuid
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Shaped
-from numpy.typing import ArrayLike
 
 from genbound_jax.runs.record import Arrays as Arrays
 from genbound_jax.storage.kinds import NPZ, kind_of
 from genbound_jax.support import scratch
-from genbound_jax.support.scratch import MAX_ARRAY_BYTES
 
 # What a JSON file holds before its layout is checked.
 Json: TypeAlias = Any
 
 DESIGN_FILE, SETTINGS_FILE, RESULTS_FILE = "design.npz", "settings.json", "results.json"
-PARTIAL_SUFFIX = ".partial"
+CHECKSUM = "checksum"
+_PARTIAL_NAME = re.compile(r"\..+\.[0-9a-f]{32}\.partial")
 _MAX_TEXT_BYTES = 2**31
 _DEFLATE_RATIO = 1032  # The most that deflate can compress.
 _DAMAGE = (
@@ -55,7 +60,7 @@ def _check_size(archive: zipfile.ZipFile, member: zipfile.ZipInfo, archive_size:
     if dtype.hasobject:
         raise ValueError(f"{name} is an object array, which is a pickle. Save it as numbers or strings.")
     size = math.prod(shape) * dtype.itemsize
-    if size != held or size > min(_DEFLATE_RATIO * archive_size, MAX_ARRAY_BYTES):
+    if size != held or size > min(_DEFLATE_RATIO * archive_size, scratch.MAX_ARRAY_BYTES):
         raise ValueError(
             f"{name} claims shape {shape}, or {size:,} bytes, which is not what the file holds or passes "
             "the limit of 256 GiB. Save it again."
@@ -119,7 +124,7 @@ def read_json(path: Path) -> Json:
 def atomically(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the name `path` only once it is whole and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
             yield file
@@ -130,18 +135,49 @@ def atomically(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def write_npz(path: Path, arrays: Mapping[str, ArrayLike]) -> None:
+def write_npz(path: Path, arrays: Arrays) -> None:
     """Writes arrays atomically."""
     with atomically(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def write_text(path: Path, text: str) -> None:
-    """Writes UTF-8 atomically."""
-    with atomically(path) as file:
-        file.write(text.encode(errors="replace"))
-
-
 def write_json(path: Path, value: object) -> None:
     """Writes strict JSON atomically."""
-    write_text(path, json.dumps(value, allow_nan=False) + "\n")
+    with atomically(path) as file:
+        file.write(json.dumps(value, allow_nan=False).encode() + b"\n")
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Removes what a killed process was writing in a folder and in its `runs`. It needs the lock."""
+    for path in (*folder.glob(".*"), *folder.glob("runs/.*")):
+        if _PARTIAL_NAME.fullmatch(path.name):
+            path.unlink()
+
+
+def with_checksum(arrays: Arrays) -> Arrays:
+    """Arrays to write, with the CRC-32 of each one's name, shape and bytes, in the order of the names."""
+    checksum = 0
+    for name in sorted(arrays.keys() - {CHECKSUM}):
+        as_read = arrays[name].astype(arrays[name].dtype.newbyteorder("="), copy=False)
+        checksum = zlib.crc32(f"{name}{as_read.shape}".encode(), checksum)
+        checksum = zlib.crc32(as_read.tobytes(), checksum)
+    return arrays | {CHECKSUM: np.array([checksum])}
+
+
+def was_edited(arrays: Arrays) -> bool:
+    """Whether the arrays of a file no longer match its checksum, if it has one."""
+    return CHECKSUM in arrays and not np.array_equal(arrays[CHECKSUM], with_checksum(arrays)[CHECKSUM])
+
+
+def not_ours(path: Path) -> ValueError:
+    """The refusal to replace a file."""
+    return ValueError(
+        f"{path} was edited, or not written by genbound, so it is not replaced. Move it away, or choose "
+        "another `out`."
+    )
+
+
+def set_aside(path: Path) -> None:
+    """Gives a damaged file of ours the ending `.damaged`, with a number if that name is taken."""
+    suffixes = itertools.chain([".damaged"], (f".damaged-{number}" for number in itertools.count(2)))
+    path.rename(next(name for name in map(path.with_suffix, suffixes) if not os.path.lexists(name)))

@@ -1,9 +1,14 @@
-"""Runs in a folder: `design.npz`, and files of one or more runs each in `runs/`. This needs no JAX."""
+"""A design folder: the design and its record in `design.npz`, and files of one or more runs each in `runs/`.
+
+This module does not import JAX.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import os
 import re
 import warnings
 import zlib
@@ -13,25 +18,97 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Shaped
 
-from genbound_jax.design import antithetic_pairs, prefix
+from genbound_jax.design import antithetic_pairs, checked_design, design_arrays, pop_design, prefix
 from genbound_jax.report import FORMAT, check_format
 from genbound_jax.runs.decision import Contents
-from genbound_jax.runs.record import Kind, Record
-from genbound_jax.storage.design_file import chunk_files, is_damaged, read_design, write_design
-from genbound_jax.storage.files import DESIGN_FILE, Arrays, read_npz, write_npz
-from genbound_jax.storage.own_files import (
+from genbound_jax.runs.older import DISPENSABLE_KEYS, in_present_format
+from genbound_jax.runs.record import Arrays, Kind, Record
+from genbound_jax.storage.files import (
     CHECKSUM,
+    DESIGN_FILE,
     not_ours,
+    read_npz,
     remove_partial_files,
     set_aside,
     was_edited,
     with_checksum,
+    write_npz,
 )
-from genbound_jax.storage.store import ArrayShapes, MemoryStore, RunPlaces, Store
+from genbound_jax.storage.store import ArrayShapes, MemoryStore, RunPlace, RunPlaces, Store
 from genbound_jax.support.wording import first_few
 
+DESIGN_FORMAT = 3
+_CHUNK_NAME = re.compile(r"chunk-\d+-\d+\.npz")
 # The files of a built-in task have the keys of an input file, and SGLD's information under this prefix.
 _SGLD = "sgld_"
+
+
+def chunk_files(folder: Path) -> list[Path]:
+    """The files of finished runs that a sweep or `genbound run` wrote. Any others there are the user's."""
+    return sorted(path for path in (folder / "runs").glob("*.npz") if _CHUNK_NAME.fullmatch(path.name))
+
+
+def _content(stored: Arrays, path: Path) -> Arrays:
+    """The design and the record among a file's arrays, as they would be written now."""
+    if missing := [key for key in ("format", "indices", "masks") if key not in stored]:
+        raise ValueError(f"{path} lacks {', '.join(missing)}. Make it with `genbound design`.")
+    version = stored["format"].tolist()
+    check_format(version, path, DESIGN_FORMAT)
+    return in_present_format({key: stored[key] for key in stored if key not in ("format", CHECKSUM)}, version)
+
+
+def read_design(folder: Path) -> Contents:
+    """A folder's design and record."""
+    path = folder / DESIGN_FILE
+    arrays = _content(read_npz(path), path)
+    try:
+        design = checked_design(pop_design(arrays))
+        return Contents(design, Record.from_arrays(arrays))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def is_damaged(folder: Path) -> bool:
+    """Whether the design file is there, but cannot be read as arrays."""
+    try:
+        read_npz(folder / DESIGN_FILE)
+    except ValueError:
+        return (folder / DESIGN_FILE).exists()
+    return False
+
+
+def write_design(folder: Path, contents: Contents) -> None:
+    """Writes a design with its record.
+
+    A file that says the same stays as it is. One that the user wrote or edited is refused.
+    """
+    path = folder / DESIGN_FILE
+    new = design_arrays(contents.design) | contents.record.to_arrays()
+    if is_damaged(folder):
+        if not chunk_files(folder):  # Without our runs beside it, nothing says that it is ours.
+            raise not_ours(path)
+        set_aside(path)
+    elif path.exists():
+        stored = read_npz(path)
+        old = _content(stored, path)
+        lost = old.keys() - new.keys()
+        changed = {name for name in new if name not in old or not _is_same(old[name], new[name])}
+        if CHECKSUM in stored:
+            is_ours = not was_edited(stored)
+        else:  # Releases before the checksum wrote format 1. Labels in a design for jobs are the user's.
+            may_go = set() if contents.record.kind is Kind.JOBS else {"labels", "measures"}
+            is_ours = np.array_equal(stored["format"], 1) and lost <= may_go
+        if path.is_symlink() or not is_ours:
+            if changed - (set() if "kind" in stored else DISPENSABLE_KEYS):
+                raise not_ours(path)
+            return
+        if not changed and not lost:
+            return
+    write_npz(path, with_checksum({"format": np.array(DESIGN_FORMAT)} | new))
+
+
+def _is_same(one: Shaped[np.ndarray, "..."], other: Shaped[np.ndarray, "..."]) -> bool:
+    return one.shape == other.shape and one.tobytes() == other.tobytes()
 
 
 def _make_way(path: Path) -> None:
@@ -64,19 +141,8 @@ def _by_path(of_a_task: Arrays) -> Arrays:
     }
 
 
-def common_labels(labels: Shaped[np.ndarray, "k1 k2 ..."]) -> Shaped[np.ndarray, "k1 ..."]:
-    """Each supersample's labels, from those that its runs saved."""
-    runs = enumerate(np.ndindex(labels.shape[:2]))
-    if differing := [number for number, (i, j) in runs if labels[i, j].tobytes() != labels[i, 0].tobytes()]:
-        raise ValueError(
-            f"The labels of runs {first_few(differing, 20)} do not match those of the first run on their "
-            "supersample. Save labels in the order of the supersample's indices."
-        )
-    return labels[:, 0]
-
-
 class FolderStore(Store):
-    """The runs of a design folder.
+    """The runs of a design folder. It lists them once, and then knows of those that it adds itself.
 
     Args:
         folder: where they are.
@@ -85,7 +151,6 @@ class FolderStore(Store):
     Attributes:
         design: the whole design, or the start of it that `keep` chose.
         record: of the whole design.
-        damaged: the chunks that `check_files` could not read, with the cause.
     """
 
     on_disk = True
@@ -95,16 +160,14 @@ class FolderStore(Store):
         self.folder, self.design, self.method = folder, self._stored, self.record.method
         self._used_samples = self._stored.used_samples
         self._is_for_jobs = self.record.kind is Kind.JOBS
-        self._holders: dict[tuple[int, int], Path] | None = None
-        self._damage: ValueError | None = None
-        self.damaged: dict[Path, ValueError] = {}
-        self._layout: ArrayShapes | None = None
+        self._damaged: dict[Path, ValueError] = {}
+        self._layout: ArrayShapes = {}
 
-    def files(self) -> list[Path]:
+    def _files(self) -> list[Path]:
         """The files of finished runs. Jobs may name theirs as they like."""
         if not self._is_for_jobs:
-            return [path for path in chunk_files(self.folder) if path not in self.damaged]
-        return sorted(path for path in (self.folder / "runs").glob("*.npz") if not path.name.startswith("."))
+            return chunk_files(self.folder)
+        return sorted((self.folder / "runs").glob("[!.]*.npz"))
 
     def keep(self, k1: int, k2: int) -> None:
         """From now on, speaks only of the first k2 masks of the first k1 supersamples."""
@@ -132,10 +195,9 @@ class FolderStore(Store):
 
     def finished_prefix(self) -> tuple[int, int] | None:
         """The (k1, k2) of a finished start of the design: all its supersamples if it can, else most runs."""
-        masks_in_a_row = self.finished().cumprod(1).sum(1)
-        if self._damage:  # Its runs would otherwise pass for ones that were never trained.
-            raise self._damage
-        k2_by_k1 = np.minimum.accumulate(masks_in_a_row)
+        for path in self._files():  # The runs of a damaged one would pass for ones that were never trained.
+            self._runs_in(path)
+        k2_by_k1 = np.minimum.accumulate(self.finished().cumprod(1).sum(1))
         if antithetic_pairs(self.design.masks.astype(bool)) is not None:
             k2_by_k1 -= k2_by_k1 % 2
         usable = [(k1, int(k2)) for k1, k2 in enumerate(k2_by_k1, 1) if k2 >= 2]
@@ -174,93 +236,90 @@ class FolderStore(Store):
             raise ValueError(f"Every array of {path} must have its {len(runs)} runs on the first axis.")
         return runs, _by_path(arrays) if self.record.kind is Kind.TASK else arrays
 
-    def _look(self) -> dict[tuple[int, int], Path]:
+    def _runs_in(self, path: Path) -> list[RunPlace]:
+        runs, _ = self._read_file(path, outputs=False)
+        return [(i, j) for i, j in runs.tolist()]
+
+    @functools.cached_property
+    def _holders(self) -> dict[RunPlace, Path]:
         """The file that holds each run. Files that cannot be read hold none; `read` names them."""
-        self._holders, self._damage = {}, None
-        for path in self.files():
-            try:
-                runs, _ = self._read_file(path, outputs=False)
-            except ValueError as error:
-                self._damage = self._damage or error
-            else:
-                self._holders |= {(i, j): path for i, j in runs.tolist()}
-        return self._holders
+        holders: dict[RunPlace, Path] = {}
+        for path in self._files():
+            with contextlib.suppress(ValueError):
+                holders |= {run: path for run in self._runs_in(path) if path not in self._damaged}
+        return holders
 
     def finished(self) -> Bool[np.ndarray, "k1 k2"]:
         finished = np.zeros(self._stored.masks.shape[:2], bool)
-        for run in self._look():
+        for run in self._holders:
             finished[run] = True
         k1, k2, _ = self.design.masks.shape
         return finished[:k1, :k2]
 
-    def _own_path(self, runs: RunPlaces) -> Path:
+    def _number(self, run: RunPlace) -> int:
+        return int(run[0]) * self._stored.masks.shape[1] + int(run[1])
+
+    def _own_path(self, run: RunPlace) -> Path:
         """Jobs number their runs. Other folders can gain masks, which would change those numbers."""
-        i, j = runs[0]
-        name = str(i * self._stored.masks.shape[1] + j) if self._is_for_jobs else f"chunk-{i}-{j}"
+        name = self._number(run) if self._is_for_jobs else "chunk-{}-{}".format(*run)
         return self.folder / "runs" / f"{name}.npz"
 
-    def holds(self, run: tuple[int, int]) -> bool:
-        """Whether one run is finished. Asking for each in turn does not list the folder each time."""
-        holders = self._look() if self._holders is None else self._holders
-        for path in {holders.get(run), self._own_path(np.array([run]))}:
-            if path and path.exists():
-                with contextlib.suppress(ValueError):
-                    if list(run) in self._read_file(path, outputs=False)[0].tolist():
-                        return True
-        return False
+    def holder(self, run: RunPlace) -> Path | None:
+        """The file that holds a run now, if one does. Another process may have written it."""
+        for path in (self._holders.get(run), self._own_path(run)):
+            with contextlib.suppress(ValueError):
+                if path and run in self._runs_in(path):
+                    return path
+        return None
 
-    def read_run(self, run: tuple[int, int]) -> Arrays:
-        """The arrays of one finished run."""
-        holders = self._look() if self._holders is None else self._holders
-        runs, arrays = self._read_file(holders[run])
+    def read_run(self, run: RunPlace) -> Arrays:
+        if not (path := self.holder(run)):
+            return {}
+        runs, arrays = self._read_file(path)
         place = runs.tolist().index(list(run))
         return {name: array[place] for name, array in arrays.items()}
 
-    def array_names(self) -> list[str]:
-        """The names of a stored run's arrays. There are none if no chunk can be read."""
-        for path in self.files():
+    def stored_layout(self) -> ArrayShapes:
+        """That of the first file which can be read. It is empty if there is none."""
+        for path in self._files():
             with contextlib.suppress(ValueError):
-                return list(self._read_file(path)[1])
-        return []
-
-    def _check_layout(self, arrays: Arrays) -> None:
-        """Refuses runs that could not be read together with the stored ones."""
-        found = self.layout(arrays, 1)
-        if self._layout is None:
-            files = self.files()
-            self._layout = self.layout(self._read_file(files[0])[1], 1) if files else found
-        if found != self._layout:
-            raise ValueError(
-                f"The runs in {self.folder} have {self._layout}, but new ones have {found}. Every run must "
-                "give the same arrays. Choose another `out`."
-            )
+                return self.layout(self._read_file(path)[1], 1)
+        return {}
 
     def add(self, runs: RunPlaces, arrays: Arrays) -> None:
         if self.record.kind is Kind.TASK:
             arrays = _as_a_task_names_them(arrays)
         elif not self._is_for_jobs:
-            self._check_layout(arrays)
-        path = self._own_path(runs)
+            found = self.layout(arrays, 1)
+            self._layout = self._layout or self.stored_layout() or found
+            if found != self._layout:
+                raise ValueError(
+                    f"The runs in {self.folder} have {self._layout}, but new ones have {found}. Every run "
+                    "must give the same arrays. Choose another `out`."
+                )
+        path = self._own_path(runs[0])
         header = {"format": np.array(FORMAT), "runs": runs, "checksums": np.array(self._checksums(runs))}
-        if path.exists() or path.is_symlink():
+        if os.path.lexists(path):
             _make_way(path)
         # A job may be done twice, and only then is a run's file ever replaced.
         write_npz(path, with_checksum(header | arrays) if self._is_for_jobs else header | arrays)
+        if "_holders" in vars(self):  # A job need not list the folder in order to save.
+            self._holders.update({(i, j): path for i, j in runs.tolist()})
 
     def check_files(self) -> None:
-        """Reads every chunk. The runs of a damaged one count as missing from now on.
+        """Reads every chunk, before anything asks for the runs. Those of a damaged one count as missing.
 
         A sound file that is no chunk of this design is the user's, and is refused.
         """
-        for path in self.files():
+        for path in self._files():
             try:
                 is_chunk = "runs" in read_npz(path)
             except ValueError as error:
-                self.damaged[path] = error
+                self._damaged[path] = error
                 continue
             if not is_chunk:
                 raise not_ours(path)
-            self._read_file(path, outputs=False)
+            self._runs_in(path)
 
     def add_files(self, files: Mapping[str, str]) -> None:
         """Adds digests to the record. A file keeps the digest with which it was first read."""
@@ -275,18 +334,18 @@ class FolderStore(Store):
         """Writes the design and the record, and sets damaged chunks aside. It needs the folder's lock."""
         remove_partial_files(self.folder)
         write_design(self.folder, Contents(self._stored, self.record))
-        for path, error in self.damaged.items():
+        for path, error in self._damaged.items():
             warnings.warn(f"The chunk {path} is damaged, so its runs are recomputed. {error}", stacklevel=2)
             set_aside(path)
+        self._damaged = {}
 
     def read(self) -> Arrays:
-        """Files are read one at a time. Labels, which all runs of a supersample share, are (k1, ...)."""
-        k1, k2, _ = self.design.masks.shape
+        """Files are read one at a time."""
         gathered = MemoryStore(self.design, self.method)
         origins: dict[int, Path] = {}
-        for path in self.files():
+        for path in self._files():
             runs, arrays = self._read_file(path)
-            wanted = (runs < (k1, k2)).all(1)
+            wanted = (runs < self.design.masks.shape[:2]).all(1)
             if not wanted.any():
                 continue
             if not wanted.all():
@@ -297,32 +356,22 @@ class FolderStore(Store):
                     f"{path} does not match {next(iter(origins.values()))}: it holds {found} against "
                     f"{expected}. Every run must save the same arrays."
                 )
-            for number in self._numbers(runs):
+            for number in map(self._number, runs):
                 if number in origins:
                     raise ValueError(
                         f"Run {number} is a duplicate: it is in {origins[number]} and in {path}. Remove one."
                     )
                 origins[number] = path
             gathered.add(runs, arrays)
-        self._check_complete(gathered.missing())
-        whole = gathered.read()
-        if "labels" in whole:
-            whole["labels"] = common_labels(whole["labels"])
-        return whole
-
-    def _numbers(self, runs: RunPlaces) -> list[int]:
-        return (runs @ (self._stored.masks.shape[1], 1)).tolist()
-
-    def _check_complete(self, missing: RunPlaces) -> None:
-        if not len(missing):
-            return
-        remedy = "Train them first."
-        if sizes := self.finished_prefix():
-            remedy = "Train them, or measure the finished start with `k1={}` and `k2={}`.".format(*sizes)
-        raise ValueError(
-            f"{len(missing)} of {self.design.masks[..., 0].size} runs are missing from "
-            f"{self.folder / 'runs'}: {first_few(self._numbers(missing), 20)}. {remedy}"
-        )
+        if missing := list(map(self._number, gathered.missing())):
+            remedy = "Train them first."
+            if sizes := self.finished_prefix():
+                remedy = "Train them, or measure the finished start with `k1={}` and `k2={}`.".format(*sizes)
+            raise ValueError(
+                f"{len(missing)} of {self.design.masks[..., 0].size} runs are missing from "
+                f"{self.folder / 'runs'}: {first_few(missing, 20)}. {remedy}"
+            )
+        return gathered.read()
 
 
 def stored_runs(folder: Path) -> FolderStore | None:

@@ -7,7 +7,6 @@ that there is to know about itself, so there is no index to lose.
 from __future__ import annotations
 
 import contextlib
-import enum
 import errno
 import json
 import os
@@ -21,9 +20,8 @@ import filelock
 
 from genbound_jax.runs.older import TELLING_KEYS, kind_of
 from genbound_jax.runs.record import Kind
-from genbound_jax.storage.design_file import chunk_files
-from genbound_jax.storage.files import DESIGN_FILE, SETTINGS_FILE, read_npz
-from genbound_jax.storage.own_files import not_ours, remove_partial_files
+from genbound_jax.storage.files import DESIGN_FILE, SETTINGS_FILE, not_ours, read_npz, remove_partial_files
+from genbound_jax.storage.folder_store import chunk_files
 
 Folder = str | os.PathLike[str]
 _LONGEST = 120  # Bytes. File systems allow 255.
@@ -31,26 +29,11 @@ _LOCK_FILE = ".lock"
 # Locking a file can empty it. A lock is empty, or has the process and the host that held it.
 _LOCK_CONTENT = re.compile(rb"(\d+\n\S+\n(\S+\n)*)?")
 
-
-class FolderKind(enum.Enum):
-    """What a folder holds, in the words of a message. Files that are not ours may lie in any of them."""
-
-    EMPTY = "no runs"
-    JOBS = "a design for jobs"
-    SWEEP = "a sweep"
-    STUDY = "a study"
-    RUN = "a run"
-    CELL = "one cell of a run"
-    OTHER = f"a {DESIGN_FILE} that is damaged or not genbound's"
-
-
-# A study's subfolder is a sweep's.
-_OF_ONE_DESIGN = {
-    Kind.JOBS: FolderKind.JOBS,
-    Kind.SWEEP: FolderKind.SWEEP,
-    Kind.STUDY: FolderKind.SWEEP,
-    Kind.TASK: FolderKind.CELL,
-}
+# What each entrance makes, in the words of a message.
+_MADE_BY = {Kind.JOBS: "a design for jobs", Kind.SWEEP: "a sweep", Kind.STUDY: "a study", Kind.TASK: "a run"}
+# The design folders of a study and of a run are only parts of those.
+_OF_ONE_DESIGN = _MADE_BY | {Kind.STUDY: _MADE_BY[Kind.SWEEP], Kind.TASK: "one cell of a run"}
+_FOREIGN = f"a {DESIGN_FILE} that is damaged or not genbound's"
 
 
 def part_name(name: str | None, values: Mapping[str, object]) -> str:
@@ -83,41 +66,36 @@ def task_cell(folder: Path, n: int, m: int) -> Path:
 
 
 def task_cells(folder: Path) -> list[Path]:
-    """The cells in the folder of a `genbound run`, by m and then by n."""
-    names = (re.fullmatch(r"n(\d+)_m(\d+)", path.name) for path in folder.glob("n*_m*") if path.is_dir())
-    return [
-        task_cell(folder, n, m) for m, n in sorted((int(name[2]), int(name[1])) for name in names if name)
-    ]
+    """The cells in the folder of a `genbound run`."""
+    return sorted(
+        path for path in folder.glob("n*") if re.fullmatch(r"n\d+_m\d+", path.name) and path.is_dir()
+    )
 
 
-def _kind_of_design(folder: Path) -> FolderKind:
-    try:
-        header = read_npz(folder / DESIGN_FILE, ["format", *TELLING_KEYS])
-        return _OF_ONE_DESIGN[kind_of(header)] if "format" in header else FolderKind.OTHER
-    except ValueError:
-        return FolderKind.SWEEP if chunk_files(folder) else FolderKind.OTHER
-
-
-def folder_kind(folder: Path) -> FolderKind:
-    """What a folder holds. One with our chunks, whose design is lost, counts as a sweep's."""
+def work_in(folder: Path) -> str | None:
+    """What a folder holds beside the user's files. Our chunks count as a sweep if their design is lost."""
     if (folder / DESIGN_FILE).exists() or chunk_files(folder):
-        return _kind_of_design(folder)
+        try:
+            header = read_npz(folder / DESIGN_FILE, ["format", *TELLING_KEYS])
+            return _OF_ONE_DESIGN[kind_of(header)] if "format" in header else _FOREIGN
+        except ValueError:
+            return _MADE_BY[Kind.SWEEP] if chunk_files(folder) else _FOREIGN
     if sweep_parts(folder):
-        return FolderKind.STUDY
-    return FolderKind.RUN if run_parts(folder) or task_cells(folder) else FolderKind.EMPTY
+        return _MADE_BY[Kind.STUDY]
+    return _MADE_BY[Kind.TASK] if run_parts(folder) or task_cells(folder) else None
 
 
-def check_kind(folder: Path, wanted: FolderKind) -> None:
+def check_kind(folder: Path, kind: Kind) -> None:
     """Refuses a folder that holds another kind of work."""
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"`out` must be a folder, but {folder} is a file. Choose another.")
-    if (found := folder_kind(folder)) not in (wanted, FolderKind.EMPTY):
+    if (found := work_in(folder)) not in (_MADE_BY[kind], None):
         raise ValueError(
-            f"{folder} holds {found.value}, and was not made by {wanted.value}. Choose another `out`."
+            f"{folder} holds {found}, and was not made by {_MADE_BY[kind]}. Choose another `out`."
         )
 
 
-def checked_folder(out: Folder | None, kind: FolderKind) -> Path | None:
+def checked_folder(out: Folder | None, kind: Kind) -> Path | None:
     """A user's `out` as an absolute path, unless it holds another kind of work."""
     if out is None:
         return None
@@ -126,9 +104,8 @@ def checked_folder(out: Folder | None, kind: FolderKind) -> Path | None:
     return folder
 
 
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Holds a folder for this process. The system lets go of it if the process is killed."""
+def _lock(folder: Path) -> filelock.BaseFileLock:
+    """Takes a folder for this process. The system lets go of it if the process is killed."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / _LOCK_FILE
     if path.is_symlink() or (path.exists() and not _LOCK_CONTENT.fullmatch(path.read_bytes())):
@@ -145,20 +122,17 @@ def _locked(folder: Path) -> Iterator[None]:
             raise
         # A marker file would outlive a killed job, and shut out the same job when it is requeued.
         warnings.warn(f"{folder} is on a file system with no locks. Let only one job use it.", stacklevel=3)
-    try:
-        yield
-    finally:
-        lock.release()
+    return lock
 
 
 @contextlib.contextmanager
-def claim(folders: Sequence[Path], kind: FolderKind) -> Iterator[None]:
+def claim(folders: Sequence[Path], kind: Kind) -> Iterator[None]:
     """Holds folders for this process. If one is in use or of another kind, none is touched."""
     for folder in folders:
         check_kind(folder, kind)
     with contextlib.ExitStack() as held:
         for folder in dict.fromkeys(folders):
-            held.enter_context(_locked(folder))
+            held.callback(_lock(folder).release)
         for folder in folders:
             check_kind(folder, kind)  # Another process may have finished with it since the first look.
             remove_partial_files(folder)

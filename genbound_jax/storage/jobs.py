@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +11,12 @@ from jaxtyping import Int
 from genbound_jax.design import Design
 from genbound_jax.runs.decision import Contents
 from genbound_jax.runs.record import Kind, Record
-from genbound_jax.storage.design_file import write_design
 from genbound_jax.storage.files import DESIGN_FILE
-from genbound_jax.storage.folder_store import FolderStore
-from genbound_jax.storage.folders import FolderKind, check_kind
+from genbound_jax.storage.folder_store import FolderStore, write_design
+from genbound_jax.storage.folders import Folder, check_kind
 from genbound_jax.support.arrays import ArrayInput, as_array
 
-OUTPUT_KEYS = ("embeddings", "logits", "predictions", "scores", "losses", "train_losses")
+_OUTPUT_KEYS = ("embeddings", "logits", "predictions", "scores", "losses", "train_losses")
 _OTHER_KEYS = ("labels", "thresholds", "test_losses")
 
 
@@ -51,7 +49,7 @@ class Job:
     @property
     def done(self) -> bool:
         """Whether this run's outputs are saved."""
-        return self._store.holds(self._run)
+        return self._store.holder(self._run) is not None
 
     def save(self, **arrays: ArrayInput) -> None:
         """Saves this run atomically. It may be saved again, unless you wrote or edited its file yourself.
@@ -60,9 +58,9 @@ class Job:
             arrays: by the keys of an input file, such as `embeddings` and `labels`. Each has an entry for
                 each of `indices`, so shape (2 x rows, ...) or (rows, 2, ...).
         """
-        if not set(arrays) & set(OUTPUT_KEYS) or set(arrays) - {*OUTPUT_KEYS, *_OTHER_KEYS}:
+        if not set(arrays) & set(_OUTPUT_KEYS) or set(arrays) - {*_OUTPUT_KEYS, *_OTHER_KEYS}:
             raise ValueError(
-                f"Save at least one of {', '.join(OUTPUT_KEYS)}, with any of {', '.join(_OTHER_KEYS)}; not "
+                f"Save at least one of {', '.join(_OUTPUT_KEYS)}, with any of {', '.join(_OTHER_KEYS)}; not "
                 f"{sorted(arrays)}."
             )
         checked = {name: as_array(array, name) for name, array in arrays.items()}
@@ -78,7 +76,7 @@ class Job:
 
 def create_jobs(folder: Path, design: Design) -> None:
     """Writes a design for jobs to train. One that is there already may only gain supersamples."""
-    check_kind(folder, FolderKind.JOBS)
+    check_kind(folder, Kind.JOBS)
     if (folder / DESIGN_FILE).exists():
         old, new = FolderStore(folder).design._asdict(), design._asdict()
         extends = old.keys() == new.keys() and all(
@@ -93,7 +91,7 @@ def create_jobs(folder: Path, design: Design) -> None:
     (folder / "runs").mkdir(exist_ok=True)
 
 
-def load_jobs(folder: str | os.PathLike[str]) -> list[Job]:
+def load_jobs(folder: Folder) -> list[Job]:
     """The k1 x k2 jobs of a folder that `genbound design` made, in order of their numbers.
 
     Args:

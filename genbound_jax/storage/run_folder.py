@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from genbound_jax.report import FORMAT, check_format
 from genbound_jax.runs.decision import other_settings
-from genbound_jax.storage.design_file import chunk_files
+from genbound_jax.runs.record import Kind
 from genbound_jax.storage.files import RESULTS_FILE, SETTINGS_FILE, read_json, write_json
-from genbound_jax.storage.folders import FolderKind, check_kind, folder_kind, part_name, run_parts, task_cell
+from genbound_jax.storage.folder_store import chunk_files
+from genbound_jax.storage.folders import check_kind, part_name, run_parts, task_cell, work_in
 
 # The settings that may have several values, each with a subfolder.
 TUNED = ("learning_rate", "batch_size", "noise_std")
@@ -33,9 +34,8 @@ class Settings(NamedTuple):
         """From all settings by name, as the file has them."""
         fixed = json.loads(json.dumps(values))
         n, m, k2 = (fixed.pop(name, None) for name in ("n", "m", "k2"))
-        if not (
-            isinstance(n, list) and isinstance(m, list) and all(isinstance(x, int) for x in (*n, *m, k2))
-        ):
+        is_whole = isinstance(n, list) and isinstance(m, list) and all(type(x) is int for x in (*n, *m, k2))
+        if not is_whole:
             raise ValueError("its n, m or k2 is missing")
         return cls(fixed, n, m, k2)
 
@@ -68,9 +68,9 @@ def _check_same(folder: Path, stored: Mapping[str, object], wanted: Settings) ->
 
 
 def _check_no_other_results(folder: Path) -> None:
-    check_kind(folder, FolderKind.RUN)
+    check_kind(folder, Kind.TASK)
     has_files = any((folder / name).exists() for name in (RESULTS_FILE, SETTINGS_FILE))
-    if has_files and folder_kind(folder) is FolderKind.EMPTY and not read_settings(folder):
+    if has_files and not work_in(folder) and not read_settings(folder):
         raise ValueError(f"{folder} holds other results, which a run would overwrite. Choose another `out`.")
 
 

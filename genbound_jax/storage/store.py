@@ -22,7 +22,8 @@ from genbound_jax.support.scratch import MAX_ARRAY_BYTES, allocate, release
 if TYPE_CHECKING:
     from jax import ShapeDtypeStruct
 
-# The supersample and the mask of each of some runs.
+# The supersample and the mask of a run, and of each of some runs.
+RunPlace = tuple[int, int]
 RunPlaces = Int[np.ndarray, "runs 2"]
 # By name, the shape of each array of one run, and whether it holds text or numbers.
 ArrayShapes = dict[str, tuple[tuple[int, ...], str]]
@@ -77,6 +78,10 @@ class Store(abc.ABC):
     def read(self) -> Arrays:
         """Every array, with shape (k1, k2, ...). Large ones lie in temporary files."""
 
+    @abc.abstractmethod
+    def read_run(self, run: RunPlace) -> Arrays:
+        """The arrays of one run. There are none if it is not finished."""
+
     def keep_files(self, files: Mapping[str, str]) -> None:  # noqa: B027
         """Takes the digests of files that runs have read. Only a folder outlives them."""
 
@@ -122,18 +127,20 @@ class MemoryStore(Store):
     def add(self, runs: RunPlaces, arrays: Arrays) -> None:
         places = tuple(runs.T)
         for name, array in arrays.items():
-            if name not in self._arrays:
-                self._arrays[name] = allocate(
-                    (*self._finished.shape, *array.shape[1:]), array.dtype, self._sharing
-                )
+            whole = self._arrays.get(name)
+            if whole is None:
+                whole = allocate((*self._finished.shape, *array.shape[1:]), array.dtype, self._sharing)
             if self.has_own_width(name, array.ndim - 1):
-                width = max(array.shape[-1], self._arrays[name].shape[-1])
-                array, self._arrays[name] = _widened(array, width), _widened(self._arrays[name], width)
-            wide_enough = np.promote_types(self._arrays[name].dtype, array.dtype)
-            whole = self._arrays[name] = self._arrays[name].astype(wide_enough, copy=False)
+                width = max(array.shape[-1], whole.shape[-1])
+                array, whole = _widened(array, width), _widened(whole, width)
+            wide_enough = np.promote_types(whole.dtype, array.dtype)
+            whole = self._arrays[name] = whole.astype(wide_enough, copy=False)
             whole[places] = array
             release(whole)
         self._finished[places] = True
 
     def read(self) -> Arrays:
         return self._arrays
+
+    def read_run(self, run: RunPlace) -> Arrays:
+        return {name: array[run] for name, array in self._arrays.items() if self._finished[run]}

@@ -21,6 +21,7 @@ _LIRA_LABELS, _LIRA_KEEP, _LIRA_SETTINGS = "y_train.npy", "keep.npy", "hparams.j
 _LIRA_LOGITS = re.compile(r"([0-9]+)(?:_([0-9]+))?\.npy")
 # Ports of LiRA to PyTorch keep one file of logits beside each run's keep.npy.
 _SINGLE_LOGITS = "logits.npy"
+_USUAL_SHAPES = "(samples, classes) or (samples, queries, classes)"
 _LOGITS_SHAPES = ("samples, classes", "samples, queries, classes", "samples, 1, queries, classes")
 _ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".pkl")
 _NO_LOGITS = (_LIRA_KEEP, "ckpt", "scores", "scores.npy", "model.pt")
@@ -73,40 +74,31 @@ def _by_number(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
 
 
-def _last_logits(run: Path) -> _LogitsFile | None:
-    """Of the last epoch's files, the one with the fewest queries, and so with the least augmentation."""
-    files = []
-    for path in sorted(run.glob("logits/*")):
-        if name := _LIRA_LOGITS.fullmatch(path.name):
-            files.append(_LogitsFile(path, int(name[1]), int(name[2] or 0)))
-    if not files and (run / _SINGLE_LOGITS).is_file():
-        return _LogitsFile(run / _SINGLE_LOGITS, None, 0)
-    return max(files, key=lambda file: (file.epoch, -file.queries), default=None)
+def _logits_files(run: Path) -> list[_LogitsFile]:
+    """The one to read comes first: that of the last epoch with the fewest queries, and so least augmented."""
+    names = {path: _LIRA_LOGITS.fullmatch(path.name) for path in sorted(run.glob("logits/*"))}
+    by_epoch = [_LogitsFile(path, int(name[1]), int(name[2] or 0)) for path, name in names.items() if name]
+    by_epoch.sort(key=lambda file: (file.epoch, -file.queries), reverse=True)
+    return by_epoch or [_LogitsFile(path, None, 0) for path in run.glob(_SINGLE_LOGITS)]
 
 
 def _passed_over(folder: Path, runs: list[Path]) -> str:
     """A sentence on the files of these runs that may hold logits but are not named so. It may be empty."""
     paths = []
     for run in runs:
-        read = _last_logits(run)
-        for path in sorted(run.rglob("*")):
+        named_so = [file.path for file in _logits_files(run)]
+        for path in sorted(run.rglob("[!.]*")):
             place = path.relative_to(run).parts[0]
             may_hold_logits = place == "logits" or path.suffix in _ARRAY_SUFFIXES
-            is_read = read is not None and path == read.path
-            is_known = is_read or place in _NO_LOGITS or _is_named_as_logits(path.relative_to(run))
-            if path.is_file() and may_hold_logits and not is_known and not path.name.startswith("."):
+            if path.is_file() and may_hold_logits and place not in _NO_LOGITS and path not in named_so:
                 paths.append(str(path.relative_to(folder)))
     if not paths:
         return ""
     return (
         f"These files were passed over: {first_few(paths, 3)}. If they hold logits, save each run's "
         f"with numpy.save as {_SINGLE_LOGITS}, or by epoch as logits/EPOCH.npy or logits/EPOCH_QUERIES.npy, "
-        f"in the shape ({_LOGITS_SHAPES[0]}) or ({_LOGITS_SHAPES[1]})."
+        f"in the shape {_USUAL_SHAPES}."
     )
-
-
-def _is_named_as_logits(path: Path) -> bool:
-    return path.parent == Path("logits") and bool(_LIRA_LOGITS.fullmatch(path.name))
 
 
 def _differing_settings(runs: list[Path]) -> list[str]:
@@ -115,11 +107,7 @@ def _differing_settings(runs: list[Path]) -> list[str]:
     stored = [read_json(file) for file in files if file.is_file()]
     settings = [each for each in stored if isinstance(each, dict)]
     names = {name for each in settings for name in each} - set(_OF_EACH_RUN)
-
-    def differs(name: str) -> bool:
-        return any(each.get(name) != settings[0].get(name) for each in settings)
-
-    return sorted(filter(differs, names))
+    return sorted(name for name in names if any(each.get(name) != settings[0].get(name) for each in settings))
 
 
 def _by_query(path: Path) -> Shaped[np.ndarray, "samples queries classes"]:
@@ -130,73 +118,58 @@ def _by_query(path: Path) -> Shaped[np.ndarray, "samples queries classes"]:
     return logits[:, 0] if logits.ndim == 4 else logits
 
 
-def _lacking_labels(folder: Path) -> str:
-    """A sentence on labels that are missing. It is empty if they are there."""
-    if (folder / _LIRA_LABELS).is_file():
-        return ""
-    return (
-        f"There is no file {folder / _LIRA_LABELS}, and the loss needs the labels. Save each sample's class "
-        f"number there with numpy.save, in the order of {_LIRA_KEEP}."
-    )
-
-
 def _lira_notes(folder: Path, runs: list[Path], finished: dict[Path, _LogitsFile]) -> tuple[Note, ...]:
-    notes = []
+    texts = {"passed_over": _passed_over(folder, runs)}
     if waiting := [run for run in runs if run not in finished]:
-        text = (
+        texts["no_logits"] = (
             f"{len(waiting)} of {len(runs)} runs, such as {waiting[0].name}, have no logits and were left "
             "out. To measure them, run LiRA's inference.py."
         )
-        notes.append(Note(text, "no_logits"))
-    if passed_over := _passed_over(folder, runs):
-        notes.append(Note(passed_over, "passed_over"))
     epochs = {file.epoch for file in finished.values() if file.epoch is not None}
     if len(epochs) > 1:
-        text = (
+        texts["epochs"] = (
             f"Each run's last logits were read, and they are of epochs {min(epochs)} to {max(epochs)}. "
             "Unless the runs stopped early by design, let them finish."
         )
-        notes.append(Note(text, "epochs"))
     # Two queries are the image and its mirror image. More are shifted too, perhaps from the first on.
     queries = max(file.queries or _by_query(file.path).shape[1] for file in finished.values())
     if queries > 2:
-        text = (
+        texts["queries"] = (
             f"The logits are of up to {queries} queries for each sample, and the first was read. If that one "
             "is an augmented copy, so are the samples that this report is about."
         )
-        notes.append(Note(text, "queries"))
     if differing := _differing_settings(list(finished)):
-        text = (
+        texts["settings"] = (
             f"The runs differ in {', '.join(differing)}, and were measured as one learner. "
             "Give each learner a folder of its own."
         )
-        notes.append(Note(text, "settings"))
-    return tuple(notes)
+    return tuple(Note(text, kind) for kind, text in texts.items() if text)
 
 
-def _check_run(
-    path: Path, logits: Shaped[np.ndarray, "samples queries classes"], keep: Shaped[np.ndarray, " samples"]
-) -> None:
+def _read_run(
+    run: Path, file: Path
+) -> tuple[Shaped[np.ndarray, "samples classes"], Shaped[np.ndarray, " all"]]:
+    """A run's logits for query 0, which in LiRA is the image itself, and the samples that it trained on."""
+    logits, keep = _by_query(file), _mapped(run / _LIRA_KEEP, "samples")
     if not np.isin(keep, (0, 1)).all():
         raise ValueError(
-            f"Each {_LIRA_KEEP} must have a boolean for every sample, but that for {path} holds other "
+            f"Each {_LIRA_KEEP} must have a boolean for every sample, but that for {file} holds other "
             "numbers. If they are the positions that trained, save np.isin(np.arange(samples), keep)."
         )
     if len(logits) != len(keep) and len(keep) in logits.shape[1:]:
         raise ValueError(
-            f"{path} must have the {len(keep):,} samples on its first axis, but has them on another. "
-            f"Save it in the shape ({_LOGITS_SHAPES[0]}) or ({_LOGITS_SHAPES[1]})."
+            f"{file} must have the {len(keep):,} samples on its first axis, but has them on another. "
+            f"Save it in the shape {_USUAL_SHAPES}."
         )
+    return logits[:, 0], keep
 
 
 def _lira_arrays(folder: Path, finished: dict[Path, _LogitsFile]) -> Arrays:
-    """Only each run's predicted classes are kept, for query 0, which in LiRA is the image itself."""
+    """Of the logits, only each run's predicted classes are kept."""
     labels = _mapped(folder / _LIRA_LABELS, "samples")
     members, predictions, shapes = [], [], set()
     for run, file in finished.items():
-        by_query, keep = _by_query(file.path), _mapped(run / _LIRA_KEEP, "samples")
-        _check_run(file.path, by_query, keep)
-        logits = by_query[:, 0]
+        logits, keep = _read_run(run, file.path)
         # LiRA can be told to query only the first so many samples.
         samples, classes = logits.shape
         shapes.add(logits.shape)
@@ -217,13 +190,18 @@ def _lira_arrays(folder: Path, finished: dict[Path, _LogitsFile]) -> Arrays:
 
 
 def _read_lira(folder: Path, runs: list[Path]) -> Audit:
-    finished = {run: file for run in runs if (file := _last_logits(run))}
+    finished = {run: files[0] for run in runs if (files := _logits_files(run))}
+    complaints = []
     if len(finished) < 2:
-        remedy = _passed_over(folder, runs) or "Run LiRA's inference.py."
-        cause = f"Information needs at least 2 runs, but {len(finished)} in {folder} have logits."
-        raise ValueError(f"{cause} {remedy} {_lacking_labels(folder)}".strip())
-    if lacking := _lacking_labels(folder):
-        raise ValueError(lacking)
+        complaints.append(f"Information needs at least 2 runs, but {len(finished)} in {folder} have logits.")
+        complaints.append(_passed_over(folder, runs) or "Run LiRA's inference.py.")
+    if not (folder / _LIRA_LABELS).is_file():
+        complaints.append(
+            f"There is no file {folder / _LIRA_LABELS}, and the loss needs the labels. Save each sample's "
+            f"class number there with numpy.save, in the order of {_LIRA_KEEP}."
+        )
+    if complaints:
+        raise ValueError(" ".join(complaints))
     epochs = {file.epoch for file in finished.values()}
     epoch = epochs.pop() if len(epochs) == 1 else None
     return Audit(_lira_arrays(folder, finished), "zero_one", epoch, _lira_notes(folder, runs, finished))
@@ -255,13 +233,15 @@ def _first_file(folder: Path, names: tuple[str, ...]) -> Path | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
-def read_audit(folder: Path) -> Audit | None:
-    """The runs of a folder that LiRA or Privacy Meter wrote, or None if it is neither's."""
+def read_audit(folder: Path) -> Audit:
+    """The runs of a folder that LiRA or Privacy Meter wrote. Call it for one that holds no runs of ours."""
     if runs := [file.parent for file in folder.glob(f"*/{_LIRA_KEEP}")]:
         return _read_lira(folder, sorted(runs, key=_by_number))
     if (folder / _LIRA_KEEP).is_file():
-        raise ValueError(
-            f"{folder} holds one run. Give the folder that holds all runs, {folder.absolute().parent}."
-        )
-    members_file = _first_file(folder, _METER_MEMBERS)
-    return _read_privacy_meter(folder, members_file) if members_file else None
+        raise ValueError(f"{folder} holds one run. Give {folder.absolute().parent}, which holds all runs.")
+    if members_file := _first_file(folder, _METER_MEMBERS):
+        return _read_privacy_meter(folder, members_file)
+    raise ValueError(
+        f"{folder} holds no design and no runs. Give an .npz file, a design's or run's folder, "
+        "or the folder in which LiRA has y_train.npy or Privacy Meter has signals."
+    )

@@ -16,7 +16,7 @@ from genbound_jax.estimation.estimate import estimate
 from genbound_jax.exports.collection import Reports
 from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.plugin.point import checked_losses
-from genbound_jax.studies.grid import labels_of
+from genbound_jax.studies.variants import grid_of
 from genbound_jax.support.arrays import ArrayInput
 
 # The arguments of `tuple_losses` and `stored_losses` that the training decides.
@@ -91,9 +91,7 @@ def estimate_grid(
     """
     devices.check_untraced("estimate_grid")
     losses = checked_losses(losses)
-    if not isinstance(params, Mapping) or not params:
-        raise ValueError(f"`params` must be a dict such as {{'width': [64, 512]}}, but is {params!r:.60}.")
-    labels = {name: labels_of(name, values) for name, values in params.items()}
+    labels = {name: list(values) for name, values in grid_of(params).items()}
     sizes = {name: len(values) for name, values in labels.items()}
 
     reports = Reports()

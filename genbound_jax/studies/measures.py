@@ -1,38 +1,48 @@
-"""`Measure`: a loss with its options, as a user gives it, as flags spell it and as a folder keeps it."""
+"""`Measure`: a loss with its options, as a user gives it, as flags spell it and as a folder keeps it.
+
+A measure is taken of named arrays, as an input file holds them. If it names no loss, their keys suggest one.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from genbound_jax.counting.planning import check_exhaustive
+from genbound_jax.design import Design, check_tuples_fit, pop_design
 from genbound_jax.estimation.estimate import estimate
-from genbound_jax.losses.builtin import Builtin, builtin
-from genbound_jax.losses.describe import TupleFunction, loss_name, tuple_losses
-from genbound_jax.losses.options import OPTION_NAMES
-from genbound_jax.losses.outputs import ESTIMATOR_METHODS, names_for
-from genbound_jax.report import Setting, as_params
-from genbound_jax.runs.record import StoredMeasure
+from genbound_jax.losses.builtin import Builtin, builtin, default_loss, suitable
+from genbound_jax.losses.describe import TupleFunction, loss_name, stored_losses, tuple_losses
+from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.losses.options import OPTION_NAMES, Options
+from genbound_jax.losses.outputs import ESTIMATOR_METHODS, OUTPUT_NAMES, names_for
+from genbound_jax.losses.recipe import TupleLosses
+from genbound_jax.losses.sources import check_labels
+from genbound_jax.plugin.point import recipe_of
+from genbound_jax.reading.labels import with_order
+from genbound_jax.report import Report, Setting, as_params
+from genbound_jax.runs.record import Arrays, Record, StoredMeasure
 
 Loss = str | TupleFunction
 # The value of one entry of `measures`: a loss, or a dict with `loss` and its options.
 GivenMeasure = Loss | Mapping[str, object]
-
-
-def _keywords(function: Callable[..., object]) -> set[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return {each.name for each in parameters if each.kind == each.KEYWORD_ONLY}
-
-
-_OF_LOSS = _keywords(tuple_losses)
-_OF_ESTIMATE = _keywords(estimate) - {"members", "name", "params"}
-_KNOWN = _OF_LOSS | _OF_ESTIMATE
+# The keywords of each function, with their defaults.
+_OF_LOSS, _OF_ESTIMATE = (inspect.unwrap(function).__kwdefaults__ for function in (tuple_losses, estimate))
+_KNOWN = {*_OF_LOSS, *_OF_ESTIMATE} - {"members", "name", "params"}
 # In place of a loss, for arrays that hold the losses themselves.
 STORED = "stored"
+# The keys that serve one kind of loss. Two of one kind leave no doubt about what to measure.
+_KINDS = {
+    "embeddings": ("embeddings",),
+    "classes": ("logits", "probabilities", "predictions"),
+    "scores": ("scores",),
+    STORED: ("losses", "train_losses", "test_losses"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,9 +67,7 @@ class Measure:
                 f"{', '.join(sorted(_KNOWN))}."
             )
         if isinstance(self.options.get("grid"), Mapping):
-            raise ValueError(
-                "`grid` is a number of loss levels. Give a grid of hyper-parameters as `params`."
-            )
+            raise ValueError("`grid` is a number of loss levels. Give hyper-parameters as `params`.")
 
     @classmethod
     def of_flags(cls, flags: Mapping[str, Any]) -> Measure:
@@ -94,11 +102,6 @@ class Measure:
         """The keywords for `estimate`."""
         return {name: value for name, value in self.options.items() if name in _OF_ESTIMATE}
 
-    @property
-    def lacks_range(self) -> bool:
-        """Whether the loss has no range of its own, and was given none."""
-        return bool(self.record and self.record.unbounded) and "loss_range" not in self.options
-
     def with_options(self, options: Mapping[str, object]) -> Measure:
         """This measure with some options set anew."""
         return dataclasses.replace(self, options={**self.options, **options})
@@ -124,9 +127,8 @@ class Measure:
 
     def shown(self) -> dict[str, object]:
         """The loss and its options for a results file, which people share, and so without users' arrays."""
-        return {"loss": self.stored().loss} | {
-            name: _shown(name, each) for name, each in self.options.items()
-        }
+        options = {name: _shown(name, value) for name, value in self.options.items()}
+        return {"loss": self.stored().loss, **options}
 
     def stored(self) -> StoredMeasure:
         """What a folder keeps, to measure in the same way again. Of a function it keeps only the name."""
@@ -158,18 +160,20 @@ def _measure(name: str | None, given: GivenMeasure, common: Mapping[str, object]
     return Measure(name, loss, {key: value for key, value in options.items() if value is not None})
 
 
+def are_names(keys: Collection[object]) -> bool:
+    """Whether there are one or more, each of which is some text."""
+    return bool(keys) and all(isinstance(name, str) and name.strip() for name in keys)
+
+
 def given_measures(
     loss: Loss | None, measures: Mapping[str, GivenMeasure] | None, common: Mapping[str, object]
 ) -> list[Measure]:
     """The measures of a call of `study`. The `common` options hold for each that does not set its own."""
-    if loss is not None and measures is None:
-        return [_measure(None, loss, common)]
-    if loss is not None or measures is None:
+    if (loss is None) == (measures is None):
         raise ValueError("Give either one `loss`, or several in `measures`.")
-    has_names = isinstance(measures, Mapping) and all(
-        isinstance(name, str) and name.strip() for name in measures
-    )
-    if not has_names or not measures:
+    if loss is not None:
+        return [_measure(None, loss, common)]
+    if not isinstance(measures, Mapping) or not are_names(measures):
         raise ValueError(
             "`measures` must be a dict with a name for each, such as {'error': dict(loss='zero_one')}, "
             f"but is {measures!r:.80}."
@@ -200,14 +204,111 @@ def requested_measures(stored: Sequence[StoredMeasure], flags: Measure) -> list[
         trained_for = own[0].m if len(own) == 1 else None
         keeps_m = trained_for and "m" not in given and flags.record and flags.record.allows(trained_for)
         return [flags.with_options({"m": trained_for}) if keeps_m else flags]
-    if "m" in given:
-        own = [measure for measure in own if measure.takes("m", given["m"])]
-    # A flag that applies to none goes to all, so that it is refused.
-    unused = {name for name, value in given.items() if not any(each.takes(name, value) for each in own)}
+    own = [measure for measure in own if "m" not in given or measure.takes("m", given["m"])]
+
+    def applies(flag: str, measure: Measure) -> bool:
+        # A flag that applies to none goes to all, so that it is refused.
+        return measure.takes(flag, given[flag]) or not any(other.takes(flag, given[flag]) for other in own)
+
     with_flags = [
-        each.with_options(
-            {name: value for name, value in given.items() if name in unused or each.takes(name, value)}
-        )
-        for each in own
+        each.with_options({flag: given[flag] for flag in given if applies(flag, each)}) for each in own
     ]
     return with_flags or [flags]
+
+
+def check_measure(measure: Measure, design: Design, record: Record) -> None:
+    """Refuses options, sizes and labels with which a measure cannot be taken, whatever the outputs."""
+    assert measure.loss, "Runs are trained for a loss that has been chosen."
+    needs_labels = measure.record and (measure.record.needs_labels or "where" in measure.options)
+    if needs_labels and record.labels is None:
+        raise ValueError(
+            f"The {measure.loss} loss needs labels: a number or text for each sample, with none missing. "
+            "Give `data` as (x, y) with y of shape (samples,), or give `labels`."
+        )
+    with_defaults = _OF_ESTIMATE | measure.of_estimate
+    recipe_of(**{name: with_defaults[name] for name in inspect.signature(recipe_of).parameters})
+    labels = with_order(record.labels, record.label_order)
+    losses = tuple_losses(measure.loss, None, labels, **measure.with_options({"output": None}).of_loss)
+    if measure.m:
+        check_tuples_fit(design, measure.m)
+        if str(measure.options.get("tuples")) == "all":
+            check_exhaustive(design.row_count, measure.m, design.masks[..., 0].size)
+    check_labels(losses.builtin, losses.binding(MaskedRuns(design.masks, traced=False)))
+
+
+def _need(arrays: Arrays, key: str, purpose: str) -> np.ndarray:
+    if key not in arrays:
+        raise ValueError(f"The key {key} is missing, and {purpose} needs it. The keys are {sorted(arrays)}.")
+    return arrays[key]
+
+
+def _given_losses(arrays: Arrays, measure: Measure) -> TupleLosses:
+    """The losses that the arrays hold themselves."""
+    options = measure.options
+    Options.checked(STORED, (), **{name: options.get(name) for name in OPTION_NAMES})
+    of_range = {name: options[name] for name in ("loss_range", "clip") if name in options}
+    if "losses" in arrays:
+        m = 1
+        losses = stored_losses(arrays["losses"], **of_range)
+    else:
+        purpose = "without the key losses a stored loss"
+        train, test = _need(arrays, "train_losses", purpose), _need(arrays, "test_losses", purpose)
+        run_axes = arrays["masks"].ndim - 1 if "masks" in arrays else 0
+        m = train.ndim - run_axes
+        losses = stored_losses(train=train, test=test, **of_range)
+    if measure.m not in (None, m):
+        raise ValueError(
+            f"The stored losses have m = {m}, not {measure.m}. Another m needs outputs, such as embeddings."
+        )
+    return losses
+
+
+def _suggested_loss(arrays: Arrays, m: int | None) -> str:
+    """The loss for the one kind of output that the arrays hold. Among several, m may decide."""
+    present = {kind: key for kind, keys in _KINDS.items() for key in reversed(keys) if key in arrays}
+    if not present:
+        known = ", ".join([*OUTPUT_NAMES, "train_losses"])
+        raise ValueError(f"Nothing to measure: none of the keys {known} is among {sorted(arrays)}.")
+    if len(present) > 1 and (m is None or STORED in present):
+        one, other, *_ = present.values()
+        stored = " (`loss='stored'` for the losses)" if STORED in present else ""
+        raise ValueError(f"Both {one} and {other} are given. Choose with `loss`{stored}, or store only one.")
+    if STORED in present:
+        return STORED
+    if present.keys() == {"scores"}:
+        return suitable(max(m or 2, 2), "scores")[0].name
+    if m is None:
+        m = 2 if "embeddings" in present else 1
+    return default_loss(m)
+
+
+def requested_losses(arrays: Arrays, measure: Measure) -> TupleLosses:
+    """The loss that the measure names, or else the one that the arrays suggest.
+
+    The arrays may be those of many runs, or of one model.
+    """
+    name = str(measure.loss or _suggested_loss(arrays, measure.m))
+    if name == STORED:
+        return _given_losses(arrays, measure)
+    loss = builtin(name)
+    return tuple_losses(
+        name,
+        {key: array for key, array in arrays.items() if key in OUTPUT_NAMES},
+        _need(arrays, "labels", f"the {name} loss") if loss.needs_labels else None,
+        classes=arrays.get("classes"),
+        thresholds=arrays.get("thresholds") if loss.scorer else None,
+        **measure.of_loss,
+    )
+
+
+def measure_arrays(arrays: Arrays, measure: Measure) -> Report:
+    """The report of the arrays of an input file."""
+    design = None
+    if "members" not in arrays:
+        masks = _need(arrays, "masks", "without members every estimate")
+        design = pop_design(dict(arrays)) if "indices" in arrays else masks
+    elif paired := arrays.keys() & {"masks", "indices"}:
+        key = max(paired)
+        raise ValueError(f"Both members and {key} are given, but {key} is for a paired design. Keep one.")
+    losses = requested_losses(arrays, measure)
+    return estimate(design, losses, members=arrays.get("members"), **measure.of_estimate)

@@ -1,4 +1,4 @@
-"""Reports from stored arrays: an input file, a design with its runs, a run folder or a study."""
+"""Reading back what is stored: `load_outputs`, and the reports of any file or folder that holds runs."""
 
 from __future__ import annotations
 
@@ -11,50 +11,16 @@ from genbound_jax.report import Note, Report, as_params
 from genbound_jax.runs.record import Kind, Record
 from genbound_jax.storage.files import DESIGN_FILE, read_npz
 from genbound_jax.storage.folder_store import FolderStore
-from genbound_jax.storage.folders import run_parts, sweep_parts, task_cells
+from genbound_jax.storage.folders import Folder, run_parts, sweep_parts, task_cells
 from genbound_jax.storage.run_folder import TUNED, read_settings
 from genbound_jax.studies.audits import read_audit
-from genbound_jax.studies.inputs import measure_arrays
-from genbound_jax.studies.measures import Measure, requested_measures
-from genbound_jax.studies.stored_outputs import measure_store, place_in_study
-
-# How many supersamples and masks to measure. None stands for all.
-Sizes = tuple[int | None, int | None]
+from genbound_jax.studies.measures import Measure, measure_arrays, requested_measures
+from genbound_jax.studies.stored_outputs import StoredOutputs, measure_store, outputs_in
 
 
 def _own_m(record: Record) -> int:
     """The m that a task's cell was trained for. Other learners have none."""
     return record.largest_m if record.kind is Kind.TASK else 0
-
-
-def _measures(record: Record, flags: Measure) -> list[Measure]:
-    """A task's default loss follows m, so at another m it does not count as chosen."""
-    m = _own_m(record)
-    is_other_m = m and flags.options.get("m", m) != m
-    if is_other_m and record.measures[0].loss == default_loss(m):
-        return [flags]
-    return requested_measures(record.measures, flags)
-
-
-def _noted(reports: list[Report], note: Note) -> list[Report]:
-    return [dataclasses.replace(report, notes=(*report.notes, note)) for report in reports]
-
-
-def _measure_folder(store: FolderStore, flags: Measure, sizes: Sizes) -> list[Report]:
-    """The runs asked for. By default all, or the finished start of a cell that was stopped early."""
-    k1, k2, _ = store.design.masks.shape
-    finished = None
-    if sizes != (None, None):
-        store.keep(k1 if sizes[0] is None else sizes[0], k2 if sizes[1] is None else sizes[1])
-    elif store.record.kind is not Kind.JOBS and (finished := store.finished_prefix()):
-        store.keep(*finished)
-    reports = measure_store(store, store.kept_record(), _measures(store.record, flags))
-    if finished is None or finished == (k1, k2):
-        return reports
-    text = (
-        f"Only the first {finished[0]} x {finished[1]} of {k1} x {k2} runs are finished, and were measured."
-    )
-    return _noted(reports, Note(text, "prefix"))
 
 
 def _planned_cells(folder: Path) -> list[Path]:
@@ -64,21 +30,6 @@ def _planned_cells(folder: Path) -> list[Path]:
         settings = read_settings(part)
         cells += dict.fromkeys([*task_cells(part), *(settings.cells(part) if settings else [])])
     return cells
-
-
-def _started(folder: Path, cells: list[Path]) -> list[FolderStore]:
-    """The cells that have runs to measure."""
-    stores = {cell: FolderStore(cell) for cell in cells if cell.is_dir() and any(cell.iterdir())}
-    ready = {cell: store for cell, store in stores.items() if store.finished_prefix()}
-    if waiting := [str(cell.relative_to(folder)) for cell in cells if cell not in ready]:
-        complaint = (
-            f"The runs of {', '.join(waiting)} are missing from {folder}. Run the same study or command "
-            "again to finish them."
-        )
-        if not ready:
-            raise ValueError(complaint)
-        warnings.warn(complaint, stacklevel=2)
-    return list(ready.values())
 
 
 def _name_tuned_cells(stores: list[FolderStore]) -> None:
@@ -93,42 +44,115 @@ def _name_tuned_cells(stores: list[FolderStore]) -> None:
         store.record = dataclasses.replace(store.record, name=str(each.get("task")), params=params)
 
 
-def _measure_cells(folder: Path, cells: list[Path], flags: Measure, sizes: Sizes) -> list[Report]:
-    stores = _started(folder, cells)
+def _place_in_order(store: FolderStore) -> tuple[object, ...]:
+    """A key that sorts by name, hyper-parameters, m and n, with numbers in their own order."""
+    params = [(name, isinstance(value, str), value) for name, value in store.record.params.items()]
+    return store.record.name or "", params, _own_m(store.record), store.design.n
+
+
+def _stores_in(folder: Path) -> list[FolderStore]:
+    """A design folder itself, or those of a study or a run that have runs to measure."""
+    if (folder / DESIGN_FILE).is_file():
+        return [FolderStore(folder)]
+    cells = _planned_cells(folder)
+    started = [FolderStore(cell) for cell in cells if any(cell.glob("*"))]
+    ready = {store.folder: store for store in started if store.finished_prefix()}
+    if waiting := [str(cell.relative_to(folder)) for cell in cells if cell not in ready]:
+        complaint = (
+            f"The runs of {', '.join(waiting)} are missing from {folder}. Run the same study or command "
+            "again to finish them."
+        )
+        if not ready:
+            raise ValueError(complaint)
+        warnings.warn(complaint, stacklevel=3)
     if run_parts(folder):
-        _name_tuned_cells(stores)
+        _name_tuned_cells(list(ready.values()))
+    return sorted(ready.values(), key=_place_in_order)
 
-    def place(store: FolderStore) -> tuple[object, ...]:
-        return *place_in_study(store.record.name, store.record.params), _own_m(store.record), store.design.n
 
+def _keep_finished_start(store: FolderStore) -> None:
+    """Of a cell that was stopped early only the start is used, and a note says so."""
+    planned, finished = store.design.masks.shape[:2], store.finished_prefix()
+    if finished and finished != planned:
+        store.keep(*finished)
+        text = "Only the first {} x {} of {} x {} runs are finished, and were used."
+        store.notes = (Note(text.format(*finished, *planned), "prefix"),)
+
+
+def load_outputs(folder: Folder) -> list[StoredOutputs]:
+    """The outputs that a study or a sweep kept in its folder, to measure or plot in any other way.
+
+    Nothing is trained or written. Of a learner that was stopped early you get the finished start, with a
+    warning.
+
+    Args:
+        folder: the `out` of `study`, `sweep` or `sweep_epochs`, or one of a study's subfolders.
+
+    Returns:
+        An entry for each learner, setting of its hyper-parameters, n and epoch, in that order. Each has
+        `name`, `params`, `n`, `epoch`, `design`, `outputs` with shape (k1, k2, n, 2, ...), `labels` with
+        shape (k1, n, 2), `classes` and `summary`. Its method `losses(loss, ...)` is `tuple_losses` on those.
+
+    >>> import tempfile, numpy as np, genbound_jax as gb
+    >>> x = np.linspace(-1, 1, 40)
+    >>> learner = (lambda key, train: train[0].mean(), lambda mean, samples: samples[0] - mean)
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     _ = gb.study(0, {"shift": learner}, (x, x > 0), loss="auc", n=10, k1=1, k2=4, out=out)
+    ...     (stored,) = load_outputs(out)
+    >>> stored.name, stored.outputs.shape, gb.estimate(stored.design, stored.losses("auc_error")).test_risk
+    ('shift', (1, 4, 10, 2), 0.0)
+    """
+    found = []
+    for store in _stores_in(Path(folder).expanduser()):
+        if store.record.kind in (Kind.SWEEP, Kind.STUDY):
+            _keep_finished_start(store)
+            for note in store.notes:
+                warnings.warn(f"{store.folder.name}: {note}", stacklevel=2)
+            found += outputs_in(store, store.kept_record())
+    if not found:
+        raise ValueError(
+            f"{folder} holds no runs of a study or a sweep. Give the folder that was their `out`."
+        )
+    return found
+
+
+def _measures(record: Record, flags: Measure) -> list[Measure]:
+    """A task's default loss follows m, so at another m it does not count as chosen."""
+    m = _own_m(record)
+    is_other_m = m and flags.options.get("m", m) != m
+    if is_other_m and record.measures[0].loss == default_loss(m):
+        return [flags]
+    return requested_measures(record.measures, flags)
+
+
+def _measure_stores(
+    stores: list[FolderStore], flags: Measure, k1: int | None, k2: int | None
+) -> list[Report]:
     reports = []
-    for store in sorted(stores, key=place):
-        own = _measure_folder(store, flags, sizes)
-        is_unclear = len(stores) > 1 and _own_m(store.record) not in (0, own[0].m)
+    for store in stores:
+        all_k1, all_k2, _ = store.design.masks.shape
+        if (k1, k2) != (None, None):
+            store.keep(all_k1 if k1 is None else k1, all_k2 if k2 is None else k2)
+        elif store.record.kind is not Kind.JOBS:
+            _keep_finished_start(store)
         origin = Note(f"These runs are those of {store.folder.name}.", "origin")
-        reports += _noted(own, origin) if is_unclear else own
+        for report in measure_store(store, store.kept_record(), _measures(store.record, flags)):
+            is_unclear = len(stores) > 1 and _own_m(store.record) not in (0, report.m)
+            reports.append(
+                dataclasses.replace(report, notes=(*report.notes, origin)) if is_unclear else report
+            )
     return reports
 
 
-def measure_path(path: Path, flags: Measure, sizes: Sizes = (None, None)) -> list[Report]:
-    """The reports of whatever `genbound estimate` is given."""
-    if (path / DESIGN_FILE).is_file():
-        return _measure_folder(FolderStore(path), flags, sizes)
-    if path.is_dir() and (cells := _planned_cells(path)):
-        return _measure_cells(path, cells, flags, sizes)
+def measure_path(path: Path, flags: Measure, k1: int | None, k2: int | None) -> list[Report]:
+    """The reports of whatever `genbound estimate` is given. `k1` and `k2` choose a start of a design."""
+    if stores := _stores_in(path):
+        return _measure_stores(stores, flags, k1, k2)
     audit = read_audit(path) if path.is_dir() else None
-    if path.is_dir() and audit is None:
-        raise ValueError(
-            f"{path} holds no design and no runs. Give an .npz file, a design's or run's folder, "
-            "or the folder in which LiRA has y_train.npy or Privacy Meter has signals."
-        )
-    if sizes != (None, None):
-        raise ValueError(
-            "`k1` and `k2` choose among the runs of a design. Leave them out for a file or an audit."
-        )
+    if (k1, k2) != (None, None):
+        raise ValueError("`k1` and `k2` choose among a design's runs. Leave them out for a file or an audit.")
     if audit is None:
         return [measure_arrays(read_npz(path), flags)]
     report = measure_arrays(audit.arrays, flags)
-    return [
-        dataclasses.replace(report, loss=audit.loss, epoch=audit.epoch, notes=(*audit.notes, *report.notes))
-    ]
+    notes = (*audit.notes, *report.notes)
+    return [dataclasses.replace(report, loss=audit.loss, epoch=audit.epoch, notes=notes)]

@@ -3,33 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import PyTree, Shaped
 
-from genbound_jax.design import Design, design_arrays
+from genbound_jax.design import Design, design_arrays, prefix
 from genbound_jax.estimation.estimate import estimate
 from genbound_jax.losses.describe import tuple_losses
+from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.outputs import ESTIMATOR_METHODS, OUTPUT_KINDS, has_class_columns
 from genbound_jax.losses.recipe import TupleLosses
+from genbound_jax.losses.sources import check_shape
 from genbound_jax.reading.labels import with_order
 from genbound_jax.report import Note, Report, Setting
-from genbound_jax.runs.record import Kind, Record
-from genbound_jax.storage.files import Arrays
-from genbound_jax.storage.folder_store import FolderStore, common_labels
-from genbound_jax.storage.folders import Folder, FolderKind, folder_kind, sweep_parts
-from genbound_jax.storage.store import Store
-from genbound_jax.studies.inputs import measure_arrays
-from genbound_jax.studies.measures import STORED, Loss, Measure
-from genbound_jax.studies.tracking import with_tracked_bounds
+from genbound_jax.runs.record import Arrays, Kind, Record
+from genbound_jax.storage.store import MemoryStore, Store
+from genbound_jax.studies.measures import STORED, Loss, Measure, measure_arrays
+from genbound_jax.support.wording import first_few
 from genbound_jax.training.python_run import unflattened
+from genbound_jax.training.trainer import Result
 
-if TYPE_CHECKING:
-    from genbound_jax.training.trainer import Result
+# From stored arrays to the learner's own structure. Without one, outputs come in dicts and tuples.
+Restore = Callable[[Arrays], Result] | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -90,19 +86,24 @@ class StoredOutputs:
             options.setdefault("classes", self.classes)
         if not callable(loss) and type(outputs) is tuple:
             raise ValueError(f"The {loss} loss needs predict to return one array, or a dict of named ones.")
-        losses = tuple_losses(
-            loss, outputs, with_order(self.labels, self.label_order), output=output, **options
-        )
+        labels = with_order(self.labels, self.label_order)
+        losses = tuple_losses(loss, outputs, labels, output=output, **options)
         return dataclasses.replace(losses, notes=tuple(self.notes))
 
 
-def outputs_in(
-    store: Store, record: Record, restore: Callable[[Arrays], Result] | None = None
-) -> list[StoredOutputs]:
-    """The outputs of a full store, for each epoch.
+def _common_labels(labels: Shaped[np.ndarray, "k1 k2 ..."]) -> Shaped[np.ndarray, "k1 ..."]:
+    """Each supersample's labels, from those that its runs saved."""
+    runs = enumerate(np.ndindex(labels.shape[:2]))
+    if differing := [number for number, (i, j) in runs if labels[i, j].tobytes() != labels[i, 0].tobytes()]:
+        raise ValueError(
+            f"The labels of runs {first_few(differing, 20)} do not match those of the first run on their "
+            "supersample. Save labels in the order of the supersample's indices."
+        )
+    return labels[:, 0]
 
-    They come in dicts and tuples, unless their trainer can `restore` them to the learner's own structure.
-    """
+
+def outputs_in(store: Store, record: Record, restore: Restore = None) -> list[StoredOutputs]:
+    """The outputs of a full store, for each epoch."""
     runs, found = store.read(), []
     for stage, epoch in enumerate(record.identity.epochs or [None]):
         arrays = runs if epoch is None else {name: array[:, :, stage] for name, array in runs.items()}
@@ -112,7 +113,7 @@ def outputs_in(
         # A study's own labels come first. A sweep may have its labels among the outputs.
         labels = record.labels
         if "outputs.labels" in arrays and (labels is None or record.kind is Kind.SWEEP):
-            labels = common_labels(arrays["outputs.labels"])
+            labels = _common_labels(arrays["outputs.labels"])
         stored = StoredOutputs(
             name=record.name,
             params=record.params,
@@ -127,6 +128,32 @@ def outputs_in(
         )
         found.append(stored)
     return found
+
+
+def check_first_run(
+    arrays: Arrays, design: Design, record: Record, measure: Measure, restore: Restore
+) -> None:
+    """Refuses outputs that a built-in loss cannot read, from those of a design's first run.
+
+    It must not start JAX, which would take the GPU from a learner in Python. A `where` would, so such a
+    measure is tried only if it lacks its range, and is sure to be refused.
+    """
+    loss = measure.record
+    lacks_range = loss and loss.unbounded and "loss_range" not in measure.options
+    if loss is None or ("where" in measure.options and not lacks_range):
+        return
+    # A loss is right only beside the labels of its own supersample. A prediction may be any of the labels.
+    k1 = len(design.masks) if loss.most_m == 1 and not loss.takes_range else 1
+    store = MemoryStore(prefix(design, k1, 2), record.method)
+    store.add(store.missing(), {name: array[None] for name, array in arrays.items()})
+    labels = None if record.labels is None else record.labels[:k1]
+    *_, stored = outputs_in(store, dataclasses.replace(record, labels=labels), restore)
+    losses = stored.losses(loss.name, **measure.of_loss)
+    masked = MaskedRuns(store.design.masks, traced=False)
+    if loss.most_m == 1:
+        losses.bound_to(masked)
+    else:
+        check_shape(loss, losses.binding(masked))
 
 
 def _as_input_file(stored: StoredOutputs, measure: Measure) -> Arrays:
@@ -146,9 +173,8 @@ def _report(stored: StoredOutputs, record: Record, measure: Measure) -> Report:
     if measure.loss is None or measure.loss == STORED:
         report = measure_arrays(_as_input_file(stored, measure), measure)
     else:
-        report = estimate(
-            stored.design, stored.losses(measure.loss, **measure.of_loss), **measure.of_estimate
-        )
+        losses = stored.losses(measure.loss, **measure.of_loss)
+        report = estimate(stored.design, losses, **measure.of_estimate)
     samples = report.samples
     if samples and record.positions is not None:
         samples = dataclasses.replace(samples, index=record.positions[samples.index])
@@ -164,64 +190,21 @@ def _report(stored: StoredOutputs, record: Record, measure: Measure) -> Report:
     )
     if stored.summary is None or record.fitted_numbers is None:
         return report
-    return with_tracked_bounds(report, stored.summary, record.fitted_numbers)
+    from genbound_jax.langevin.bounds import with_sgld_bounds  # Other learners need not wait for optax.
+    from genbound_jax.langevin.information import SGLDInformation
+
+    information = SGLDInformation._make(stored.summary[name] for name in SGLDInformation._fields)
+    return with_sgld_bounds(report, information, fitted_numbers=record.fitted_numbers)
 
 
 def measure_store(
-    store: Store,
-    record: Record,
-    measures: Sequence[Measure],
-    restore: Callable[[Arrays], Result] | None = None,
+    store: Store, record: Record, measures: Sequence[Measure], restore: Restore = None
 ) -> list[Report]:
     """The reports of a full store, by measure and then by epoch."""
     if record.kind is Kind.JOBS:
-        arrays = record.to_arrays() | design_arrays(store.design) | store.read()
+        runs = store.read()
+        labels = {"labels": _common_labels(runs["labels"])} if "labels" in runs else {}
+        arrays = record.to_arrays() | design_arrays(store.design) | runs | labels
         return [measure_arrays(arrays, measure) for measure in measures]
     epochs = outputs_in(store, record, restore)
     return [_report(stored, record, measure) for measure in measures for stored in epochs]
-
-
-def place_in_study(name: str | None, params: Mapping[str, Setting]) -> tuple[object, ...]:
-    """A key that sorts by name and then by hyper-parameters, with numbers in their own order."""
-    return name or "", [(key, isinstance(value, str), value) for key, value in params.items()]
-
-
-def load_outputs(folder: Folder) -> list[StoredOutputs]:
-    """The outputs that a study or a sweep kept in its folder, to measure or plot in any other way.
-
-    Nothing is trained or written. Of a learner that was stopped early you get the finished start, with a
-    warning.
-
-    Args:
-        folder: the `out` of `study`, `sweep` or `sweep_epochs`, or one of a study's subfolders.
-
-    Returns:
-        An entry for each learner, setting of its hyper-parameters, n and epoch, in that order. Each has
-        `name`, `params`, `n`, `epoch`, `design`, `outputs` with shape (k1, k2, n, 2, ...), `labels` with
-        shape (k1, n, 2), `classes` and `summary`. Its method `losses(loss, ...)` is `tuple_losses` on those.
-
-    >>> import tempfile, genbound_jax as gb
-    >>> x = np.linspace(-1, 1, 40)
-    >>> learner = (lambda key, train: train[0].mean(), lambda mean, samples: samples[0] - mean)
-    >>> with tempfile.TemporaryDirectory() as out:
-    ...     _ = gb.study(0, {"shift": learner}, (x, x > 0), loss="auc", n=10, k1=1, k2=4, out=out)
-    ...     (stored,) = load_outputs(out)
-    >>> stored.name, stored.outputs.shape, gb.estimate(stored.design, stored.losses("auc_error")).test_risk
-    ('shift', (1, 4, 10, 2), 0.0)
-    """
-    path = Path(folder).expanduser()
-    parts = [path] if folder_kind(path) is FolderKind.SWEEP else sweep_parts(path)
-    found = []
-    for store in map(FolderStore, parts):
-        finished, planned = store.finished_prefix(), store.design.masks.shape[:2]
-        if finished != planned:
-            kept = "{} x {} of them".format(*finished) if finished else "none of them"
-            warnings.warn(
-                f"The runs of {store.folder.name} are not finished, so {kept} were loaded.", stacklevel=2
-            )
-        if finished:
-            store.keep(*finished)
-            found += outputs_in(store, store.kept_record())
-    if not found:
-        raise ValueError(f"{path} holds no runs of a study or a sweep. Give the folder that was their `out`.")
-    return sorted(found, key=lambda stored: (*place_in_study(stored.name, stored.params), stored.n))

@@ -1,116 +1,104 @@
-"""`study`: learners x hyper-parameters x n, on shared designs, into one folder."""
+"""`study`: learners x hyper-parameters x n, on shared designs, into one folder.
+
+That folder holds one key and one data set, and one learner under each name. So a call that adds cells to it
+is also checked against the cells that it does not ask for.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence, Set
+import itertools
+from collections.abc import Iterator, Mapping, Sequence, Set, Sized
 from pathlib import Path
 from typing import Literal
 
+import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from genbound_jax import devices
-from genbound_jax.design import Design, Key, draw_design, key_words, prefix
+from genbound_jax.design import Design, Key, draw_design, key_words
 from genbound_jax.exports.collection import Reports
 from genbound_jax.exports.results import Sample, check_writable
 from genbound_jax.reading.alignment import in_order_of, index_of
+from genbound_jax.reading.parts import count_samples, take
 from genbound_jax.reading.pool import Pool, read_pool
-from genbound_jax.report import Report, as_params
+from genbound_jax.report import as_params
+from genbound_jax.runs.decision import REMEDY
 from genbound_jax.runs.record import Identity, Kind, Record
-from genbound_jax.storage.files import Arrays
-from genbound_jax.storage.folders import Folder, FolderKind, checked_folder, part_name
-from genbound_jax.storage.store import Store
-from genbound_jax.studies import neighbours, preflight
-from genbound_jax.studies.cells import Cell, digests_of, learner_cell
-from genbound_jax.studies.grid import GivenLearner, Variant, variants
-from genbound_jax.studies.measures import GivenMeasure, Loss, Measure, given_measures
-from genbound_jax.studies.reporting import Describe, carry_out
-from genbound_jax.studies.runner import Plan, trained
-from genbound_jax.studies.stored_outputs import measure_store
-from genbound_jax.studies.tuning import Trainers
+from genbound_jax.storage.folder_store import FolderStore, chunk_files, stored_runs
+from genbound_jax.storage.folders import Folder, checked_folder, sweep_parts
+from genbound_jax.studies.cells import Cell
+from genbound_jax.studies.measures import GivenMeasure, Loss, check_measure, given_measures
+from genbound_jax.studies.runner import Describe, Plan, carry_out
+from genbound_jax.studies.variants import GivenLearner, Trainers, Variant, variant_shown_as, variants
 from genbound_jax.support.arrays import ArrayInput, check_count
+from genbound_jax.training.digests import data_digests, digest, has_lasting_digest
 from genbound_jax.training.estimator_methods import MethodChoices
 from genbound_jax.training.learners import checked_epochs
 from genbound_jax.training.progress import Forecast, check_progress
 
-_TRIAL_RUNS = 2
+
+def _has_runs(cell: Cell) -> bool:
+    return bool(cell.folder and chunk_files(cell.folder))
 
 
-@dataclasses.dataclass(frozen=True)
-class _Study:
-    """What all the cells of one call share."""
+def _other_cells(folder: Path, cells: Sequence[Cell]) -> list[FolderStore]:
+    """The cells with runs that are not among these, the smallest n first."""
+    wanted, others = {cell.folder for cell in cells}, []
+    for part in sweep_parts(folder):
+        with contextlib.suppress(ValueError):  # One that cannot be read says nothing.
+            if part not in wanted and (stored := stored_runs(part)) and stored.record.kind is Kind.STUDY:
+                others.append(stored)
+    return sorted(others, key=lambda stored: stored.design.n)
 
-    key: Key
-    pool: Pool
-    variants: Sequence[Variant]
-    trainers: Trainers
-    measures: Sequence[Measure]
-    record: Record
-    folder: Path | None
-    trust_runs: bool
 
-    def record_of(self, design: Design) -> Record:
-        """The record of any learner on a design."""
-        labels = self.pool.labels
-        return dataclasses.replace(self.record, labels=None if labels is None else labels[design.indices])
+def _has_other_data(stored: FolderStore, cell: Cell, data: PyTree) -> bool:
+    """In format 1 only a cell's own samples have a digest, as Python or as JAX was given them."""
+    identity, indices = stored.record.identity, stored.design.indices[0].ravel()
+    if identity.pool:
+        return identity.pool != cell.record.identity.pool
+    if not has_lasting_digest(data):
+        return False
+    if indices.max() >= count_samples(data):
+        return True
+    samples = take(data, indices)
+    leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(samples)]
+    return identity.supersamples[0] not in (digest(samples), digest(leaves))
 
-    def cell(self, variant: Variant, design: Design) -> Cell:
-        """One learner with one setting, on a design."""
-        name = part_name(variant.name, dict(sorted(variant.shown.items())) | {"n": design.n})
-        record = dataclasses.replace(self.record_of(design), name=variant.name, params=variant.shown)
-        trainer = self.trainers.of(variant, design)
-        return learner_cell(self.folder / name if self.folder else None, self.key, trainer, design, record)
 
-    def plan(self, designs: Sequence[Design]) -> Plan:
-        """The cells by learner, then by hyper-parameters, then by n."""
-        cells = [self.cell(variant, design) for variant in self.variants for design in designs]
-        if self.folder is None:
-            return Plan(cells, [], FolderKind.STUDY)
-        if len({str(cell.folder).lower() for cell in cells}) < len(cells):
-            raise ValueError(
-                "Names and values must differ by more than case, as they name folders. Change one."
-            )
-        check_writable(self.folder)
-        others = [] if self.trust_runs else neighbours.other_cells(self.folder, cells)
-        neighbours.check_same_origin(others, cells, self.pool.samples)
-        namesakes = [self.cell(*each) for each in neighbours.namesakes(others, cells, self.variants)]
-        return Plan(cells, [self.folder], FolderKind.STUDY, namesakes, self.trust_runs)
+def _check_same_origin(others: Sequence[FolderStore], cells: Sequence[Cell], data: PyTree) -> None:
+    """Refuses a key, data or groups that none of the others has. Cells that have runs decide alone."""
+    if not others or any(map(_has_runs, cells)):
+        return
+    first, start = cells[0], f"The runs in {others[0].folder} were made with"
+    same_key = [each for each in others if each.record.identity.key == first.record.identity.key]
+    if all(_has_other_data(stored, first, data) for stored in same_key):
+        change = "other data" if same_key else "another key"
+        raise ValueError(f"{start} {change}, and a study's folder holds one key and one data set. {REMEDY}")
+    # Gaps on new groups and on new samples of known groups must not stand under the same names.
+    if all(stored.design.per_group != first.design.per_group for stored in others):
+        raise ValueError(f"{start} other `groups` or `per_group`. Give those, or choose another `out`.")
 
-    def _measures_of(self, cell: Cell) -> Sequence[Measure]:
-        """A loss reads the method of an estimator that was named with it."""
-        method = next(each.parts[-1] for each in self.variants if each.name == cell.record.name)
-        if not isinstance(method, str):
-            return self.measures
-        return [each.with_options({"output": each.options.get("output", method)}) for each in self.measures]
 
-    def check_first_run(self, cell: Cell, arrays: Arrays) -> None:
-        """Refuses outputs that a measure cannot read, before the other runs are spent on them."""
-        for measure in self._measures_of(cell):
-            preflight.check_first_run(measure, cell, arrays)
-
-    def reports(self, cell: Cell, store: Store) -> list[Report]:
-        """The reports of a full cell."""
-        return measure_store(store, cell.record, self._measures_of(cell), cell.trainer().restore)
-
-    def check_ranges(self, plan: Plan) -> None:
-        """Asks for the range that a loss lacks. To show what the losses span, it takes the first runs."""
-        first = plan.cells[0]
-        lacking = [measure for measure in self._measures_of(first) if measure.lacks_range]
-        if not lacking:
-            return
-        trial = self.cell(self.variants[0], prefix(first.design, 1, _TRIAL_RUNS))
-        trial = trial._replace(record=dataclasses.replace(trial.record, measures=()))
-        with trained(dataclasses.replace(plan, cells=[trial])) as full:
-            ((_, store),) = full
-            try:
-                measure_store(store, trial.record, lacking, trial.trainer().restore)
-            except ValueError as error:
-                kept = " They stay in `out`, and count as runs of the study." if self.folder else ""
-                raise ValueError(
-                    f"{error} This was in {_TRIAL_RUNS} trial runs of {first.record.name}.{kept}"
-                ) from None
+def _namesakes(
+    others: Sequence[FolderStore], cells: Sequence[Cell], variants: Sequence[Variant]
+) -> Iterator[tuple[Variant, Design]]:
+    """The stored cells at other n or values that show whether each name still has its learner."""
+    for name, group in itertools.groupby(variants, lambda variant: variant.name):
+        of_name = list(group)
+        asked_for = [variant.shown for variant in of_name]
+        checked = [cell.record.params for cell in cells if cell.record.name == name and _has_runs(cell)]
+        stored_cells = [each for each in others if each.record.name == name]
+        for stored in sorted(stored_cells, key=lambda each: each.record.params not in asked_for):
+            shown = stored.record.params
+            if shown in checked or (checked and shown not in asked_for):
+                continue
+            if variant := variant_shown_as(shown, of_name, stored.folder):
+                checked.append(shown)
+                yield variant, stored.design
 
 
 def _describer(show_samples: bool | Sequence[str], pool: Pool) -> Describe | None:
@@ -120,7 +108,7 @@ def _describer(show_samples: bool | Sequence[str], pool: Pool) -> Describe | Non
             return None
         texts = [""] * pool.size if pool.labels is None else list(pool.labels)
     else:
-        is_sequence = hasattr(show_samples, "__len__") and not isinstance(
+        is_sequence = isinstance(show_samples, Sized) and not isinstance(
             show_samples, str | bytes | Mapping | Set
         )
         if not is_sequence or len(show_samples) != pool.size or getattr(show_samples, "ndim", 1) != 1:
@@ -137,13 +125,6 @@ def _describer(show_samples: bool | Sequence[str], pool: Pool) -> Describe | Non
         return sample
 
     return describe
-
-
-def _shown(measures: Sequence[Measure]) -> dict[str, object]:
-    """The measures for the config of a results file."""
-    if measures[0].name is None:
-        return measures[0].shown()
-    return {"measures": {measure.name: measure.shown() for measure in measures}}
 
 
 def study(
@@ -211,7 +192,8 @@ def study(
         jit: False for functions that are not pure JAX. Estimators never need it.
         chunk_size: how many runs a device trains at a time. By default it follows from the memory.
         out: a folder that keeps the runs and `results.json`. The same call resumes it, more learners,
-            values, n, k1 or k2 add to it, and a further measure uses the runs that it has.
+            values, n, k1 or k2 add to it, and a further measure uses the runs that it has. Without it,
+            a study that fails saves its finished runs in a temporary folder, which the error names.
         trust_runs: keep the runs in `out` though the key, the data or a learner has changed.
         progress: whether to show a bar. By default there is one in terminals and notebooks. Unless it is
             False, the study also says how many trainings it will do, and how long they will take.
@@ -237,7 +219,7 @@ def study(
     check_progress(progress)
     check_count("`fitted_numbers`", fitted_numbers, 0)
     stops = () if epochs is None else checked_epochs(epochs)
-    folder = checked_folder(out, FolderKind.STUDY)
+    folder = checked_folder(out, Kind.STUDY)
     pool = read_pool(data, labels=labels, groups=groups, include=include)
     describe = _describer(show_samples, pool)
     chosen = given_measures(loss, measures, {"m": m, **options})
@@ -248,17 +230,17 @@ def study(
     sizes = np.ravel(np.array(n, object))  # As objects, counts stay whole beside shares.
     drawn = [draw(n=size, include=pool.include, groups=pool.groups) for size in sizes]
     check_count("The number of values of `n`", len(drawn), 1)
-    by_size = dict(sorted({design.n: design for design in drawn}.items()))
-    designs = list(by_size.values())
+    designs = dict(sorted({design.n: design for design in drawn}.items()))
 
     class_count, ordered = None if pool.classes is None else len(pool.classes), pool.label_order is not None
     methods = tuple(measure.methods(class_count, ordered=ordered) for measure in chosen)
     reads = MethodChoices(methods, keep_all=out is not None)
     trainers = Trainers(key, pool.samples, epochs=stops, jit=jit, reads=reads, chunk_size=chunk_size)
-    of_samples, with_labels = digests_of(pool)
-    record = Record(
+    of_samples, with_labels = data_digests(pool.samples, pool.labels)
+    words = key_words(key).tolist()
+    shared = Record(
         kind=Kind.STUDY,
-        identity=Identity(pool=of_samples, epochs=stops),
+        identity=Identity(key=tuple(words), pool=of_samples, epochs=stops),
         label_order=pool.label_order,
         classes=None if class_count == pool.size else pool.classes,  # Those are a regression's targets.
         data_digest=with_labels,
@@ -266,16 +248,36 @@ def study(
         measures=[measure.stored() for measure in chosen],
         fitted_numbers=fitted_numbers,
     )
-    whole = _Study(key, pool, variants(learners, params), trainers, chosen, record, folder, trust_runs)
-    for measure in chosen:
-        for design in designs:
-            preflight.check_measure(measure, design, whole.record_of(design))
+
+    def record_on(design: Design) -> Record:
+        return dataclasses.replace(
+            shared, labels=None if pool.labels is None else pool.labels[design.indices]
+        )
+
+    def cell_of(variant: Variant, design: Design) -> Cell:
+        record = dataclasses.replace(record_on(design), name=variant.name, params=variant.shown)
+        trainer, method, own = trainers.of(variant, design), variant.parts[-1], chosen
+        if isinstance(method, str):  # A loss reads the method of an estimator that was named with it.
+            own = [each.with_options({"output": each.options.get("output", method)}) for each in chosen]
+        return Cell(None, design, record, lambda: trainer, own).kept_in(folder)
+
+    every = variants(learners, params)
+    for measure, design in itertools.product(chosen, designs.values()):
+        check_measure(measure, design, record_on(design))
+    cells, neighbours = [cell_of(variant, design) for variant in every for design in designs.values()], []
+    if folder:
+        if len({cell.part.lower() for cell in cells}) < len(cells):
+            raise ValueError("Names and values name folders, so must differ by more than case. Change one.")
+        check_writable(folder)
+        others = [] if trust_runs else _other_cells(folder, cells)
+        _check_same_origin(others, cells, pool.samples)
+        neighbours = [cell_of(variant, design) for variant, design in _namesakes(others, cells, every)]
 
     announce = functools.partial(Forecast, progress)
-    plan = dataclasses.replace(whole.plan(designs), progress=progress, announce=announce)
-    whole.check_ranges(plan)
-    plan = dataclasses.replace(plan, check_first_run=whole.check_first_run)
-    config = {"key": key_words(key).tolist(), "pool_size": pool.size, "n": list(by_size)}
-    config |= as_params({"k1": k1, "k2": k2, "antithetic": antithetic}) | _shown(chosen)
-    results = carry_out(plan, whole.reports, config, describe=describe)
-    return Reports(results.reports)
+    plan = Plan(
+        cells, [folder] if folder else [], neighbours, trust_runs, progress=progress, announce=announce
+    )
+    config = {"key": words, "pool_size": pool.size, "n": list(designs)}
+    config |= as_params({"k1": k1, "k2": k2, "antithetic": antithetic})
+    config |= {"measures": {each.name: each.shown() for each in chosen}} if measures else chosen[0].shown()
+    return Reports(carry_out(plan, Cell.reports, config, describe=describe).reports)

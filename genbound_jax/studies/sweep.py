@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import PyTree
 
 from genbound_jax import devices
-from genbound_jax.design import Design, Key, checked_design
+from genbound_jax.design import Design, Key, checked_design, key_words
 from genbound_jax.design.swept import read_swept_pool, remember_sweep
 from genbound_jax.runs.record import Identity, Kind, Record
-from genbound_jax.storage.folders import Folder, FolderKind, checked_folder
-from genbound_jax.studies.cells import learner_cell
+from genbound_jax.storage.folders import Folder, checked_folder
+from genbound_jax.studies.cells import Cell
 from genbound_jax.studies.runner import Plan, trained
 from genbound_jax.training import learners
 from genbound_jax.training.estimator_methods import Estimator, is_estimator
@@ -43,7 +43,7 @@ def _sweep(
 ) -> PyTree:
     """What a sweep returns, from a plan with one cell."""
     check_progress(progress)
-    given, design, folder = design, checked_design(design), checked_folder(out, FolderKind.SWEEP)
+    given, design, folder = design, checked_design(design), checked_folder(out, Kind.SWEEP)
     try:
         pool = read_swept_pool(data, design, jit=jit)
     except ValueError:
@@ -54,21 +54,20 @@ def _sweep(
     trainer = make_trainer(key, learner, pool.samples, design, chunk_size)
     record = Record(
         kind=Kind.SWEEP,
-        identity=Identity(epochs=learner.epochs if learner.train_epoch else ()),
+        identity=Identity(
+            key=tuple(key_words(key).tolist()), epochs=learner.epochs if learner.train_epoch else ()
+        ),
         labels=None if pool.labels is None else pool.labels[design.indices],
         notes=pool.notes,
     )
-    cell = learner_cell(folder, key, trainer, design, record)
-    plan = Plan(
-        [cell], [folder] if folder else [], FolderKind.SWEEP, trust_runs=trust_runs, progress=progress
-    )
-    runs = design.masks[..., 0].size
-    with trained(plan) as full:
-        ((_, store),) = full
-        outputs, summary, diverged = trainer.restore(store.read())
+    cell = Cell(None, design, record, lambda: trainer).kept_in(folder)
+    plan = Plan([cell], [folder] if folder else [], trust_runs=trust_runs, progress=progress)
+    with trained(plan) as (stores, full):
+        (number,) = full
+        outputs, summary, diverged = trainer.restore(stores[number].read())
 
-    run_has_diverged = np.reshape(diverged, (runs, -1)).any(1)
-    if lost := run_has_diverged.sum():
+    runs = design.masks[..., 0].size
+    if lost := np.reshape(diverged, (runs, -1)).any(1).sum():
         count = f"{lost} of {runs} runs"
         warnings.warn(f"{count} diverged. `estimate` gives their outputs the worst loss.", RuntimeWarning, 3)
     whole = (outputs, summary) if learner.summarize else outputs
@@ -128,7 +127,8 @@ def sweep(
             carries state from run to run, such as a global model that is trained in place, is refused.
         out: a folder that keeps finished runs. The same call resumes it, and a larger k1 or k2 adds to it.
             It is refused if the key, the data or the learner has changed. To find out, one stored run of a
-            learner with `jit=False` is trained again.
+            learner with `jit=False` is trained again. Without it, a sweep that fails saves its finished
+            runs in a temporary folder, which the error names.
         trust_runs: keep the runs in `out` though the key, the data or the learner has changed, and train
             none of them again.
         progress: whether to show a bar. By default there is one in terminals and notebooks.

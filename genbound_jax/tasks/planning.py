@@ -17,23 +17,19 @@ from genbound_jax.exports.results import Results, check_replaceable
 from genbound_jax.reading.pool import read_pool
 from genbound_jax.runs.record import Identity, Kind, Record
 from genbound_jax.storage import run_folder
-from genbound_jax.storage.design_file import is_damaged, read_design
-from genbound_jax.storage.files import DESIGN_FILE
-from genbound_jax.storage.folder_store import stored_runs
-from genbound_jax.storage.folders import FolderKind, task_cell, task_cells
-from genbound_jax.storage.own_files import remove_partial_files
+from genbound_jax.storage.files import DESIGN_FILE, remove_partial_files
+from genbound_jax.storage.folder_store import is_damaged, read_design, stored_runs
+from genbound_jax.storage.folders import task_cell, task_cells
 from genbound_jax.storage.run_folder import Settings
-from genbound_jax.studies.cells import Cell, digests_of
-from genbound_jax.studies.measures import Measure
-from genbound_jax.studies.preflight import check_measure
-from genbound_jax.studies.reporting import carry_out
-from genbound_jax.studies.reuse import open_cell
-from genbound_jax.studies.runner import Plan
+from genbound_jax.studies.cells import Cell, open_cell
+from genbound_jax.studies.measures import Measure, check_measure
+from genbound_jax.studies.runner import Plan, carry_out
 from genbound_jax.support.arrays import check_choice
 from genbound_jax.support.wording import counted
 from genbound_jax.tasks.flags import Measuring, ResolvedFlags, Training, Tuning, values
 from genbound_jax.tasks.task import Task, Workspace
 from genbound_jax.training.chunks import Mapped
+from genbound_jax.training.digests import data_digests
 from genbound_jax.training.progress import Workload
 
 _PATHS = ("data", "images")
@@ -80,7 +76,7 @@ def _shared_records(task: Task) -> dict[int, Record]:
         samples, labels = task.data(n)
         if samples is not last_samples:
             pool = read_pool((samples, labels), groups=False if task.groups is None else task.groups)
-            _, digest = digests_of(pool)
+            _, digest = data_digests(pool.samples, pool.labels)
             record = dataclasses.replace(record, data_digest=digest, notes=task.notes + pool.notes)
         records[n], last_samples = record, samples
     return records
@@ -159,9 +155,11 @@ def _plan(task: Task) -> Plan:
                 fitted_numbers=task.fitted_numbers(),
             )
             check_measure(measure, design, record)
-            cells.append(Cell(path, design, record, functools.partial(trainer, variant, m, design)))
+            cells.append(
+                Cell(path, design, record, functools.partial(trainer, variant, m, design), [measure])
+            )
     _check_other_cells(cells, trust_runs=flags.trust_runs)
-    return Plan(cells, [folder, *parts], FolderKind.RUN, (), flags.trust_runs, write_settings, is_first_host)
+    return Plan(cells, [folder, *parts], (), flags.trust_runs, write_settings, is_first_host)
 
 
 def run_task(task: Task, say: Callable[[str], None]) -> tuple[Path, Results]:

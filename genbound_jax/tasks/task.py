@@ -19,8 +19,6 @@ from genbound_jax.report import Note, Report
 from genbound_jax.storage.files import read_json
 from genbound_jax.storage.store import Store
 from genbound_jax.studies.cells import Cell
-from genbound_jax.studies.measures import Measure
-from genbound_jax.studies.stored_outputs import measure_store
 from genbound_jax.support.arrays import ArrayInput
 from genbound_jax.tasks.flags import ResolvedFlags
 from genbound_jax.training.program import Program
@@ -122,9 +120,8 @@ class Task(abc.ABC):
         return 0
 
     def reports(self, cell: Cell, store: Store) -> list[Report]:
-        """The reports of a full cell, by the measure in its record."""
-        measures = [Measure(name, loss, options or {}) for name, loss, options in cell.record.measures]
-        return measure_store(store, cell.record, measures)
+        """The reports of a full cell."""
+        return cell.reports(store)
 
     @abc.abstractmethod
     def data(self, n: int) -> tuple[ArrayInput, ArrayInput]:

@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from genbound_jax.reading.parts import parts_of
 from genbound_jax.runs.record import Fingerprint
 from genbound_jax.support.arrays import as_array, is_tensor
 from genbound_jax.training import generators, own_code, resources
@@ -393,3 +394,9 @@ def pool_digest(parts: Iterable[object]) -> str:
     (True, False)
     """
     return digest(list(map(_values_of, parts)))
+
+
+def data_digests(samples: object, labels: object) -> tuple[str, str]:
+    """That of a pool's samples, which decides on the runs, and that of them with the labels, for reports."""
+    of_samples = pool_digest(parts_of(samples))
+    return of_samples, digest([of_samples, pool_digest([labels])])

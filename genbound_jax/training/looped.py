@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from jaxtyping import PyTree
 
 # Finished runs are written together once they have taken this long, so a kill loses no more of them.
+# The first is written at once, so that its outputs can be checked.
 _CHUNK_SECONDS = 0.5
 # Runs can change what is not copied for them, such as a logger. By its digest then, the learner as it was.
 _BEFORE_ITS_RUNS: dict[str, Fingerprint] = {}
@@ -178,10 +179,9 @@ class Looped(Trainer):
                     self._check(store, outcome, first)
                     if outcome is first:
                         check_room(store.design, outcome.arrays)
-                        self.first_run = outcome.arrays
                     waiting.append(outcome)
                     seconds += outcome.seconds
-                    if seconds >= _CHUNK_SECONDS or len(waiting) == self._chunk_size:
+                    if outcome is first or seconds >= _CHUNK_SECONDS or len(waiting) == self._chunk_size:
                         chunk, waiting, seconds = waiting, [], 0.0
                         _add(store, chunk)
                     yield 1

@@ -37,13 +37,11 @@ class Trainer(abc.ABC):
             holds the accelerator while it trains.
         data: the samples, as the learner gets them.
         seconds_per_run: the time that each further run will add, if the trainer knows it.
-        first_run: the arrays of the first run that it trained, until its caller has taken them.
     """
 
     is_traced: ClassVar[bool] = False
     data: PyTree
     seconds_per_run: float | None = None
-    first_run: Arrays | None = None
 
     @abc.abstractmethod
     def fill(self, store: Store) -> Generator[int, None, None]:
