@@ -1,5 +1,6 @@
 """A grid that the user's own `vmap` trained gives the reports of a study, and SGLD's bounds in pure JAX."""
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -59,9 +60,23 @@ def test_vmap_gives_the_reports_of_the_same_study():
     reports = gb.with_sgld_bounds(reports, information)
     assert isinstance(reports, gb.Reports) and reports[0].bounds["fast_rate"].interval
     for ours, theirs in zip(reports, studied, strict=True):
-        expected = dataclasses.replace(theirs, data_digest=None).to_dict()
-        assert ours.to_dict() == jax.tree.map(roughly, expected)
+        assert ours.to_dict() == jax.tree.map(roughly, theirs.to_dict())
     assert str(gb.compare(*reports)) == str(gb.compare(*studied))
+
+
+def test_a_grid_knows_its_data_unless_that_is_in_doubt(plug_in_only):
+    design = gb.draw_design(0, pool_size=40, n=8, k1=1, k2=2)
+
+    def losses(x, y):
+        outputs = gb.functional.sweep(0, lambda key, train: 0.0, lambda _, rows: rows[1], (x, y), design)
+        return gb.tuple_losses("zero_one", outputs[None], y[design.indices])
+
+    def digest(losses):
+        return gb.estimate_grid(design, losses, params={"rate": [1]})[0].data_digest
+
+    first, relabelled = losses(X, Y), losses(X, 1 - Y)
+    assert len({digest(first), digest(relabelled)} - {None}) == 2
+    assert digest(losses(-X, Y)) is None
 
 
 def test_each_point_has_the_report_of_its_own_losses(plug_in_only):
@@ -71,7 +86,7 @@ def test_each_point_has_the_report_of_its_own_losses(plug_in_only):
             (0.25, by_role), (0.75, gb.tuple_losses("zero_one", {"predictions": losses}, LABELS))
         )
 
-    reports = gb.estimate_grid(DESIGN, mixed(LOSSES), params=PARAMS, pool="all")
+    reports = gb.estimate_grid(copy.deepcopy(DESIGN), mixed(LOSSES), params=PARAMS, pool="all")
     settings = [{"depth": depth, "rate": rate} for depth in ("low", "high") for rate in (0.1, 0.2, 0.4)]
     for report, params, losses in zip(reports, settings, itertools.chain(*LOSSES), strict=True):
         assert report == gb.estimate(DESIGN, mixed(losses), params=params, pool="all")
@@ -94,7 +109,9 @@ def test_further_points_compile_nothing(kind):
 
     last = gb.estimate(DESIGN, losses(embeddings[3], thresholds[3]), params={"seed": 3})
     with compilations() as programs:
-        reports = gb.estimate_grid(DESIGN, losses(embeddings, thresholds), params={"seed": range(4)})
+        reports = gb.estimate_grid(
+            copy.deepcopy(DESIGN), losses(embeddings, thresholds), params={"seed": range(4)}
+        )
     assert not programs and reports[3] == last and reports[2].gap != last.gap
 
 

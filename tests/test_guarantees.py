@@ -249,7 +249,7 @@ WITH_TABLES = [name for name in REPORTING if "JAX" not in name]
 WITH_A_POOL = [name for name in REPORTING if "sweep" not in name]
 GUARANTEES = {
     stale_runs_are_refused: TRAINING,
-    reports_of_other_data_are_not_compared: WITH_A_POOL,
+    reports_of_other_data_are_not_compared: [*WITH_A_POOL, "a vmapped grid"],
     copies_are_noticed: ENTRANCES,
     divergence_is_told: ENTRANCES,
     labels_stay_private: WITH_TABLES,

@@ -101,12 +101,16 @@ class _Sweep(NamedTuple):
         masks: the array in the user's design, as long as that lives.
         digests: one for each array of the outputs, together with the masks.
         twins: pairs of places in the first supersample that hold copies. Place 2i + c is row i, column c.
+        data_digest: of a pure sweep, as a study on the same data has it.
+        labels: the digest of the labels on the design, if there are any.
     """
 
     masks: weakref.ref[ArrayInput]
     digests: frozenset[bytes]
     twins: Int[np.ndarray, "pairs 2"]
     notes: tuple[Note, ...]
+    data_digest: str | None
+    labels: frozenset[bytes]
 
 
 _SWEEPS: collections.deque[_Sweep] = collections.deque(maxlen=_MOST_SWEEPS)
@@ -135,19 +139,32 @@ def _digests(masks: ArrayInput, outputs: list[Shaped[np.ndarray, "..."]]) -> fro
     return frozenset(hashlib.sha256(bits + some_of(array).tobytes()).digest() for array in outputs)
 
 
-def remember_sweep(pool: SweptPool, design: Design, outputs: PyTree) -> None:
+def remember_sweep(pool: SweptPool, design: Design, outputs: PyTree, data_digest: str | None = None) -> None:
     """Keeps the notes of a sweep's data.
 
     Args:
         pool: its data.
         design: the very object that the user gave.
         outputs: what the user gets, for one epoch or as a dict by epoch. It is empty if they may be traced.
+        data_digest: for the reports of a grid.
     """
     if not hasattr(design.masks, "shape"):
         return
     digests = _digests(design.masks, _arrays(outputs))
     twins = pool.twins if pool.notes else pool.twins[:0]
-    _SWEEPS.append(_Sweep(weakref.ref(_owner(design.masks)), digests, twins, pool.notes))
+    labels = _digests(
+        design.masks, [] if pool.labels is None else [pool.labels[np.asarray(design.indices, int)]]
+    )
+    _SWEEPS.append(_Sweep(weakref.ref(_owner(design.masks)), digests, twins, pool.notes, data_digest, labels))
+
+
+def digest_of_swept_data(masks: ArrayInput, labels: ArrayInput | None) -> str | None:
+    """That of the data which was swept with these very masks. Among several, only the labels can tell."""
+    of_design = [sweep for sweep in _SWEEPS if sweep.masks() is _owner(masks)]
+    given = _digests(masks, [] if labels is None else _arrays((labels,)))
+    fitting = [sweep for sweep in of_design if sweep.labels & given] or of_design
+    found = {sweep.data_digest for sweep in fitting}
+    return found.pop() if len(found) == 1 else None
 
 
 def _twins_agree(sweep: _Sweep, outputs: Shaped[np.ndarray, "..."], masks: ArrayInput) -> bool | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from jaxtyping import PyTree
 
 from genbound_jax import devices
 from genbound_jax.design import Design
+from genbound_jax.design.swept import digest_of_swept_data
 from genbound_jax.estimation.estimate import estimate
 from genbound_jax.exports.collection import Reports
 from genbound_jax.losses.recipe import TupleLosses
@@ -94,7 +96,7 @@ def estimate_grid(
     labels = {name: list(values) for name, values in grid_of(params).items()}
     sizes = {name: len(values) for name, values in labels.items()}
 
-    reports = Reports()
+    reports = []
     for point in np.ndindex(*sizes.values()):
         settings = {name: labels[name][place] for name, place in zip(labels, point, strict=True)}
         at_point = _losses_at(losses, point, sizes)
@@ -105,4 +107,6 @@ def estimate_grid(
                 f"This was at {settings}. Only outputs, losses and thresholds have the grid's axes."
             )
             raise
-    return reports
+    masks = design.masks if isinstance(design, Design) else design
+    data_digest = None if masks is None else digest_of_swept_data(masks, losses.labels)
+    return Reports(dataclasses.replace(report, data_digest=data_digest) for report in reports)

@@ -15,6 +15,7 @@ from genbound_jax.design import Design, Key, checked_design, key_words
 from genbound_jax.design.swept import aligned_pytree, read_swept_pool, remember_sweep
 from genbound_jax.support.arrays import check_count, diverged_mark, is_traced
 from genbound_jax.training import sizing
+from genbound_jax.training.digests import data_digests
 from genbound_jax.training.program import Place, Shared, checked_inputs, make_program, places_of, run_inputs
 from genbound_jax.training.python_run import Learner
 from genbound_jax.training.trainer import Result
@@ -91,7 +92,9 @@ def sweep(
     program = make_program(Learner(fit, None, predict, summarize=summarize, held_out=held_out))
     data = aligned_pytree(data)
     if not is_traced(*jax.tree.leaves((data, design))):  # Then `gb.estimate` can tell of copies in the data.
-        remember_sweep(read_swept_pool(data, checked_design(design), jit=True), design, outputs=())
+        pool = read_swept_pool(data, checked_design(design), jit=True)
+        _, data_digest = data_digests(pool.samples, pool.labels)
+        remember_sweep(pool, design, outputs=(), data_digest=data_digest)
     data, design, pool_size = checked_inputs(program, data, design)
     k1, k2, _ = design.masks.shape
     places = places_of(design, np.argwhere(np.ones((k1, k2))))
