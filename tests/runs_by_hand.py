@@ -37,9 +37,9 @@ def flags(masks, losses):
     masked, row_losses = _bound(masks, losses)
     places = Places(masked, None)
     runs = np.full(len(places.index), masked.k2)
-    return flags_of(row_losses, masked, places, Matching(masked, 0), runs, is_one_bit=False)
+    return flags_of(row_losses, places, Matching(masked, 0), runs, is_one_bit=False)
 
 
 def leakage(masks, losses, m=1):
     masked, row_losses = _bound(masks, losses)
-    return leakage_of(row_losses, masked, Matching(masked, 0), LossRange(), Reach(masked.k1, m), 0)
+    return leakage_of(row_losses, Matching(masked, 0), LossRange(), Reach(masked.k1, m), 0)

@@ -15,7 +15,7 @@ from benchmarks.measuring import as_on_an_accelerator
 from genbound_jax import devices
 from genbound_jax.core import information
 from genbound_jax.core.numerics import Compensated
-from genbound_jax.counting import planning, resident, source, stream
+from genbound_jax.counting import eager, fold, planning, source, stream
 from genbound_jax.losses import builtin, shortcuts
 from genbound_jax.training import sizing
 
@@ -51,7 +51,7 @@ def test_many_uploads_and_dispatches_add_up(large, plug_in_only, monkeypatch):
     dense = plain.dense_losses(loss, masks, 4)
     losses = gb.tuple_losses("npair", embeddings, labels, m=4, thresholds=thresholds)
     chosen = np.random.default_rng(0).permuted(np.tile(np.arange(9), (300, 1)), axis=1)[:, :4]
-    monkeypatch.setattr(resident, "_MOST_TILES", 2)
+    monkeypatch.setattr(fold, "_MOST_TILES", 2)
     monkeypatch.setattr(shortcuts, "_SMALL_TILE", (5, 5))
     monkeypatch.setattr(shortcuts, "_MOST_SETS", 15)
     monkeypatch.setattr(source.Source, "tile_size", lambda *_: 16)
@@ -78,7 +78,7 @@ def test_a_pass_on_the_devices_finds_one_odd_loss_and_a_changed_function(large, 
 
 @pytest.mark.slow
 def test_downloads_do_not_grow_with_the_tiles(large, monkeypatch):
-    downloads, by_pass, to_host, count = [], [], devices.to_host, resident.count
+    downloads, by_pass, to_host, count = [], [], devices.to_host, eager.count
 
     def watched_count(*arguments):
         downloads.clear()
@@ -87,8 +87,8 @@ def test_downloads_do_not_grow_with_the_tiles(large, monkeypatch):
         return sums
 
     monkeypatch.setattr(devices, "to_host", lambda tree: downloads.append(1) or to_host(tree))
-    monkeypatch.setattr(resident, "count", watched_count)
-    for n in (300, 1200):  # There are 22 tiles, and then 352. Single samples have passes of their own.
+    monkeypatch.setattr(eager, "count", watched_count)
+    for n in (300, 1200):  # There are 22 tiles, and then 352. Single samples have a pass of their own.
         masks = draw_masks(n, 1, 2)
         losses = gb.tuple_losses("auc", masks[..., None] + np.zeros(2), np.arange(2 * n).reshape(n, 2) % 3)
         assert gb.estimate(masks, losses, tuples="all").tuples == n * (n - 1)

@@ -316,7 +316,7 @@ def test_numpy_and_the_devices_count_alike(seed):
 @pytest.mark.usefixtures("plug_in_only")
 def test_a_small_problem_compiles_nothing_and_one_late_fraction_puts_it_on_a_grid(monkeypatch):
     monkeypatch.setattr(devices, "spread", None)
-    monkeypatch.setattr("genbound_jax.estimation.passes.subset_size", lambda *_: 5)
+    monkeypatch.setattr("genbound_jax.estimation.estimate.subset_size", lambda *_: 5)
     masks, (train, test) = draw_masks(30, 1, 4), np.zeros((2, 1, 4, 30, 30))
     test[0, 3, 29, 28] = 0.5
     report = gb.estimate(masks, gb.stored_losses(train=train, test=test), grid=3)

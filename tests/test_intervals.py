@@ -12,7 +12,8 @@ import genbound_jax as gb
 from benchmarks import coverage, simulation
 from benchmarks.measuring import as_on_an_accelerator
 from benchmarks.tuning_learners import TUNING_LEARNERS
-from genbound_jax.counting import planning, source, stream
+from genbound_jax.counting import source, stream
+from genbound_jax.membership import run_losses
 from genbound_jax.uncertainty.intervals import wilson_interval
 from genbound_jax.uncertainty.runs import overlap
 from genbound_jax.uncertainty.spread import Sampling, error_of
@@ -207,12 +208,12 @@ def numbers(value):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("tuples", "all_tested"), [("all", 2**18), (3000, 2**18), (3000, 1000)])
-def test_a_whole_report_is_the_same_on_the_route_of_an_accelerator(tuples, all_tested, monkeypatch):
+@pytest.mark.parametrize(("tuples", "a_row"), [("all", 256), ("all", 16), (3000, 256), (3000, 16)])
+def test_a_whole_report_is_the_same_on_the_route_of_an_accelerator(tuples, a_row, monkeypatch):
     rng, design = np.random.default_rng(0), gb.draw_design(0, pool_size=100, n=20, k1=2, k2=16)
     outputs = rng.integers(8, size=(2, 16, 20, 2)) + 3.0 * (design.masks[..., None] != np.arange(2))
     losses = gb.tuple_losses(lambda x: x[0] > x[1] + x[2], outputs, m=3)
-    monkeypatch.setattr(planning, "_ALL_TESTED", all_tested)
+    monkeypatch.setattr(run_losses, "_MOST_A_ROW", a_row)
     expected = gb.estimate(design, losses, tuples=tuples)
     monkeypatch.setattr(source, "RESIDENT_FROM", 0)
     monkeypatch.setattr(stream, "ON_HOST_UP_TO", 0)

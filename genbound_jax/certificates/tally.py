@@ -16,8 +16,7 @@ from jaxtyping import Float, Int
 
 from genbound_jax.certificates.confidence import Histogram
 from genbound_jax.certificates.selection import tuples_with_each
-from genbound_jax.counting.fold import TileSummary
-from genbound_jax.counting.resident import summaries
+from genbound_jax.counting.fold import TileSummary, summaries
 from genbound_jax.counting.source import ResidentRoute, Source
 from genbound_jax.counting.tuples import Tile, Tuples
 

@@ -1,25 +1,33 @@
-"""The eager pass over the tuples, by either kind of route, and the means that it gives."""
+"""Counting one loss: finding out whether it is 0/1, the pass over its tuples, and what is kept of it."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jax.tree_util import Partial
+from jaxtyping import Bool, Float, Shaped
 
 from genbound_jax.core.numerics import ratio
-from genbound_jax.counting import resident, stream, wide
-from genbound_jax.counting.by_run import RunLosses
-from genbound_jax.counting.means import Means, Recipe, Terms, means_by_levels
-from genbound_jax.counting.screening import NONE_VALID
-from genbound_jax.counting.source import Route, Source, StreamedRoute
-from genbound_jax.counting.tile import SampleSums, TileCounter
+from genbound_jax.counting import fold, stream, wide
+from genbound_jax.counting.means import Means, Recipe, RowSums, Sums, Terms, means_by_levels
+from genbound_jax.counting.planning import Plan, few_tuples, plan
+from genbound_jax.counting.source import NONE_VALID, ResidentRoute, Route, Source, StreamedRoute
+from genbound_jax.counting.tile import RunSums, Sides, TileCounter, TileInput, mask_sides
+from genbound_jax.counting.tuples import Tile, Tuples
+from genbound_jax.support.arrays import round_up
 
 Masks = Bool[np.ndarray, "k1 k2 n"]
+# On the devices the rows are padded to a multiple of this, so that nearby n share a program.
+_ROWS_STEP = 128
 
 
-class RowSums(NamedTuple):
+class RowParts(NamedTuple):
     """Each first row's part of the means of I_difference and of both losses."""
 
     information: Float[np.ndarray, "k1 n"]
@@ -28,67 +36,121 @@ class RowSums(NamedTuple):
 
 
 class Counted(NamedTuple):
-    """The result of a pass, on one grid.
-
-    Attributes:
-        means: the means over tuples.
-        rows: each first row's part of them.
-        samples: the sums of each sample, with shape (k1, n, 2).
-        row_tuples: shape (n,); how many tuples start with each row.
-        ever_valid: the share of the tuples that are valid in some run.
-    """
+    """On one grid: the means, each row's part of them, and the share of tuples that are valid in some run."""
 
     means: Means
-    rows: RowSums
-    samples: SampleSums
-    row_tuples: Int[np.ndarray, " n"]
+    rows: RowParts
     ever_valid: float
 
 
-def _wide_terms(
-    route: StreamedRoute, mixed: Source, masks: Masks, recipe: Recipe, row_tuples: Int[np.ndarray, " n"]
-) -> dict[str, Float[np.ndarray, " k1"]]:
-    """The means over tuples of the terms that no count table gives."""
-    sums = {"all_losses": stream.all_losses(route, mixed, masks, recipe.reference)}
-    if mixed.predictions is not None:
-        sums["f_cmi"] = wide.f_cmi(mixed.predictions, masks, recipe.reference) @ row_tuples
-    return {name: values / row_tuples.sum() for name, values in sums.items()}
+class CountedLoss(NamedTuple):
+    """All that is known of one loss after the pass over its tuples.
 
-
-def count(
-    source: Source, route: Route, masks: Masks, recipe: Recipe, mixed: Source | None
-) -> tuple[dict[int, Counted], RunLosses | None]:
-    """One pass over the tuples of a route. With the source's `mixed` losses, it has the wide terms too.
-
-    Returns:
-        The result on each of the recipe's grids, by its number of levels; and each row's losses in each run,
-        unless the pass stayed on the devices.
-
-    Raises:
-        NotBinary: if the recipe is for 0/1 losses, and one lies in between.
+    Attributes:
+        source: the loss.
+        recipe: how it was counted.
+        plan: on which tuples.
+        means: the means over them, by the number of levels of each grid.
+        rows: the sums of each row over all runs.
+        by_run: those in each single run.
+        few_tuples: a few tuples that are held whole, for the uncertainty.
+        few_losses: their training and test losses.
     """
-    counter = TileCounter(recipe, source.k1, source.k2)
-    if isinstance(route, StreamedRoute):
-        sums = stream.count(route, masks, counter, source)
-    else:
-        sums = resident.count(route, masks, counter, source.loss_range)
-    tuples = int(sums.row_tuples.sum())
-    if sums.never_valid == tuples:
-        raise ValueError(NONE_VALID)
-    ever_valid = 1 - (sums.never_valid or 0) / tuples
-    wide_terms = {}
-    if mixed:
-        assert isinstance(route, StreamedRoute), "No other route is planned for wide terms."
-        wide_terms = _wide_terms(route, mixed, masks, recipe, sums.row_tuples)
-    samples = jax.tree.map(lambda *each: np.stack(each, -1), *sums.columns)
-    train, test = (each.sum(-1) / tuples / source.k2 for each in samples.losses)
 
-    counted = {}
-    for levels, means in means_by_levels(sums.totals, tuples, recipe).items():
-        means = means._replace(terms=Terms(means.terms.core, means.terms.further | wide_terms))
+    source: Source
+    recipe: Recipe
+    plan: Plan
+    means: dict[int, Means]
+    rows: RowSums
+    by_run: RunSums
+    few_tuples: Tuples
+    few_losses: Shaped[np.ndarray, "2 k1 k2 few"]
+
+    @property
+    def binary(self) -> bool:
+        """Whether every loss is 0 or 1, once clipped."""
+        return self.recipe.grid is None
+
+    def on_grid(self, levels: int) -> Counted:
+        """The result on one of the grids. 0/1 losses have the same on all."""
+        levels, tuples = 2 if self.binary else levels, self.rows.tuples.sum()
+        train, test = self.rows.losses.sum(1) / tuples / self.source.k2
+        parts = RowParts(self.rows.information[levels] / tuples, train, test)
+        return Counted(self.means[levels], parts, self.recipe.ever_valid)
+
+
+class _NotBinary(Exception):
+    """A pass took the losses to be 0/1, and met one in between."""
+
+
+def _summary_by_row(counter: TileCounter, losses: Partial, sides: Sides, tile: Tile) -> fold.TileSummary:
+    """On a device, a tile's summary with its `RowSums` in their rows."""
+    summary = counter.count(TileInput(losses(tile.where), sides[..., tile.first], tile.valid))
+    by_line = summary.sums.rows
+    zeros = jnp.zeros_like(by_line.values, shape=(len(by_line.values), sides.shape[-1]))
+    by_row = by_line.holding(zeros.at[:, tile.first].add(by_line.values))
+    # Added up in float32, a thousand lines would lose the sixth digit. Their terms stay apart until the end.
+    return summary._replace(sums=summary.sums._replace(rows=by_row), first=tile.first)
+
+
+def _on_devices(route: ResidentRoute, sides: Sides, counter: TileCounter) -> Iterator[fold.TileSummary]:
+    """The summary of each dispatch, with one line for each row."""
+    n = sides.shape[-1]
+    rows = round_up(n, _ROWS_STEP)
+    padded = np.pad(sides, [(0, 0)] * 3 + [(0, rows - n)])
+    summarize = Partial(_summary_by_row, counter, route.losses, padded)
+    for summary in fold.summaries(route, summarize, counter.k1 * counter.k2, rows):
+        yield summary._replace(first=np.arange(rows).clip(max=n - 1))  # The further rows hold zeros.
+
+
+def count(source: Source, route: Route, sides: Sides, counter: TileCounter) -> tuple[Sums, RowSums, RunSums]:
+    """One pass over the tuples of a route: the sums over all, those of each row, and those in each run."""
+    if isinstance(route, StreamedRoute):
+        summaries = stream.summaries(route, source, sides, counter)
+    else:
+        summaries = _on_devices(route, sides, counter)
+    totals = by_row = None
+    for sums, (minus_least, most, has_fraction), by_run, first in summaries:
+        source.loss_range.check(-float(minus_least), float(most))
+        if has_fraction and counter.recipe.grid is None:
+            raise _NotBinary
+        totals = sums.over_lines() if totals is None else jax.tree.map(np.add, totals, sums.over_lines())
+        by_row = stream.add_to_rows(by_row, source.n, first, (sums.rows.values.T, by_run))
+    assert totals and by_row, "A route has at least one tile."
+    stacked, by_run = by_row
+    return totals, totals.rows.holding(stacked.T).tree(), by_run
+
+
+def count_loss(
+    source: Source, masks: Masks, recipe: Recipe, tuples: str | int | Tuples, seed: int, few: int
+) -> CountedLoss:
+    """Counts a loss on the tuples that were asked for, and holds a `few`. A list is sorted by first row."""
+    listed = plan(source, tuples, seed, wide=False, levels=2).listed  # Refuses impossible work first.
+    held = few_tuples(source, listed, np.random.default_rng([seed, 1]), few)
+    held_losses = source.dense(held)
+    sides = mask_sides(masks)
+
+    def counted(recipe: Recipe, mixed: Source | None) -> CountedLoss:
+        chosen = plan(source, tuples, seed, wide=mixed is not None, levels=recipe.levels)
+        counter = TileCounter(recipe, source.k1, source.k2, source.loss_range.clip)
+        totals, rows, by_run = count(source, chosen.route, sides, counter)
+        size = int(rows.tuples.sum())
+        ever_valid = 1.0 if rows.ever_valid is None else float(rows.ever_valid.sum()) / size
+        if not ever_valid:
+            raise ValueError(NONE_VALID)
+        further = wide.terms(chosen.route, mixed, masks, counter, rows.tuples) if mixed else {}
         if recipe.unpaired:  # A run's training risk is over its members, and cannot pass the largest loss.
-            keep_ratios = 1 - masks.mean(2)
-            means = means._replace(run_risks=ratio(means.run_risks, keep_ratios).clip(max=1))
-        rows = RowSums(sums.information[levels] / tuples, train, test)
-        counted[levels] = Counted(means, rows, samples, sums.row_tuples, ever_valid)
-    return counted, sums.by_run
+            totals = totals._replace(runs=ratio(totals.runs, 1 - masks.mean(2)).clip(max=size))
+        means = {
+            levels: each._replace(terms=Terms(each.terms.core, each.terms.further | further))
+            for levels, each in means_by_levels(totals, size, recipe).items()
+        }
+        recipe = dataclasses.replace(recipe, ever_valid=ever_valid)
+        return CountedLoss(source, recipe, chosen, means, rows, by_run, held, held_losses)
+
+    # Numbers are 0/1 only if every one is. The few are a guess, which the pass over all may refute.
+    if ((held_losses == 0) | (held_losses == 1)).all():
+        wants_wide = "all_losses" in dict(recipe.further) and not recipe.unpaired and source.m <= wide.MAX_M
+        with contextlib.suppress(_NotBinary):
+            return counted(recipe.on_grid(None), source.mixed() if wants_wide else None)
+    return counted(recipe, None)

@@ -14,6 +14,7 @@ from genbound_jax.core.bound import NamedBounds, own_terms
 from genbound_jax.core.catalog import RISKS, CoreTerms, NamedMeans
 from genbound_jax.core.numerics import Values, ratio, total
 from genbound_jax.core.tables import Tables, on_two_levels, paired_with_itself
+from genbound_jax.counting.fold import Stacked
 from genbound_jax.support.arrays import namespace
 
 Tree = TypeVar("Tree")
@@ -101,30 +102,50 @@ class Recipe:
         return whole
 
 
-class Totals(NamedTuple):
-    """Sums over tuples.
+class RowSums(NamedTuple):
+    """Sums over the tuples that start with one row. The last axis of each array has the rows, or the lines.
 
     Attributes:
-        train: shape (k1,); the training losses of all runs.
-        test: the same for test losses.
-        runs: shape (k1, k2); the training losses of each run.
-        outside: how many losses were outside the range, or NaN.
-        terms: by the number of levels of each grid, with shape (groups,); None where the tuples are pooled.
-        counts: shape (2, levels, levels, k1); None unless the tuples are pooled.
-        valid: shape (k1,); the valid tuples of all halves. None where all tuples are.
+        tuples: how many tuples there are.
+        information: shape (k1,); I_difference, by the number of levels of each grid.
+        losses: shape (2, 2, k1); by role and by the column of the first sample, the losses of all runs.
+        revealed: shape (2, k1); by that column, what a loss reveals about the mask bit, if losses are 0/1.
+        satisfied: the valid tuples, in the shape of `losses`. None where all are valid.
+        ever_valid: how many tuples are valid in some run. None where all are.
     """
 
-    train: Values
-    test: Values
+    tuples: Values
+    information: dict[int, Values]
+    losses: Values
+    revealed: Values = None
+    satisfied: Values = None
+    ever_valid: Values = None
+
+
+class Sums(NamedTuple):
+    """Sums over tuples. In those of a tile, both stacks have a further axis of lines.
+
+    Attributes:
+        rows: the `RowSums`.
+        terms: `Terms` of shape (groups,), by the number of levels of each grid. Where the tuples are pooled,
+            counts of shape (2, levels, levels, k1).
+        runs: shape (k1, k2); the training losses of each run.
+        outside: how many losses were outside the range, or NaN.
+    """
+
+    rows: Stacked
+    terms: Stacked
     runs: Values
     outside: Values
-    terms: dict[int, Terms] | None
-    counts: Values
-    valid: Values = None
+
+    def over_lines(self) -> Sums:
+        """Those of a whole tile."""
+        rows, terms = jax.tree.map(lambda by_line: by_line.sum(-1), (self.rows, self.terms))
+        return self._replace(rows=rows, terms=terms)
 
 
 class Means(NamedTuple):
-    """Means over tuples, with the shapes of `Totals`. A tuple that is not valid counts with the loss 0.
+    """Means over tuples, for each supersample or run. A tuple that is not valid counts with the loss 0.
 
     `clipped` is the share of losses outside the range. `valid` is the share of valid tuples in each
     supersample, or None where all are.
@@ -151,26 +172,24 @@ class Means(NamedTuple):
         return means | {role: xp.where(means[role] > 1, 1.0, means[role])[()] for role in RISKS}
 
 
-def means_by_levels(totals: Totals, tuples: int, recipe: Recipe) -> dict[int, Means]:
+def means_by_levels(sums: Sums, tuples: int, recipe: Recipe) -> dict[int, Means]:
     """The means of sums over so many tuples, by the number of levels of each of the recipe's grids."""
-    k1, k2 = totals.runs.shape
-    if totals.terms is None:
-        pooled = recipe.on_each_grid(totals.counts / float(tuples))
-        terms = {each.levels: each.apply(counts) for each, counts in pooled}
-    else:
-        terms = jax.tree.map(lambda sums: sums / float(tuples), totals.terms)
+    k1, k2 = sums.runs.shape
+    terms = sums.terms.holding(sums.terms.values / float(tuples)).tree()
+    if recipe.pool == "all":
+        terms = {each.levels: each.apply(counts) for each, counts in recipe.on_each_grid(terms)}
 
     # Whole counts are added before they are divided, so the risks of 0/1 losses are exact.
+    whole: RowSums = sums.rows.tree()
     losses_a_role = float(tuples * k2)
-    train = totals.train / losses_a_role
-    test = totals.test / losses_a_role
-    run_risks = totals.runs / float(tuples)
-    if totals.valid is None:
+    train, test = whole.losses.sum(1) / losses_a_role
+    run_risks = sums.runs / float(tuples)
+    if whole.satisfied is None:
         valid = None
-        clipped = totals.outside / (2 * k1 * losses_a_role)
+        clipped = sums.outside / (2 * k1 * losses_a_role)
     else:
-        valid = totals.valid / (2 * losses_a_role)
-        clipped = ratio(totals.outside, totals.valid.sum())
+        valid = whole.satisfied.sum((0, 1)) / (2 * losses_a_role)
+        clipped = ratio(sums.outside, whole.satisfied.sum())
     return {levels: Means(train, test, run_risks, clipped, terms[levels], valid) for levels in recipe.grids}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 
 import jax
@@ -94,19 +95,21 @@ def count_cells(
     return xp.stack(cells).reshape(2, 2, 2, *cells[0].shape)
 
 
-def count_by_run(words: UInt32[AnyArray, "k1 words tuples"], k2: int) -> Int[AnyArray, "k1 k2"]:
+def count_by_run(words: UInt32[AnyArray, "k1 words *batch tuples"], k2: int) -> Int[AnyArray, "k1 k2 *batch"]:
     """The number of tuples at which each run's bit is set.
 
     Each byte of a word counts for one run, so four runs share an addition. A block of 128 tuples cannot
     overflow a byte.
     """
-    k1, word_count, tuples = words.shape
-    padded = namespace(words).pad(words, [(0, 0), (0, 0), (0, -tuples % 128)])
-    blocks = padded.reshape(k1, word_count, 1, -1, 128)
-    shifts = np.arange(8, dtype=np.uint32)[:, None, None]
+    k1, word_count, *batch, tuples = words.shape
+    in_a_block = min(tuples, 128)
+    if spare := -tuples % in_a_block:
+        words = namespace(words).pad(words, [(0, 0)] * (words.ndim - 1) + [(0, spare)])
+    blocks = words.reshape(k1, word_count, 1, math.prod(batch), -1, in_a_block)
+    shifts = np.arange(8, dtype=np.uint32)[:, None, None, None]
     one_bit_a_byte = (blocks >> shifts) & np.uint32(0x01010101)
     four_counts = one_bit_a_byte.sum(-1, dtype=np.uint32)
     by_block = (four_counts[:, :, None] >> 8 * shifts[:4]) & 255
-    by_bit = by_block.sum(-1, dtype=np.uint32).reshape(k1, word_count, 32)
+    by_bit = by_block.sum(-1, dtype=np.uint32).reshape(k1, word_count, 32, *batch)
     _, used = word_shape(k2)
-    return by_bit[..., :used].reshape(k1, -1)[:, :k2]
+    return by_bit[:, :, :used].reshape(k1, -1, *batch)[:, :k2]

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
 
 from genbound_jax import devices
 from genbound_jax.counting import tuples as streams
-from genbound_jax.counting.screening import NONE_VALID, ever_valid
-from genbound_jax.counting.source import Route, Shortcut, Source, StreamedRoute
+from genbound_jax.counting.source import NONE_VALID, Route, Shortcut, Source
 from genbound_jax.support.arrays import check_choice, check_count, power_of_two
 
 # In nanoseconds of one core: work for which "auto" takes all tuples, the most that it spends on a sample,
@@ -26,18 +24,15 @@ _CORES_IN_AN_ACCELERATOR = 300
 SHORTCUT_FROM = 1e9
 # For a few tuples, the most rows that are looked through, and that are kept.
 _PROBED_ROWS, _HELD_ROWS = 2**27, 2**23
-# Single samples are tested on all the counted tuples up to this number.
-_ALL_TESTED = 2**18
-# Past it they are tested on this share of them, within these limits for each row.
-_TESTED_SHARE, _LEAST_TESTED, _MOST_TESTED = 2**-6, 16, 128
 
 
 class Plan(NamedTuple):
-    """The route over `size` tuples. `sampled` says that they were drawn at random."""
+    """The route over `size` tuples, which may be `sampled` at random, or `listed` by the user."""
 
     route: Route
     size: int
     sampled: bool = False
+    listed: streams.Tuples | None = None
 
 
 def _to_draw(source: Source, valid: int) -> int:
@@ -102,7 +97,8 @@ def few_tuples(
         return streams.at_most(rng, n, m, size)
     else:
         drawn = min(math.ceil(size / source.shares.ever_valid), max(_PROBED_ROWS // m, size))
-        found = ever_valid(validity.shares, rng, n, m, drawn)
+        blocks = streams.all_or_sample(rng, n, m, drawn)
+        found = np.concatenate([block[validity.shares(block) > 0] for block in blocks])
     if not len(found):
         raise ValueError(NONE_VALID)
     kept = np.sort(rng.permutation(len(found))[:size])
@@ -120,7 +116,8 @@ def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide:
         levels: the number of levels that the losses are counted on.
     """
     if isinstance(tuples, np.ndarray):
-        return Plan(source.route(lambda: [tuples], len(tuples), levels), len(tuples))
+        listed = tuples[:, : source.m]  # A part of a mixture with a smaller m takes their start.
+        return Plan(source.route(lambda: [listed], len(listed), levels), len(listed), listed=listed)
     if isinstance(tuples, str):
         check_choice("tuples", tuples, ("auto", "all"))
     else:
@@ -153,46 +150,3 @@ def plan(source: Source, tuples: str | int | streams.Tuples, seed: int, *, wide:
         return streams.sample_tuples(np.random.default_rng([seed, 0]), n, m, count)
 
     return Plan(source.route(sample, count, levels), count, sampled=True)
-
-
-def tested_tuples(source: Source, counted: int) -> int:
-    """How many of the counted tuples test single samples. It depends on neither the route nor the device.
-
-    Any tuples that were chosen without a look at the runs give valid tests. More give more power.
-    """
-    if source.validity or counted <= _ALL_TESTED:
-        return counted
-    per_row = int(np.clip(_TESTED_SHARE * counted / source.n, _LEAST_TESTED, _MOST_TESTED))
-    return min(per_row * source.n, counted)
-
-
-def route_for_tests(
-    source: Source,
-    listed: streams.Tuples | None,
-    counted: int,
-    seed: int,
-    rows: Int[np.ndarray, " rows"] | None = None,
-) -> StreamedRoute:
-    """The route over the `tested_tuples`. Where those are all that were counted, they are the very same.
-
-    Args:
-        source: the loss.
-        listed: the counted tuples, if the user listed them.
-        counted: how many tuples were counted.
-        seed: that of the `plan`.
-        rows: keep only the tuples that start with one of these.
-    """
-    n, m, count = source.n, source.m, tested_tuples(source, counted)
-
-    def blocks() -> Iterable[streams.Tuples]:
-        rng = np.random.default_rng([seed, 0])
-        if listed is not None:
-            return [listed[np.sort(rng.choice(counted, count, replace=False))]]
-        if source.by_first_row and count == n:
-            return streams.rotations(n)
-        return streams.all_or_sample(rng, n, m, count)
-
-    def of_the_rows() -> Iterator[streams.Tuples]:
-        return (block if rows is None else block[np.isin(block[:, 0], rows)] for block in blocks())
-
-    return source.route(of_the_rows, count, 2)

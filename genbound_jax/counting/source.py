@@ -17,19 +17,22 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from genbound_jax import devices
 from genbound_jax.core.numerics import Values
-from genbound_jax.counting import tilings
-from genbound_jax.counting.screening import ValidRates, ValidShares, estimate_shares, screened_tiles
-from genbound_jax.counting.tuples import Tile, Tuples, all_tuples, rotations, tile
+from genbound_jax.counting import tuples as streams
+from genbound_jax.counting.tuples import Tile, Tiling, Tuples, ValidShares
 from genbound_jax.support.arrays import AnyArray, check_m, namespace, power_of_two
 
 TileRows = Int[Array, "lines width m"]
-# Losses by role (training, test): booleans, floats on the scale of [0, 1], or words of up to 32 runs each.
-TileLosses = Shaped[Array, "runs_or_words 2 lines width"]
-# The same for one tile on each device.
+# The same for one tile on each device, and their losses by role: booleans, or floats on the scale of [0, 1].
 DeviceTuples = Int[np.ndarray, "devices lines width m"]
 SpreadLosses = Shaped[AnyArray, "devices runs roles lines width"]
 # From so many tuples on, it pays to compile a program that keeps the whole pass on the devices.
 RESIDENT_FROM = 2**20
+# The share of valid tuples is estimated from so many of them, or from tuples with so many rows in all.
+_ENOUGH_VALID, _MOST_ENTRIES = 200, 2**27
+NONE_VALID = (
+    "None of the tuples that were tried is valid in any run, so there is no risk to measure. "
+    "Check `where` and the labels, or raise n or `tuples`."
+)
 
 
 class StreamedRoute(NamedTuple):
@@ -38,19 +41,21 @@ class StreamedRoute(NamedTuple):
     tiles: Callable[[], Iterable[Tile]]
     size: float
 
-    def batches(self) -> Iterator[Tile]:
-        """The tiles stacked one to a device. The last batch is filled with empty tiles."""
+    def batches(self) -> Iterator[tuple[list[Tile], Tile]]:
+        """The tiles, one to a device, as a list and stacked. The last stack is filled up with copies."""
         tiles, size = iter(self.tiles()), jax.device_count()
-        while batch := list(itertools.islice(tiles, size)):
-            empty = batch[0]._replace(valid=np.zeros_like(batch[0].valid))
-            batch += [empty] * (size - len(batch))
-            yield jax.tree.map(lambda *leaves: np.stack(leaves), *batch)
+        while some := list(itertools.islice(tiles, size)):
+            first, valid, where, _ = zip(*some, *some[:1] * (size - len(some)), strict=True)
+            yield some, Tile(np.stack(first), np.stack(valid), np.stack(where))
 
 
 class ResidentRoute(NamedTuple):
-    """Tiles of `tile_size` entries that the devices make, and the function from `Tile.where` to losses."""
+    """Tiles of `tile_size` entries that the devices make, and the function from `Tile.where` to losses.
 
-    tilings: Callable[[], Iterable[tilings.Tiling]]
+    Those may be words, which hold the 0/1 losses of up to 32 runs each.
+    """
+
+    tilings: Callable[[], Iterable[Tiling]]
     losses: Partial
     tile_size: int
 
@@ -135,6 +140,13 @@ class Validity(NamedTuple):
     shares: ValidShares
 
 
+class ValidRates(NamedTuple):
+    """Of all tuples, the share that is valid in an average half, and that which is valid in any."""
+
+    valid: float = 1.0
+    ever_valid: float = 1.0
+
+
 class Source(abc.ABC):
     """A loss over m samples, bound to the outputs and masks of k1 x k2 runs.
 
@@ -159,7 +171,7 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def traced(self) -> Partial:
-        """A pure JAX function from `TileRows` to each run's training and test `TileLosses`."""
+        """A pure JAX function from `TileRows` to each run's training and test losses."""
 
     @abc.abstractmethod
     def losses(self, tuples: DeviceTuples) -> SpreadLosses:
@@ -176,10 +188,23 @@ class Source(abc.ABC):
 
     @functools.cached_property
     def shares(self) -> ValidRates:
-        """Roughly, how many of the tuples are valid."""
+        """From ever larger samples, until enough valid tuples were seen. No seed of the user's moves it."""
         if self.validity is None:
             return ValidRates()
-        return estimate_shares(self.validity.shares, self.n, self.m, self.distinct_tuples)
+        rng = np.random.default_rng(0)
+        most = min(self.distinct_tuples, _MOST_ENTRIES // self.m)
+        count = min(2**12, most)
+        while True:
+            valid, ever_valid = 0.0, 0
+            for shares in map(self.validity.shares, streams.all_or_sample(rng, self.n, self.m, count)):
+                valid += float(shares.sum(dtype=float))
+                ever_valid += int(np.count_nonzero(shares))
+            if ever_valid >= _ENOUGH_VALID or count == most:
+                break
+            count = min(8 * count, most)
+        if not ever_valid:
+            raise ValueError(NONE_VALID)
+        return ValidRates(valid / count, ever_valid / count)
 
     def shortcut(self) -> Shortcut | None:
         """A faster route over all tuples, if this loss has one."""
@@ -219,8 +244,8 @@ class Source(abc.ABC):
 
         def tiles() -> Iterator[Tile]:
             if self.validity is None:
-                return tile(blocks(), lines, width)
-            return screened_tiles(self.validity.shares, blocks(), self.n, lines, width)
+                return streams.tile(blocks(), lines, width)
+            return streams.screened_tiles(self.validity.shares, blocks(), self.n, lines, width)
 
         return StreamedRoute(tiles, size)
 
@@ -229,21 +254,21 @@ class Source(abc.ABC):
         if not self.on_devices or self.by_first_row or self.distinct_tuples < RESIDENT_FROM:
             return None
         size = self.tile_size(levels)
-        tiling = tilings.every_tuple(self.n, self.m, size)
+        tiling = streams.tiling_of_all(self.n, self.m, size)
         return ResidentRoute(lambda: [tiling], self.traced(), size) if tiling else None
 
     def every_tuple(self) -> Iterator[Tuples]:
         """The `distinct_tuples`, sorted by first row."""
-        return rotations(self.n) if self.by_first_row else all_tuples(self.n, self.m)
+        return streams.rotations(self.n) if self.by_first_row else streams.all_tuples(self.n, self.m)
 
     def unclipped(self, tuples: Tuples) -> Shaped[np.ndarray, "2 k1 k2 count"]:
         """The checked losses of a few tuples, sorted by first row, on the host. Booleans stay booleans."""
         lines, width = self._tile_shape(len(tuples), 2)
-        route = StreamedRoute(lambda: tile([tuples], lines, width), len(tuples))
+        route = StreamedRoute(lambda: streams.tile([tuples], lines, width), len(tuples))
         parts = []
-        for batch in route.batches():
-            by_device = np.asarray(devices.to_host(self.losses(batch.where)))
-            parts.append(np.moveaxis(by_device, 0, 2)[:, :, batch.valid])
+        for tiles, batch in route.batches():
+            by_device = devices.to_host(self.losses(batch.where))
+            parts += [losses[:, :, tile.valid] for tile, losses in zip(tiles, by_device, strict=False)]
         losses = np.concatenate(parts, -1)
         if losses.dtype != bool:
             self.loss_range.check(losses.min(), losses.max())

@@ -1,20 +1,30 @@
-"""Streams of tuples (all, a uniform sample or a list), and their arrangement into tiles."""
+"""Streams of tuples (all, a uniform sample or a list), and their arrangement into tiles.
+
+The host lays out any stream. A device makes tiles by itself, each from its number.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PyTree
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from genbound_jax.design import Key, branch
-from genbound_jax.support.arrays import AnyArray, ArrayInput, as_numbers, check_count, check_m, namespace
+from genbound_jax.support.arrays import AnyArray, check_count, check_m, namespace
 
 Tuples = Int[np.ndarray, "count m"]
+# From tuples to the share of all halves in which each is valid.
+ValidShares = Callable[[Tuples], Float[np.ndarray, " count"]]
 _BLOCK_TUPLES, _BLOCK_ENTRIES = 2**17, 2**21
+_SCREENED_ENTRIES = 2**18
+_MOST_NUMBERS = 2**29  # Tiles, and the tuples that start with one row, are numbered in 32 bits.
 
 
 class Tile(NamedTuple):
@@ -44,7 +54,7 @@ def _rows_of(digits: Sequence[Int[AnyArray, "*batch"]]) -> Int[np.ndarray, "*bat
     return xp.moveaxis(rows, 0, -1)
 
 
-def tuples_at(
+def _tuples_at(
     first: Int[AnyArray, "*batch"], tail: Int[AnyArray, "*batch"], n: int, m: int
 ) -> Int[np.ndarray, "*batch m"]:
     """Of the tuples that start with the row `first`, the one at place `tail` in lexicographic order."""
@@ -59,7 +69,7 @@ def all_tuples(n: int, m: int) -> Iterator[Tuples]:
     """Every ordered tuple of m distinct rows, in lexicographic order."""
     for index in _blocks(math.perm(n, m), m):
         first, tail = np.divmod(index, math.perm(n - 1, m - 1))
-        yield tuples_at(first, tail, n, m)
+        yield _tuples_at(first, tail, n, m)
 
 
 def rotations(n: int) -> Iterator[Tuples]:
@@ -92,7 +102,7 @@ def sample_traced_tuples(key: Key, *, n: int, m: int, count: int) -> Int[Array, 
     first = jax.random.permutation(first_key, n)[np.arange(count) % n]
     unused = n - np.arange(1, m)[:, None]
     others = jax.random.randint(other_key, (m - 1, count), 0, unused)
-    return jax.numpy.asarray(_rows_of([first, *others]), np.int32)
+    return jnp.asarray(_rows_of([first, *others]), np.int32)
 
 
 def _distinct(rng: np.random.Generator, count: int, size: int, length: int) -> Tuples:
@@ -130,24 +140,6 @@ def at_most(rng: np.random.Generator, n: int, m: int, count: int) -> Tuples:
     return np.concatenate(list(all_or_sample(rng, n, m, count)))
 
 
-def as_tuples(value: ArrayInput, m: int) -> Tuples:
-    """A user's list of tuples, of the right shape and type."""
-    tuples = as_numbers(value, "tuples")
-    if tuples.ndim != 2 or tuples.shape[1] != m or not len(tuples) or tuples.dtype.kind not in "iu":
-        raise ValueError(
-            f"tuples must be 'auto', 'all', a count, or integers of shape (count, {m}), but is an array "
-            f"of {tuples.dtype} with shape {tuples.shape}."
-        )
-    return tuples
-
-
-def are_tuples(tuples: Tuples, n: int) -> Bool[np.ndarray, " count"]:
-    """Which lines hold distinct rows from 0 to n - 1."""
-    ordered = namespace(tuples).sort(tuples, 1)
-    distinct = (ordered[:, 1:] != ordered[:, :-1]).all(1)
-    return distinct & (ordered[:, 0] >= 0) & (ordered[:, -1] < n)
-
-
 def tile(blocks: Iterable[Tuples], lines: int, width: int) -> Iterator[Tile]:
     """Lays out tuples that come sorted by first row, keeping their order. `where` is the tuples."""
     for tuples in blocks:
@@ -165,3 +157,90 @@ def tile(blocks: Iterable[Tuples], lines: int, width: int) -> Iterator[Tile]:
         for start in range(0, len(heads), lines):
             part = slice(start, start + lines)
             yield Tile(heads[part, 0], valid[part], padded[part])
+
+
+def screened_tiles(
+    valid_shares: ValidShares, blocks: Iterable[Tuples], n: int, lines: int, width: int
+) -> Iterator[Tile]:
+    """Tiles of the tuples that are valid in some run, and then of stand-ins for all others.
+
+    Those others have the loss 0 in every run, so all of them that start with one row have one count table.
+    One of them is counted, and its line repeated.
+    """
+    skipped = np.zeros(n, np.int64)
+    stand_ins: list[Tuples] = []
+    waiting: list[Tuples] = []
+
+    def kept() -> Iterator[Tuples]:
+        for block in blocks:
+            is_kept = valid_shares(block) > 0
+            waiting.append(block[is_kept])
+            places = np.flatnonzero(~is_kept)
+            rows, starts, counts = np.unique(block[places, 0], return_index=True, return_counts=True)
+            stand_ins.append(block[places[starts[skipped[rows] == 0]]])
+            skipped[rows] += counts
+            if sum(part.size for part in waiting) >= _SCREENED_ENTRIES:  # Few tuples would leave tiles empty.
+                yield np.concatenate(waiting)
+                waiting.clear()
+        if waiting:
+            yield np.concatenate(waiting)
+
+    yield from tile(kept(), lines, width)
+    for each in tile([np.concatenate(stand_ins)], lines, width):
+        yield each._replace(repeats=skipped[each.first])
+
+
+class Tiling(NamedTuple):
+    """So many tiles, and the function from a number below that to its `Tile`."""
+
+    tiles: int
+    tile: Partial
+
+
+def _even_parts(total: int, most: int) -> tuple[int, int]:
+    """The fewest parts of at most `most` that cover `total`, and their size."""
+    parts = -(-total // most)
+    return parts, -(-total // parts)
+
+
+@dataclasses.dataclass(frozen=True)
+class _EveryTuple:
+    """A tile is some first rows, each followed by the same few of the orders of the other rows."""
+
+    n: int
+    m: int
+    lines: int
+    width: int
+
+    def __call__(self, number: Int[Array, ""]) -> Tile:
+        tails = math.perm(self.n - 1, self.m - 1)
+        down, across = divmod(number, math.ceil(tails / self.width))
+        first = down * self.lines + jnp.arange(self.lines)[:, None]
+        tail = across * self.width + jnp.arange(self.width)
+        valid = (first < self.n) & (tail < tails)
+        # Padding repeats real tuples, so a loss is never evaluated on anything else.
+        first, tail = jnp.broadcast_arrays(first.clip(max=self.n - 1), tail.clip(max=tails - 1))
+        return Tile(first[:, 0], valid, _tuples_at(first, tail, self.n, self.m))
+
+
+def tiling_of_all(n: int, m: int, size: int) -> Tiling | None:
+    """All tuples in tiles of at most `size`, or None if they are too many to number."""
+    tails = math.perm(n - 1, m - 1)
+    if max(tails, n * tails // size) > _MOST_NUMBERS:
+        return None
+    across, width = _even_parts(tails, max(size // n, min(size, 32)))
+    down, lines = _even_parts(n, size // width)
+    return Tiling(down * across, Partial(_EveryTuple(n, m, lines, width)))
+
+
+def tiling_of_list(tuples: Int[AnyArray, "count m"], size: int) -> Tiling:
+    """Tuples in any order, one to a line."""
+    count = len(tuples)
+    tiles, lines = _even_parts(count, size)
+
+    def tile(number: Int[Array, ""]) -> Tile:
+        places = number * lines + jnp.arange(lines)[:, None]
+        rows = jnp.asarray(tuples)[places.clip(max=count - 1)]
+        return Tile(rows[:, 0, 0], places < count, rows)
+
+    return Tiling(tiles, Partial(tile))

@@ -10,28 +10,41 @@ import numpy as np
 from genbound_jax import devices
 from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.core.custom import CustomBounds
+from genbound_jax.counting.eager import CountedLoss, Masks, count_loss
 from genbound_jax.counting.means import Recipe, mix, over_valid, weighted_sum
 from genbound_jax.design import Design
 from genbound_jax.estimation.given_runs import GivenRuns
 from genbound_jax.estimation.notes import is_unbalanced, reviewed, with_reference_values
-from genbound_jax.estimation.passes import CountedLoss, count_loss
-from genbound_jax.losses.recipe import TupleLosses
+from genbound_jax.losses.recipe import TupleLosses, Weighted
 from genbound_jax.membership.examination import examine
-from genbound_jax.plugin.point import (
-    checked_losses,
-    listed_tuples,
-    point_estimate,
-    recipe_of,
-    tightest,
-)
+from genbound_jax.plugin.point import checked_losses, listed_tuples, plug_ins, recipe_of
 from genbound_jax.report import Bound, Report, as_params
 from genbound_jax.report.refuted import refuted_bounds
 from genbound_jax.report.values import RowShares
 from genbound_jax.support.arrays import ArrayInput, check_count
 from genbound_jax.uncertainty.assessment import Uncertainty, assess
+from genbound_jax.uncertainty.measured import Part
 from genbound_jax.uncertainty.runs import RunLayout
+from genbound_jax.uncertainty.subset import TupleSubset, subset_size
 
 _OUT_OF_MEMORY = "Counting does not fit. Lower `grid`, or measure fewer runs or smaller outputs at a time."
+
+
+def _part(loss: CountedLoss, weight: float, levels: int, masks: Masks) -> Part:
+    """What the uncertainty needs of a loss, on one grid."""
+    recipe = loss.recipe.on_grid(None if loss.binary else levels)
+    validity = loss.source.validity
+    return Part(
+        weight=weight,
+        recipe=recipe,
+        counted=loss.on_grid(levels),
+        subset=TupleSubset(loss.few_tuples[:, 0], loss.few_losses, masks, recipe),
+        few_tuples=loss.few_tuples,
+        few_valid=validity and validity.source.dense(loss.few_tuples),
+        tuples=loss.plan.size,
+        sampled=loss.plan.sampled,
+        binary=loss.binary,
+    )
 
 
 class _Mixture:
@@ -43,18 +56,14 @@ class _Mixture:
         point: its plug-in values, with each bound on its tighter grid.
     """
 
-    def __init__(self, weights: Sequence[float], parts: Sequence[CountedLoss], recipe: Recipe) -> None:
+    def __init__(self, sources: Sequence[Weighted], parts: Sequence[CountedLoss], recipe: Recipe) -> None:
         self.parts, self.loss_range = parts, parts[0].source.loss_range
         self._binary = all(loss.binary for loss in parts)
-        grids = (2,) if self._binary else recipe.grids
-        of_parts = {grid: [loss.on_grid(grid).means for loss in parts] for grid in grids}
+        of_parts = [loss.means[loss.recipe.levels] for loss in parts]
         # Each part has its weight over its own valid tuples, which are the same on every grid.
-        self._weights = over_valid(weights, of_parts[grids[-1]])
-        estimates = {}
-        for grid in grids:
-            self.means = mix(self._weights, of_parts[grid])
-            estimates[grid] = point_estimate(self.means, recipe, self.loss_range, binary=self._binary)
-        self.point, levels = tightest(estimates, self.loss_range)
+        self._weights = over_valid([weight for weight, _ in sources], of_parts)
+        self.means = mix(self._weights, of_parts)
+        self.point, levels = plug_ins(sources, [loss.means for loss in parts], recipe, binary=self._binary)
         self._levels = {name: int(grid) for name, grid in levels.items()}
         self._scale = self.loss_range.span / self.means.valid_share
 
@@ -64,7 +73,7 @@ class _Mixture:
         layout, weighted = RunLayout(masks), list(zip(self._weights, self.parts, strict=True))
 
         def on_grid(grid: int) -> Uncertainty:
-            parts = [loss.as_part(weight, grid, masks) for weight, loss in weighted]
+            parts = [_part(loss, weight, grid, masks) for weight, loss in weighted]
             return assess(parts, layout, runs.sampling, seed)
 
         uncertainty = on_grid(levels[LEADING_BOUND])
@@ -106,8 +115,9 @@ def _report(
         tuples = listed[listed[:, 0].argsort(kind="stable")]
 
     def counted(recipe: Recipe) -> _Mixture:
-        parts = [count_loss(source, masked.masks, recipe, tuples, seed) for _, source in bound.parts]  # type: ignore[arg-type]
-        return _Mixture(weights, parts, recipe)
+        few = subset_size(*masked.masks.shape)
+        parts = [count_loss(source, masked.masks, recipe, tuples, seed, few) for _, source in bound.parts]  # type: ignore[arg-type]
+        return _Mixture(bound.parts, parts, recipe)
 
     mixture = counted(recipe)
     parts, means, point, loss_range = mixture.parts, mixture.means, mixture.point, mixture.loss_range
@@ -120,9 +130,8 @@ def _report(
         ends = [float(point.test_risk), *(loss_range.low + end for end in above_least)]
         test_risk_interval = min(ends), max(ends)
 
-    measured = [loss.as_measured(weight) for weight, loss in zip(weights, parts, strict=True)]
     revealed = float(point.information["pair"])
-    found = examine(measured, masked, indices=runs.indices, units=runs.units, information=revealed, seed=seed)
+    found = examine(weights, parts, masked, runs.indices, runs.units, information=revealed, seed=seed)
     pool_size = runs.provenance.pool_size
 
     diverged = np.any([loss.source.diverged for loss in parts], 0)
@@ -132,7 +141,7 @@ def _report(
         m=max(loss.source.m for loss in parts),
         k1=masked.k1,
         k2=masked.k2,
-        tuples=sum(loss.tuples for loss in parts),
+        tuples=sum(loss.plan.size for loss in parts),
         train_risk=float(point.train_risk),
         test_risk=float(point.test_risk),
         gap=float(point.gap),
@@ -145,7 +154,7 @@ def _report(
         valid_share=None if means.valid is None else float(means.valid_share),
         constant_risk=losses.constant_risk(masked),
         keep_ratio=float(1 - masked.masks.mean()) if masked.unpaired else None,
-        sampled=any(loss.sampled for loss in parts),
+        sampled=any(loss.plan.sampled for loss in parts),
         pool=recipe.pool,
         estimator="reference" if recipe.reference else "plugin",
         grid=bounds[LEADING_BOUND].grid,

@@ -16,8 +16,7 @@ from jaxtyping import Array, Bool, Int, UInt32
 from genbound_jax import devices
 from genbound_jax.counting.packing import pack_runs, word_shape
 from genbound_jax.counting.source import ResidentRoute, Shortcut, Source
-from genbound_jax.counting.tilings import Tiling
-from genbound_jax.counting.tuples import Tile
+from genbound_jax.counting.tuples import Tile, Tiling
 from genbound_jax.losses.halves import Halves
 from genbound_jax.losses.similarity import all_similarities, similarity
 from genbound_jax.support.arrays import power_of_two, round_up

@@ -13,7 +13,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import betaln
 
 from genbound_jax.core.numerics import ratio
-from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.membership import significance
 from genbound_jax.membership.matching import Matching, by_role, of_runs
 from genbound_jax.membership.places import BySample, Places
@@ -50,9 +49,9 @@ class _OtherRows:
     nearer to it than those of other rows are. So the effects of their bits show how large such effects are.
     """
 
-    def __init__(self, masked: MaskedRuns, places: Places, matching: Matching) -> None:
-        self._masks, self._places, self._pairs = masked.masks, places, matching.runs
-        self._others = min(_OTHER_ROWS, masked.n - 1)
+    def __init__(self, places: Places, matching: Matching) -> None:
+        self._masks, self._places, self._pairs = matching.masked.masks, places, matching.runs
+        self._others = min(_OTHER_ROWS, matching.masked.n - 1)
         # For each sample, the effect of its own row's bit and then of each other row's.
         self._effects = allocate((1 + self._others, len(places.index)), np.float32)
         self._squares = np.zeros(len(places.index))
@@ -117,22 +116,17 @@ def _unpaired_test(counts: SplitCounts, runs: BySample, held_out_share: BySample
 
 
 def _evidence(
-    losses: RowLosses,
-    masked: MaskedRuns,
-    places: Places,
-    matching: Matching,
-    kept: Bool[np.ndarray, " samples"],
-    *,
-    is_one_bit: bool,
+    losses: RowLosses, places: Places, matching: Matching, runs: BySample, *, is_one_bit: bool
 ) -> tuple[PairedSums, _Tested]:
     """One pass over the rows, for the sums of the mirror statistic and for the tests."""
+    masked, kept = matching.masked, runs > 0
     # Without pairs, the runs of all of a sample's supersamples make one table. Fisher's test is given its
     # number of held-out runs in all of them, so only that may guide the splits.
     ones = masked.masks.mean(1)
     by_place = np.stack([ones, 1 - ones], -1)
     held_out_share = places.average(by_place, np.ones_like(by_place))
     has_other_rows = not masked.unpaired and masked.n > 1
-    other_rows = _OtherRows(masked, places, matching) if has_other_rows else None
+    other_rows = _OtherRows(places, matching) if has_other_rows else None
 
     of_blocks = []
     for block in blocks(losses, masked):
@@ -149,8 +143,8 @@ def _evidence(
     if counts is None:
         tested = _paired_test(sums, is_one_bit=is_one_bit)
     else:
-        runs = masked.k2 * places.add_up(np.ones_like(by_place))
-        tested = _unpaired_test(counts, runs[kept], held_out_share[kept])
+        all_runs = masked.k2 * places.add_up(np.ones_like(by_place))
+        tested = _unpaired_test(counts, all_runs[kept], held_out_share[kept])
     if other_rows:
         tested = tested._replace(p_values=np.maximum(tested.p_values, other_rows.p_values(kept)[kept]))
     return sums, tested
@@ -172,26 +166,18 @@ def _runs_needed(tested: _Tested, runs: BySample) -> int | None:
 
 
 def flags_of(
-    losses: RowLosses,
-    masked: MaskedRuns,
-    places: Places,
-    matching: Matching,
-    runs: BySample,
-    *,
-    is_one_bit: bool,
+    losses: RowLosses, places: Places, matching: Matching, runs: BySample, *, is_one_bit: bool
 ) -> Flags:
     """The tests if most samples have runs enough to pass one alone, and otherwise the mirror statistic.
 
     Args:
         losses: those in which only a sample's own role differs.
-        masked: the runs.
         places: where the samples stand.
         matching: how the runs are paired.
         runs: how many runs each sample has. Those without any get no entry.
         is_one_bit: whether a sample's loss in a run is 0 or 1, and no mean.
     """
-    kept = runs > 0
-    sums, tested = _evidence(losses, masked, places, matching, kept, is_one_bit=is_one_bit)
+    sums, tested = _evidence(losses, places, matching, runs, is_one_bit=is_one_bit)
     p_values = tested.p_values
     has_enough_runs = _could_pass_alone(tested, np.ones(len(p_values)))
     if 2 * has_enough_runs.sum() > len(p_values) or not len(p_values):
@@ -200,4 +186,4 @@ def flags_of(
     mirrored = significance.mirror(ratio(sums.differences, np.sqrt(sums.pairs)))
     # A sample that is in many supersamples, as `include` makes it, need not wait for others to stand out.
     bonferroni = np.where(has_enough_runs, len(p_values) * p_values, 1)
-    return Flags(p_values, np.minimum(mirrored, bonferroni), "mirror", _runs_needed(tested, runs[kept]))
+    return Flags(p_values, np.minimum(mirrored, bonferroni), "mirror", _runs_needed(tested, runs[runs > 0]))

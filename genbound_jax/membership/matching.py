@@ -2,6 +2,9 @@
 
 If a sample's loss does not depend on its role, the two runs of a pair can be exchanged. The mirror
 statistic, the paired tests and the attacks rest on that alone, so they hold for every design.
+
+Runs without pairs may differ in size. A large run holds most samples, and has a lower loss on all, so every
+sample would look memorised. Such runs are paired with their neighbours in size.
 """
 
 from __future__ import annotations
@@ -10,12 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
+from scipy.special import chdtrc
 
 from genbound_jax.design import complementary_runs
 from genbound_jax.losses.masked_runs import MaskedRuns
-from genbound_jax.membership.sizes import unequal_shares
 
 Bits = Bool[np.ndarray, "k1 rows k2"]
+# The chance of finding a difference in size, or an effect of it, where there is none.
+FALSE_ALARMS = 1e-3
 
 
 class Pairs(NamedTuple):
@@ -38,6 +43,17 @@ def _antithetic(masks: Bool[np.ndarray, "k1 k2 n"]) -> Int[np.ndarray, "k1 pairs
     return padded
 
 
+def _unequal_shares(masked: MaskedRuns) -> Float[np.ndarray, " k2"] | None:
+    """The share of the samples that each run held out, if those differ more than by independent draws."""
+    if not masked.unpaired:
+        return None
+    held_out = masked.masks[0]
+    sizes = held_out.sum(1)
+    variance_by_chance = held_out.mean(0) @ (1 - held_out.mean(0))
+    statistic = (masked.k2 - 1) * sizes.var() / variance_by_chance
+    return sizes / masked.n if chdtrc(masked.k2 - 1, statistic) < FALSE_ALARMS else None
+
+
 def _neighbours_in_size(shares: Float[np.ndarray, " k2"]) -> Int[np.ndarray, "1 pairs 2"]:
     """Pairs of runs that are next to each other in size. The first holds out no more than the second."""
     order = shares.argsort(kind="stable")
@@ -55,13 +71,15 @@ class Matching:
     """How the runs of a design are paired.
 
     Attributes:
+        masked: the runs.
         shares: the share of the samples that each run held out, where runs differ in size.
         runs: pairs that serve all rows: antithetic ones, or neighbours in size. If it is None, each row's
             runs are paired at random.
     """
 
     def __init__(self, masked: MaskedRuns, seed: int) -> None:
-        self.shares = unequal_shares(masked)
+        self.masked = masked
+        self.shares = _unequal_shares(masked)
         self.runs = _antithetic(masked.masks) if self.shares is None else _neighbours_in_size(self.shares)
         self._rng = np.random.default_rng([seed, 5])
 

@@ -9,13 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
+from scipy.special import stdtrit
 
 from genbound_jax.core.numerics import ratio
-from genbound_jax.counting.eager import Counted
+from genbound_jax.counting.means import RowSums
 from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.membership.matching import FALSE_ALARMS, Matching
+from genbound_jax.membership.run_losses import RowLosses, blocks
 
 ByPlace = Float[np.ndarray, "k1 n columns"]
 BySample = Float[np.ndarray, " samples"]
+# As a share of the loss's range.
+_ROUNDING = 1e-6
 
 
 class PlaceScores(NamedTuple):
@@ -34,12 +39,12 @@ class PlaceScores(NamedTuple):
     weight: ByPlace
 
 
-def scores_of(counted: Counted, masked: MaskedRuns) -> PlaceScores:
+def scores_of(rows: RowSums, masked: MaskedRuns) -> PlaceScores:
     """The scores of one pass."""
-    sums, k2 = counted.samples, masked.k2
-    tuples = counted.row_tuples[:, None]
-    if sums.satisfied is not None:
-        trained, held_out = sums.satisfied
+    k2, tuples = masked.k2, rows.tuples[:, None]
+    train, test = np.moveaxis(rows.losses, 1, -1)
+    if rows.satisfied is not None:
+        trained, held_out = np.moveaxis(rows.satisfied, 1, -1)
     else:
         # Unpaired tables are balanced as they are counted.
         ones = np.full((masked.k1, masked.n), k2 / 2) if masked.unpaired else masked.masks.sum(1)
@@ -48,11 +53,36 @@ def scores_of(counted: Counted, masked: MaskedRuns) -> PlaceScores:
     valid_tuples = (trained + held_out) / k2
     has_both_roles = (trained > 0) & (held_out > 0)
     return PlaceScores(
-        train=ratio(sums.losses.trained, trained),
-        test=ratio(sums.losses.held_out, held_out),
-        information=None if sums.information is None else ratio(sums.information, valid_tuples),
+        train=ratio(train, trained),
+        test=ratio(test, held_out),
+        information=None if rows.revealed is None else ratio(np.moveaxis(rows.revealed, 0, -1), valid_tuples),
         weight=np.where(has_both_roles, ratio(valid_tuples, tuples), 0),
     )
+
+
+def at_equal_size(scores: PlaceScores, losses: RowLosses, matching: Matching) -> PlaceScores | None:
+    """Scores without the effect of a run's size, or None if it has no clear effect on their mean.
+
+    In each run a member weighs as much as the share that is held out, and the reverse. The members of a run
+    then weigh as much as its other samples, so whatever moves all of its losses cancels.
+    """
+    shares = matching.shares
+    if shares is None:
+        return None
+    train, test = scores.train.copy(), scores.test.copy()
+    for block in blocks(losses, matching.masked):
+        has_loss = ~np.isnan(block.losses)
+        values = np.where(has_loss, block.losses, 0)
+        for means, weights in ((train, ~block.held_out * shares), (test, block.held_out * (1 - shares))):
+            total = (has_loss * weights).sum(-1)
+            weighted = ratio((values * weights).sum(-1), total)
+            means[:, block.rows] = np.where(total > 0, weighted, means[:, block.rows])
+
+    shifts = ((scores.test - scores.train) - (test - train))[..., 0][scores.weight[..., 0] > 0]
+    if len(shifts) < 2:
+        return None
+    margin = stdtrit(len(shifts) - 1, 1 - FALSE_ALARMS / 2) * shifts.std(ddof=1) / np.sqrt(len(shifts))
+    return scores._replace(train=train, test=test) if abs(shifts.mean()) > margin + _ROUNDING else None
 
 
 class Places:

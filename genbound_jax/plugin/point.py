@@ -12,13 +12,13 @@ from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.core.custom import CustomBounds, checked_bounds
 from genbound_jax.core.numerics import Values
 from genbound_jax.core.tables import KINDS, MAX_GRID
-from genbound_jax.counting.means import Means, Recipe, Tree
+from genbound_jax.counting.means import Means, Recipe, Tree, mix, over_valid
 from genbound_jax.counting.source import LossRange
-from genbound_jax.counting.tuples import Tuples, are_tuples, as_tuples
+from genbound_jax.counting.tuples import Tuples
 from genbound_jax.losses.findings import Findings
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.losses.recipe import TupleLosses, Weighted
-from genbound_jax.support.arrays import ArrayInput, check_choice, check_count, namespace
+from genbound_jax.support.arrays import ArrayInput, as_numbers, check_choice, check_count, namespace
 
 # A bound that is tight can land a float32 rounding error below the gap.
 ROUNDING = 2e-6
@@ -84,8 +84,15 @@ def listed_tuples(
 
     Traced tuples cannot be refused, so `findings` records whether they are right.
     """
-    tuples = as_tuples(value, max(source.m for _, source in sources))
-    right = are_tuples(tuples, masked.n)
+    tuples, m = as_numbers(value, "tuples"), max(source.m for _, source in sources)
+    if tuples.ndim != 2 or tuples.shape[1] != m or not len(tuples) or tuples.dtype.kind not in "iu":
+        raise ValueError(
+            f"tuples must be 'auto', 'all', a count, or integers of shape (count, {m}), but is an array "
+            f"of {tuples.dtype} with shape {tuples.shape}."
+        )
+    ordered = namespace(tuples).sort(tuples, 1)
+    distinct = (ordered[:, 1:] != ordered[:, :-1]).all(1)
+    right = distinct & (ordered[:, 0] >= 0) & (ordered[:, -1] < masked.n)
     (findings or Findings()).require(
         right.all(),
         lambda: f"A tuple needs distinct rows from 0 to {masked.n - 1}, but one is {tuples[~right][0]}.",
@@ -93,7 +100,7 @@ def listed_tuples(
     return tuples.astype("int32")
 
 
-def point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binary: bool) -> PlugInEstimate:
+def _point_estimate(means: Means, recipe: Recipe, loss_range: LossRange, *, binary: bool) -> PlugInEstimate:
     """The risks and bounds that follow from means over tuples, in the units of the loss.
 
     Over valid tuples, they are those of the loss that is 0 on all others, divided by the valid share.
@@ -129,25 +136,35 @@ def _prefers_fine(coarse: Values, fine: Values, gap: Values, rounding: float) ->
     return namespace(coarse, fine).where(coarse < gap, fine > coarse, is_tighter)
 
 
-def tightest(
-    estimates: Mapping[int, PlugInEstimate], loss_range: LossRange
+def plug_ins(
+    sources: Sequence[Weighted], parts: Sequence[Mapping[int, Means]], recipe: Recipe, *, binary: bool
 ) -> tuple[PlugInEstimate, dict[str, Values]]:
-    """Each bound on the better of two grids. Every grid gives a valid bound, and so does the choice.
+    """Each bound of a mixture on the better of two grids. Every grid gives a valid bound, as does the choice.
 
     Two levels never reveal more than a finer grid, by data processing, so they win wherever a bound rises
     with I_pair, I_minus and I_plus alone. A fine grid can win for those of the difference of the losses.
 
     Args:
-        estimates: those of one or two grids, by their number of levels.
-        loss_range: the range of the loss.
+        sources: the losses, each with its weight over its own valid tuples.
+        parts: the means of each, by the number of levels. Those of 0/1 losses, on two, hold on every grid.
+        recipe: it has one grid or two.
+        binary: whether all the losses are 0/1.
 
     Returns:
         The estimate, with the informations of the leading bound's grid; and the levels of each bound.
     """
-    fewest, most = min(estimates), max(estimates)
-    coarse, fine = estimates[fewest], estimates[most]
-    if fewest == most:
+    weights, loss_range = [weight for weight, _ in sources], sources[0].source.loss_range
+
+    def on_grid(levels: int) -> PlugInEstimate:
+        of_parts = [part.get(levels) or part[2] for part in parts]
+        means = mix(over_valid(weights, of_parts), of_parts)
+        return _point_estimate(means, recipe, loss_range, binary=binary)
+
+    most = 2 if binary else recipe.levels
+    fine = on_grid(most)
+    if binary or not recipe.also_two_levels:
         return fine, dict.fromkeys(fine.bounds, most)
+    coarse = on_grid(2)
     xp = namespace(coarse.gap)
 
     def choose(is_fine: Values, if_fine: Tree, if_coarse: Tree) -> Tree:
@@ -156,7 +173,7 @@ def tightest(
     bounds, levels = {}, {}
     for name, bound in coarse.bounds.items():
         is_fine = _prefers_fine(bound.gap, fine.bounds[name].gap, coarse.gap, ROUNDING * loss_range.span)
-        bounds[name], levels[name] = choose(is_fine, (fine.bounds[name], most), (bound, fewest))
+        bounds[name], levels[name] = choose(is_fine, (fine.bounds[name], most), (bound, 2))
     information = {
         kind: choose(levels[LEADING_BOUND] == most, fine.information[kind], value)
         for kind, value in coarse.information.items()
