@@ -56,6 +56,8 @@ class Cases(NamedTuple):
 
 # As many trainings as cross-validation takes here, of the same size.
 BESIDE_CROSS_VALIDATION = Cases(shares=(0.9,), designs=((5, 8),), grouped=(False,))
+# The default study, and a fifth of its runs.
+AT_THE_DEFAULTS = Cases(shares=(0.9,), designs=((5, 8), (5, 40)), grouped=(False,))
 EVERY_BOUND = Cases(
     shares=(0.5,), designs=((1, 8), (1, 16), (1, 40)), grouped=(False,), bounds="all", tuples=512
 )
@@ -256,14 +258,16 @@ def show_every_bound(outcomes: list[Outcome]) -> None:
     print(f"{(coverages < 0.9).sum()} of {len(coverages)} cases cover under the target of 90%.")
 
 
-def show_few_choices(outcomes: list[Outcome]) -> None:
-    """Prints the coverage and the width for each learner."""
-    kinds = ("test_risk", "gap", "plug-ins")
-    rows = []
-    for learner, part in _split(outcomes, lambda each: each.learner).items():
-        by_kind = _split(part, lambda each: each.kind)
-        rows.append([str(learner), *(_cell(by_kind[kind]) for kind in kinds)])
-    print_table(["n = 0.9, 5 x 8", *kinds], rows)
+def show_defaults(outcomes: list[Outcome]) -> None:
+    """Prints the coverage and the width for each learner, with 5 x 40 runs and then with 5 x 8."""
+    kinds = ("test_risk", "gap", "limits", "plug-ins")
+    for design, of_design in reversed(_split(outcomes, lambda each: each.design).items()):
+        rows = []
+        for learner, part in (_split(of_design, lambda each: each.learner) | {"all": of_design}).items():
+            by_kind = _split(part, lambda each: each.kind)
+            rows.append([str(learner), *(_cell(by_kind.get(kind, [])) for kind in kinds)])
+        rows.append(["false alarms", *(_false_alarms(by_kind.get(kind, [])) for kind in kinds)])
+        print_table([f"n = 0.9, {design}", *kinds], rows)
 
 
 def _run(learners: dict[str, Learner], repeats: int, cases: Cases, cache: Path | None) -> list[Outcome]:
@@ -279,7 +283,7 @@ def _run(learners: dict[str, Learner], repeats: int, cases: Cases, cache: Path |
 def main(
     repeats: int = 24,
     bound_repeats: int = 96,
-    choice_repeats: int = 198,
+    default_repeats: int = 96,
     peer_repeats: int = 96,
     tuning: bool = False,
     cache: Path | None = None,
@@ -289,7 +293,7 @@ def main(
     Args:
         repeats: the number of data sets for each case.
         bound_repeats: the number of data sets for each learner whose every bound is tried.
-        choice_repeats: the number of data sets for each learner that picks one of a few rules.
+        default_repeats: the number of data sets for each learner at the default n and design.
         peer_repeats: the number of data sets for each learner beside cross-validation.
         tuning: use the learners that the rule was chosen on, in place of the new ones.
         cache: a folder in which to keep the truths and the outcomes.
@@ -300,8 +304,9 @@ def main(
     if bound_repeats:
         with_ranges = learners if tuning else learners | IN_WIDE_RANGES
         show_every_bound(_run(with_ranges, bound_repeats, EVERY_BOUND, cache))
-    if choice_repeats and not tuning:
-        show_few_choices(_run(FEW_CHOICES, choice_repeats, BESIDE_CROSS_VALIDATION, cache))
+    if default_repeats:
+        with_choices = learners if tuning else learners | FEW_CHOICES
+        show_defaults(_run(with_choices, default_repeats, AT_THE_DEFAULTS, cache))
     if peer_repeats:
         show_beside_cross_validation(_run(learners, peer_repeats, BESIDE_CROSS_VALIDATION, cache))
 

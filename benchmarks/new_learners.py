@@ -1,7 +1,7 @@
 """Learners that played no part in choosing any rule or constant of the limits and their intervals.
 
 Keep it so. If a change is made because of what these show, they have become tuning learners, and
-`benchmarks.coverage` needs others. That is so for the stump at n = 0.9, and `FEW_CHOICES` has others.
+`benchmarks.coverage` needs others. That is so for the first four of `FEW_CHOICES` at n = 0.9.
 
 Each rule trains on many training sets at once, in NumPy.
 """
@@ -99,6 +99,29 @@ def _majority_of_cell(rng: Generator, train: TrainPoints, labels: TrainLabels, p
     """The majority in each of the eight cells that the signs of three features make."""
     train_cells, cells = (np.eye(8)[(each[..., :3] > 0.3) @ [1, 2, 4]] for each in (train, points))
     return cells @ (train_cells.swapaxes(1, 2) @ _signs(labels))
+
+
+def _best_corner(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    """Of the rules "a feature is high or another is", the one with the fewest training errors."""
+
+    def votes(features: TrainPoints | Queries) -> Float[np.ndarray, "*samples rules"]:
+        is_high = (features[..., None] > np.array([1.0, 2.0])).reshape(*features.shape[:-1], -1)
+        return 2.0 * (is_high[..., None] | is_high[..., None, :]).reshape(*features.shape[:-1], -1) - 1
+
+    best = (_signs(labels) * votes(train)).sum(1).argmax(1)
+    return votes(points).T[best][..., None]
+
+
+def _rounded_weights(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    """A scorecard: the features' covariances with the label, rounded to whole points."""
+    weights = (4 * train * _signs(labels)).mean(1).round()
+    return points @ weights[..., None]
+
+
+def _best_plane(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    """The two features in which the centres of the classes lie farthest apart."""
+    kept = _class_centres(train, labels).var(1).argsort(1)[:, -2:]
+    return points.T[np.sort(kept)].swapaxes(1, 2)
 
 
 def _perceptron(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
@@ -215,6 +238,10 @@ FEW_CHOICES = {
     "best direction": Learner(_best_direction, _moons, _wrong_sign, 1),
     "best feature, Brier score": Learner(_best_feature, _rare_class, _brier, 1),
     "majority of a cell": Learner(_majority_of_cell, _rare_class, _wrong_sign, 1),
+    "best corner": Learner(_best_corner, _rare_class, _wrong_sign, 1),
+    "scorecard": Learner(_rounded_weights, _moons, _wrong_sign, 1),
+    "best feature, 1 - AUC": Learner(_best_feature, _rare_class, _misordered, 2, _labels_differ),
+    "best plane, triplets": Learner(_best_plane, _heavy_tails, _wrong_triplet, 3),
 }
 # Real-valued losses on the default grids, which use all, a tenth and a hundredth of their range.
 IN_WIDE_RANGES = {

@@ -80,7 +80,8 @@ def test_a_recorded_figure_moves_without_each_constant_and_rule(name):
 
 def test_every_constant_has_a_removal_or_a_test_below():
     removed = {name for removal in REMOVALS.values() for name in removal.constants or ()}
-    others = {"choice_error", "fit_correlation", "least_masks", "least_tables", "least_rows", "rows_a_place"}
+    others = {"fit_correlation", "least_masks", "least_tables", "least_rows", "rows_a_place"}
+    others |= {"choice_error", "choice_leak", "choice_root"}
     assert removed | others == dataclasses.asdict(CONSTANTS).keys()
 
 
@@ -107,17 +108,40 @@ def test_useful_intervals_need_ten_rows_and_three_for_each_place(pool_size, n, m
     assert [note.endswith(remedy) for note in notes if note.kind == "few_rows"] == [True] * bool(remedy)
 
 
-@pytest.mark.parametrize(
-    ("n", "runs_differ", "widened"), [(180, 0, True), (180, 0.2, False), (100, 0, False)]
-)
-def test_equal_runs_on_a_large_base_widen_the_gaps_interval(n, runs_differ, widened):
-    rng, design = np.random.default_rng(0), gb.draw_design(0, pool_size=200, n=n, k2=8)
+def report_of_one_rule(n, m, k2=8, runs_differ=0.0, antithetic=True):
+    """A tuple fails if it has a hard sample, in every run but for chance."""
+    rng = np.random.default_rng(0)
+    design = gb.draw_design(0, pool_size=200, n=n, k2=k2, antithetic=antithetic)
     is_hard = (rng.random(200) < 0.3)[design.indices][:, None]
     by_chance = rng.random((*design.masks.shape, 2)) < runs_differ
-    report = gb.estimate(design, gb.stored_losses(is_hard ^ by_chance))
-    expected = widened * 0.75 * (160 / 180) * np.sqrt(0.3 * 0.7 / 200)
-    assert report.pairing.errors["gap"] == pytest.approx(expected, rel=0.5)
+    outputs = (is_hard ^ by_chance)[..., None].astype(np.float32)
+    return gb.estimate(design, gb.tuple_losses(lambda hard, _: hard.max() > 0, outputs, design.indices, m=m))
+
+
+@pytest.mark.parametrize(
+    ("n", "m", "runs_differ", "antithetic", "widened"),
+    [
+        (180, 1, 0, True, True),
+        (180, 2, 0, True, True),
+        (180, 2, 0, False, True),
+        (180, 1, 0.2, True, False),
+        (180, 2, 0.2, True, False),
+        (100, 1, 0, True, False),
+    ],
+)
+def test_equal_runs_on_a_large_base_widen_the_gaps_interval(n, m, runs_differ, antithetic, widened):
+    report = report_of_one_rule(n, m, runs_differ=runs_differ, antithetic=antithetic)
+    of_test_risk = m * 0.7 ** (m - 1) * np.sqrt(0.3 * 0.7 / 200)
+    assert report.pairing.errors["gap"] == pytest.approx(widened * 0.5 * 160 / 180 * of_test_risk, rel=0.6)
     assert report.gap_interval[1] >= report.gap + 1.96 * report.pairing.errors["gap"]
+
+
+@pytest.mark.parametrize("k2", [8, 16])
+def test_equal_runs_leave_room_for_the_information_of_a_hidden_gap(k2):
+    report = report_of_one_rule(180, 1, k2)
+    hidden_gap = 1.96 * report.pairing.errors["gap"]
+    assert report.bounds["fast_rate"].gap == 0
+    assert report.bounds["fast_rate"].interval[1] >= gb.bounds.fast_rate(report.train_risk, hidden_gap / 4)
 
 
 def test_half_of_the_fits_variance_cancels_between_two_reports():

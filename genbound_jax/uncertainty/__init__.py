@@ -20,6 +20,7 @@ The intervals:
     spread: the one rule, from a figure's spread over rows and runs to its error on new data.
     influence: each row's part in a mean over tuples.
     intervals: the intervals of the test risk, of the gap and of the bounds.
+    choices: the further error of a learner whose runs are often equal.
     compare: the same rule on the differences between two reports.
     stored_changes: comparisons of reports that earlier releases made.
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from genbound_jax.core.catalog import RISKS
+from genbound_jax.core.catalog import RISKS, CoreTerms
 from genbound_jax.core.tables import KINDS
 from genbound_jax.counting.means import Tree
 from genbound_jax.plugin.point import ROUNDING
 from genbound_jax.report import ByMasks
 from genbound_jax.uncertainty import intervals
+from genbound_jax.uncertainty.choices import errors_of_choice
 from genbound_jax.uncertainty.constants import CONSTANTS, Constants
 from genbound_jax.uncertainty.correction import correct, enough_to_fit
 from genbound_jax.uncertainty.influence import row_tables
@@ -113,6 +114,7 @@ def assess(
     estimates["jackknife"] = _less_jackknife_bias(measured, measured.mixed(of_parts))
     tables, one_sample = row_tables(measured, layout)
     spread = Spread(measured, tables, sampling, one_sample)
+    of_choice = errors_of_choice(spread, layout, constants)
 
     if all(enough_to_fit(layout.k1, layout.k2, part.subset.size) for part in parts):
         fits = [correct(rng, *each, layout, constants) for each in zip(parts, of_parts, strict=True)]
@@ -121,13 +123,14 @@ def assess(
         means, errors = limit_means(measured.read, measured.mixed(corrections), links, constants)
         estimates["limit"] = {kind: float(means[kind]) for kind in KINDS}
         limits = {name: float(value) for name, value in measured.bounds_at(means).items()}
+        errors |= {name: np.hypot(errors[name], of_choice[name]) for name in CoreTerms._fields}
         of_bounds = intervals.of_limits(spread, links, means, errors, floors)
     else:
-        limits, of_bounds = {}, intervals.of_plug_ins(spread, link(parts), floors)
+        limits, of_bounds = {}, intervals.of_plug_ins(spread, link(parts), of_choice, floors)
 
     hidden = {name: measured.hidden_sampling * error for name, error in sampling_errors.items()}
     test_risk = intervals.of_test_risk(spread, hidden.get("test_risk", 0.0))
-    gap = intervals.of_gap(spread, hidden.get("gap", 0.0), constants)
+    gap = intervals.of_gap(spread, np.hypot(hidden.get("gap", 0.0), of_choice["gap"]))
     for name in _above_the_gap(measured, layout):
         of_bounds[name] = intervals.above_the_gap(of_bounds[name], gap)
         if limits:

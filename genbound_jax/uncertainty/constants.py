@@ -30,9 +30,11 @@ class Constants:
             tuning learners' intervals cover where rows are so many that no other error is left.
         root_error: the standard error of the square-root limit from how evenly the tuples leak, as a share
             of sqrt(2 bias). It was chosen for coverage on the tuning learners that are networks.
-        choice_error: the gap's further standard error where all runs are equal, as a share of the test
-            risk's. It was chosen on the stump of `benchmarks.new_learners` at n = 0.9, whose gap was covered
-            in two thirds of the data sets without it, and in 92% with it.
+        choice_error: the standard error of a gap that equal runs hide, as a share of the test risk's. It was
+            chosen for coverage at n = 0.9, on the first four of `benchmarks.new_learners.FEW_CHOICES`.
+        choice_leak: the information that comes with such a gap, as a share of it. On those four learners the
+            true informations are 0.1 to 0.3 times the true gaps.
+        choice_root: the same for the mean of sqrt(2 I_difference), which is 1.3 to 2.1 times those gaps.
         fit_correlation: the correlation of the fit's errors in two reports of one design. Both lean the
             same way, and each has errors of its own, so it is halfway between none and 1. It is a
             judgement, whose false alarms `benchmarks.coverage` counts.
@@ -50,7 +52,9 @@ class Constants:
     quiet_leak: float = 1 / 8
     fit_error: float = 0.08
     root_error: float = 0.1
-    choice_error: float = 0.75
+    choice_error: float = 0.5
+    choice_leak: float = 0.25
+    choice_root: float = 1.5
     fit_correlation: float = 0.5
     least_masks: int = 16
     least_rows: int = 10

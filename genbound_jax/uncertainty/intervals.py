@@ -11,11 +11,10 @@ from jaxtyping import Float
 from genbound_jax.core import formulas
 from genbound_jax.core.catalog import RISKS, NamedMeans
 from genbound_jax.core.numerics import ratio
-from genbound_jax.uncertainty.constants import Constants
 from genbound_jax.uncertainty.linking import BASE, Links
 from genbound_jax.uncertainty.measured import ByFigure, Measured
 from genbound_jax.uncertainty.spread import Error, Interval, RowTable, Sampling, error_of
-from genbound_jax.uncertainty.subset import Replicates, TupleSubset
+from genbound_jax.uncertainty.subset import Replicates
 
 # An event that was not seen in N trials has a chance below this over N, at 95% confidence.
 _RULE_OF_THREE = 3.0
@@ -84,21 +83,11 @@ def of_test_risk(spread: Spread, of_tuples: float) -> Figure:
     return Figure((min(low, top - unseen, risk), max(high, unseen, risk)), spread.tables["test"], error)
 
 
-def of_gap(spread: Spread, of_tuples: float, constants: Constants) -> Figure:
-    """The gap's interval, with a further standard error `of_tuples`, from sampling those.
-
-    With a large base, a learner that picks one of a few rules can pick the same in every run. The runs then
-    cannot show what other data would have picked. Such a choice turns on differences of the size of the test
-    risk's standard error, so a part of that is added, as far as runs are equal.
-    """
-    measured, sampling = spread.measured, spread.sampling
-    of_choice = 0.0
-    if base_share := 1 - sampling.rows / sampling.n:
-        steadiness = base_share * measured.from_subsets(TupleSubset.share_of_equal_runs)
-        of_choice = constants.choice_error * steadiness * spread.error(spread.tables["test"]).standard_error
-    table, gap = spread.tables["test"] - spread.tables["train"], measured.gap
-    error = spread.error(table, float(np.hypot(of_choice, of_tuples)))
-    widest = max(measured.valid_share, abs(gap))
+def of_gap(spread: Spread, unseen: float) -> Figure:
+    """The gap's interval, with a further standard error for what the rows and runs do not show."""
+    table, gap = spread.tables["test"] - spread.tables["train"], spread.measured.gap
+    error = spread.error(table, unseen)
+    widest = max(spread.measured.valid_share, abs(gap))
     return Figure((max(gap - error.margin, -widest), min(gap + error.margin, widest)), table, error)
 
 
@@ -177,7 +166,9 @@ def of_limits(
     return figures
 
 
-def of_plug_ins(spread: Spread, links: Links, floors: Mapping[str, float]) -> dict[str, Figure]:
+def of_plug_ins(
+    spread: Spread, links: Links, fits: NamedMeans, floors: Mapping[str, float]
+) -> dict[str, Figure]:
     """The intervals of the bounds where there is too little to fit their limits.
 
     A plug-in information reads too high, by up to its floor. A mean of their roots can also read too low, but
@@ -186,7 +177,7 @@ def of_plug_ins(spread: Spread, links: Links, floors: Mapping[str, float]) -> di
     measured = spread.measured
     even_root = formulas.square_root(measured.read["difference"])
     as_if_even = links.following(measured.read, {"square_root": even_root})
-    figures = of_bounds(spread, links, as_if_even, fits={})
+    figures = of_bounds(spread, links, as_if_even, fits)
     plug_ins, raised = measured.bounds_at({}), measured.bounds_at(as_if_even)
     for bound, figure in figures.items():
         low, high = figure.interval

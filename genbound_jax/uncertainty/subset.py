@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-import math
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -189,15 +187,6 @@ class TupleSubset:
     def shuffled(self, masks: list[Masks]) -> Replicates:
         """The means with each run's (minus, plus) kept, and its mask bits replaced."""
         return _stacked(self._means(self._count(each, self._every_run)) for each in masks)
-
-    def share_of_equal_runs(self) -> float:
-        """The chance that two runs of a supersample have the same (minus, plus) on every tuple."""
-        bits = self._masks[:, :, self.first_rows]
-        by_column = np.concatenate(np.where(bits, self.losses[::-1], self.losses), -1)
-        repeats = [collections.Counter(map(np.ndarray.tobytes, runs)).values() for runs in by_column]
-        equal_pairs = sum(math.comb(count, 2) for counts in repeats for count in counts)
-        k1, k2, _ = by_column.shape
-        return equal_pairs / (k1 * math.comb(k2, 2))
 
     def miller_madow(self) -> dict[str, float]:
         """The change that Miller and Madow's correction makes to each information."""
