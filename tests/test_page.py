@@ -21,7 +21,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import genbound_jax as gb
 from genbound_jax.data.pictures import thumbnail
 from genbound_jax.exports import differences
-from genbound_jax.exports.digits import p_number
+from genbound_jax.exports.columns import p_number
 from genbound_jax.exports.results import Results, shown_samples, write_results
 from genbound_jax.report import Note
 from genbound_jax.report.per_sample import Samples

@@ -24,8 +24,8 @@ from made_up_reports import (
 )
 
 import genbound_jax as gb
+from genbound_jax.exports.columns import Digits, p_number
 from genbound_jax.exports.differences import holm
-from genbound_jax.exports.digits import Digits, p_number
 from genbound_jax.exports.latex_text import latex_text
 from genbound_jax.report import Bound
 

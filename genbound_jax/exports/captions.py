@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from genbound_jax.exports.columns import PLUG_IN_MARK, VACUOUS_MARK, WITHHELD
 from genbound_jax.exports.differences import CORRECTION
-from genbound_jax.exports.short_table import PLUG_IN_MARK, VACUOUS_MARK, WITHHELD, TablePart
 from genbound_jax.report import Report, quoting, series
 from genbound_jax.report.quoting import bound_title
 from genbound_jax.report.series import listed, loss_title, range_text, shown
 from genbound_jax.report.shared_notes import shared_notes
 
+_MARKS = {
+    PLUG_IN_MARK: f"{PLUG_IN_MARK}A plug-in value, for want of a limit.",
+    VACUOUS_MARK: f"{VACUOUS_MARK}Vacuous.",
+    WITHHELD: "A bound is withheld where the measured gap refutes it.",
+}
 _INTERVALS = (
     "Confidence intervals are at 95%. They come from the spread of each figure over the pairs of samples and "
     "over runs, with allowances for the overlap of supersamples and for the effect of each sample on the "
@@ -73,14 +78,10 @@ def _on_a_measure(title: str, reports: Sequence[Report], counted: Sequence[str])
 
 
 def _on_bounds(reports: Sequence[Report], counted: Sequence[str]) -> Iterator[str]:
-    meanings = {
-        True: "the limit at unlimited masks, which is an estimate and not itself a bound",
-        False: "the plug-in value from these runs",
-    }
-    for has_limits, meaning in meanings.items():
-        if titles := [
-            bound_title(name) for name in counted if quoting.has_limits(reports, name) == has_limits
-        ]:
+    limit = "the limit at unlimited masks, which is an estimate and not itself a bound"
+    for has_limits, meaning in ((True, limit), (False, "the plug-in value from these runs")):
+        titles = [bound_title(name) for name in counted if quoting.has_limits(reports, name) == has_limits]
+        if titles:
             yield f"For the {listed(titles)} bound{'s' if titles[1:] else ''} on the gap we give {meaning}."
     if sections := [report.sgld for report in reports if report.sgld and quoting.tracked_information(report)]:
         yield "SGLD's information is an upper bound on the mutual information of weights and training set."
@@ -105,37 +106,23 @@ def _on_figures(reports: Sequence[Report], bounds: Sequence[str]) -> Iterator[st
         yield "Intervals and tests are for new data from the same distribution."
 
 
-def caption(
-    reports: Sequence[Report], bounds: Sequence[str], parts: Sequence[TablePart], baseline: str | None
-) -> str:
-    """All that a reader needs to follow the table without the rest of the paper."""
-    last = series.last_epochs(reports)
-    whose = f" of {shown(last[0].name)}" if last[0].name and not series.varies(last, "name") else ""
-    brackets = (
-        ", with 95% confidence intervals in brackets" if any(each.gap_interval for each in last) else ""
-    )
+def caption(reports: Sequence[Report], bounds: Sequence[str], cells: str, baseline: str | None) -> str:
+    """All that a reader needs to follow the table of these reports, whose `cells` have this text."""
+    whose = f" of {shown(reports[0].name)}" if reports[0].name and not series.varies(reports, "name") else ""
+    has_intervals = any(report.gap_interval for report in reports)
+    brackets = ", with 95% confidence intervals in brackets" if has_intervals else ""
     sentences = [f"Training and held-out (test) risk{whose}, and their gap{brackets}."]
-    sentences += _on_figures(last, bounds)
+    sentences += _on_figures(reports, bounds)
     if baseline is not None:
         sentences.append(f"Each difference is a learner less the baseline, {baseline or 'unnamed'}.")
         sentences.append(f"Its p-value is from a paired test, with {CORRECTION}.")
-    cells = "".join(
-        entry.text + entry.marks for part in parts for line in part.lines for entry in line.entries
-    )
-    meanings = {
-        PLUG_IN_MARK: f"{PLUG_IN_MARK}A plug-in value, for want of a limit.",
-        VACUOUS_MARK: f"{VACUOUS_MARK}Vacuous.",
-        WITHHELD: "A bound is withheld where the measured gap refutes it.",
-    }
-    sentences += [meaning for mark, meaning in meanings.items() if mark in cells]
-    return " ".join([*sentences, *(note.marked() for note in shared_notes(last))])
+    sentences += [meaning for mark, meaning in _MARKS.items() if mark in cells]
+    return " ".join([*sentences, *(note.marked() for note in shared_notes(reports))])
 
 
-def methods_paragraph(
-    reports: Sequence[Report], bounds: Sequence[str], version: str, *, has_tests: bool
-) -> str:
-    """How the figures were made, for the methods section of a paper."""
-    last, program = series.last_epochs(reports), f"genbound-jax {version}".strip()
+def methods_paragraph(last: Sequence[Report], bounds: Sequence[str], version: str, *, has_tests: bool) -> str:
+    """How the figures of the last epochs were made, for the methods section of a paper."""
+    program = f"genbound-jax {version}".strip()
     sentences = [
         "We measured the generalization gap, the held-out (test) risk less the training risk, and the "
         f"information-theoretic bounds on it of Dong et al. (2024), with {program}, "

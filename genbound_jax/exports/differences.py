@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from genbound_jax.uncertainty.compare import Difference, compare
 # The figures of a report that learners are compared by, with their titles.
 COMPARED = {"test_risk": "Test risk", "gap": "Gap"}
 CORRECTION = "Holm's correction for all pairs of learners at every n of a measure"
-_LEVEL = 0.05
 
 
 def holm(p_values: Sequence[float]) -> Float[np.ndarray, " tests"]:
@@ -36,15 +35,12 @@ def holm(p_values: Sequence[float]) -> Float[np.ndarray, " tests"]:
 
 
 class AdjustedTest(NamedTuple):
-    """A paired difference, and its p-value after Holm's correction."""
+    """A paired difference with its 95% interval, and its p-value before and after Holm's correction."""
 
-    paired: Difference
+    difference: float
+    difference_interval: tuple[float, float]
+    p_value: float
     holm_p_value: float
-
-    @property
-    def is_real(self) -> bool:
-        """Whether chance is an unlikely cause."""
-        return self.holm_p_value <= _LEVEL
 
 
 # By the names in `COMPARED`, for the figures that could be tested.
@@ -56,28 +52,32 @@ class Differences:
 
     The best learner is picked after the results are seen, and any pair at any n could have shown a lead. So
     all tests of one figure of one measure are corrected together, even if a table shows only some of them.
+
+    Attributes:
+        pairs: each pair of reports that are rivals, both ways round, whether or not it could be tested.
     """
 
     def __init__(self, reports: Sequence[Report]) -> None:
+        self.pairs: list[tuple[Report, Report]] = []
         self._tests: dict[tuple[int, int], Tests] = {}
         for block in series.into_blocks(series.last_epochs(reports)):
-            by_n = series.grouped(block.reports, lambda report: report.n).values()
-            self._add_family([pair for rivals in by_n for pair in itertools.combinations(rivals, 2)])
+            found = {}
+            for rivals in series.grouped(block.reports, lambda report: report.n).values():
+                for first, second in itertools.combinations(rivals, 2):
+                    self.pairs += [(first, second), (second, first)]
+                    with contextlib.suppress(ValueError):  # Their designs or data differ, or runs are few.
+                        found[id(first), id(second)] = compare(first, second)
+            for name in COMPARED:
+                self._add_family(name, {pair: each[name] for pair, each in found.items() if name in each})
         self.has_tests = bool(self._tests)
 
-    def _add_family(self, pairs: Sequence[tuple[Report, Report]]) -> None:
-        found = {}
-        for first, second in pairs:
-            with contextlib.suppress(ValueError):  # They differ in design or data, or have too few runs.
-                found[id(first), id(second)] = compare(first, second)
-        for name in COMPARED:
-            tested = {pair: each[name] for pair, each in found.items() if name in each}
-            adjusted = holm([each.p_value for each in tested.values()]).tolist()
-            for (pair, paired), holm_p_value in zip(tested.items(), adjusted, strict=True):
-                difference, (low, high), p_value = paired
-                opposite = Difference(-difference, (-high, -low), p_value)
-                self._tests.setdefault(pair, {})[name] = AdjustedTest(paired, holm_p_value)
-                self._tests.setdefault(pair[::-1], {})[name] = AdjustedTest(opposite, holm_p_value)
+    def _add_family(self, name: str, family: Mapping[tuple[int, int], Difference]) -> None:
+        adjusted = holm([each.p_value for each in family.values()]).tolist()
+        for pair, holm_p_value in zip(family, adjusted, strict=True):
+            difference, (low, high), p_value = family[pair]
+            opposite = AdjustedTest(-difference, (-high, -low), p_value, holm_p_value)
+            self._tests.setdefault(pair, {})[name] = AdjustedTest(*family[pair], holm_p_value)
+            self._tests.setdefault(pair[::-1], {})[name] = opposite
 
     def between(self, first: Report, second: Report) -> Tests:
         """One report less another."""
@@ -100,30 +100,21 @@ class Baseline(NamedTuple):
         return series.learner_labeller(reports)(reports[self.place])
 
 
-def _baseline_label(reports: Sequence[Report], name: str) -> str:
-    learner = series.learner_labeller(reports)
-    labels = list(dict.fromkeys(map(learner, reports)))
-    if name in labels:
-        return name
-    matches = {learner(report) for report in reports if name in (report.name, report.learner)}
-    if len(matches) == 1:
-        return matches.pop()
-    found = "stands for several settings" if matches else "is none of the learners"
-    choices = "; ".join(repr(label) for label in labels if label in matches or not matches)
-    raise ValueError(f"`baseline` must name one learner, but {name!r} {found}. Choose one of: {choices}.")
-
-
 def against_baseline(reports: Sequence[Report], name: str, differences: Differences) -> Baseline:
-    """The differences from one learner."""
-    label, learner = _baseline_label(reports, name), series.learner_labeller(reports)
-    pairs: dict[int, tuple[Report, Report]] = {}
-    for block in series.into_blocks(series.last_epochs(reports)):
-        by_n = {report.n: report for report in block.reports if learner(report) == label}
-        others = [report for report in block.reports if learner(report) != label and report.n in by_n]
-        pairs |= {id(report): (report, by_n[report.n]) for report in others}
+    """The differences from one learner, which is named by its label, or by its name if that is enough."""
+    learner = series.learner_labeller(reports)
+    labels = list(map(learner, reports))
+    namesakes = [learner(report) for report in reports if name in (report.name, report.learner)]
+    if name not in labels and len(set(namesakes)) != 1:
+        found = "stands for several settings" if namesakes else "is none of the learners"
+        choices = "; ".join(map(repr, dict.fromkeys(namesakes or labels)))
+        raise ValueError(f"`baseline` must name one learner, but {name!r} {found}. Choose one of: {choices}.")
+    label = name if name in labels else namesakes[0]
+
+    pairs = [(other, own) for other, own in differences.pairs if learner(own) == label]
     if not pairs:
         raise ValueError(f"No other learner has the same measure and n as {label!r}. Leave out `baseline`.")
-    tests = [differences.between(*pairs[id(report)]) if id(report) in pairs else {} for report in reports]
-    if not any(tests):
-        compare(*pairs.popitem()[1])  # Its error says why they cannot be paired.
-    return Baseline(list(map(learner, reports)).index(label), tests)
+    tests = {id(other): differences.between(other, own) for other, own in pairs}
+    if not any(tests.values()):
+        compare(*pairs[-1])  # Its error says why they cannot be paired.
+    return Baseline(labels.index(label), [tests.get(id(report), {}) for report in reports])

@@ -1,4 +1,7 @@
-"""The short table in LaTeX, as a float that fits one column of a two-column paper."""
+"""The table for a paper, as a LaTeX float that fits one of two columns.
+
+Each of its parts has a line for each learner and n, in a section for each measure.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +14,11 @@ from typing import NamedTuple
 from anyascii import anyascii
 
 from genbound_jax.exports.captions import caption
+from genbound_jax.exports.columns import Column, Entry, column_parts, measure_digits
 from genbound_jax.exports.differences import Baseline
 from genbound_jax.exports.latex_text import latex_text
-from genbound_jax.exports.short_table import ColumnSpec, Entry, TablePart, short_table
-from genbound_jax.report import Report
+from genbound_jax.report import Report, series
+from genbound_jax.report.shared_notes import marks_of, shared_notes
 
 # In points: the column of LaTeX's two-column article, and the least space between the table's columns.
 _COLUMN, _SEPARATION = 229.0, 3.0
@@ -38,40 +42,58 @@ _END = "\\bottomrule\n\\end{tabular*}\\par"
 _TYPE = r"\centering\fontsize{8}{9.5}\selectfont\setlength{\tabcolsep}{1.5pt}"
 
 
+class _Line(NamedTuple):
+    """One learner at one n, with the title of its measure and the letters of its serious notes."""
+
+    section: str
+    learner: str
+    n: int
+    marks: str
+    entries: list[Entry]
+
+
+def _lines(reports: Sequence[Report], bounds: Sequence[str], columns: Sequence[Column]) -> Iterator[_Line]:
+    """The lines of one part. A report that has nothing for its columns is left out."""
+    learner, notes = series.learner_labeller(reports), shared_notes(reports)
+    for title, members in series.into_blocks(reports):
+        digits = measure_digits(members, bounds)
+        section = title + (digits.unit() if columns[0].has_unit else "")
+        for label, own in series.grouped(members, learner).items():
+            for report in sorted(own, key=lambda report: report.n):
+                entries = [column.entry(report, digits) for column in columns]
+                if any(entry.text for entry in entries):
+                    yield _Line(section, label or "unnamed", report.n, marks_of(report, notes), entries)
+
+
 def _points(text: str) -> float:
     """At most how wide a text is set. A character of another script may become several letters."""
     return sum(_WIDTHS.get(each, _OTHER_WIDTH * max(len(anyascii(each)), 1)) for each in text)
 
 
-def _heading_lines(column: ColumnSpec) -> list[str]:
+def _heading_lines(column: Column) -> list[str]:
     title = column.title.replace("_", " ")
     return [*textwrap.wrap(title, _HEADING_CHARACTERS, break_on_hyphens=False), column.subtitle]
 
 
-def _learner_column(part: TablePart) -> tuple[str, dict[str, str]]:
-    """Its heading, and each learner's entry. A lone hyper-parameter is named once, in the heading."""
-    labels = [line.learner for line in part.lines]
-    settings = [label.split(" = ") for label in labels]
+def _learner_column(lines: Sequence[_Line]) -> list[str]:
+    """Its heading, and then its entries. A lone hyper-parameter is named once, in the heading."""
+    settings = [line.learner.split(" = ") for line in lines]
     if all(len(setting) == 2 and setting[0] == settings[0][0] for setting in settings):
-        return settings[0][0], {label: value for label, (_, value) in zip(labels, settings, strict=True)}
-    return "Learner", {label: label for label in labels}
+        return [settings[0][0], *(value for _, value in settings)]
+    return ["Learner", *(line.learner for line in lines)]
 
 
-def _has_room_for_learners(part: TablePart) -> bool:
+def _has_room_for(names: Sequence[str], columns: Sequence[Column], lines: Sequence[_Line]) -> bool:
     """Whether the learners' names fit in a column. If not, each stands above its own lines."""
-    heading, names = _learner_column(part)
-    widths = [
-        max(map(_points, [heading, *names.values()])),
-        max(_points(f"{line.n}{line.marks}") for line in part.lines),
-    ]
-    for place, column in enumerate(part.columns):
-        entries = [_points(line.entries[place].text) for line in part.lines]
-        intervals = [_INTERVAL_SCALE * _points(line.entries[place].interval) for line in part.lines]
+    widths = [max(map(_points, names)), max(_points(f"{line.n}{line.marks}") for line in lines)]
+    for place, column in enumerate(columns):
+        entries = [_points(line.entries[place].text) for line in lines]
+        intervals = [_INTERVAL_SCALE * _points(line.entries[place].interval) for line in lines]
         widths.append(max(*entries, *intervals, *map(_points, _heading_lines(column))))
     return sum(widths) + _SEPARATION * len(widths) <= _COLUMN
 
 
-def _heading(column: ColumnSpec) -> str:
+def _heading(column: Column) -> str:
     lines = ["$p$" if line == "p" else latex_text(line) for line in _heading_lines(column)]
     if len(lines) == 1:
         return lines[0]
@@ -104,41 +126,38 @@ def _across(text: str, columns: int) -> str:
     return _row([rf"\multicolumn{{{columns}}}{{@{{}}l}}{{{box}}}"])
 
 
-class _BodyRow(NamedTuple):
-    """A line of the table, below the headings of its part, its measure and its learner."""
-
-    above: tuple[str, str, str]
-    line: str
+# A line of the table as LaTeX, after the headings of its part, its measure and its learner.
+_Headed = tuple[str, str, str, str]
 
 
-def _body_rows(part: TablePart, *, has_learners: bool) -> Iterator[_BodyRow]:
-    in_column = has_learners and _has_room_for_learners(part)
-    learner_heading, names = _learner_column(part)
-    headings = [*([latex_text(learner_heading)] if in_column else []), "$n$", *map(_heading, part.columns)]
-    alignment = ("l" if in_column else "") + "r" * (1 + len(part.columns))
+def _headed(columns: Sequence[Column], lines: Sequence[_Line], *, has_learners: bool) -> Iterator[_Headed]:
+    names = _learner_column(lines)
+    in_column = has_learners and _has_room_for(names, columns, lines)
+    above_names, *name_cells = ([latex_text(name)] if in_column else [] for name in names)
+    headings = [*above_names, "$n$", *map(_heading, columns)]
+    alignment = ("l" if in_column else "") + "r" * (1 + len(columns))
     preamble = rf"@{{\extracolsep{{\fill}}}}{alignment}@{{\hspace{{3pt}}}}"
     begin = rf"\medskip\begin{{tabular*}}{{\boundswidth}}{{{preamble}}}"
     top = "\n".join([begin, r"\toprule", _row(headings)])
-    for line in part.lines:
+    for line, name_cell in zip(lines, name_cells, strict=True):
         section = "\\midrule\n" + _across(rf"\textbf{{{latex_text(line.section)}}}", len(headings))
-        name = latex_text(names[line.learner] if in_column else line.learner)
-        learner = _across(rf"\textit{{{name}}}", len(headings)) if has_learners and not in_column else ""
+        learner = _across(rf"\textit{{{latex_text(line.learner)}}}", len(headings))
         notes = rf"\textsuperscript{{{line.marks}}}" if line.marks else ""
-        keys = [*([name] if in_column else []), f"${line.n}${notes}"]
+        keys = [*name_cell, f"${line.n}${notes}"]
         source = _row([*keys, *map(_cell, line.entries)])
         if any(entry.interval for entry in line.entries):
             source += "\n" + _row([""] * len(keys) + list(map(_interval_cell, line.entries)))
-        yield _BodyRow((top, section, learner), source)
+        yield top, section, learner if has_learners and not in_column else "", source
 
 
-def _source(row: _BodyRow, before: _BodyRow | None) -> list[str]:
+def _source(row: _Headed, before: _Headed | None) -> list[str]:
     """A row's lines, with those of its headings that the row before it lacks."""
-    kept = max(depth for depth in range(4) if row.above[:depth] == before.above[:depth]) if before else 0
+    kept = max(depth for depth in range(4) if row[:depth] == before[:depth]) if before else 0
     end_of_part = _END if before and not kept else ""
-    return "\n".join(filter(None, [end_of_part, *row.above[kept:], row.line])).splitlines()
+    return "\n".join(filter(None, [end_of_part, *row[kept:]])).splitlines()
 
 
-def _floats(rows: Sequence[_BodyRow], room: int) -> Iterator[list[str]]:
+def _floats(rows: Sequence[_Headed], room: int) -> Iterator[list[str]]:
     """The source of each float, the first in `room` lines. A long table goes on under its headings again."""
     source = _source(rows[0], None)
     for before, row in itertools.pairwise(rows):
@@ -152,12 +171,19 @@ def _floats(rows: Sequence[_BodyRow], room: int) -> Iterator[list[str]]:
 
 def latex_table(reports: Sequence[Report], bounds: Sequence[str], baseline: Baseline | None) -> str:
     """A `table` float with its caption, in ASCII. It needs the booktabs package and no other."""
-    parts = short_table(reports, bounds, baseline)
-    words = caption(reports, bounds, parts, baseline.label(reports) if baseline else None)
+    last = series.last_epochs(reports)
+    has_learners = series.varies(last, series.learner_labeller(last))
+    tests = dict(zip(map(id, reports), baseline.tests, strict=True)) if baseline else {}
+    rows: list[_Headed] = []
+    cells = ""
+    for columns in column_parts(last, bounds, tests):
+        if lines := list(_lines(last, bounds, columns)):
+            rows += _headed(columns, lines, has_learners=has_learners)
+            cells += "".join(entry.text + entry.marks for line in lines for entry in line.entries)
+
+    words = caption(last, bounds, cells, baseline.label(reports) if baseline else None)
     with_whole_ranges = re.sub(r"(\[\S+,) ", r"\1~", latex_text(words))
     text = re.sub(r"; n (is|counts) ", r"; $n$ \1 ", with_whole_ranges)
-    has_learners = len({line.learner for line in parts[0].lines}) > 1
-    rows = [row for part in parts for row in _body_rows(part, has_learners=has_learners)]
     source, heading = [_START], rf"\caption{{{text}}}" + "\n\\label{tab:bounds}"
     for body in _floats(rows, room=_LINES_A_FLOAT - len(words) // _CAPTION_CHARACTERS):
         source += [r"\begin{table}[tbp]", heading, _TYPE, *body, _END, r"\end{table}"]

@@ -10,38 +10,25 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import itertools
-import json
 import os
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-import typeguard
-
 from genbound_jax.report import FORMAT, check_format
 from genbound_jax.storage.files import atomically, read_json, write_json
+from genbound_jax.support.records import check_type
 
 LEDGER_FILE = ".genbound-exports.json"
-CHECKSUM_KEY = "checksum"
 # For each batch of files that are written together, the checksum of each file by its name.
 Ledger = dict[str, dict[str, str]]
 # A batch is entered under its name and this ending before any of its files takes its place.
 _UNFINISHED = " (unfinished)"
 
 
-def _checksum(content: bytes) -> str:
+def checksum_of(content: bytes) -> str:
+    """What is written down of a file."""
     return hashlib.sha256(content).hexdigest()
-
-
-def json_text(content: Mapping[str, object]) -> str:
-    """JSON in the one layout in which every release has written it."""
-    return json.dumps(content, allow_nan=False) + "\n"
-
-
-def with_checksum(content: Mapping[str, object]) -> dict[str, object]:
-    """The content, ending with the checksum of all the rest."""
-    rest = {key: value for key, value in content.items() if key != CHECKSUM_KEY}
-    return rest | {CHECKSUM_KEY: _checksum(json_text(rest).encode())}
 
 
 def _checksum_of_file(path: Path) -> str | None:
@@ -59,12 +46,11 @@ def _read_ledger(folder: Path) -> Ledger:
     complaint = f"{path} should list the exports that genbound wrote, but is damaged or a link. Delete it."
     if path.is_symlink():
         raise ValueError(complaint)
-    every_item = typeguard.CollectionCheckStrategy.ALL_ITEMS
     try:
         stored = read_json(path)
-        version = stored["format"]
-        ledger = typeguard.check_type(stored["batches"], Ledger, collection_check_strategy=every_item)
-    except (ValueError, KeyError, TypeError, typeguard.TypeCheckError) as error:
+        version, ledger = stored["format"], stored["batches"]
+        check_type("batches", ledger, Ledger)
+    except (ValueError, KeyError, TypeError) as error:
         raise ValueError(complaint) from error
     check_format(version, path)
     return ledger
@@ -90,16 +76,11 @@ def _record(folder: Path, batch: str, written: dict[str, str], unfinished: dict[
         (folder / LEDGER_FILE).unlink(missing_ok=True)
 
 
-def _place_for(wanted: Path, content: bytes, replaceable: Collection[str]) -> Path:
+def _place_for(wanted: Path, checksum: str, replaceable: Collection[str]) -> Path:
     """The first of bounds.tex, bounds-2.tex, ... that is free, is ours, or has this very content."""
-    numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
-    for path in itertools.chain([wanted], numbered):
-        if (
-            not os.path.lexists(path)
-            or path.name in replaceable
-            or _checksum_of_file(path) == _checksum(content)
-        ):
-            break
+    path, numbers = wanted, itertools.count(2)
+    while os.path.lexists(path) and path.name not in replaceable and _checksum_of_file(path) != checksum:
+        path = wanted.with_stem(f"{wanted.stem}-{next(numbers)}")
     return path
 
 
@@ -119,8 +100,8 @@ def write_batch(folder: Path, batch: str, contents: Mapping[str, bytes]) -> list
             f"{folder} is not a folder, so nothing can be written into it. Choose another `out`."
         )
     earlier = untouched_files(folder, batch)
-    places = {name: _place_for(folder / name, content, earlier) for name, content in contents.items()}
-    checksums = {path.name: _checksum(contents[name]) for name, path in places.items()}
+    places = {name: _place_for(folder / name, checksum_of(contents[name]), earlier) for name in contents}
+    checksums = {path.name: checksum_of(contents[name]) for name, path in places.items()}
     # Every file is whole, and in the ledger, before the first takes its name.
     with contextlib.ExitStack() as staged:
         for name, path in places.items():

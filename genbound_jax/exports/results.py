@@ -1,4 +1,7 @@
-"""`results.json`: reports with the settings and versions that made them."""
+"""`results.json`: reports with the settings and versions that made them.
+
+People share this file, so it holds no sample unless that was asked for, and nothing of a disk's layout.
+"""
 
 from __future__ import annotations
 
@@ -8,27 +11,26 @@ import json
 import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any, NamedTuple, NotRequired, TypedDict
-
-import typeguard
 
 from genbound_jax import __version__
 from genbound_jax.exports import ownership
 from genbound_jax.exports.collection import Reports
-from genbound_jax.exports.privacy import with_short_paths, without_folders
 from genbound_jax.report import Report, check_format
 from genbound_jax.report.per_sample import Samples
 from genbound_jax.report.values import REPORT_FORMAT
 from genbound_jax.storage.files import RESULTS_FILE, atomically, read_json
 from genbound_jax.storage.folders import task_cells
 from genbound_jax.storage.run_folder import read_settings
+from genbound_jax.support.records import check_type
 
 # Of each report, so many samples are shown though they are not flagged. Of the flagged ones the first so many
 # are, and fewer with a picture: a real-valued loss often flags nearly the whole data set.
 _TOP_SAMPLES, _MOST_FLAGGED, _MOST_PICTURES = 10, 500, 100
 # The name under which the files of `export_reports` are recorded as ours.
 EXPORTS_BATCH = "report"
+_CHECKSUM = "checksum"
 _KEYS = {"format", "config", "cells", "versions"}
 
 
@@ -48,6 +50,51 @@ class Sample(TypedDict):
     thumbnail: NotRequired[str]
 
 
+def _outside_parts(value: object) -> tuple[str, ...]:
+    """The parts of a path that leads outside the working folder. Any other value has none."""
+    if not isinstance(value, str | PurePath):
+        return ()
+    path = PureWindowsPath(value)  # This class reads the paths of every system.
+    leads_outside = path.is_absolute() or str(value).startswith(("/", "~/", "~\\", "../", "..\\"))
+    return path.parts[1:] if leads_outside else ()
+
+
+def _without_folders(value: object) -> object:
+    """A setting in which each path that leads outside the working folder is cut to its last part.
+
+    >>> _without_folders({"data": "/home/me/trial/plants.csv", "checkpoint": "microsoft/resnet-50"})
+    {'data': 'plants.csv', 'checkpoint': 'microsoft/resnet-50'}
+    """
+    if isinstance(value, Mapping):
+        return {name: _without_folders(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_folders(item) for item in value]
+    if parts := _outside_parts(value):
+        return parts[-1]
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def _distinct_ends(values: set[object]) -> dict[object, str]:
+    """For each path among the values, the fewest last parts that keep all the values apart."""
+    paths = {value: parts for value in values if (parts := _outside_parts(value))}
+    for count in range(1, max(map(len, paths.values()), default=0) + 1):
+        ends = {value: "/".join(parts[-count:]) for value, parts in paths.items()}
+        if len({ends.get(value, value) for value in values}) == len(values):
+            return ends
+    return {}
+
+
+def _with_short_paths(reports: Sequence[Report]) -> list[Report]:
+    """The reports, in whose hyper-parameters each path is cut as far as it still tells learners apart."""
+    ends = _distinct_ends({value for report in reports for value in report.params.values()})
+
+    def shortened(report: Report) -> Report:
+        params = {name: ends.get(value, value) for name, value in report.params.items()}
+        return dataclasses.replace(report, params=params)
+
+    return [shortened(report) for report in reports] if ends else list(reports)
+
+
 class Results(NamedTuple):
     """A results file.
 
@@ -63,15 +110,22 @@ class Results(NamedTuple):
     versions: Mapping[str, str]
     samples: Sequence[Sequence[Sample]] = ()
 
+    def for_sharing(self) -> Results:
+        """The results without the folders of the paths among their settings and hyper-parameters."""
+        config = {name: _without_folders(value) for name, value in self.config.items()}
+        return self._replace(reports=_with_short_paths(self.reports), config=config)
+
+    def shown_of(self, report: Report) -> dict[int, Sample]:
+        """What is stored of a report's samples, by their index."""
+        stored = dict(zip(map(id, self.reports), self.samples, strict=False))
+        return {sample["index"]: sample for sample in stored.get(id(report), ())}
+
     def to_dict(self) -> dict[str, object]:
         """The file's content."""
-        return {
-            "format": REPORT_FORMAT,
-            "config": without_folders(self.config),
-            "cells": [report.to_dict() for report in with_short_paths(self.reports)],
-            "versions": self.versions,
-            "samples": self.samples,
-        }
+        reports, config, releases, samples = self.for_sharing()
+        cells = [report.to_dict() for report in reports]
+        content = {"config": config, "cells": cells, "versions": releases, "samples": samples}
+        return {"format": REPORT_FORMAT, **content}
 
 
 def worth_showing(samples: Samples) -> list[int]:
@@ -97,11 +151,6 @@ def with_descriptions(report: Report, shown: Sequence[Sample]) -> Report:
     return dataclasses.replace(report, samples=dataclasses.replace(report.samples, descriptions=descriptions))
 
 
-def _out_of_rows(entries: Sequence[Mapping[str, Any]]) -> list[object]:
-    """Formats 1 to 3 kept both samples of each row that held a memorised one."""
-    return [sample for entry in entries for sample in entry.get("samples", [entry])]
-
-
 def versions() -> dict[str, str]:
     """The releases that compute the results."""
     packages = {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax", "numpy")}
@@ -123,22 +172,35 @@ def read_results(path: Path) -> Results:
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     try:
-        samples = [_out_of_rows(entries) for entries in stored.get("samples", [])]
+        # Formats 1 to 3 have an entry for each row that held a memorised sample, with both of its samples.
+        by_report = stored.get("samples", [])
+        samples = [[each for entry in own for each in entry.get("samples", [entry])] for own in by_report]
         others: tuple[Any, ...] = (stored.get("config", {}), stored.get("versions", {}), samples)
-        typeguard.check_type(
-            others,
-            tuple[dict[str, object], dict[str, str], list[list[Sample]]],
-            collection_check_strategy=typeguard.CollectionCheckStrategy.ALL_ITEMS,
-        )
-    except (typeguard.TypeCheckError, TypeError, AttributeError) as error:
+        check_type("settings", others, tuple[dict[str, object], dict[str, str], list[list[Sample]]])
+    except (TypeError, AttributeError) as error:
         raise ValueError(
             f"The config, versions or samples of {path} are damaged. Run or estimate again."
         ) from error
     return Results(reports, *others)
 
 
-def _replaceable_content(folder: Path) -> dict[str, object] | None:
-    """The content of the folder's results file, or None if it has none. Any but our own is refused."""
+def _json_text(content: Mapping[str, object]) -> str:
+    """JSON in the one layout in which every release has written it."""
+    return json.dumps(content, allow_nan=False) + "\n"
+
+
+def _with_checksum(content: Mapping[str, object]) -> dict[str, object]:
+    """The content, ending with the checksum of all the rest."""
+    rest = {key: value for key, value in content.items() if key != _CHECKSUM}
+    return rest | {_CHECKSUM: ownership.checksum_of(_json_text(rest).encode())}
+
+
+def check_replaceable(folder: Path) -> dict[str, object] | None:
+    """Refuses a results file that is not ours, or was edited. Call it before any long work.
+
+    Returns:
+        The file's content, or None if the folder has none.
+    """
     path = folder / RESULTS_FILE
     if not os.path.lexists(path):
         return None
@@ -147,14 +209,14 @@ def _replaceable_content(folder: Path) -> dict[str, object] | None:
     try:
         text = path.read_text("utf-8")
         stored = json.loads(text)
-        has_our_layout = text == ownership.json_text(stored)
+        has_our_layout = text == _json_text(stored)
     except (ValueError, IsADirectoryError, RecursionError) as error:
         raise _refusal(path, "is damaged or was written by something else") from error
     if not isinstance(stored, dict) or not stored.keys() >= _KEYS:
         raise _refusal(path, "was written by something else")
     check_format(stored["format"], path, REPORT_FORMAT)
-    if ownership.CHECKSUM_KEY in stored:
-        has_our_content = stored == ownership.with_checksum(stored)
+    if _CHECKSUM in stored:
+        has_our_content = stored == _with_checksum(stored)
     else:  # Formats 1 and 2 have no checksum, so an edited value cannot be seen.
         has_our_content = stored.keys() <= _KEYS | {"samples"}
     if not (has_our_layout and has_our_content):
@@ -166,27 +228,20 @@ def _refusal(path: Path, reason: str) -> ValueError:
     return ValueError(f"{path} {reason}, and this would overwrite it. Move that file, or use another folder.")
 
 
-def check_replaceable(folder: Path) -> None:
-    """Refuses a folder whose results file is not ours, or was edited. Call it before any long work."""
-    _replaceable_content(folder)
-
-
 def check_writable(folder: Path, *, config_keys: Sequence[str] = ()) -> None:
     """Like `check_replaceable`. It also refuses the results of a run, and any without these settings."""
     if read_settings(folder) or task_cells(folder):
         raise ValueError(
             f"{folder} holds the results of a run, which this would overwrite. Use another folder."
         )
-    stored = _replaceable_content(folder)
-    if stored is None:
-        return
-    if not isinstance(stored["config"], dict) or not stored["config"].keys() >= set(config_keys):
+    stored = check_replaceable(folder)
+    if stored and not (isinstance(stored["config"], dict) and stored["config"].keys() >= set(config_keys)):
         raise _refusal(folder / RESULTS_FILE, "was written by something else")
 
 
 def _must_move(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
     """Whether the new results outdate some exports, or may lack a report or a sample of the old ones."""
-    if ownership.CHECKSUM_KEY not in old:
+    if _CHECKSUM not in old:
         return True
     if ownership.untouched_files(folder, EXPORTS_BATCH):
         return (old["cells"], old["samples"]) != (new["cells"], new["samples"])
@@ -197,11 +252,11 @@ def _must_move(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> 
 
 def write_results(folder: Path, results: Results) -> None:
     """Writes the file. Reports that it would lose, and exports that it outdates, move to a subfolder."""
-    path, old = folder / RESULTS_FILE, _replaceable_content(folder)
-    new = json.loads(ownership.json_text(results.to_dict()))
+    path, old = folder / RESULTS_FILE, check_replaceable(folder)
+    new = json.loads(_json_text(results.to_dict()))
     # Nothing moves until the new file is whole, so a full disk leaves the folder as it was.
     with atomically(path) as file:
-        file.write(ownership.json_text(ownership.with_checksum(new)).encode())
+        file.write(_json_text(_with_checksum(new)).encode())
         file.flush()
         if old is not None and _must_move(folder, old, new):
             ownership.set_aside(path, EXPORTS_BATCH)

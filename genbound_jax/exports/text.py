@@ -2,39 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
-from genbound_jax.report import Report, quoting, series
-from genbound_jax.report.series import shown
-from genbound_jax.report.shared_notes import marks_of, shared_notes
+from genbound_jax.report import Bound, Report, quoting, series
+from genbound_jax.report.shared_notes import SharedNote, marks_of, shared_notes
 from genbound_jax.report.tabular import TextTable, interval_cell, number_cell
 from genbound_jax.report.values import findings_table
 
-# A heading, and the cell of a report.
-Columns = list[tuple[str, series.Labeller]]
-_OVERVIEW_LEGEND = "Each bound is shown by its limit. Where it has none, its plug-in value is in parentheses."
-_SUMMARY_LEGEND = "Each bound has its limit, then its plug-in value in parentheses, and a 95% interval."
+_BRIEF_LEGEND = "Each bound is shown by its limit. Where it has none, its plug-in value is in parentheses."
+_FULL_LEGEND = "Each bound has its limit, then its plug-in value in parentheses, and a 95% interval."
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Prints cells as they are: never cut to the terminal's width, and never read as markup."""
     print(TextTable("", [header, *rows]).text())
-
-
-def _with_interval(figures: str, interval: tuple[float, float] | None) -> str:
-    return f"{figures}\n{interval_cell(interval)}" if interval else figures
-
-
-def _bound_cell(name: str, report: Report) -> str:
-    bound = report.bounds.get(name)
-    if bound is None:
-        return ""
-    if bound.withheld:
-        return "withheld"
-    plug_in = "vacuous" if bound.vacuous else number_cell(bound.gap)
-    return _with_interval(f"{number_cell(bound.limit)} ({plug_in})".strip(), bound.interval)
 
 
 def _key_columns(reports: Sequence[Report]) -> dict[str, series.Labeller]:
@@ -43,58 +25,51 @@ def _key_columns(reports: Sequence[Report]) -> dict[str, series.Labeller]:
     keys: dict[str, series.Labeller] = {}
     if any(map(learner, reports)):
         keys["learner"] = learner
-    if len(set(map(measure, reports))) > 1:
+    if series.varies(reports, measure):
         keys["measure"] = measure
     if "measure" not in keys or any(report.has_base and report.m == report.row_count for report in reports):
         keys["m"] = lambda report: str(report.m)
     keys["n"] = lambda report: str(report.n)
     if series.varies(reports, "epoch"):
-        keys["epoch"] = lambda report: shown(report.epoch)
+        keys["epoch"] = lambda report: series.shown(report.epoch)
     return keys
 
 
-def _short_bound_cell(name: str, report: Report) -> str:
-    bound = report.bounds.get(name)
-    if bound is None or bound.limit is None:
-        return _bound_cell(name, report).partition("\n")[0]
-    return number_cell(bound.limit)
+def _bound_cell(bound: Bound | None, *, brief: bool) -> str:
+    if bound is None or bound.withheld:
+        return "withheld" if bound else ""
+    limit, plug_in = number_cell(bound.limit), "(vacuous)" if bound.vacuous else f"({number_cell(bound.gap)})"
+    return limit or plug_in if brief else f"{limit} {plug_in}\n{interval_cell(bound.interval)}".strip()
 
 
-def _line_for_each(reports: Sequence[Report], figures: Columns, title: str, legend: str) -> TextTable:
-    """A table that says which report each line is of, and marks those with a serious note."""
-    notes = shared_notes(reports)
-    columns = [*_key_columns(reports).items(), ("train", lambda report: number_cell(report.train_risk))]
-    columns += [*figures, ("notes", lambda report: marks_of(report, notes))]
-    rows = [[heading for heading, _ in columns]]
-    rows += [[cell(report) for _, cell in columns] for report in reports]
-    return TextTable(title, rows, [*(note.marked() for note in notes), legend])
+def _line_for_each(reports: Sequence[Report], *, brief: bool) -> TextTable:
+    """A table that says which report each line is of, and marks those with a serious note.
+
+    A brief table has only the usual bounds. The other has all, with each interval below its figure.
+    """
+    keys, notes = _key_columns(reports), shared_notes(reports)
+    bounds = quoting.chosen_bounds(reports, None if brief else "all")
+    measured = ["test", "95% interval", "gap", "95% interval"] if brief else ["test", "gap"]
+    rows = [[*keys, "train", *measured, *bounds, "notes"]]
+    for report in reports:
+        row = [*(key(report) for key in keys.values()), number_cell(report.train_risk)]
+        for value, ends in ((report.test_risk, report.test_risk_interval), (report.gap, report.gap_interval)):
+            cells = [number_cell(value), interval_cell(ends)]
+            row += cells if brief else ["\n".join(cells).strip()]
+        row += [_bound_cell(report.bounds.get(name), brief=brief) for name in bounds]
+        rows.append([*row, marks_of(report, notes)])
+    return TextTable("", rows, [*map(SharedNote.marked, notes), _BRIEF_LEGEND if brief else _FULL_LEGEND])
 
 
 def overview(reports: Sequence[Report]) -> TextTable:
     """One line for each report, with the fast-rate bound and any of SGLD."""
-    title = "1 report" if len(reports) == 1 else f"{len(reports)} reports"
-    if not reports:
-        return TextTable(title, [[""]])
-    figures: Columns = [
-        ("test", lambda report: number_cell(report.test_risk)),
-        ("95% interval", lambda report: interval_cell(report.test_risk_interval)),
-        ("gap", lambda report: number_cell(report.gap)),
-        ("95% interval", lambda report: interval_cell(report.gap_interval)),
-    ]
-    for name in quoting.chosen_bounds(reports, None):
-        figures.append((name, functools.partial(_short_bound_cell, name)))
-    return _line_for_each(reports, figures, title, _OVERVIEW_LEGEND)
+    table = _line_for_each(reports, brief=True) if reports else TextTable("", [[""]])
+    return table._replace(title="1 report" if len(reports) == 1 else f"{len(reports)} reports")
 
 
 def print_summary(reports: Sequence[Report], file: IO[str]) -> None:
     """All reports in one table, with every bound. A cell's second line is its interval."""
-    figures: Columns = [
-        ("test", lambda report: _with_interval(number_cell(report.test_risk), report.test_risk_interval)),
-        ("gap", lambda report: _with_interval(number_cell(report.gap), report.gap_interval)),
-    ]
-    for name in quoting.bound_names(reports):
-        figures.append((name, functools.partial(_bound_cell, name)))
-    print(_line_for_each(reports, figures, "", _SUMMARY_LEGEND).text(), file=file, flush=True)
+    print(_line_for_each(reports, brief=False).text(), file=file, flush=True)
 
 
 def print_each(reports: Sequence[Report], file: IO[str]) -> None:
@@ -103,9 +78,8 @@ def print_each(reports: Sequence[Report], file: IO[str]) -> None:
     for report in reports:
         table = findings_table(report)
         if marks := marks_of(report, notes):
-            table = table._replace(
-                title=f"{table.title}\nBefore you quote these figures, read note {marks} below."
-            )
+            caution = f"Before you quote these figures, read note {marks} below."
+            table = table._replace(title=f"{table.title}\n{caution}")
         print(table.text(), file=file, flush=True)
     for note in notes:
         print(note.marked(), file=file, flush=True)
@@ -121,7 +95,7 @@ def summary_notes(reports: Sequence[Report], *, serious: bool = True) -> list[st
 def _exact_part(title: str, part: Mapping[str, Any]) -> str:
     rows = [[title, "value", "gap", "risk"]]
     for name, value in part["information"].items():
-        rows.append([name, f"{value:.7f}", "", ""])
+        rows.append([name, f"{value:.7f}"])
     for name, bound in part["bounds"].items():
         rows.append([f"bound {name}", "", f"{bound['gap']:.7f}", f"{bound['risk']:.7f}"])
     return TextTable("", rows).text()

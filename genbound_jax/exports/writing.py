@@ -6,14 +6,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from genbound_jax.exports.collection import bounds_csv, samples_csv
 from genbound_jax.exports.differences import Differences, against_baseline
 from genbound_jax.exports.latex import latex_table
 from genbound_jax.exports.latex_text import latex_text
 from genbound_jax.exports.ownership import write_batch
 from genbound_jax.exports.page import page
-from genbound_jax.exports.privacy import with_short_paths
 from genbound_jax.exports.results import EXPORTS_BATCH, read_results
-from genbound_jax.exports.spreadsheets import bounds_csv, samples_csv
 from genbound_jax.plots.column import column_files
 from genbound_jax.plots.names import told_apart
 from genbound_jax.report.quoting import chosen_bounds
@@ -65,9 +64,8 @@ def export_reports(
             "`out`, or first write the reports to a folder with gb.save_reports(folder, reports)."
         )
     source = Path(path).expanduser()
-    stored = read_results(source)
-    reports = with_short_paths(stored.reports)
-    results = stored._replace(reports=reports)
+    results = read_results(source).for_sharing()
+    reports = results.reports
     names = chosen_bounds(reports, bounds)
     differences = Differences(reports)
     against = None if baseline is None else against_baseline(reports, baseline, differences)
@@ -79,7 +77,7 @@ def export_reports(
         "bounds.tex": latex_table(for_paper, names, against),
     }
     if any(report.samples for report in reports):
-        texts["samples.csv"] = samples_csv(reports, results.samples)
+        texts["samples.csv"] = samples_csv(reports, results.shown_of)
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     files |= {f"bounds.{kind}": content for kind, content in column_files(for_paper, names).items()}
     beside = source if source.is_dir() else source.parent

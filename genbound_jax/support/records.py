@@ -35,6 +35,15 @@ def _frozen(value: object) -> object:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
+def check_type(name: str, value: object, hint: object) -> None:
+    """Raises a TypeError unless a value from a file, and all that it holds, is of the type `hint`."""
+    every_item = typeguard.CollectionCheckStrategy.ALL_ITEMS
+    try:
+        typeguard.check_type(value, hint, collection_check_strategy=every_item)
+    except typeguard.TypeCheckError as error:
+        raise TypeError(f"its {name} is {value!r:.60}") from error
+
+
 class Record:
     """A base for frozen dataclasses, which freezes the lists and dicts that they are given."""
 
@@ -44,13 +53,9 @@ class Record:
 
     def check_types(self) -> None:
         """Refuses fields, here or in records within, that a damaged file left without their type."""
-        every_item = typeguard.CollectionCheckStrategy.ALL_ITEMS
         for name, hint in get_type_hints(type(self)).items():
             value = getattr(self, name)
-            try:
-                typeguard.check_type(value, hint, collection_check_strategy=every_item)
-            except typeguard.TypeCheckError as error:
-                raise TypeError(f"its {name} is {value!r:.60}") from error
+            check_type(name, value, hint)
             for inner in value.values() if isinstance(value, Mapping) else [value]:
                 if isinstance(inner, Record):
                     inner.check_types()
