@@ -14,11 +14,8 @@ from genbound_jax.cli.guard import say, short_errors
 from genbound_jax.cli.running import run
 from genbound_jax.exports.ownership import write_batch
 from genbound_jax.plots.column import render
-from genbound_jax.plots.curves import CurvePlot, reach_zero
-from genbound_jax.plots.gaps import THREE_BOUNDS, bound_curves, gap_curve
-from genbound_jax.plots.names import literal
-from genbound_jax.plots.places import usual_x
-from genbound_jax.plots.style import plain_axis
+from genbound_jax.plots.curves import GAP, THREE_BOUNDS, CurvePlot, bound_curves, reach_zero, usual_x
+from genbound_jax.plots.style import literal, plain_axis
 from genbound_jax.report.series import MeasureBlock, into_blocks
 from genbound_jax.tasks.flags import RunFlags
 
@@ -33,7 +30,7 @@ def wide_figure(panels: Sequence[MeasureBlock]) -> Figure:
     """
     reports = [report for panel in panels for report in panel.reports]
     plot = CurvePlot([panel.reports for panel in panels], usual_x(reports))
-    curves = [*bound_curves(reports, THREE_BOUNDS), gap_curve()]
+    curves = [*bound_curves(reports, THREE_BOUNDS), GAP]
     keys = plot.learner_keys() + plot.curve_keys(curves)
 
     columns = min(len(panels), _PANELS_A_ROW)

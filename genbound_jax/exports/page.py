@@ -20,8 +20,7 @@ from genbound_jax.exports.conclusion import Conclusion, fails_constant, is_sound
 from genbound_jax.exports.differences import COMPARED, CORRECTION, Differences
 from genbound_jax.exports.results import Results, Sample, worth_showing
 from genbound_jax.plots.column import Panel, panel_rows
-from genbound_jax.plots.curves import Curve
-from genbound_jax.plots.places import Places
+from genbound_jax.plots.curves import Curve, Places
 from genbound_jax.report import Report, series
 from genbound_jax.report.leakage import NO_GUARANTEE
 from genbound_jax.report.per_sample import FALSE_DISCOVERY_RATE

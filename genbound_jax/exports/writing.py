@@ -14,7 +14,7 @@ from genbound_jax.exports.ownership import write_batch
 from genbound_jax.exports.page import page
 from genbound_jax.exports.results import EXPORTS_BATCH, read_results
 from genbound_jax.plots.column import column_files
-from genbound_jax.plots.names import told_apart
+from genbound_jax.plots.style import told_apart
 from genbound_jax.report.quoting import chosen_bounds
 
 

@@ -14,11 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
-from genbound_jax.plots.curves import Curve, CurvePlot, Marks, reach_zero
-from genbound_jax.plots.gaps import bound_curves, gap_curve
-from genbound_jax.plots.names import literal
-from genbound_jax.plots.places import usual_x
-from genbound_jax.plots.style import Look, caution_lines, plain_axis
+from genbound_jax.plots.curves import GAP, Curve, CurvePlot, Marks, bound_curves, reach_zero, usual_x
+from genbound_jax.plots.style import Look, caution_lines, literal, plain_axis
 from genbound_jax.report import Report, quoting, series
 
 # Columns are 3.03 to 3.5 inches wide. Shrunk to the narrowest, this text is still over 7 points.
@@ -85,7 +82,7 @@ def panel_rows(blocks: Sequence[series.MeasureBlock], bounds: Sequence[str]) -> 
     every = [report for block in blocks for report in block.reports]
     of_losses = [name for name in bounds if not quoting.is_sgld(name)]
     curves = bound_curves(every, [*of_losses, *filter(quoting.is_sgld, bounds)], plug_ins=False)
-    counted, sgld = [gap_curve(), *curves[: len(of_losses)]], curves[len(of_losses) :]
+    counted, sgld = [GAP, *curves[: len(of_losses)]], curves[len(of_losses) :]
     look = Look("black", "o")
     test_risk = Curve("Test risk", look, lambda report: Marks(report.test_risk, report.test_risk_interval))
     gap = Panel("Gap and bound" if len(counted) > 1 else "Gap", counted)

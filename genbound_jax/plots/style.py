@@ -1,22 +1,28 @@
-"""The colours, marks and axes that all figures share."""
+"""The colours, marks, legends and lettering that all figures share.
+
+A font may lack the characters of users' names, but two learners never come to read alike.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import itertools
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import matplotlib
 import numpy as np
+from anyascii import anyascii
+from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 
-from genbound_jax.plots.names import literal
-from genbound_jax.report import Report
+from genbound_jax.report import Report, series
 from genbound_jax.report.shared_notes import shared_notes
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
@@ -36,6 +42,57 @@ _LEGEND_STYLE: dict[str, Any] = dict(frameon=False, fontsize="small", title_font
 _OTHER_MARKERS = "PX*hp<>"
 # It stands beside each result with a serious note that some other results lack.
 CAUTION_MARK = "!"
+
+
+def _is_in_font(character: str) -> bool:
+    families = [font_manager.FontProperties(family=[each]) for each in matplotlib.rcParams["font.family"]]
+    fonts = [font_manager.get_font(font_manager.findfont(family)) for family in families]
+    return any(font.get_char_index(ord(character)) for font in fonts)
+
+
+def literal(text: str) -> str:
+    """Text that matplotlib will not read as mathematics, nor leave out of a legend, nor draw as boxes.
+
+    What the fonts in `rcParams["font.family"]` lack is transliterated.
+    """
+    spelt = "".join(each if each.isascii() or _is_in_font(each) else anyascii(each) for each in text)
+    visible = f" {spelt}" if spelt.startswith("_") else spelt
+    return visible.replace("$", r"\$")
+
+
+def _numbered(values: Iterable[object], spell: Callable[[str], str]) -> dict[object, str]:
+    """A new text for each of those that are spelt like another, or as nothing."""
+    alike: dict[str, list[str]] = {}
+    for value in dict.fromkeys(values):
+        if isinstance(value, str) and value:
+            alike.setdefault(spell(value), []).append(value)
+    renamed: dict[object, str] = {}
+    for spelling, texts in alike.items():
+        if len(texts) > 1 or not spelling:
+            numbers = (number for number in itertools.count(1) if f"{spelling} ({number})" not in alike)
+            renamed |= {text: f"{text} ({number})" for text, number in zip(texts, numbers, strict=False)}
+    return renamed
+
+
+def told_apart(reports: Sequence[Report], spell: Callable[[str], str], x: str = "") -> list[Report]:
+    """The reports, whose names, measures and hyper-parameters are numbered where `spell` would merge them.
+
+    The hyper-parameter `x` keeps its name.
+
+    >>> _numbered(["\u6811", "tree", "\u6570"], anyascii) == {"\u6811": "\u6811 (1)", "\u6570": "\u6570 (2)"}
+    True
+    """
+    names = _numbered((report.name for report in reports), spell)
+    measures = _numbered((report.measure for report in reports), spell)
+    keys = _numbered(series.param_names(reports), spell) | {x: x}
+    values = _numbered((value for report in reports for value in report.params.values()), spell)
+
+    def renamed(report: Report) -> Report:
+        name, measure = names.get(report.name, report.name), measures.get(report.measure, report.measure)
+        params = {keys.get(key, key): values.get(value, value) for key, value in report.params.items()}
+        return dataclasses.replace(report, name=name, measure=measure, params=params)
+
+    return list(map(renamed, reports))
 
 
 def plain_axis(ax: Axes | None) -> Axes:
@@ -119,9 +176,7 @@ def bound_look(name: str, place: int) -> Look:
     return Look(to_hex(f"C{(place + 3) % 10}"), _OTHER_MARKERS[place % len(_OTHER_MARKERS)])
 
 
-def learner_colours(count: int) -> Sequence[str]:
-    """A colour for each of so many learners."""
-    if count <= len(_PALETTE):
-        return _PALETTE[:count]
-    shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, count))
-    return [to_hex(shade) for shade in shades]
+def learner_colours(learners: Collection[str]) -> dict[str, str]:
+    """A colour for each learner: from the palette, or else from a scale."""
+    shades = map(to_hex, matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(learners))))
+    return dict(zip(learners, _PALETTE if len(learners) <= len(_PALETTE) else shades, strict=False))
