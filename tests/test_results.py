@@ -86,6 +86,16 @@ def test_reports_print_with_one_line_each():
     assert f"({released.bounds['fast_rate'].gap:.4f})" in repr(gb.Reports([released]))
 
 
+def test_wide_characters_and_accents_keep_the_columns_in_line():
+    """A terminal gives each of these names four places."""
+    names = ["tree", "决策", "cafe\u0301", "\uff21\uff22"]
+    reports, printed = [named(leaky(20, 0.9), name) for name in names], io.StringIO()
+    print_summary(reports, printed)
+    for table in (repr(gb.Reports(reports)), printed.getvalue()):
+        rests = [line.removeprefix(name) for line in table.splitlines() for name in names if name in line]
+        assert len(rests) == len(names) and len(set(rests)) == 1
+
+
 def test_the_summary_keeps_large_figures_and_measures_apart():
     wide, printed = rescaled(leaky(20, 0.9), 1e6, loss="squared_error"), io.StringIO()
     print_summary([leaky(20, 0.9), wide], printed)

@@ -164,7 +164,7 @@ def page(results: Results, bounds: Sequence[str], differences: Differences) -> s
         charts=lambda section: _charts(section, bounds, name),
         between=differences.between,
         has_learners=series.varies(reports, learner),
-        has_rivals=bool(differences.pairs),
+        has_rivals=any(section.has_rivals for section in sections),
         bound_column=bound_column(last, quoted),
         methods=methods_paragraph(last, bounds, version, has_tests=differences.has_tests),
         compared=COMPARED,

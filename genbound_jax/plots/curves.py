@@ -19,8 +19,6 @@ from genbound_jax.support.arrays import check_choice
 
 THREE_BOUNDS = ("square_root", "binary_kl", "fast_rate")
 _POINTS_AN_INCH = 72
-
-
 _AXIS_TITLES = {
     "n": "Training set size $n$",
     "m": "Samples in a loss $m$",
