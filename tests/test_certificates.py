@@ -12,10 +12,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
+from sklearn.datasets import load_wine
+from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 
 import genbound_jax as gb
-from genbound_jax.certificates import confidence, evidence, selection
+from genbound_jax.certificates import confidence, evidence, tally
 from genbound_jax.certificates.confidence import Histogram
 
 BOUNDS = confidence.binomial_shortfall, confidence.chernoff, confidence.betting
@@ -90,7 +92,7 @@ def test_no_bound_misses_more_often_than_delta_on_a_list(bound, grouped):
         t for t in itertools.permutations(range(12), 3) if labels[t[0]] == labels[t[1]] != labels[t[2]]
     ]
     members = units[np.array(triplets)]
-    samples = len(members) / selection.tuples_with_each(members, 12).max()
+    samples = len(members) / np.bincount(tally.units_in(members)[1]).max()
     is_bad = np.array(list(itertools.product([False, True], repeat=units.max() + 1)))
     misses = []
     for fails in (is_bad[:, members].any(-1), is_bad[:, members[:, 0]]):
@@ -160,7 +162,7 @@ def test_pairs_alone_against_another_model_and_in_groups(quick_route, monkeypatc
 
 
 def test_rounds_stand_in_for_too_many_tuples(monkeypatch):
-    monkeypatch.setattr(selection, "_BLOCK_ROWS", 2**15)
+    monkeypatch.setattr(evidence, "_BLOCK_ROWS", 2**15)
     monkeypatch.setattr(evidence, "_ENOUGH_TUPLES", 2**14)
     values = np.random.default_rng(0).random(1003)
     found = gb.certify(gb.tuple_losses(lambda five: 2 + 3 * five.max(), values, m=5, loss_range=(2, 5)))
@@ -244,7 +246,7 @@ def test_the_approximate_interval_of_a_mean_alone_in_groups_and_in_a_mixture():
 
 
 def test_the_approximate_interval_from_rounds_is_that_of_hoeffdings_projection(monkeypatch):
-    monkeypatch.setattr(selection, "_BLOCK_ROWS", 2**15)
+    monkeypatch.setattr(evidence, "_BLOCK_ROWS", 2**15)
     monkeypatch.setattr(evidence, "_ENOUGH_TUPLES", 2**13)
     values = np.random.default_rng(0).random(4000)
     found = gb.certify(gb.tuple_losses(lambda five: five.mean(), values, m=5))
@@ -309,6 +311,21 @@ def test_a_certificate_notes_copies_and_outputs_that_are_not_finite():
     logits[:7] = np.nan
     (note,) = gb.certify(gb.tuple_losses("zero_one", {"logits": logits}, labels)).notes
     assert note.is_serious and "7 of 100 samples" in note
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        RandomForestClassifier(20, max_depth=3, random_state=0),
+        AdaBoostClassifier(n_estimators=30, random_state=0),
+    ],
+)
+def test_equal_outputs_of_a_few_trees_are_not_called_copies(model):
+    x, y = load_wine(return_X_y=True)
+    train, test = np.split(np.random.default_rng(0).permutation(len(x))[:139], [89])
+    chances = model.fit(x[train], y[train]).predict_proba(x[test])
+    assert len(np.unique(chances, axis=0)) < len(np.unique(x[test], axis=0)) == 50
+    assert kinds(gb.certify(gb.tuple_losses("zero_one", chances, y[test]))) == ["alike_samples"]
 
 
 def test_groups_in_the_names_of_rows_get_a_note():

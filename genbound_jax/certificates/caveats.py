@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
+from genbound_jax.estimation.notes import clipped_note
 from genbound_jax.losses.by_sample import without_copy
-from genbound_jax.losses.recipe import TupleLosses
+from genbound_jax.losses.recipe import BoundLoss, TupleLosses
 from genbound_jax.reading.copies import find_copies
 from genbound_jax.reading.identifiers import hidden_groups_in
 from genbound_jax.reading.parts import parts_of
@@ -22,10 +23,10 @@ from genbound_jax.support.arrays import as_array, is_broken
 _MOST_COLUMNS = 256
 # If more samples than this share an output, and far more than usual, the model lumps them, as trees do.
 _LARGEST_SET = 6
-_HARM = (
-    "Only the outputs were compared, and a model of a few trees can make those equal too. Copies are not "
-    "independent, so they make the bound tighter than is true."
-)
+# Steps are sought among so many values, in outputs that are not as wide as an embedding.
+_MOST_VALUES, _MOST_CLASSES = 256, 32
+_HARM = "Only the outputs were compared. Copies are not independent, so they make the bound too tight."
+_MAY_BE_LUMPED = "The outputs move in steps, so different samples can share one. If not, give `groups`."
 
 
 def _by_sample(losses: TupleLosses) -> list[Shaped[np.ndarray, "n ..."]]:
@@ -38,7 +39,7 @@ def _by_sample(losses: TupleLosses) -> list[Shaped[np.ndarray, "n ..."]]:
     return [array for array in reals if array.shape[:1] == (losses.samples,)]
 
 
-def diverged_note(losses: TupleLosses, whose: str) -> Note:
+def _diverged_note(losses: TupleLosses, whose: str) -> Note:
     """For a model some of whose outputs are not finite."""
     # The largest output is NaN or infinite if any is, and it takes no second array of their size.
     with np.errstate(invalid="ignore"):
@@ -82,7 +83,30 @@ def _is_saturated(outputs: Shaped[np.ndarray, "n columns"]) -> Bool[np.ndarray, 
     return ~is_finite | np.isin(largest, ends)
 
 
-def copies_note(models: Sequence[TupleLosses], groups: Int[np.ndarray, " n"] | None) -> Note | None:
+def _steps_repeat(values: Float[np.ndarray, " n"], precision: float) -> bool:
+    """Whether different pairs of values are equally far apart more often than they are almost so."""
+    distinct = np.unique(values[np.isfinite(values)])[:_MOST_VALUES]
+    rounding = 4 * precision * abs(distinct).max(initial=1)
+    clearly_distinct = distinct[np.diff(distinct, prepend=-np.inf) > 1000 * rounding]
+    steps = np.subtract.outer(clearly_distinct, clearly_distinct)
+    changes = np.diff(np.sort(steps[steps > 0]))
+    equal, almost_equal = np.histogram(changes, [0, rounding, 8 * rounding])[0]
+    return bool(equal > almost_equal + 2)
+
+
+def _moves_in_steps(outputs: Float[np.ndarray, "n columns"]) -> bool:
+    """Sums over trees, shares of neighbours and rounded numbers do, as they are or as logits."""
+    with np.errstate(all="ignore"):
+        narrowest = next(
+            kind
+            for kind in (np.float16, np.float32, float)
+            if np.array_equal(outputs.astype(kind), outputs, True)
+        )
+        scales = outputs[:, -1], np.log(outputs[:, -1] / outputs[:, 0])
+    return any(_steps_repeat(values, float(np.finfo(narrowest).eps)) for values in scales)
+
+
+def _copies_note(models: Sequence[TupleLosses], groups: Int[np.ndarray, " n"] | None) -> Note | None:
     """Copies have the same outputs. Predicted classes cannot show that, so only real numbers count."""
     outputs = [_some_columns(array) for model in models for array in _by_sample(model)]
     labels = None if models[0].labels is None else as_array(models[0].labels, "labels")
@@ -101,4 +125,24 @@ def copies_note(models: Sequence[TupleLosses], groups: Int[np.ndarray, " n"] | N
     sizes = np.bincount(found.originals)
     if sizes.max() > 1 and sizes.max() > max(_LARGEST_SET, 2 * np.median(sizes[sizes > 1])):
         return None
-    return next((note for note in found.notes if note.is_serious), None)
+    note = next((note for note in found.notes if note.is_serious), None)
+    if note and all(array.shape[1] < _MOST_CLASSES and _moves_in_steps(array) for array in outputs):
+        return Note(f"{note.finding} {_MAY_BE_LUMPED}", "alike_samples")
+    return note
+
+
+def notes_of(
+    models: Sequence[TupleLosses],
+    bound: Sequence[BoundLoss],
+    clipped: float,
+    groups: Int[np.ndarray, " n"] | None,
+) -> tuple[Note, ...]:
+    """The notes of the losses themselves, and those on diverged outputs, clipping and copies."""
+    owners = ["The model's"] if len(models) == 1 else ["The first model's", "The second model's"]
+    notes: list[Note | None] = [note for loss in bound for note in loss.notes]
+    for model, loss, whose in zip(models, bound, owners, strict=True):
+        if any(np.any(source.diverged) for _, source in loss.parts):
+            notes.append(_diverged_note(model, whose))
+    limits = bound[0].parts[0].source.loss_range
+    notes += [clipped_note(clipped, limits.low, limits.high), _copies_note(models, groups)]
+    return tuple(dict.fromkeys(filter(None, notes)))

@@ -10,18 +10,15 @@ import numpy as np
 from jaxtyping import Int
 
 from genbound_jax import devices
-from genbound_jax.certificates.approximate import approximate_margin
-from genbound_jax.certificates.caveats import copies_note, diverged_note, groups_note
+from genbound_jax.certificates.caveats import groups_note, notes_of
 from genbound_jax.certificates.certificate import Certificate
-from genbound_jax.certificates.confidence import two_sided
+from genbound_jax.certificates.confidence import approximate_margin, two_sided
 from genbound_jax.certificates.evidence import Evidence, HeldOut, gather
-from genbound_jax.estimation.notes import clipped_note
 from genbound_jax.losses.masked_runs import OneModel
 from genbound_jax.losses.recipe import BoundLoss, TupleLosses, Weighted
 from genbound_jax.plugin.point import checked_losses
 from genbound_jax.reading.alignment import are_in_one_order
 from genbound_jax.reading.labels import group_numbers
-from genbound_jax.report import Note
 from genbound_jax.support.arrays import ArrayInput, as_array, check_count
 
 
@@ -32,7 +29,7 @@ def _check_confidence(confidence: object) -> None:
         )
 
 
-def _check_same_samples(losses: TupleLosses, against: TupleLosses) -> None:
+def _check_comparable(losses: TupleLosses, against: TupleLosses) -> None:
     remedy = "Give both models' outputs on the same samples, in the same order."
     if losses.samples != against.samples:
         raise ValueError(
@@ -42,19 +39,16 @@ def _check_same_samples(losses: TupleLosses, against: TupleLosses) -> None:
         raise ValueError(
             f"The indexes of the two models' outputs differ. {remedy} `.loc[first.index]` puts them so."
         )
-    if losses.labels is None or against.labels is None:
-        return
-    first, second = (as_array(model.labels, "labels").ravel() for model in (losses, against))
-    if not np.array_equal(first, second, equal_nan=first.dtype.kind == second.dtype.kind == "f"):
-        raise ValueError(f"The two models have different labels. {remedy}")
-
-
-def _check_same_loss(losses: TupleLosses, against: TupleLosses) -> None:
     if differences := losses.differences(against):
         raise ValueError(
             f"Two models must be compared by one loss, but theirs differ in {', '.join(differences)}. "
             "Give both the same."
         )
+    if losses.labels is None or against.labels is None:
+        return
+    first, second = (as_array(model.labels, "labels").ravel() for model in (losses, against))
+    if not np.array_equal(first, second, equal_nan=first.dtype.kind == second.dtype.kind == "f"):
+        raise ValueError(f"The two models have different labels. {remedy}")
 
 
 def _check_same_tuples(first: BoundLoss, second: BoundLoss) -> None:
@@ -90,22 +84,6 @@ def _held_out(losses: TupleLosses, bound: BoundLoss, units: Int[np.ndarray, " n"
     return HeldOut(units, codes.ravel() == 1, has_only_two_classes=classes.dtype == bool)
 
 
-def _notes(
-    models: Sequence[TupleLosses],
-    bound: Sequence[BoundLoss],
-    clipped: float,
-    groups: Int[np.ndarray, " n"] | None,
-) -> tuple[Note, ...]:
-    owners = ["The model's"] if len(models) == 1 else ["The first model's", "The second model's"]
-    notes: list[Note | None] = [note for loss in bound for note in loss.notes]
-    for model, loss, whose in zip(models, bound, owners, strict=True):
-        if any(np.any(source.diverged) for _, source in loss.parts):
-            notes.append(diverged_note(model, whose))
-    limits = bound[0].parts[0].source.loss_range
-    notes += [clipped_note(clipped, limits.low, limits.high), copies_note(models, groups)]
-    return tuple(dict.fromkeys(filter(None, notes)))
-
-
 def _how_read(bound: Sequence[BoundLoss]) -> str | None:
     readings = list(dict.fromkeys(loss.outputs for loss in bound))
     return readings[0] if len(readings) == 1 else f"{readings[0]}, against {readings[1]}"
@@ -137,7 +115,8 @@ def certify(
     and those of grouped samples, get `chernoff`. Other losses, and differences, get `betting`.
 
     The sample may lack a rare grade, so a certificate of "auc_error" is for the classes that the sample has,
-    unless the labels are booleans. Copies of samples show only in outputs that are real numbers.
+    unless the labels are booleans. Copies of samples show only in outputs that are real numbers, and not in
+    those of a model that gives different samples equal outputs, as a few trees do.
 
     Args:
         losses: from `tuple_losses`, `stored_losses` or `mixture`, with outputs of shape (n, ...) and labels
@@ -167,8 +146,7 @@ def certify(
     check_count("The seed", seed, 0)
     models = list(map(checked_losses, [losses] if against is None else [losses, against]))
     if against is not None:
-        _check_same_samples(losses, against)
-        _check_same_loss(losses, against)
+        _check_comparable(losses, against)
     n = losses.samples
     index = next((model.index for model in models if model.index is not None), None)
     numbered = None if groups is None or groups is False else group_numbers(groups, n, index)
@@ -191,10 +169,12 @@ def certify(
     risk, upper, *interval = (low + (high - low) * on_unit_scale).tolist()
 
     approximate = None
-    if margin := approximate_margin(weights, [each.influence for each in evidence], confidence, group_count):
+    if margin := approximate_margin(
+        weights, [each.tally.influence for each in evidence], confidence, group_count
+    ):
         approximate = max(risk - (high - low) * margin, low), min(risk + (high - low) * margin, high)
     clipped_share = float(weights @ [each.tally.clipped for each in evidence])
-    notes = _notes(models, bound, clipped_share, numbered)
+    notes = notes_of(models, bound, clipped_share, numbered)
     if groups is None and (hint := groups_note(losses)):
         notes += (hint,)
     return Certificate(
@@ -212,7 +192,7 @@ def certify(
         n=n,
         groups=group_count,
         tuples=sum(each.tally.tuples for each in evidence),
-        sampled=any(each.sampled for each in evidence),
+        sampled=any(each.tally.sampled for each in evidence),
         method=" and ".join(dict.fromkeys(each.upper_bound.__name__ for each in evidence)),
         is_difference=against is not None,
         at_these_labels=any(each.at_these_labels for each in evidence),

@@ -1,18 +1,18 @@
 """Upper confidence bounds on a risk, from losses in [0, 1] on tuples that share samples.
 
-Each function takes the tuples' losses as a histogram, the number N of independent samples that those tuples
+Each bound takes the tuples' losses as a histogram, the number N of independent samples that those tuples
 are worth, and delta. Its result is below the true risk with probability at most delta. Below, u is the mean
-loss and r a candidate for the risk.
+loss and r a candidate for the risk. Last comes the usual large-sample interval, which guarantees nothing.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import special, stats
 
 _BISECTIONS = 48
@@ -148,3 +148,63 @@ def two_sided(
     lower = 1 - upper_bound(losses.mirrored(), samples, delta / 2)
     upper = upper_bound(losses, samples, delta / 2)
     return lower, upper
+
+
+class Influence(NamedTuple):
+    """What each sample or group adds to the error of a mean loss.
+
+    Attributes:
+        of_units: their squares add up to the variance.
+        sampling: the variance that comes from counting only some of the tuples.
+        surplus: how much more than once those squares count it, since a tuple holds several units.
+    """
+
+    of_units: Float[np.ndarray, " units"]
+    sampling: float
+    surplus: float
+
+
+def influence_of(
+    losses: Histogram,
+    totals: Float[np.ndarray, " units"],
+    counts: Int[np.ndarray, " units"],
+    *,
+    in_rounds: bool,
+) -> Influence | None:
+    """The terms of the variance of a U-statistic. There are none if one unit is in every tuple.
+
+    Of T tuples, let T_g hold the sample or group g, and let those have the total loss S_g. Then
+
+        variance = sum_g (S_g - u T_g)^2 / (T (T - T_g)).
+
+    This is Hoeffding's projection on single samples, for any m. For m = 1 it is the usual s^2 / n, and for
+    the AUC it is the variance of DeLong et al. (1988).
+    """
+    tuples = round(losses.counts.sum())
+    if counts.max() == tuples:
+        return None
+    of_units = (totals - losses.mean * counts) / np.sqrt(tuples * (tuples - counts.astype(float)))
+    sampling = float(losses.mean_of((losses.levels - losses.mean) ** 2)) / tuples if in_rounds else 0.0
+    units_in_a_tuple = counts.sum() / tuples
+    return Influence(of_units, sampling, (units_in_a_tuple - 1) * sampling)
+
+
+def approximate_margin(
+    weights: Float[np.ndarray, " parts"],
+    parts: Sequence[Influence | None],
+    confidence: float,
+    groups: int | None,
+) -> float | None:
+    """Half the width of the interval for a mixture, or None if the samples show no variance to go by."""
+    known = [part for part in parts if part is not None]
+    if len(known) < len(parts):
+        return None
+    of_units = weights @ np.array([part.of_units for part in known])
+    sampling = weights**2 @ [part.sampling for part in known]
+    surplus = weights**2 @ [part.surplus for part in known]
+    variance = max(np.sum(of_units**2) - surplus, sampling)
+    if variance < 1e-24:
+        return None
+    level = (1 + confidence) / 2
+    quantile = stats.norm.ppf(level) if groups is None else stats.t.ppf(level, groups - 1)
+    return float(quantile * np.sqrt(variance))

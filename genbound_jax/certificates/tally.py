@@ -14,21 +14,13 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Float, Int
 
-from genbound_jax.certificates.confidence import Histogram
-from genbound_jax.certificates.selection import tuples_with_each
+from genbound_jax.certificates.confidence import Histogram, Influence, influence_of
 from genbound_jax.counting.fold import TileSummary, summaries
 from genbound_jax.counting.source import ResidentRoute, Source
 from genbound_jax.counting.tuples import Tile, Tuples
 
 # The steps between the histogram's levels. It is even, so that 1/2 is a level.
 _STEPS = 1024
-
-
-class UnitSums(NamedTuple):
-    """For each sample or group, the total loss and the number of the tuples that hold it."""
-
-    totals: Float[np.ndarray, " units"]
-    counts: Int[np.ndarray, " units"]
 
 
 class Tally(NamedTuple):
@@ -40,7 +32,8 @@ class Tally(NamedTuple):
         most_shared: D, the most of them that hold any one sample or group.
         is_boolean: the losses were 0/1 by their type, and not merely in the values that were seen.
         clipped: the share of the losses that lay outside their range, over both models if there are two.
-        by_unit: the sums for each sample or group. The quick route over all tuples has none.
+        influence: for the approximate interval.
+        sampled: they were some random rounds, and not all tuples.
     """
 
     losses: Histogram
@@ -48,7 +41,8 @@ class Tally(NamedTuple):
     most_shared: int
     is_boolean: bool
     clipped: float = 0.0
-    by_unit: UnitSums | None = None
+    influence: Influence | None = None
+    sampled: bool = False
 
 
 def _split(losses: Float[np.ndarray, " count"]) -> Float[np.ndarray, " levels"]:
@@ -69,8 +63,26 @@ def _valid(models: Sequence[Source], tuples: Tuples) -> Tuples:
     return tuples[first]
 
 
+def units_in(
+    members: Int[np.ndarray, "count m"],
+) -> tuple[Int[np.ndarray, " held"], Int[np.ndarray, " held"]]:
+    """Each tuple's number beside each different unit, a sample or group, that it holds.
+
+    >>> [each.tolist() for each in units_in(np.array([[4, 4], [4, 5]]))]
+    [[0, 1, 1], [4, 4, 5]]
+    """
+    ordered = np.sort(members, axis=1)
+    is_new = np.diff(ordered, axis=1, prepend=-1) != 0
+    return is_new.nonzero()[0], ordered[is_new]
+
+
 def tally_listed(
-    models: Sequence[Source], blocks: Iterable[Tuples], units: Int[np.ndarray, " n"], enough: float
+    models: Sequence[Source],
+    blocks: Iterable[Tuples],
+    units: Int[np.ndarray, " n"],
+    *,
+    sampled: bool,
+    enough: float = math.inf,
 ) -> Tally:
     """Counts whole blocks of tuples until `enough` were valid. `units` numbers each sample's group."""
     counts = np.zeros(_STEPS + 1)
@@ -87,15 +99,17 @@ def tally_listed(
         first, *others = of_models.astype(float).clip(0, 1)
         losses = (1 + first - others[0]) / 2 if others else first
         counts += _split(losses)
-        shared += tuples_with_each(units[tuples], len(shared))
-        totals += tuples_with_each(units[tuples], len(shared), losses)
+        holders, held = units_in(units[tuples])
+        shared += np.bincount(held, minlength=len(shared))
+        totals += np.bincount(held, losses[holders], len(shared))
         total += len(tuples)
         if total >= enough:
             break
     if not total:
         raise ValueError("No tuple of these samples is valid. Check the labels and `where`.")
     clipped = outside / (total * len(models))
-    return Tally(Histogram(counts), total, int(shared.max()), is_boolean, clipped, UnitSums(totals, shared))
+    influence = influence_of(Histogram(counts), totals, shared, in_rounds=sampled)
+    return Tally(Histogram(counts), total, int(shared.max()), is_boolean, clipped, influence, sampled)
 
 
 def _count_tile(losses_of_models: tuple[Partial, ...], tile: Tile) -> TileSummary:

@@ -19,7 +19,7 @@ from jaxtyping import Array, Int, Shaped
 from genbound_jax import devices
 from genbound_jax.counting.source import Cost, LossRange, Shortcut, Source, TileRows
 from genbound_jax.losses.halves import Halves
-from genbound_jax.losses.masked_runs import MaskedRuns
+from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
 
 # From one half of one run, and a tile of tuples, to their losses.
 TileKernel = Callable[[Halves, TileRows], Shaped[Array, "lines width"]]
@@ -66,7 +66,7 @@ class _EveryRun:
 
     def _run(self, tuples: TileRows, run: Halves) -> Shaped[Array, "roles lines width"]:
         if not self.mixed and not self.crossed:
-            return jax.vmap(self._half, (0, None))(run, tuples)
+            return jnp.broadcast_to(jax.vmap(self._half, (0, None))(run, tuples), (2, *tuples.shape[:2]))
 
         def end_to_end(leaf: Shaped[Array, "2 ..."]) -> Shaped[Array, "..."]:
             is_threshold = leaf.ndim == 1
@@ -107,6 +107,8 @@ class Computed(Source):
         fast_route: FastRoute | None = None,
     ) -> None:
         super().__init__(masked.masks.shape, m, loss_range)
+        if isinstance(masked, OneModel):  # Its halves are the same samples, so only one is computed.
+            halves = jax.tree.map(lambda leaf: leaf[:, :1], halves)
         if halves.broken is not None:
             self.diverged = halves.broken.reshape(self.k1, self.k2, -1).any(-1)
         floats = m * sum(math.prod(leaf.shape[3:]) for leaf in jax.tree.leaves(halves.outputs))

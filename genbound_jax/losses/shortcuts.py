@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -32,13 +32,22 @@ def _words(source: Source) -> int:
     return source.k1 * word_shape(source.k2)[0]
 
 
+def _packed(
+    losses: Callable[[Array, Array], Array], halves: Halves, k1: int
+) -> UInt32[Array, "words roles ..."]:
+    """`losses(run, role)` of all runs as words. One model has only one half."""
+    runs, roles = halves.threshold.shape
+    if roles == 1:
+        return losses(jnp.int32(0), jnp.int32(0)).astype(np.uint32)[None, None]
+    return pack_runs(losses, k1, runs // k1)
+
+
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class _PairBlock:
     """One block of the similarity matrix, followed by its transpose."""
 
     k1: int
-    k2: int
     size: int
 
     def _rows(self, halves: Halves, run: Array, role: Array, start: Array) -> Halves:
@@ -59,7 +68,7 @@ class _PairBlock:
             wrong = passes ^ related
             return wrong if a.broken is None else wrong | a.broken[:, None] | b.broken
 
-        words = pack_runs(losses, self.k1, self.k2)
+        words = _packed(losses, halves, self.k1)
         return jnp.concatenate([words, words.swapaxes(2, 3)], 2)
 
     def tile(self, n: Int[Array, ""], corners: Int[Array, "blocks 2"], number: Int[Array, ""]) -> Tile:
@@ -71,19 +80,15 @@ class _PairBlock:
         return Tile(first_rows, jnp.vstack([upper, lower]), corners[number])
 
 
-def _tile_of(block: _PairBlock | _TailBlock, *arguments: Array) -> Tile:
-    return block.tile(*arguments)
-
-
 def all_pairs(source: Source, halves: Halves) -> Shortcut:
     """Blocks on and above the diagonal only: (i, j) and (j, i) have one loss, though different mask bits."""
     n = source.n
     rows, d = halves.outputs.shape[2:]
     has_few_runs = _words(source) <= (8 if devices.on_cpu() else 64)
     size = 512 if rows % 512 == 0 and has_few_runs else 128
-    block = _PairBlock(source.k1, source.k2, size)
+    block = _PairBlock(source.k1, size)
     corners = size * np.transpose(np.triu_indices(math.ceil(n / size))).astype(np.int32)
-    tiling = Tiling(len(corners), Partial(_tile_of, block, np.int32(n), corners))
+    tiling = Tiling(len(corners), Partial(_PairBlock.tile, block, np.int32(n), corners))
     route = ResidentRoute(lambda: [tiling], Partial(block, halves), 2 * size**2)
     return Shortcut(route, nanoseconds=0.5 + d / 60)
 
@@ -99,7 +104,6 @@ class _TailBlock:
     """One first row, some second rows and some tails (rows 3 to m). The score is an outer difference."""
 
     k1: int
-    k2: int
     lines: int
     quadruplet: bool
 
@@ -123,7 +127,7 @@ class _TailBlock:
                 return wrong
             return wrong | broken[first] | broken[seconds, None] | broken[tails].any(0)
 
-        return pack_runs(losses, self.k1, self.k2)
+        return _packed(losses, halves, self.k1)
 
     def tile(
         self, sizes: Int[Array, " 3"], sets: Int[Array, "blocks width length"], number: Int[Array, ""]
@@ -157,7 +161,7 @@ def all_tails(source: Source, halves: Halves, *, quadruplet: bool = False) -> Sh
     lines, width = _SMALL_TILE if small else (_even_part(n, 128, 8), _even_part(count, most, 32))
     copies = 2 if small and length == 1 else 1  # Triplets then have the program of m = 4.
 
-    block = _TailBlock(source.k1, source.k2, lines, quadruplet)
+    block = _TailBlock(source.k1, lines, quadruplet)
     blocks = min(max(power_of_two(count / width), 16), _MOST_SETS // width)
 
     def tilings() -> Iterator[Tiling]:
@@ -166,7 +170,7 @@ def all_tails(source: Source, halves: Halves, *, quadruplet: bool = False) -> Sh
             sets = np.resize(np.array(some, np.int32), (blocks, width, length)).repeat(copies, -1)
             tiles = math.ceil(len(some) / width) * n * math.ceil(n / lines)
             sizes = np.array([n, len(some), copies], np.int32)
-            yield Tiling(tiles, Partial(_tile_of, block, sizes, sets))
+            yield Tiling(tiles, Partial(_TailBlock.tile, block, sizes, sets))
 
     route = ResidentRoute(tilings, Partial(block, halves), lines * width)
     nanoseconds = 0.6 + (halves.outputs.shape[-1] / lines if quadruplet else 0)
