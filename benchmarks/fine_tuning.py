@@ -12,8 +12,8 @@ import tyro
 
 from benchmarks.measuring import seconds
 from genbound_jax.tasks.defaults import load_task
+from genbound_jax.tasks.features import Workspace
 from genbound_jax.tasks.flags import RunFlags
-from genbound_jax.tasks.task import Workspace
 
 
 def main(
@@ -27,13 +27,13 @@ def main(
     """Prints the training loss before the first step and after each, with fixed flips and crops."""
     flags = RunFlags(data=data, checkpoint=checkpoint, backbone="full", batch_size=(batch_size,))
     with tempfile.TemporaryDirectory() as folder:
-        workspace = Workspace(Path(folder), np.arange(batch_size), shows_progress=False)
+        workspace = Workspace(Path(folder), np.arange(batch_size))
         loaded = load_task(task, flags)
         program: Any = loaded.setup(batch_size, 2, loaded.flags, workspace).program
-    key, batch, (_, constants) = jax.random.key(0), np.arange(batch_size), program.init.args
-    loss, step = jax.jit(program.init.func.learner.network.loss), jax.jit(lambda train, *rest: train(*rest))
+    key, batch, (learner,) = jax.random.key(0), np.arange(batch_size), program.init.args
+    loss, step = jax.jit(type(learner).loss), jax.jit(lambda train, *rest: train(*rest))
     states = [program.init(key, batch)]
-    print(f"before: loss {loss(constants, states[0].variables, batch, key)[0]:.4f}", flush=True)
+    print(f"before: loss {loss(learner, states[0][0], batch, key)[0]:.4f}", flush=True)
     for number in range(1, steps + 1):
 
         def advance(number: int = number) -> Any:
@@ -42,7 +42,7 @@ def main(
 
         time = seconds(advance)
         print(
-            f"step {number}: loss {loss(constants, states[0].variables, batch, key)[0]:.4f} ({time:.1f} s)",
+            f"step {number}: loss {loss(learner, states[0][0], batch, key)[0]:.4f} ({time:.1f} s)",
             flush=True,
         )
 

@@ -12,10 +12,11 @@ import genbound_jax as gb
 from benchmarks.measuring import as_on_an_accelerator, show
 from genbound_jax.models.clip import CLIP
 from genbound_jax.models.resnet import ResNet
-from genbound_jax.tasks import cifar10, clip, mnist
-from genbound_jax.tasks.descent import Minibatches, Pool
+from genbound_jax.models.small import CNN, MLP
+from genbound_jax.tasks.clip import ClipLearner
+from genbound_jax.tasks.descent import Minibatches, Optimizer, program_of
 from genbound_jax.tasks.flags import ResolvedFlags
-from genbound_jax.tasks.optimizers import program_of
+from genbound_jax.tasks.images import SIDE, CnnLearner, HeadLearner
 from genbound_jax.training import sizing
 from genbound_jax.training.chunks import Mapped
 
@@ -27,10 +28,10 @@ def _zeros(model: ResNet | CLIP, *inputs: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
 
-def _compare(name: str, learner: Minibatches, constants: PyTree, flags: ResolvedFlags) -> None:
+def _compare(name: str, learner: Minibatches) -> None:
     n = 2 * learner.batch_size
     design = gb.draw_design(0, pool_size=2 * n, n=n, k1=1, k2=2)
-    trainer = Mapped(0, program_of(learner, constants, flags), np.arange(2 * n), design)
+    trainer = Mapped(0, program_of(learner, ResolvedFlags(epochs=2)), np.arange(2 * n), design)
     expected = sizing.run_bytes(functools.partial(trainer.compiled, design))
     peak = sizing.peak_bytes(trainer.compiled(design, _WIDTH)) / _WIDTH
     show(f"{name}, batch {learner.batch_size}: expected of a run", expected / 1e9, "GB")
@@ -39,18 +40,17 @@ def _compare(name: str, learner: Minibatches, constants: PyTree, flags: Resolved
 
 def run_memory() -> None:
     """The paper's three networks at their batch sizes, with every weight trained."""
-    adam, labels = ResolvedFlags(epochs=2), np.zeros(256, np.int32)
+    adam, sgd = (Optimizer.of(flags) for flags in (ResolvedFlags(), ResolvedFlags(optimizer="sgd")))
+    labels = np.zeros(256, np.int32)
     with as_on_an_accelerator():
-        digits = Pool(np.zeros((256, 28, 28, 1), np.uint8), labels)
-        _compare("CNN", Minibatches(mnist.cnn_network(0), 128), digits, adam)
+        _compare("CNN", CnnLearner(adam, 128, CNN(), np.zeros((256, 28, 28, 1), np.uint8), labels))
 
-        weights = _zeros(ResNet(), np.zeros((1, cifar10.SIDE, cifar10.SIDE, 3), np.float32))
-        learner = Minibatches(cifar10.resnet_network(ResNet(), 0, False), 64)
-        pictures = Pool(np.zeros((256, 32, 32, 3), np.uint8), labels, weights)
-        _compare("ResNet-50", learner, pictures, ResolvedFlags(epochs=2, optimizer="sgd"))
+        weights = _zeros(ResNet(), np.zeros((1, SIDE, SIDE, 3), np.float32))
+        pictures = np.zeros((256, 32, 32, 3), np.uint8)
+        _compare("ResNet-50", HeadLearner(sgd, 64, ResNet(), MLP((2048, 128)), pictures, labels, weights))
 
         model = CLIP()
         pixels, tokens = model.example()
         inputs = np.zeros(pixels.shape, np.uint8), np.zeros(tokens.shape, np.int32)
-        constants = clip.ClipConstants(inputs, _zeros(model, pixels, tokens), np.ones((2, 3), np.float32))
-        _compare("CLIP ViT-B/32", Minibatches(clip.clip_network(model, False), 512), constants, adam)
+        weights, statistics = _zeros(model, pixels, tokens), np.ones((2, 3), np.float32)
+        _compare("CLIP ViT-B/32", ClipLearner(adam, 512, model, inputs, weights, statistics))

@@ -13,13 +13,13 @@ from benchmarks import baselines
 from benchmarks.measuring import show, show_memory, warm_seconds
 from benchmarks.versions import in_turns
 from genbound_jax.design import Design, Key
+from genbound_jax.models.small import CNN
 from genbound_jax.storage.store import MemoryStore
 from genbound_jax.tasks.anchors import anchor_setup
 from genbound_jax.tasks.defaults import with_defaults
-from genbound_jax.tasks.descent import Minibatches, Pool
+from genbound_jax.tasks.descent import Optimizer, program_of
 from genbound_jax.tasks.flags import ResolvedFlags, RunFlags
-from genbound_jax.tasks.mnist import cnn_network
-from genbound_jax.tasks.optimizers import program_of
+from genbound_jax.tasks.images import CnnLearner
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.program import Program
 from genbound_jax.training.trainer import Result
@@ -71,13 +71,11 @@ def mlp() -> None:
 def cnn() -> None:
     """The time that each further step of each run adds to a sweep."""
     pixels, runs = np.random.default_rng(0).integers(256, size=(256, 28, 28, 1), dtype=np.uint8), 8
-    design, learner = (
-        gb.draw_design(0, pool_size=256, n=128, k1=1, k2=runs),
-        Minibatches(cnn_network(2), 128),
-    )
+    design = gb.draw_design(0, pool_size=256, n=128, k1=1, k2=runs)
+    learner = CnnLearner(Optimizer.of(ResolvedFlags()), 128, CNN(2), pixels, np.arange(256) % 2)
 
     def sweep_seconds(epochs: int) -> float:
-        program = program_of(learner, Pool(pixels, np.arange(256) % 2), ResolvedFlags(epochs=epochs))
+        program = program_of(learner, ResolvedFlags(epochs=epochs))
         return warm_seconds(lambda: train_in_memory(0, program, np.arange(256), design))
 
     ours = (sweep_seconds(32) - sweep_seconds(2)) / (30 * runs)

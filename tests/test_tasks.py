@@ -14,9 +14,9 @@ from experiments import constants, label_noise, published, synthetic, tightest
 from genbound_jax.report.values import REPORT_FORMAT
 from genbound_jax.tasks import anchors
 from genbound_jax.tasks.defaults import load_task, with_defaults
+from genbound_jax.tasks.descent import Optimizer
 from genbound_jax.tasks.flags import RunFlags
-from genbound_jax.tasks.labelled import flip_labels
-from genbound_jax.tasks.optimizers import Optimizer
+from genbound_jax.tasks.task import flip_labels
 
 
 @pytest.mark.slow

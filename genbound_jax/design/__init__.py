@@ -5,7 +5,7 @@ Importing this package does not import JAX, which jobs in other frameworks do no
 
 from genbound_jax.design.antithetic import antithetic_pairs, complementary_runs
 from genbound_jax.design.checks import checked_design, design_arrays, pop_design
-from genbound_jax.design.draws import draw_design, draw_traced_design, fresh_design, sample_design
+from genbound_jax.design.draws import draw_design, draw_traced_design, sample_design
 from genbound_jax.design.keys import Key, branch, key_of, key_words
 from genbound_jax.design.sizes import check_tuples_fit, n_for_rows, training_size
 from genbound_jax.design.supersamples import Design, Provenance, RunSamples, prefix
@@ -23,7 +23,6 @@ __all__ = [
     "design_arrays",
     "draw_design",
     "draw_traced_design",
-    "fresh_design",
     "key_of",
     "key_words",
     "n_for_rows",

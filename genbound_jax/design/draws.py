@@ -277,17 +277,6 @@ def draw_traced_design(
     return design_of(masks=jax.vmap(draw_masks)(mask_keys), provenance=Provenance(int(pool_size)), **arrays)
 
 
-def fresh_design(key: Key, *, n: int, k1: int, k2: int, antithetic: bool) -> Design:
-    """The design of data that holds k1 supersamples one after another, each in the order of its rows.
-
-    Neighbours share a row, so the order of the data must be random.
-    """
-    check_sizes(k1, k2, n)
-    masks = draw_design(key, pool_size=2 * n, n=n, k1=k1, k2=k2, antithetic=antithetic).masks
-    indices = np.arange(k1 * n * 2, dtype=np.int32).reshape(k1, n, 2)
-    return Design(indices, masks, Provenance(indices.size))
-
-
 def sample_design(
     key: Key,
     sampler: Callable[[PRNGKeyArray, int], _Data],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from typing import NamedTuple, cast
 
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from genbound_jax import objectives
@@ -17,21 +17,13 @@ from genbound_jax.data.encoding import Encoder
 from genbound_jax.langevin.gradient_samples import gradient_samples
 from genbound_jax.models.initial import Variables, uniform_variables
 from genbound_jax.models.small import MLP, Outputs
+from genbound_jax.tasks.descent import Optimizer, program_of
 from genbound_jax.tasks.flags import ResolvedFlags
-from genbound_jax.tasks.optimizers import Optimizer, program_of
 from genbound_jax.tasks.task import Setup
 
 _Labelled = tuple[Float[Array, "*batch features"], Int[Array, "*batch"]]
 _RealRows = int | Int[Array, ""]
 _SHARED_ROWS = 128
-
-
-class Sizes(NamedTuple):
-    """The true sizes within the padded ones. They are arguments, so nearby n share a compiled program."""
-
-    n: int
-    anchors: int
-    steps_an_epoch: int
 
 
 class Inputs(NamedTuple):
@@ -85,29 +77,36 @@ def draw_tuples(
     return jnp.concatenate([anchors, partners], -1)
 
 
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class AnchorLearner:
-    """Features are encoded as `inputs` says, by each run's training half, or else taken as they are."""
+class AnchorLearner(struct.PyTreeNode):
+    """A learner whose true sizes are arguments within padded ones, so that nearby n share a program.
 
-    model: MLP
-    m: int
+    Attributes:
+        n: how many samples of a training half are real.
+        anchors: how many of the tuples in a step count.
+        schedule_shape: the steps of all epochs, the tuples in each, and m, all as they are padded.
+        inputs: how each run's training half encodes the features. With None they are taken as they are.
+    """
+
+    optimizer: Optimizer
+    n: int
     anchors: int
-    steps: int
-    inputs: Inputs | None
+    steps_an_epoch: int
+    schedule_shape: tuple[int, int, int] = struct.field(pytree_node=False)
+    model: MLP = struct.field(pytree_node=False)
+    inputs: Inputs | None = struct.field(pytree_node=False)
 
     def _apply(self, params: Variables, encoder: Encoder | None, x: Float[Array, "batch width"]) -> Outputs:
         return cast(Outputs, self.model.apply(params, encoder(x) if encoder else x))
 
-    def init(self, optimizer: Optimizer, sizes: Sizes, key: PRNGKeyArray, *halves: _Labelled) -> _State:
+    def init(self, key: PRNGKeyArray, *halves: _Labelled) -> _State:
         weights_key, noise_key, batches_key = jax.random.split(key, 3)
         x = halves[0][0].astype(jnp.float32)
-        encoder = self.inputs.fit_encoder(x, sizes.n) if self.inputs else None
+        encoder = self.inputs.fit_encoder(x, self.n) if self.inputs else None
         params = uniform_variables(weights_key, self.model, encoder(x) if encoder else x)
         # All batches are drawn here: a random draw inside the loop would cost more than the step itself.
-        uniform = jax.random.uniform(batches_key, (self.steps, self.anchors, self.m))
-        schedules = [draw_tuples(uniform, labels, sizes.n) for _, labels in halves]
-        optimizer_state = optimizer.build(noise_key).init(params)
+        uniform = jax.random.uniform(batches_key, self.schedule_shape)
+        schedules = [draw_tuples(uniform, labels, self.n) for _, labels in halves]
+        optimizer_state = self.optimizer.build(noise_key).init(params)
         return _State(params, optimizer_state, jnp.int32(0), schedules, encoder)
 
     def _objective(
@@ -115,19 +114,17 @@ class AnchorLearner:
     ) -> Float[Array, ""]:
         x, labels = batch
         outputs = self._apply(params, encoder, x.reshape(-1, x.shape[-1]))
-        if self.m == 1:
+        if labels.shape[1] == 1:
             return objectives.cross_entropy(outputs["logits"], labels[:, 0], weights=weights)
         # The gradient of a split is one concatenation, where that of each slice is a padded copy.
         anchor, second, rest = jnp.split(outputs["embeddings"].reshape(*labels.shape, -1), [1, 2], 1)
-        if self.m == 2:
+        if labels.shape[1] == 2:
             same_class = labels[:, 0] == labels[:, 1]
             return objectives.contrastive(anchor[:, 0], second[:, 0], same_class, weights=weights)
         return objectives.npair(anchor[:, 0], second[:, 0], rest, weights=weights)
 
-    def train_epoch(
-        self, optimizer: Optimizer, sizes: Sizes, key: PRNGKeyArray, state: _State, *halves: _Labelled
-    ) -> _State:
-        weights = (jnp.arange(self.anchors) < sizes.anchors).astype(jnp.float32)
+    def train_epoch(self, key: PRNGKeyArray, state: _State, *halves: _Labelled) -> _State:
+        weights = (jnp.arange(self.schedule_shape[1]) < self.anchors).astype(jnp.float32)
 
         def step(_: object, state: _State) -> _State:
             loss = functools.partial(self._objective, state.encoder)
@@ -136,20 +133,20 @@ class AnchorLearner:
             batches = [(x[rows], labels[rows]) for (x, labels), rows in zip(halves, chosen, strict=True)]
             gradient = jax.grad(loss)(state.params, batches[0], weights)
             tracking = gradient_samples(loss, state.params, *batches) if len(batches) > 1 else {}
-            transform = optimizer.build(key)
+            transform = self.optimizer.build(key)
             updates, optimizer_state = transform.update(gradient, state.optimizer, state.params, **tracking)
             params = optax.apply_updates(state.params, updates)
             return state._replace(params=params, optimizer=optimizer_state, step=state.step + 1)
 
-        return jax.lax.fori_loop(0, sizes.steps_an_epoch, step, state)
+        return jax.lax.fori_loop(0, self.steps_an_epoch, step, state)
 
-    def predict(self, sizes: Sizes, state: _State, samples: _Labelled) -> Outputs:
+    def predict(self, state: _State, samples: _Labelled) -> Outputs:
         return self._apply(state.params, state.encoder, samples[0])
 
 
-def sizes_at(n: int, flags: ResolvedFlags) -> Sizes:
-    """The published schedule: min(50, n) // 5 anchors a step, and max(n // 50, 1) steps an epoch."""
-    return Sizes(n, flags.batch_size or max(min(50, n) // 5, 2), max(n // 50, 1))
+def _schedule(samples: int, flags: ResolvedFlags) -> tuple[int, int]:
+    """As published: min(50, n) // 5 anchors a step, and max(n // 50, 1) steps an epoch."""
+    return flags.batch_size or max(min(50, samples) // 5, 2), max(samples // 50, 1)
 
 
 def padded_rows(n: int) -> int:
@@ -164,15 +161,14 @@ def anchor_setup(
     m: int,
     flags: ResolvedFlags,
     inputs: Inputs | None = None,
-    *,
     per_group: int = 1,
 ) -> Setup:
     """The learner of one cell, on data of (features, class numbers). It trains on n x per_group samples."""
-    sizes = sizes_at(n * per_group, flags)
-    padded = sizes_at(padded_rows(n) * per_group, flags)
-    # Gradient samples are those of single tuples, so SGLD's batches cannot be padded.
-    anchors = (sizes if flags.optimizer == "sgld" else padded).anchors
+    anchors, steps = _schedule(n * per_group, flags)
+    padded_anchors, padded_steps = _schedule(padded_rows(n) * per_group, flags)
+    if flags.optimizer == "sgld":  # Gradient samples are those of single tuples, so batches cannot be padded.
+        padded_anchors = anchors
+    shape = (flags.epochs * padded_steps, padded_anchors, m)
     model = MLP(classes=classes if m == 1 else 0)
-    steps = flags.epochs * padded.steps_an_epoch
-    learner = AnchorLearner(model, m, anchors, steps, inputs)
-    return Setup(program_of(learner, sizes, flags), data, padded_rows(n))
+    learner = AnchorLearner(Optimizer.of(flags), n * per_group, anchors, steps, shape, model, inputs)
+    return Setup(program_of(learner, flags), data, padded_rows(n))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from genbound_jax.storage.run_folder import TUNED
 from genbound_jax.support.arrays import check_count
@@ -14,45 +14,28 @@ if TYPE_CHECKING:
     from genbound_jax.tasks.task import Task
 
 TaskName = Literal["synthetic", "table", "mnist", "cifar10", "clip"]
+_MODULES = {"mnist": "images", "cifar10": "images"}  # Any other task has a module of its name.
 
-_MLP: dict[str, object] = {"k1": 5, "k2": 40, "epochs": 200, "optimizer": "adam"}
+# What a task does not set here has its default in `ResolvedFlags`.
+_FEW_RUNS: dict[str, object] = {"k1": 1, "k2": 20}
+_PRETRAINED = _FEW_RUNS | {"m": (2,), "batch_size": 64, "backbone": "frozen"}
+_SHARED = {"mnist": _FEW_RUNS, "cifar10": _PRETRAINED, "clip": _PRETRAINED}
 _SMALL: dict[str, dict[str, object]] = {
-    "synthetic": _MLP | {"n": (20, 40, 60, 80, 100), "m": (1, 2, 3, 4), "learning_rate": 0.01},
-    "table": _MLP | {"m": (1, 2), "learning_rate": 0.001, "batch_size": 32},
-    "mnist": {
-        "data": "tfds:mnist",
-        "n": (75, 250, 1000),
-        "m": (1, 2),
-        "k1": 1,
-        "k2": 20,
-        "epochs": 40,
-        "optimizer": "adam",
-        "learning_rate": 0.001,
-        "batch_size": 128,
-    },
+    "synthetic": {"n": (20, 40, 60, 80, 100), "m": (1, 2, 3, 4), "epochs": 200, "learning_rate": 0.01},
+    "table": {"m": (1, 2), "epochs": 200, "batch_size": 32},
+    "mnist": {"data": "tfds:mnist", "n": (75, 250, 1000), "m": (1, 2), "epochs": 40, "batch_size": 128},
     "cifar10": {
         "data": "tfds:cifar10",
         "n": (100, 250, 500),
-        "m": (2,),
-        "k1": 1,
-        "k2": 20,
         "epochs": 15,
         "optimizer": "sgd",
         "learning_rate": 0.01,
-        "batch_size": 64,
-        "backbone": "frozen",
         "checkpoint": "microsoft/resnet-50",
     },
     "clip": {
         "n": (60, 120, 240),
-        "m": (2,),
-        "k1": 1,
-        "k2": 20,
         "epochs": 20,
-        "optimizer": "adam",
         "learning_rate": 5e-5,
-        "batch_size": 64,
-        "backbone": "frozen",
         "checkpoint": "openai/clip-vit-base-patch32",
     },
 }
@@ -61,27 +44,20 @@ _PAPER: dict[str, dict[str, object]] = {
     "cifar10": {"n": (1000, 5000, 20000), "k2": 40, "epochs": 40, "backbone": "full"},
     "clip": {"n": (1000, 4000, 15000), "k2": 40, "epochs": 40, "batch_size": 512, "backbone": "full"},
 }
-# Flags that only some tasks read. Given to another, they would silently do nothing.
-_ONLY_FOR = {
-    "data": ("table", "mnist", "cifar10", "clip"),
-    "label_noise": ("synthetic", "table", "mnist", "cifar10"),
-    "classes": ("table", "mnist", "cifar10"),
-    "backbone": ("cifar10", "clip"),
-    "checkpoint": ("cifar10", "clip"),
-    "sgld_noise": ("mnist",),
-    "label": ("table",),
-    "ignore": ("table",),
-    "keep": ("table",),
-    "groups": ("table",),
-    "decimal": ("table",),
-    "encoding": ("table", "clip"),
-    "images": ("clip",),
+# The flags that only some tasks read. Given to another, they would silently do nothing.
+_OF_LABELLED = ("data", "label_noise", "classes")
+_OWN_FLAGS = {
+    "synthetic": ("label_noise",),
+    "table": (*_OF_LABELLED, "label", "ignore", "keep", "groups", "decimal", "encoding"),
+    "mnist": (*_OF_LABELLED, "sgld_noise"),
+    "cifar10": (*_OF_LABELLED, "backbone", "checkpoint"),
+    "clip": ("data", "backbone", "checkpoint", "encoding", "images"),
 }
 
 
 def _defaults(task: str, flags: RunFlags) -> dict[str, object]:
     paper = flags.scale == "paper"
-    defaults = _SMALL[task] | (_PAPER.get(task, {}) if paper else {})
+    defaults = _SHARED.get(task, {}) | _SMALL[task] | (_PAPER.get(task, {}) if paper else {})
     if flags.optimizer == "sgld" and task == "mnist":
         defaults |= {"n": (4000,) if paper else (500,), "m": (2,), "epochs": 40, "report_every": 4}
         defaults |= {"batch_size": 100, "learning_rate": 0.004}
@@ -97,13 +73,12 @@ def _defaults(task: str, flags: RunFlags) -> dict[str, object]:
 
 
 def _check_applicable(task: str, flags: RunFlags) -> None:
-    def given(name: str) -> bool:
-        return getattr(flags, name) != getattr(RunFlags, name)
-
-    for name, tasks in _ONLY_FOR.items():
-        if task not in tasks and given(name):
+    given = [name for name, value in values(flags, RunFlags).items() if value != getattr(RunFlags, name)]
+    for name in given:
+        tasks = [each for each, own in _OWN_FLAGS.items() if name in own]
+        if tasks and task not in tasks:
             raise ValueError(f"`{name}` is for {', '.join(tasks)}, not {task}. Leave it out.")
-    if flags.optimizer != "sgld" and any(map(given, ("noise_std", "sgld_noise", "track_every"))):
+    if flags.optimizer != "sgld" and {"noise_std", "sgld_noise", "track_every"} & set(given):
         raise ValueError("`noise_std`, `sgld_noise` and `track_every` need `optimizer='sgld'`.")
     if flags.optimizer == "sgld" and task in ("cifar10", "clip"):
         raise ValueError(f"`optimizer='sgld'` is for synthetic, table and mnist, not {task}.")
@@ -130,21 +105,17 @@ def _check_values(flags: ResolvedFlags) -> None:
 def with_defaults(task: str, flags: RunFlags) -> ResolvedFlags:
     """The flags with the task's defaults for those left out, checked before any data is read."""
     _check_applicable(task, flags)
-    chosen = values(flags, RunFlags)
+    given = {name: value for name, value in values(flags, RunFlags).items() if value not in (None, ())}
+    chosen: dict[str, Any] = _defaults(task, flags) | given | {"varied": {}}
 
     # A hyper-parameter may have several values. The first is the flag's own, and all go into `varied`.
-    chosen["varied"] = {}
-    for name in TUNED:
-        distinct = tuple(dict.fromkeys(chosen[name]))
-        chosen[name] = distinct[0] if distinct else None
+    for name in filter(given.get, TUNED):
+        distinct = tuple(dict.fromkeys(given[name]))
+        chosen[name] = distinct[0]
         if len(distinct) > 1:
             chosen["varied"][name] = distinct
-
-    for name, default in _defaults(task, flags).items():
-        if chosen[name] in (None, ()):
-            chosen[name] = default
     for name in ("n", "m"):
-        chosen[name] = tuple(sorted(set(chosen[name])))
+        chosen[name] = tuple(sorted(set(chosen.get(name, ()))))
 
     resolved = ResolvedFlags(**chosen)
     if resolved.data is None and task != "synthetic":
@@ -157,5 +128,5 @@ def with_defaults(task: str, flags: RunFlags) -> ResolvedFlags:
 def load_task(name: str, flags: RunFlags) -> Task:
     """A built-in task with its data."""
     resolved = with_defaults(name, flags)
-    module = importlib.import_module(f"genbound_jax.tasks.{name}")
+    module = importlib.import_module(f"genbound_jax.tasks.{_MODULES.get(name, name)}")
     return getattr(module, name.capitalize())(resolved)

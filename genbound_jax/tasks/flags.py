@@ -187,6 +187,11 @@ class ResolvedFlags(Storing, Machine, Measuring, Training):
         return self.batch_size
 
     @property
+    def runs(self) -> dict[str, Any]:
+        """The arguments with which a design draws its runs."""
+        return {"k1": self.k1, "k2": self.k2, "antithetic": self.masks == "antithetic"}
+
+    @property
     def stops(self) -> list[int]:
         """The epochs after which there is a report."""
         every = self.report_every or self.epochs

@@ -26,8 +26,9 @@ from genbound_jax.studies.measures import Measure, check_measure
 from genbound_jax.studies.runner import Plan, carry_out
 from genbound_jax.support.arrays import check_choice
 from genbound_jax.support.wording import counted
+from genbound_jax.tasks.features import Workspace
 from genbound_jax.tasks.flags import Measuring, ResolvedFlags, Training, Tuning, values
-from genbound_jax.tasks.task import Task, Workspace
+from genbound_jax.tasks.task import Task
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.digests import data_digests
 from genbound_jax.training.progress import Workload
@@ -128,8 +129,6 @@ def _plan(task: Task) -> Plan:
     is_first_host = jax.process_index() == 0
 
     def trainer(variant: ResolvedFlags, m: int, design: Design) -> Mapped:
-        used = np.unique(np.concatenate([cell.design.used_samples for cell in cells], None))
-        workspace = Workspace(folder, used, is_first_host, tuple(task.files.values()))
         program, data, rows = task.setup(design.n, m, variant, workspace)
         return Mapped(flags.seed, program, data, design, chunk_size=flags.chunk_size, rows=rows)
 
@@ -152,12 +151,13 @@ def _plan(task: Task) -> Plan:
                 name=task.name if flags.varied else None,
                 params={name: getattr(variant, name) for name in flags.varied},
                 measures=[measure.stored()],
-                fitted_numbers=task.fitted_numbers(),
+                fitted_numbers=task.fitted_numbers,
             )
             check_measure(measure, design, record)
-            cells.append(
-                Cell(path, design, record, functools.partial(trainer, variant, m, design), [measure])
-            )
+            make_trainer = functools.partial(trainer, variant, m, design)
+            cells.append(Cell(path, design, record, make_trainer, [measure]))
+    used = np.unique(np.concatenate([cell.design.used_samples for cell in cells], None))
+    workspace = Workspace(folder, used, tuple(task.files.values()))
     _check_other_cells(cells, trust_runs=flags.trust_runs)
     return Plan(cells, [folder, *parts], (), flags.trust_runs, write_settings, is_first_host)
 

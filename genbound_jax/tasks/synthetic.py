@@ -7,11 +7,12 @@ import functools
 import numpy as np
 from jaxtyping import Float, Int
 
-from genbound_jax.design import Design, fresh_design
+from genbound_jax.design import Design, Provenance, draw_design
+from genbound_jax.support.arrays import check_sizes
 from genbound_jax.tasks import anchors
+from genbound_jax.tasks.features import Workspace
 from genbound_jax.tasks.flags import ResolvedFlags
-from genbound_jax.tasks.labelled import flip_labels
-from genbound_jax.tasks.task import Setup, Task, Workspace
+from genbound_jax.tasks.task import Setup, Task, flip_labels
 
 CLASSES, DIMENSIONS, SPREAD = 5, 5, 0.25
 Data = tuple[Float[np.ndarray, "samples 5"], Int[np.ndarray, " samples"]]
@@ -44,9 +45,12 @@ class Synthetic(Task):
         return tuple(map(int, self.flags.n))
 
     def design(self, n: int) -> Design:
-        flags = self.flags
-        antithetic = flags.masks == "antithetic"
-        return fresh_design(flags.seed, n=n, k1=flags.k1, k2=flags.k2, antithetic=antithetic)
+        """The data holds the supersamples one after another, and neighbours share a row."""
+        k1 = self.flags.k1
+        check_sizes(k1, self.flags.k2, n)
+        masks = draw_design(self.flags.seed, pool_size=2 * n, n=n, **self.flags.runs).masks
+        indices = np.arange(k1 * n * 2, dtype=np.int32).reshape(k1, n, 2)
+        return Design(indices, masks, Provenance(indices.size))
 
     def data(self, n: int) -> Data:
         return self._data(n)

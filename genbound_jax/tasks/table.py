@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import numpy as np
-from jaxtyping import Int
-
 from genbound_jax.data.encoding import SLOTS
 from genbound_jax.data.labelled import Labelled, read_labelled
 from genbound_jax.data.labelled_table import LabelledTable, as_features
 from genbound_jax.support.arrays import ranks
 from genbound_jax.tasks import anchors
+from genbound_jax.tasks.features import Workspace, fingerprint
 from genbound_jax.tasks.flags import ResolvedFlags
-from genbound_jax.tasks.labelled import LabelledTask
-from genbound_jax.tasks.task import Setup, Workspace, fingerprint
+from genbound_jax.tasks.task import LabelledTask, Setup
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data")
 _PICTURE_SIDE = 32
@@ -61,18 +58,17 @@ class Table(LabelledTask):
         are_categories = table.are_categories if table else [False] * flat.shape[1]
         self._inputs = anchors.Inputs(are_pixels=are_pixels, categories=sum(are_categories))
         self._features = flat if are_pixels else as_features(flat, are_categories)
+        # A mean and a scale for the pixels or for each column of numbers, and the slots of the others.
+        self.fitted_numbers = 2 if are_pixels else sum(SLOTS if each else 2 for each in are_categories)
         if table is None:
             return
         self.summary += f" {table.summary()}"
         if table.groups is not None:
-            self._set_groups(table.groups[self.positions])
+            # They are numbered without gaps, and join the digest, so no folder resumes with other groups.
+            self.groups = ranks(table.groups[self.positions])
+            self.digest += fingerprint(self.groups)
+            self.summary += f" The column {flags.groups!r} names {self.unit_count:,} groups."
         self.positions = table.rows[self.positions]
-
-    def _set_groups(self, groups: Int[np.ndarray, " size"]) -> None:
-        """Numbers the groups without gaps. They join the digest, so no folder resumes with other groups."""
-        self.groups = ranks(groups)
-        self.digest += fingerprint(self.groups)
-        self.summary += f" The column {self.flags.groups!r} names {self.groups.max() + 1:,} groups."
 
     def sizes(self) -> tuple[int, ...]:
         if self.flags.n:
@@ -81,16 +77,7 @@ class Table(LabelledTask):
         smaller = [n for n in (most // 4, most // 2) if n >= _SMALLEST_DEFAULT_N]
         return (*smaller, most)
 
-    def fitted_numbers(self) -> int:
-        """A mean and a scale for the pixels or for each column of numbers, and the slots of the others."""
-        if self._inputs.are_pixels:
-            return 2
-        categories = self._inputs.categories
-        numbers = self._features.shape[1] - categories
-        return 2 * numbers + SLOTS * categories
-
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         data = (self._features, self.codes)
-        return anchors.anchor_setup(
-            data, self.classes, n, m, flags, self._inputs, per_group=self.per_group(n)
-        )
+        per_group = self.design(n).per_group or 1
+        return anchors.anchor_setup(data, self.classes, n, m, flags, self._inputs, per_group)
