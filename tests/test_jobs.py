@@ -8,6 +8,7 @@ import pytest
 from helpers import finish, leaky_embeddings, start
 
 import genbound_jax as gb
+from genbound_jax.losses.outputs import OUTPUT_NAMES
 
 pytestmark = pytest.mark.usefixtures("plug_in_only")
 FLAGS = ("--pool-size", 30, "--n", 6, "--k1", 2, "--k2", 6)
@@ -77,6 +78,13 @@ def test_a_job_checks_what_it_saves(runs):
         job.save(embedding=np.ones((12, 2)))
     with pytest.raises(ValueError, match="each of the 12"):
         job.save(embeddings=np.ones((6, 3)))
+
+
+@pytest.mark.parametrize("key", OUTPUT_NAMES)
+def test_a_job_saves_every_output_of_an_input_file(genbound, tmp_path, key):
+    genbound("design", *FLAGS, "--out", tmp_path)
+    gb.load_jobs(tmp_path)[0].save(**{key: np.ones(12)})
+    assert np.load(tmp_path / "runs" / "0.npz")[key].all()
 
 
 def test_help_designs_and_jobs_never_import_jax(tmp_path):

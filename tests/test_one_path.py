@@ -110,6 +110,16 @@ def test_a_study_without_out_that_is_refused_late_loses_no_run(learner, capsys):
     assert len(chunks(Path(saved_in(refusal)))) == 2 and mended == study(given, loss_range=(0, 9), **options)
 
 
+def test_an_estimators_first_run_is_saved_when_a_range_is_missing(capsys):
+    measures = {"error": "zero_one", "entropy": {"loss": "cross_entropy", "clip": True}}
+    with pytest.raises(ValueError, match="losses span") as refusal:
+        study(GaussianNB(), loss=None, measures=measures)
+    measures["entropy"]["loss_range"] = (0, 3)
+    mended = study(GaussianNB(), loss=None, measures=measures, out=saved_in(refusal))
+    assert "3 new runs" in capsys.readouterr().err
+    assert mended == study(GaussianNB(), loss=None, measures=measures)
+
+
 def test_a_sweep_without_out_whose_learner_fails_loses_no_run(monkeypatch):
     design = gb.draw_design(0, pool_size=36, n=8, k1=2, k2=2)
 

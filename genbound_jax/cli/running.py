@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import sys
@@ -55,27 +56,22 @@ def _own_gpus(machine: Machine) -> tuple[int, ...] | None:
 def _join(machine: Machine) -> None:
     # JAX would hold SIGTERM back for a checkpoint. Every chunk is one already.
     jax.config.update("jax_enable_preemption_service", False)
-    manual = (machine.coordinator, machine.processes, machine.process_id)
-    if manual == (None, None, None):
+    address, processes, number = machine.coordinator, machine.processes, machine.process_id
+    initialize = functools.partial(jax.distributed.initialize, local_device_ids=_own_gpus(machine))
+    remedy = "Give --coordinator HOST:PORT, --processes N and --process-id from 0 to N - 1 together."
+    if (address, processes, number) == (None, None, None):
         try:
-            jax.distributed.initialize(local_device_ids=_own_gpus(machine))
+            initialize()
         except ValueError as error:
-            raise ValueError(
-                "--distributed found no cluster. Give --coordinator, --processes and --process-id."
-            ) from error
-    elif (
-        machine.processes is None
-        or machine.process_id not in range(machine.processes)
-        or ":" not in (machine.coordinator or "")
-    ):
-        raise ValueError(
-            "Give --coordinator HOST:PORT, --processes N and --process-id from 0 to N - 1 together."
-        )
+            raise ValueError(f"--distributed found no cluster. {remedy}") from error
+    elif number not in range(processes or 0) or ":" not in (address or ""):
+        raise ValueError(remedy)
     else:
-        jax.distributed.initialize(
-            *manual,
-            local_device_ids=_own_gpus(machine),
-            coordinator_bind_address=machine.coordinator,
+        initialize(
+            address,
+            processes,
+            number,
+            coordinator_bind_address=address,
             cluster_detection_method="deactivate",
         )
 

@@ -171,14 +171,11 @@ def _covering(wanted: Contents, stored: Stored, trusted: Bool[np.ndarray, "k1 k2
     if trusted is not None:
         growth = np.subtract(design.masks.shape[:2], trusted.shape)
         trusted = np.pad(trusted, [(0, more) for more in growth])
-    record = dataclasses.replace(
-        new, labels=labels, trusted_runs=trusted, measures=new.measures or old.measures
-    )
+    measures = new.measures or old.measures  # A sweep may resume a study's subfolder.
+    record = dataclasses.replace(new, labels=labels, trusted_runs=trusted, measures=measures)
     supersamples = new.identity.supersamples + old.identity.supersamples[k1:]
-    return Contents(
-        design,
-        record.identified(supersamples=supersamples, files={**old.identity.files, **new.identity.files}),
-    )
+    files = {**old.identity.files, **new.identity.files}
+    return Contents(design, record.identified(supersamples=supersamples, files=files))
 
 
 def decide(wanted: Contents, stored: Stored | None, *, trust_runs: bool = False) -> Decision:

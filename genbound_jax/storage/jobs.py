@@ -16,7 +16,7 @@ from genbound_jax.storage.folder_store import FolderStore, write_design
 from genbound_jax.storage.folders import Folder, check_kind
 from genbound_jax.support.arrays import ArrayInput, as_array
 
-_OUTPUT_KEYS = ("embeddings", "logits", "predictions", "scores", "losses", "train_losses")
+_OUTPUT_KEYS = ("embeddings", "logits", "probabilities", "predictions", "scores", "losses", "train_losses")
 _OTHER_KEYS = ("labels", "thresholds", "test_losses")
 
 

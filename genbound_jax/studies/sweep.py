@@ -23,11 +23,13 @@ from genbound_jax.training.progress import check_progress
 from genbound_jax.training.python_run import Learner
 
 
-def _by_epoch(results: PyTree, epochs: Sequence[int]) -> dict[int, PyTree]:
+def _by_epoch(results: PyTree, epochs: Sequence[int]) -> PyTree:
+    """The results in a dict by epoch, if the learner has epochs."""
+
     def at(stage: int) -> PyTree:
         return jax.tree.map(lambda leaf: leaf[:, :, stage], results)
 
-    return {epoch: at(stage) for stage, epoch in enumerate(epochs)}
+    return {epoch: at(stage) for stage, epoch in enumerate(epochs)} if epochs else results
 
 
 def _sweep(
@@ -52,14 +54,10 @@ def _sweep(
         raise
     make_trainer = learners.mapped_trainer if jit else learners.looped_trainer
     trainer = make_trainer(key, learner, pool.samples, design, chunk_size)
-    record = Record(
-        kind=Kind.SWEEP,
-        identity=Identity(
-            key=tuple(key_words(key).tolist()), epochs=learner.epochs if learner.train_epoch else ()
-        ),
-        labels=None if pool.labels is None else pool.labels[design.indices],
-        notes=pool.notes,
-    )
+    epochs = learner.epochs if learner.train_epoch else ()
+    identity = Identity(key=tuple(key_words(key).tolist()), epochs=epochs)
+    labels = None if pool.labels is None else pool.labels[design.indices]
+    record = Record(kind=Kind.SWEEP, identity=identity, labels=labels, notes=pool.notes)
     cell = Cell(None, design, record, lambda: trainer).kept_in(folder)
     plan = Plan([cell], [folder] if folder else [], trust_runs=trust_runs, progress=progress)
     with trained(plan) as (stores, full):
@@ -70,12 +68,8 @@ def _sweep(
     if lost := np.reshape(diverged, (runs, -1)).any(1).sum():
         count = f"{lost} of {runs} runs"
         warnings.warn(f"{count} diverged. `estimate` gives their outputs the worst loss.", RuntimeWarning, 3)
-    whole = (outputs, summary) if learner.summarize else outputs
-    if learner.train_epoch is None:
-        remember_sweep(pool, given, outputs)
-        return whole
-    remember_sweep(pool, given, _by_epoch(outputs, learner.epochs))
-    return _by_epoch(whole, learner.epochs)
+    remember_sweep(pool, given, _by_epoch(outputs, epochs))
+    return _by_epoch((outputs, summary) if learner.summarize else outputs, epochs)
 
 
 def sweep(
