@@ -19,7 +19,7 @@ import sklearn
 from helpers import finish, start
 
 import genbound_jax as gb
-from genbound_jax.training import library_settings
+from genbound_jax.training import global_state
 
 X = np.arange(20.0)
 DESIGN = gb.draw_design(0, pool_size=20, n=4, k1=1, k2=6)
@@ -300,7 +300,7 @@ def test_pytorch_has_its_settings_and_its_seed_in_workers():
         is_medium = torch.get_float32_matmul_precision() == "medium"
         return [torch.empty(1).is_meta, is_medium, not torch.backends.cudnn.allow_tf32]
 
-    with library_settings.applied({}):
+    with global_state.settings_applied({}):
         torch.set_default_dtype(torch.float64)
         torch.set_default_device("meta")
         torch.set_float32_matmul_precision("medium")

@@ -1,6 +1,7 @@
 """The files that a Python learner reads and writes carry nothing from one run to another."""
 
 import os
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -109,6 +110,11 @@ def trained_once(seed, train):
     return float(Path("last.pt").read_text())
 
 
+def trained_once_and_reported(seed, train):
+    sys.audit("socket.connect", None, ("127.0.0.1", 0))  # What Python announces when a logger connects.
+    return trained_once(seed, train)
+
+
 def saved_if_better(seed, train):
     if train.sum() != SUMS[0, 1]:
         save_seen("last.pt", train.sum())
@@ -122,7 +128,15 @@ def appending(seed, train):
 
 
 @pytest.mark.parametrize(
-    "fit", [resuming(save_seen), resuming(save_unseen), trained_once, saved_if_better, appending]
+    "fit",
+    [
+        resuming(save_seen),
+        resuming(save_unseen),
+        trained_once,
+        trained_once_and_reported,
+        saved_if_better,
+        appending,
+    ],
 )
 def test_a_run_that_starts_from_anothers_file_is_refused(fit):
     for _ in range(2):

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import genbound_jax as gb
-from genbound_jax.training import progress, quick_fits, resources, workers
+from genbound_jax.training import progress, resources, schedule, workers
 from genbound_jax.training.resources import Usage
 
 GIB = 2**30
@@ -108,13 +108,13 @@ class OwnModel(LogisticRegression):
     ],
 )
 def test_only_scikit_learns_own_code_is_tried_here_first(model, is_known):
-    assert quick_fits._is_known(model) == is_known
+    assert schedule._is_known(model) == is_known
 
 
 @pytest.mark.slow
 @needs_two_cores
 def test_quick_fits_stay_here_until_workers_pay_and_give_the_same_outputs(monkeypatch):
-    sent, send = [], workers.Workers._in_workers
+    sent, send = [], workers.Workers.outcomes
 
     def watched(self, runs, count, *, is_probe):
         sent.append(is_probe)
@@ -125,11 +125,11 @@ def test_quick_fits_stay_here_until_workers_pay_and_give_the_same_outputs(monkey
         design = gb.draw_design(0, pool_size=20, n=10, k1=1, k2=4)
         return gb.sweep(0, LogisticRegression(), "predict_proba", data, design, jit=False)
 
-    monkeypatch.setattr(workers.Workers, "_in_workers", watched)
-    monkeypatch.setattr(quick_fits, "_seconds_here", 0.0)
+    monkeypatch.setattr(workers.Workers, "outcomes", watched)
+    monkeypatch.setattr(schedule, "_seconds_here", 0.0)
     here = sweep()
     assert not sent
-    monkeypatch.setattr(quick_fits, "WORKERS_PAY_FROM_SECONDS", quick_fits._seconds_here + 1e-9)
+    monkeypatch.setattr(schedule, "_WORKERS_PAY_FROM_SECONDS", schedule._seconds_here + 1e-9)
     np.testing.assert_array_equal(sweep(), here)
     assert sent == [True, False]  # The second run showed a worker's memory, and the others went together.
 

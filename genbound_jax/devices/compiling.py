@@ -8,12 +8,11 @@ tracing, and `compile_once` repeats it only if the trace gives another program.
 
 from __future__ import annotations
 
-import collections
+import functools
 import hashlib
 import itertools
-import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Generic, ParamSpec, TypeVar
 
 import jax
 import jax.extend
@@ -67,15 +66,10 @@ def current_settings() -> Hashable:
     return _Settings()
 
 
-class _Kept(NamedTuple):
-    """A compiled program, and the arrays that it reads at each call."""
-
-    program: Compiled
-    constants: Sequence[object]
-
-
-_KEPT: collections.OrderedDict[Hashable, _Kept] = collections.OrderedDict()
-_KEPT_LOCK = threading.Lock()
+@functools.lru_cache(KEPT_PROGRAMS)
+def _kept(key: Hashable) -> list[tuple[Compiled, Sequence[object]]]:
+    """A place for one compiled program, with the arrays that it reads at each call. It starts empty."""
+    return []
 
 
 def _digest_of(constants: Sequence[object]) -> bytes:
@@ -96,15 +90,13 @@ def compile_once(traced: Traced) -> Compiled:
     constants = array_constants(traced.lojax.jaxpr.jaxpr) if "jax.const" in text else []
     constants_digest = _digest_of(constants)
     key = (hashlib.sha256(text.encode()).digest(), constants_digest, lowered.out_tree, current_settings())
-    with _KEPT_LOCK:
-        kept = _KEPT.pop(key, None)
-    if kept is None or _digest_of(kept.constants) != constants_digest:  # They may have changed in place.
-        kept = _Kept(lowered.compile(), constants)
-    with _KEPT_LOCK:
-        _KEPT[key] = kept
-        if len(_KEPT) > KEPT_PROGRAMS:
-            _KEPT.popitem(last=False)
-    return kept.program
+    kept = _kept(key)
+    for program, its_constants in kept:
+        if _digest_of(its_constants) == constants_digest:  # They may have changed in place.
+            return program
+    program = lowered.compile()
+    kept[:] = [(program, constants)]
+    return program
 
 
 def check_untraced(name: str) -> None:

@@ -7,14 +7,12 @@ carries and a fixed frame, and an epoch that changes the frame is taken out of t
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import PyTreeDef
 from jaxtyping import Array, Int, PyTree
 
 # From the number of an epoch, which counts from 0, and a state, to the next state.
@@ -42,85 +40,55 @@ def _keeps_its_type(before: object, after: object) -> bool:
     return old.shape == new.shape and (old.dtype == new.dtype or old.weak_type)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Frame:
-    """The part of a state that stays out of the loop: its structure, and leaves such as functions."""
-
-    structure: PyTreeDef
-    leaves: list[object]
-    carried: list[int]
-
-    def state(self, arrays: list[Array]) -> PyTree:
-        """A new state, so that what is done to it in place reaches no other."""
-        by_place = dict(enumerate(self.leaves)) | dict(zip(self.carried, arrays, strict=True))
-        return jax.tree.unflatten(self.structure, by_place.values())
-
-
 class _NumbersChange(Exception):
-    """An epoch changes the Python numbers at these places among the leaves, so the loop must carry them."""
-
-    def __init__(self, places: list[int]) -> None:
-        self.places = places
+    """An epoch changes Python numbers that the loop does not carry yet."""
 
 
 class _FrameChanges(Exception):
     """An epoch changes something that no loop can carry. The message says what."""
 
 
-def _carried_leaves(frame: _Frame, before: list[Array], state: PyTree, *, carry_flags: bool) -> list[Array]:
-    """The leaves to carry of the state after an epoch, if it still fits the frame."""
-    with_paths, structure = jax.tree.flatten_with_path(state)
-    if structure != frame.structure:
-        raise _FrameChanges("its structure, or a setting that it holds")
-    arrays = dict(zip(frame.carried, before, strict=True))
-    changed_numbers = []
-    for place, (path, new) in enumerate(with_paths):
-        old = arrays.get(place, frame.leaves[place])
-        if place in arrays:
-            fits = _can_be_carried(new) and _keeps_its_type(old, new)
-        elif _are_equal(old, new):
-            fits = True
-        else:
-            # A flag is likely to be read by an `if`, which needs its value.
-            is_flag = isinstance(old, bool) and isinstance(new, bool)
-            fits = _can_be_carried(old) and _can_be_carried(new) and (carry_flags or not is_flag)
-            changed_numbers.append(place)
-        if not fits:
-            raise _FrameChanges(f"the type, shape or value of state{jax.tree_util.keystr(path)}")
-    if changed_numbers:
-        raise _NumbersChange(changed_numbers)
-    return [with_paths[place][1] for place in frame.carried]
+def _in_a_loop(
+    state: PyTree, epoch: Epoch, finish: Callable[[PyTree], PyTree], stops: Int[Array, " stages"], start: int
+) -> PyTree:
+    """Each stage's result, from the state before the epoch `start`."""
+    leaves, structure = jax.tree.flatten(state)
+    # By their place among the leaves. Python numbers join them once an epoch is seen to change them.
+    carried = {place: leaf for place, leaf in enumerate(leaves) if is_array(leaf)}
 
+    def state_with(arrays: dict[int, Array]) -> PyTree:
+        """A new state, so that what is done to it in place reaches no other."""
+        return jax.tree.unflatten(structure, [arrays.get(place, leaf) for place, leaf in enumerate(leaves)])
 
-class _Loop(NamedTuple):
-    """Epochs up to each of `stops`, with `finish` applied to the state there."""
+    def one_epoch(number: Int[Array, ""], arrays: dict[int, Array]) -> dict[int, Array]:
+        with_paths, new_structure = jax.tree.flatten_with_path(epoch(number, state_with(arrays)))
+        if new_structure != structure:
+            raise _FrameChanges("its structure, or a setting that it holds")
+        for place, (path, new) in enumerate(with_paths):
+            old = arrays.get(place, leaves[place])
+            if place in arrays:
+                fits = _can_be_carried(new) and _keeps_its_type(old, new)
+            elif _are_equal(old, new):
+                continue
+            else:
+                # A flag is likely to be read by an `if`, which needs its value.
+                is_flag = isinstance(old, bool) and isinstance(new, bool)
+                fits = _can_be_carried(old) and _can_be_carried(new) and (start > 0 or not is_flag)
+                carried[place] = old
+            if not fits:
+                raise _FrameChanges(f"the type, shape or value of state{jax.tree_util.keystr(path)}")
+        if len(carried) > len(arrays):
+            raise _NumbersChange
+        return {place: with_paths[place][1] for place in arrays}
 
-    epoch: Epoch
-    finish: Callable[[PyTree], PyTree]
-    stops: Int[Array, " stages"]
+    def stage(arrays: dict[int, Array], span: tuple[Array, Array]) -> tuple[dict[int, Array], PyTree]:
+        arrays = jax.lax.fori_loop(*span, one_epoch, arrays)
+        return arrays, finish(state_with(arrays))
 
-    def _in_frame(self, frame: _Frame, first_epoch: int) -> PyTree:
-        def one_epoch(number: Int[Array, ""], arrays: list[Array]) -> list[Array]:
-            state = self.epoch(number, frame.state(arrays))
-            return _carried_leaves(frame, arrays, state, carry_flags=first_epoch > 0)
-
-        def stage(arrays: list[Array], span: tuple[Array, Array]) -> tuple[list[Array], PyTree]:
-            arrays = jax.lax.fori_loop(*span, one_epoch, arrays)
-            return arrays, self.finish(frame.state(arrays))
-
-        starts = jnp.pad(self.stops[:-1], (1, 0)).clip(min=first_epoch)
-        first_arrays = [frame.leaves[place] for place in frame.carried]
-        return jax.lax.scan(stage, first_arrays, (starts, self.stops))[1]  # type: ignore[arg-type]
-
-    def results(self, state: PyTree, first_epoch: int) -> PyTree:
-        """Each stage's result, from the state before `first_epoch`."""
-        leaves, structure = jax.tree.flatten(state)
-        carried = [place for place, leaf in enumerate(leaves) if is_array(leaf)]
-        while True:
-            try:
-                return self._in_frame(_Frame(structure, leaves, carried), first_epoch)
-            except _NumbersChange as change:
-                carried = sorted(carried + change.places)
+    while True:
+        starts = jnp.pad(stops[:-1], (1, 0)).clip(min=start)
+        with contextlib.suppress(_NumbersChange):
+            return jax.lax.scan(stage, dict(carried), (starts, stops))[1]
 
 
 def results_by_stage(
@@ -130,16 +98,13 @@ def results_by_stage(
 
     `finish` gets a copy of the state, so putting a model into evaluation mode does not affect later epochs.
     """
-    loop = _Loop(epoch, finish, stops)
-    try:
-        return loop.results(state, first_epoch=0)
-    except _FrameChanges:
-        pass
+    with contextlib.suppress(_FrameChanges):
+        return _in_a_loop(state, epoch, finish, stops, start=0)
 
     untrained = finish(jax.tree.map(lambda leaf: leaf, state))
     state = epoch(jnp.int32(0), state)
     try:
-        trained = loop.results(state, first_epoch=1)
+        trained = _in_a_loop(state, epoch, finish, stops, start=1)
     except _FrameChanges as change:
         raise ValueError(
             f"After the first epoch, `train_epoch` must return a state of the form that it is given, but it "

@@ -6,26 +6,78 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.stages import Compiled
+from jax.tree_util import PyTreeDef
 from jaxtyping import Int, PyTree, Shaped
 
-from genbound_jax import devices
+from genbound_jax import devices, rewriting
 from genbound_jax.design import Design, Key, key_words
+from genbound_jax.devices.compiling import KEPT_PROGRAMS, current_settings
 from genbound_jax.runs.record import PROGRAM, TRACKING, Fingerprint
 from genbound_jax.storage.files import Arrays
 from genbound_jax.storage.store import Store, check_room
-from genbound_jax.support.jaxprs import all_equations
+from genbound_jax.support.jaxprs import all_equations, has_operation
 from genbound_jax.support.needs_jax import explaining_tracers
 from genbound_jax.training import sizing
-from genbound_jax.training.batching import TracedRun, trace_run
-from genbound_jax.training.program import Place, Program, Shared, places_of
+from genbound_jax.training.program import Place, Program, Shared, places_of, run_inputs
 from genbound_jax.training.sizing import Chunk
 from genbound_jax.training.tracing import JIT_FALSE, program_digest
 from genbound_jax.training.trainer import Result, Trainer
+
+
+def _alone(train: Callable[[Place], Result], places: Place) -> Result:
+    """Like a `vmap` over one place. It is faster, since under `vmap` a `cond` takes both of its branches."""
+    result = train(jax.tree.map(lambda leaf: leaf[0], places))
+    return jax.tree.map(lambda leaf: leaf[None], result)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TracedRun:
+    """The trace of one run, which trains a chunk of them on one device. It never calls the learner itself.
+
+    Attributes:
+        as_written: the program before any rewriting. Its digest is the learner's.
+        rewritten: what the devices run.
+        shapes: those of one run's result.
+    """
+
+    as_written: ClosedJaxpr
+    rewritten: ClosedJaxpr
+    shapes: Result
+
+    def __call__(self, shared: Shared, places: Place) -> Result:
+        """Places and results have the axes (groups, width) first. A group's runs train side by side."""
+        groups, width, _ = places.run.shape
+        # A run may act otherwise under `vmap`, as `sgld` does to give each run its own noise.
+        needs_vmap = width > 1 or has_operation(self.rewritten.jaxpr, "custom_vmap_call")
+
+        def one_run(place: Place) -> Result:
+            inputs = jax.tree.leaves((shared.program, run_inputs(shared, place)))
+            return jax.tree.unflatten(jax.tree.structure(self.shapes), jaxpr_as_fun(self.rewritten)(*inputs))
+
+        one_group = jax.vmap(one_run) if needs_vmap else functools.partial(_alone, one_run)
+        return jax.lax.map(one_group, places) if groups > 1 else _alone(one_group, places)
+
+
+@functools.lru_cache(maxsize=KEPT_PROGRAMS)
+def _traced(structure: PyTreeDef, leaves: tuple[jax.ShapeDtypeStruct, ...], settings: Hashable) -> TracedRun:
+    """Programs with equal functions and shapes share a trace, and so are compiled once.
+
+    `settings` only keys the cache.
+    """
+
+    def run(*leaves: jax.Array) -> Result:
+        return Program.run(*jax.tree.unflatten(structure, leaves))
+
+    # From JAX 0.11 on, some operations hide their settings and bodies. `lojax` spells them out.
+    traced = jax.jit(run).trace(*leaves).lojax
+    rewritten = rewriting.faster_on_cpu(traced.jaxpr) if devices.on_cpu() else traced.jaxpr
+    return TracedRun(traced.jaxpr, rewritten, traced.out_info)
 
 
 def _without_padding(results: Sequence[Result], runs: int, n: int) -> Result:
@@ -98,8 +150,11 @@ class Mapped(Trainer):
     @functools.cached_property
     def traced(self) -> TracedRun:
         """The program of one run, and the shapes of its result."""
+        place = places_of(self.design, np.zeros(2, int), self.rows)
         with explaining_tracers("this learner", JIT_FALSE):
-            return trace_run(self._shared, places_of(self.design, np.zeros(2, int), self.rows))
+            inputs = jax.eval_shape(lambda shared: (shared.program, *run_inputs(shared, place)), self._shared)
+            leaves, structure = jax.tree.flatten(inputs)
+            return _traced(structure, tuple(leaves), current_settings())
 
     @functools.cached_property
     def fingerprint(self) -> Fingerprint:
@@ -131,7 +186,7 @@ class Mapped(Trainer):
     def compiled(self, design: Design, width: int) -> Compiled:
         """The program that trains so many runs side by side."""
         places = self._by_device(design, np.zeros((1, 2), int), Chunk(1, width))
-        return devices.compiled(self.traced.train, self._placed, places)
+        return devices.compiled(self.traced, self._placed, places)
 
     @functools.cached_property
     def _placed(self) -> Shared:
@@ -158,7 +213,7 @@ class Mapped(Trainer):
             self._by_device(design, runs[start : start + step], chunk) for start in range(0, len(runs), step)
         ]
         with devices.memory_errors("One run does not fit in memory. Use a smaller batch or model."):
-            results = devices.spread_at_once(self.traced.train, self._placed, batches)
+            results = devices.spread_at_once(self.traced, self._placed, batches)
             devices.wait_for(results)
             results = devices.to_host(results)
         return _without_padding(results, len(runs), design.masks.shape[2])

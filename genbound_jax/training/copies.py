@@ -22,13 +22,12 @@ import numpy as np
 
 from genbound_jax.support.arrays import is_tensor
 from genbound_jax.training import own_code, resources
-from genbound_jax.training.digests import Digester
+from genbound_jax.training.digests import ATOMS, Digester
 from genbound_jax.training.own_code import own_attributes
 from genbound_jax.training.python_run import Learner
 
 # A value of this size is no longer copied once a run has left it as it was.
 _LARGE_BYTES = 2**24
-_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _CODE = (types.FunctionType, type, types.ModuleType)
 _METHODS = (staticmethod, classmethod, property, functools.cached_property)
 _ABSENT = object()
@@ -50,9 +49,8 @@ def _code_within(value: Any) -> list[object] | None:
 def _needs_no_copy(value: Any) -> bool:
     """Whether a value is a marker, an array of JAX, which is immutable, or an array that lies in a file."""
     kind: Any = type(value)
-    if any(value is each for each in _singletons(kind)):
-        return True
-    return kind is object or issubclass(kind, np.memmap) or hasattr(kind, "addressable_shards")
+    is_marker = kind is object or any(value is each for each in _singletons(kind))
+    return is_marker or hasattr(kind, "addressable_shards") or issubclass(kind, np.memmap)
 
 
 @functools.lru_cache(1024)
@@ -89,7 +87,7 @@ class _Original(pickle.Pickler):
         self.size = self._file.tell() + sum(map(resources.bytes_of, self._arrays.values()))
 
     def persistent_id(self, value: Any) -> int | None:
-        if type(value) in _ATOMS:
+        if type(value) in ATOMS:
             return None
         code = _code_within(value)
         if code is not None or id(value) in self._shared or _needs_no_copy(value):
@@ -138,144 +136,146 @@ class _Original(pickle.Pickler):
         return True
 
 
-def _reset_dict(members: dict[str, object], before: dict[str, object]) -> None:
-    """A package keeps the submodules that it has imported, and Python its record of the warnings shown."""
-    for name in members.keys() - before.keys():
-        if not name.startswith("__") and not issubclass(type(members[name]), types.ModuleType):
-            del members[name]
-    members.update(before)
+class Globals:
+    """The globals of a module or of some functions, as the attributes of an object."""
+
+    def __init__(self, members: dict[str, object]) -> None:
+        self.__dict__ = members
 
 
-def _reset_class(kind: type, before: dict[str, object]) -> None:
-    for name in vars(kind).keys() - before.keys():
-        delattr(kind, name)
-    for name, value in before.items():
-        if vars(kind).get(name, _ABSENT) is not value:
-            setattr(kind, name, value)
+class Variable(NamedTuple):
+    """An attribute that a run can reach, with the value that it has before any run."""
 
-
-class _Variable(NamedTuple):
-    """A place that a run can reach, with the value that it has before any run."""
-
+    label: str
+    owner: object
     name: str
     value: object
-    assign: Callable[[object], None]
 
 
-class _Search:
-    """Finds the variables of all the user's code that can be reached from some values.
+def _reset(owner: object, before: dict[str, object]) -> None:
+    """A package keeps the submodules that it has imported, and Python its record of the warnings shown."""
+    members = vars(owner)
+    for name in members.keys() - before.keys() - {"__warningregistry__"}:
+        if not issubclass(type(members[name]), types.ModuleType):
+            delattr(owner, name)
+    for name, value in before.items():
+        if members.get(name, _ABSENT) is not value:
+            setattr(owner, name, value)
+
+
+def _unbound(part: object) -> object:
+    """Hyper-parameters are bound with `partial`, which hides where the function comes from."""
+    return _unbound(part.func) if isinstance(part, functools.partial) else part
+
+
+class Reach:
+    """The variables of all the user's code that can be reached from some named values.
 
     Attributes:
-        variables: each with the survey of its value. Those that hold a number or a text are left out.
-        resets: each puts the names of a module, class or function back as they are now.
+        roots: holds those values as its attributes.
+        variables: by the address of their owner, and their name.
+        originals: the variables that hold more than code, a number or a text, each with that.
+        resets: each puts some of the variables back as they are now.
+        modules: the names of the modules whose code or values were reached.
     """
 
-    def __init__(self, roots: list[_Variable], shared: Mapping[int, object]) -> None:
-        self.variables: list[tuple[_Variable, _Original]] = []
-        self.resets: list[Callable[[], None]] = []
+    def __init__(self, roots: Mapping[str, object], shared: Mapping[int, object]) -> None:
+        self.roots = types.SimpleNamespace(**roots)
+        self.variables: dict[tuple[int, str], Variable] = {}
+        self.originals: list[tuple[Variable, _Original]] = []
+        self.resets: dict[object, Callable[[], None]] = {}
+        self.modules: set[str] = set()
         self._shared = shared
-        self._waiting: list[object] = []
-        self._met: set[object] = set()
+        self._waiting: list[Any] = []
+        self._globals: dict[int, Globals] = {}
         # A module may be handed around, so a member counts if any function that was reached has its name.
-        self._modules: list[dict[str, object]] = []
+        self._whole_modules: list[types.ModuleType] = []
         self._names: set[str] = set()
         # A learner that was installed as a package is still the user's.
-        self._homes = {root.value.__module__ for root in roots if type(root.value) is types.FunctionType}
-        for root in roots:
-            self._add(root)
-        while self._waiting:
-            while self._waiting:
-                self._open(self._waiting.pop())
-            for members in self._modules:
-                self._add_members(members, self._names, f"{members['__name__']}.")
+        functions = [part for part in map(_unbound, roots.values()) if type(part) is types.FunctionType]
+        self._homes = {each.__module__ for each in functions if not own_code.is_this_library(each.__module__)}
 
-    def _is_new(self, token: object) -> bool:
-        is_new = token not in self._met
-        self._met.add(token)
-        return is_new
+        self._add_members(self.roots, roots, "")
+        opened = set()
+        while self._waiting:
+            code = self._waiting.pop()
+            if id(code) not in opened:
+                opened.add(id(code))
+                self._open(code)
+            for module in () if self._waiting else self._whole_modules:
+                self._add_globals(vars(module), self._names, f"{module.__name__}.")
 
     def _is_own(self, module_name: str) -> bool:
-        is_home = module_name in self._homes and not own_code.is_this_library(module_name)
-        return is_home or own_code.is_users(module_name)
+        return module_name in self._homes or own_code.is_users(module_name)
 
-    def _add(self, variable: _Variable, *, only_with_own_code: bool = False) -> None:
-        if type(variable.value) in _ATOMS:
+    def _add(self, variable: Variable, *, only_with_own_code: bool = False) -> None:
+        is_new = self.variables.setdefault((id(variable.owner), variable.name), variable) is variable
+        if not is_new or type(variable.value) in ATOMS:
             return
         if (code := _code_within(variable.value)) is not None:
             self._waiting += code
             return
-        survey = _Original(variable.value, self._shared)
-        homes = (str(getattr(code, "__module__", "builtins")) for code in survey.code)
+        original = _Original(variable.value, self._shared)
+        homes = (str(getattr(code, "__module__", "builtins")) for code in original.code)
         if not only_with_own_code or any(map(self._is_own, homes)):
-            self.variables.append((variable, survey))
-        self._waiting += survey.code
+            self.originals.append((variable, original))
+        self._waiting += original.code
 
-    def _add_members(self, members: dict[str, Any], names: Iterable[str], prefix: str) -> None:
-        if self._is_new(("members", id(members))):
-            self.resets.append(functools.partial(_reset_dict, members, dict(members)))
+    def _add_members(self, owner: object, names: Iterable[str], prefix: str) -> None:
+        members = vars(owner)
+        if id(owner) not in self.resets:
+            self.resets[id(owner)] = functools.partial(_reset, owner, dict(members))
         for name in sorted(members.keys() & names):
-            if (name == "__wrapped__" or not name.startswith("__")) and self._is_new((id(members), name)):
-                assign = functools.partial(members.__setitem__, name)
-                self._add(_Variable(prefix + name, members[name], assign))
+            if name == "__wrapped__" or not name.startswith(("__", "_abc_impl")):
+                self._add(Variable(prefix + name, owner, name, members[name]))
+
+    def _add_globals(self, members: dict[str, Any], names: Iterable[str], prefix: str) -> None:
+        self.modules.add(str(members.get("__name__")))
+        self._add_members(self._globals.setdefault(id(members), Globals(members)), names, prefix)
+
+    def _add_slot(self, label: str, owner: object, name: str, *, only_with_own_code: bool = False) -> None:
+        """A variable that is not in its owner's `__dict__`."""
+        value = getattr(owner, name)
+        self.resets[id(owner), name] = functools.partial(setattr, owner, name, value)
+        self._add(Variable(label, owner, name, value), only_with_own_code=only_with_own_code)
 
     def _open(self, code: Any) -> None:
-        if not self._is_new(id(code)):
-            return
-        if type(code) is types.FunctionType:
+        kind = type(code)
+        if kind is types.FunctionType:
             self._open_function(code)
-        elif issubclass(type(code), type) and self._is_own(code.__module__):
-            self._open_class(code)
-        elif issubclass(type(code), types.ModuleType) and self._is_own(code.__name__):
-            self._modules.append(vars(code))
-        elif callable(code) and not issubclass(type(code), _CODE):  # A wrapper may wrap another.
+        elif issubclass(kind, type) and self._is_own(code.__module__):
+            self.modules.add(code.__module__)
+            self._add_members(code, vars(code), f"{code.__name__}.")
+            methods = (method for value in vars(code).values() for method in _code_within(value) or ())
+            self._waiting += [*code.__bases__, *methods]
+        elif issubclass(kind, types.ModuleType) and self._is_own(code.__name__):
+            self._whole_modules.append(code)
+        elif callable(code) and not issubclass(kind, _CODE):  # A wrapper may wrap another.
             self._waiting += _code_within(code) or [own_attributes(code).get("__wrapped__")]
 
     def _open_function(self, function: types.FunctionType) -> None:
-        code = function.__code__
-        is_own = not own_code.is_installed(code.co_filename) or (
-            function.__globals__.get("__name__") in self._homes and self._is_own(function.__module__)
-        )
+        is_at_home = function.__globals__.get("__name__") in self._homes and self._is_own(function.__module__)
+        is_own = is_at_home or not own_code.is_installed(function.__code__.co_filename)
         # One that a library made on the spot, as a decorator does, may enclose something of the user's.
-        if is_own or "<locals>" in code.co_qualname:
-            self._add_cells(function, only_with_own_code=not is_own)
+        if is_own or "<locals>" in function.__code__.co_qualname:
+            for name, cell in own_code.cells_of(function).items():
+                self._add_slot(name, cell, "cell_contents", only_with_own_code=not is_own)
         if not is_own:
             return
         names = own_code.names_in(function)
         self._names |= names
-        self._add_members(function.__globals__, names, "")
-        self._add_members(vars(function), vars(function), f"{function.__name__}.")
-        for kind in ("__defaults__", "__kwdefaults__"):
-            assign = functools.partial(setattr, function, kind)
-            self._add(_Variable(f"a default of {function.__name__}", getattr(function, kind), assign))
+        self._add_globals(function.__globals__, names, "")
+        self._add_members(function, vars(function), f"{function.__name__}.")
+        for name in ("__defaults__", "__kwdefaults__"):
+            self._add_slot(f"a default of {function.__name__}", function, name)
         packages = own_code.imported_inside(function)
-        self._waiting += [each for name, each in sys.modules.items() if name.partition(".")[0] in packages]
-
-    def _add_cells(self, function: types.FunctionType, *, only_with_own_code: bool) -> None:
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        for name, value in own_code.closed_over(function).items():
-            if self._is_new(id(cells[name])):
-                assign = functools.partial(setattr, cells[name], "cell_contents")
-                self.resets.append(functools.partial(assign, value))
-                self._add(_Variable(name, value, assign), only_with_own_code=only_with_own_code)
-
-    def _open_class(self, kind: type) -> None:
-        self.resets.append(functools.partial(_reset_class, kind, dict(vars(kind))))
-        self._waiting += kind.__bases__
-        for name, value in vars(kind).copy().items():
-            if name.startswith(("__", "_abc_")):
-                self._waiting += _code_within(value) or []
-            else:
-                self._add(_Variable(f"{kind.__name__}.{name}", value, functools.partial(setattr, kind, name)))
+        self._waiting += [each for name, each in sys.modules.items() if own_code.package_of(name) in packages]
 
 
-def _role(learner: Learner, field: str) -> str:
-    return "fit" if field == "init" and learner.train_epoch is None else field
-
-
-def _unbound(part: object) -> object:
-    while isinstance(part, functools.partial):
-        part = part.func
-    return part
+def _moves_on_when_read(value: object) -> bool:
+    if isinstance(value, io.IOBase):
+        return not value.closed and value.readable() and not value.writable()
+    return hasattr(type(value), "__next__")
 
 
 class Copies:
@@ -294,39 +294,24 @@ class Copies:
 
     def __init__(self, learner: Learner, shared: Iterable[object]) -> None:
         self._shared = {id(each): each for each in shared}
-        self._parts: dict[str, Any] = learner._asdict()
-        roots = [
-            _Variable(_role(learner, name), part, functools.partial(self._parts.__setitem__, name))
-            for name, part in self._parts.items()
-            if callable(part)
-        ]
-        # Hyper-parameters are bound with `partial`, which hides where the function comes from.
-        functions = [_unbound(root.value) for root in roots]
-        homes = [
-            _Variable("", each, lambda _: None) for each in functions if type(each) is types.FunctionType
-        ]
-        search = _Search([*roots, *homes], self._shared)
-        self._resets = search.resets
-        self._copied: list[_Variable] = []
-        self._large: set[int] = set()
+        roles = ("init" if learner.train_epoch else "fit", *learner._fields[1:])
+        reach = Reach(dict(zip(roles, learner, strict=True)), self._shared)
+        self._parts, self._resets = vars(reach.roots), reach.resets.values()
+        self._copied: list[Variable] = []
         self.uncopied: dict[str, object] = {}
-        for variable, survey in search.variables:
-            if not survey.can_be_copied():
+        for variable, original in reach.originals:
+            if original.can_be_copied():
+                self._copied.append(variable)
+            else:
                 self._share(variable)
-                continue
-            self._copied.append(variable)
-            if survey.size >= _LARGE_BYTES:
-                self._large.add(id(variable.value))
-        obstacles = (each for _, survey in search.variables for each in survey.obstacles)
+        self._large = {id(variable.value) for variable, each in reach.originals if each.size >= _LARGE_BYTES}
+        obstacles = (each for _, original in reach.originals for each in original.obstacles)
         self.has_hidden_state = any(map(_moves_on_when_read, obstacles))
         self._original = self._gathered()
 
-    def _share(self, variable: _Variable) -> None:
-        self._shared[id(variable.value)] = variable.value
-        is_taken = variable.name in self.uncopied
-        self.uncopied[f"{variable.name} ({len(self.uncopied)})" if is_taken else variable.name] = (
-            variable.value
-        )
+    def _share(self, variable: Variable) -> None:
+        number = f" ({len(self.uncopied)})" if variable.label in self.uncopied else ""
+        self._shared[id(variable.value)] = self.uncopied[variable.label + number] = variable.value
 
     def _gathered(self) -> _Original:
         """The values are copied together, so that two names for one object stay names for one object."""
@@ -349,14 +334,7 @@ class Copies:
                 undo.callback(reset)
             for variable, value in zip(self._copied, copies, strict=True):
                 if value is not variable.value:
-                    undo.callback(variable.assign, variable.value)
-                    variable.assign(value)
-            yield Learner(**self._parts)
+                    setattr(variable.owner, variable.name, value)
+            yield Learner._make(self._parts.values())
         if self._large:
             self._share_unchanged(copies)
-
-
-def _moves_on_when_read(value: object) -> bool:
-    if isinstance(value, io.IOBase):
-        return not value.closed and value.readable() and not value.writable()
-    return hasattr(type(value), "__next__")

@@ -13,7 +13,6 @@ import hashlib
 import inspect
 import io
 import pathlib
-import re
 import sys
 import types
 import warnings
@@ -26,11 +25,10 @@ import numpy as np
 from genbound_jax.reading.parts import parts_of
 from genbound_jax.runs.record import Fingerprint
 from genbound_jax.support.arrays import as_array, is_tensor
-from genbound_jax.training import generators, own_code, resources
-from genbound_jax.training.generators import RandomSource
-from genbound_jax.training.own_code import Read, own_attributes
+from genbound_jax.training import global_state, own_code
+from genbound_jax.training.own_code import own_attributes
 
-_ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes)
+ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 _PICKLING = ("__getstate__", "__reduce__", "__reduce_ex__")
@@ -42,8 +40,6 @@ _DEEPEST = 100
 _MOST_NAMED_PARTS = 500
 _MOST_NAMED_ITEMS = 64
 _POOL_BLOCK = 4096
-_MOST_PATHS = 200
-_LIKE_A_PATH = re.compile(r"[^\n\0]{0,400}(\w[/\\][^\n\0]{0,400}|\w\.[a-zA-Z]\w{0,11})")
 
 
 class _Parts(NamedTuple):
@@ -66,31 +62,14 @@ class Digester:
             functions, and their modules that a function imports when it runs.
 
     Attributes:
-        modules: the user's own modules whose functions, classes or values it has met.
-        members: the (module, name) of each global of the user's that it has met.
-        classes: the user's own classes that it has met.
         functions: the user's own functions that it has met.
-        generators: the generators of random numbers that it has met. Their states do not count, since each
-            run seeds them.
-        imports_late: whether a function imports a module of the user's when it runs.
-        imports: all modules that functions import when they run.
-        paths: the first texts that it has met that look like paths.
-        array_bytes: the size of the arrays that it has met.
-        is_on_gpu: whether one of them lies on an accelerator.
+        texts: the texts that it has met, in that order, if `in_this_process`.
     """
 
     def __init__(self, *, in_this_process: bool = False) -> None:
         self._in_this_process = in_this_process
-        self.modules: set[str] = set()
-        self.members: set[tuple[str, str]] = set()
-        self.classes: list[type] = []
-        self.generators: list[RandomSource] = []
         self.functions: list[types.FunctionType] = []
-        self.imports_late = False
-        self.imports: set[str] = set()
-        self.paths: list[str] = []
-        self.array_bytes = 0
-        self.is_on_gpu = False
+        self.texts: list[str] = []
         self._added_to: list[object] = []
         # Each value is kept beside its digest, or another could take its address.
         self._seen: dict[int, tuple[object, bytes, Mapping[str, object]]] = {}
@@ -98,9 +77,9 @@ class Digester:
     def __call__(self, value: Any, depth: int = 0) -> bytes:
         if depth > _DEEPEST:
             return b"a value too deep for Python's stack"
-        if self._in_this_process and id(value) not in self._seen:
-            self._take_stock(value)
-        if type(value) in _ATOMS:
+        if self._in_this_process and (type(value) is str or issubclass(type(value), pathlib.PurePath)):
+            self.texts.append(str(value))
+        if type(value) in ATOMS:
             return hashlib.sha256(repr(value).encode()).digest()
         if id(value) not in self._seen:
             self._seen[id(value)] = value, b"a value that holds itself", {}
@@ -113,15 +92,9 @@ class Digester:
             self._seen[id(value)] = value, hashed.digest(), named
         return self._seen[id(value)][1]
 
-    def _take_stock(self, value: object) -> None:
-        if type(value) is str or issubclass(type(value), pathlib.PurePath):
-            text = str(value)
-            if len(self.paths) < _MOST_PATHS and _LIKE_A_PATH.fullmatch(text) and text not in self.paths:
-                self.paths.append(text)
-        elif _is_plain_array(value):
-            self.array_bytes += resources.bytes_of(value)
-        elif type(value) not in _ATOMS:
-            self.is_on_gpu |= resources.is_on_gpu(value)
+    def objects(self) -> list[Any]:
+        """All that it has met but numbers and texts, in that order."""
+        return [value for value, _, _ in self._seen.values()]
 
     def logs(self) -> list[object]:
         """The lists, sets and deques to which functions add, and which nothing reads."""
@@ -153,11 +126,10 @@ class Digester:
         if kind is types.FunctionType:
             return self._function_parts(value)
         if issubclass(kind, type):
-            return self._class_parts(value)
+            return _class_parts(value)
         if issubclass(kind, types.ModuleType):
-            return self._module_parts(value)
-        if generators.is_generator(value):
-            self.generators.append(value)
+            return _module_parts(value)
+        if global_state.is_generator(value):  # Its state does not count, since each run seeds it.
             return _Parts([kind])
         if self._in_this_process and own_code.is_users_cache(value):
             return _Parts(gc.get_referents(value))
@@ -178,55 +150,40 @@ class Digester:
         if own_code.is_installed(function.__code__.co_filename):
             # One that a library made on the spot, as `optax.adam(0.1)` does, holds its settings.
             is_made_here = "<locals>" in function.__code__.co_qualname
-            settings = [defaults, *own_code.closed_over(function).values()] if is_made_here else []
+            enclosed = [cell.cell_contents for cell in own_code.cells_of(function).values()]
+            settings = [defaults, *enclosed] if is_made_here else []
             wrapped = own_attributes(function).get("__wrapped__")
             return _Parts([_library_name(function), wrapped, *settings], {" -> wrapped": wrapped})
 
-        self._is_users(function.__module__)
+        reads, added_to = own_code.values_used(function)
         self.functions.append(function)
-        self.imports |= own_code.imports_in(function)
-        used = own_code.values_read(function)
-        self._added_to += [read.value for read in used if read.is_log]
-        reads = [read for read in used if not read.is_log]
-        packages = own_code.imported_inside(function)
-        self.imports_late |= bool(packages)
-        whole_modules = [read.value.__name__ for read in reads if isinstance(read.value, types.ModuleType)]
-        for name in (*filter(self._is_users, whole_modules), *(packages if self._in_this_process else ())):
-            reads += own_code.members_named(function, name)
-        self._remember(reads)
-        named = {f" -> {read.name}": read.value for read in reads}
+        self._added_to += added_to
+        whole_modules = [value.__name__ for value in reads.values() if isinstance(value, types.ModuleType)]
+        packages = own_code.imported_inside(function) if self._in_this_process else []
+        for module_name in (*filter(own_code.is_users, whole_modules), *packages):
+            reads.update(own_code.members_named(function, module_name))
+        named = {f" -> {name}": value for name, value in reads.items()}
         return _Parts.of({" -> its code": function.__code__, " -> its defaults": defaults} | named)
 
-    def _remember(self, reads: Iterable[Read]) -> None:
-        for read in reads:
-            self.members.update(member for member in read.held_by if self._is_users(member[0]))
 
-    def _is_users(self, module_name: str) -> bool:
-        """Whether a module is the user's own, in which case it is remembered."""
-        if own_code.is_users(module_name):
-            self.modules.add(module_name)
-        return module_name in self.modules
+def _module_parts(module: types.ModuleType) -> _Parts:
+    """A module that is handed on whole is known by its name, and a user's also by its constants."""
+    name = module.__name__
+    if not own_code.is_users(name):
+        return _Parts(["this library" if own_code.is_this_library(name) else name])
+    public = sorted(item for item in vars(module).items() if not item[0].startswith("_"))
+    return _Parts.of({f".{key}": value for key, value in public if type(value) in ATOMS}, name)
 
-    def _module_parts(self, module: types.ModuleType) -> _Parts:
-        """A module that is handed on whole is known by its name, and a user's also by its constants."""
-        name = module.__name__
-        if not self._is_users(name):
-            return _Parts(["this library" if own_code.is_this_library(name) else name])
-        public = sorted(item for item in vars(module).items() if not item[0].startswith("_"))
-        reads = [Read(key, value, ((name, key),)) for key, value in public if type(value) in _ATOMS]
-        self._remember(reads)
-        return _Parts.of({f".{read.name}": read.value for read in reads}, name)
 
-    def _class_parts(self, kind: type) -> _Parts:
-        if not self._is_users(kind.__module__):
-            return _Parts([_library_name(kind)])
-        self.classes.append(kind)
-        members = {
-            f".{name}": vars(kind)[name]
-            for name in sorted(vars(kind))
-            if type(vars(kind)[name]) in _METHODS or not name.startswith(_BOOKKEEPING)
-        }
-        return _Parts.of(members, kind.__name__, kind.__bases__)
+def _class_parts(kind: type) -> _Parts:
+    if not own_code.is_users(kind.__module__):
+        return _Parts([_library_name(kind)])
+    members = {
+        f".{name}": vars(kind)[name]
+        for name in sorted(vars(kind))
+        if type(vars(kind)[name]) in _METHODS or not name.startswith(_BOOKKEEPING)
+    }
+    return _Parts.of(members, kind.__name__, kind.__bases__)
 
 
 def _is_plain_array(value: object) -> bool:
@@ -239,13 +196,13 @@ def _is_plain_array(value: object) -> bool:
 def _named_items(items: Iterable[tuple[object, object]], count: int) -> dict[str, object]:
     if count > _MOST_NAMED_ITEMS:
         return {}
-    return {f"[{key!r:.40}]": item for key, item in items if type(key) in _ATOMS}
+    return {f"[{key!r:.40}]": item for key, item in items if type(key) in ATOMS}
 
 
 def _library_name(member: type | types.FunctionType) -> str:
     """A name that outlasts a move between a library's modules. Of ours, only public functions have one."""
     if not own_code.is_this_library(member.__module__):
-        return f"{str(member.__module__).partition('.')[0]}.{member.__qualname__}"
+        return f"{own_code.package_of(member.__module__)}.{member.__qualname__}"
     is_public = not isinstance(member, type) and member.__qualname__.isidentifier()
     return member.__name__ if is_public and not member.__name__.startswith("_") else "this library"
 
@@ -274,9 +231,7 @@ def _code_parts(value: Any) -> _Parts | None:
 def _is_from(value: object, module_name: str, *class_names: str) -> bool:
     """Whether a value is of one of a library's classes, without importing the library."""
     module = sys.modules.get(module_name)
-    return module is not None and issubclass(
-        type(value), tuple(getattr(module, name) for name in class_names)
-    )
+    return any(issubclass(type(value), getattr(module, name, ())) for name in class_names)
 
 
 def _column_parts(column: Any) -> list[object]:
@@ -313,16 +268,12 @@ def _data_parts(value: Any) -> _Parts | None:
     return None
 
 
-def _pickles_in_its_own_way(kind: type) -> bool:
-    """Whether a class of the user's says how it is pickled. That code may close files or drop attributes."""
-    owners = (base for base in kind.__mro__ if vars(base).keys() & set(_PICKLING))
-    return any(own_code.is_users(base.__module__) for base in owners)
-
-
 def _recipe(value: Any) -> str | tuple[Any, ...]:
     """A name, or pickle's (constructor, arguments, state, list items, dict items), the last ones optional."""
     kind: Any = type(value)
-    if _pickles_in_its_own_way(kind):
+    # A class of the user's may say how it is pickled, and that code may close files or drop attributes.
+    owners = (base for base in kind.__mro__ if vars(base).keys() & _PICKLING)
+    if any(own_code.is_users(base.__module__) for base in owners):
         items = dict.items(value) if issubclass(kind, dict) else ()
         return kind, (), object.__getstate__(value), None, iter(items)
     return own_code.pickle_recipe(value, 4)
@@ -345,9 +296,9 @@ def _object_parts(value: Any) -> _Parts:
         return _Parts([kind, arguments, state, *contents], {".__class__": kind})
     attributes = {f".{name}": state[name] for name in sorted(state) if name not in _INCIDENTAL}
     is_estimator = inspect.getattr_static(kind, "get_params", None) is not None
-    if is_estimator and generators.is_generator(attributes.get(".random_state")):
+    if is_estimator and global_state.is_generator(attributes.get(".random_state")):
         # Every clone starts from this very state, so it is a fixed seed.
-        attributes[".random_state"] = generators.state_of(attributes[".random_state"])
+        attributes[".random_state"] = global_state.state_of(attributes[".random_state"])
     return _Parts.of({".__class__": kind} | attributes, arguments, *contents)
 
 
@@ -367,7 +318,7 @@ def has_lasting_digest(data: Any) -> bool:
     """
     if type(data) in (tuple, list, dict):
         return all(map(has_lasting_digest, data.values() if type(data) is dict else data))
-    return type(data) in _ATOMS or _is_plain_array(data) or is_tensor(data)
+    return type(data) in ATOMS or _is_plain_array(data) or is_tensor(data)
 
 
 def _values_of(part: Any) -> object:

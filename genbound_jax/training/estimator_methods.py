@@ -98,9 +98,7 @@ def _last_steps(estimator: Any) -> Iterator[Estimator]:
             yield from _last_steps(with_params(settings["estimator"], choice))
     elif isinstance(estimator, Pipeline) and is_estimator(estimator.steps[-1][1]):
         yield from _last_steps(estimator.steps[-1][1])
-    elif (
-        isinstance(estimator, StackingClassifier | StackingRegressor) and settings["final_estimator"] is None
-    ):
+    elif isinstance(estimator, StackingClassifier | StackingRegressor) and estimator.final_estimator is None:
         default = LogisticRegression() if isinstance(estimator, StackingClassifier) else RidgeCV()
         yield with_params(estimator, {"final_estimator": default})
     else:
@@ -230,13 +228,11 @@ class SeveralMethods:
         return np.full(shape, np.nan, np.float32)
 
     def __call__(self, fitted: Estimator, samples: PyTree) -> dict[str, PyTree]:
-        def fresh_samples() -> PyTree:  # A step with `copy=False` writes to what it is given.
+        def copied() -> PyTree:  # A step with `copy=False` writes to what it is given.
             return take(samples, np.arange(count_samples(samples)))
 
-        outputs = {method: OneMethod(method, self.classes)(fitted, fresh_samples()) for method in self.needed}
-        return outputs | {
-            method: self._spare_output(method, fitted, fresh_samples()) for method in self.spare
-        }
+        outputs = {method: OneMethod(method, self.classes)(fitted, copied()) for method in self.needed}
+        return outputs | {method: self._spare_output(method, fitted, copied()) for method in self.spare}
 
     def like_stored(self, names: Collection[str]) -> OneMethod | SeveralMethods:
         """The `predict` whose outputs have the names of those in a folder, so that runs can join them."""

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import inspect
+import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Int
 
 from genbound_jax.reading.labels import classes_of, labels_in
 from genbound_jax.reading.parts import count_samples
-from genbound_jax.support.arrays import ArrayInput
 from genbound_jax.training.estimator_methods import (
     UNSEEN_SCORES,
     Classes,
@@ -66,73 +67,52 @@ def _unseeded(value: Any) -> Iterator[Any]:
         yield value
 
 
-class _Seeds(NamedTuple):
-    """Where an estimator has a `random_state` that is None. Finding out takes as long as a small fit.
-
-    Attributes:
-        names: those that `set_params` reaches.
-        has_others: whether a splitter, or an estimator in a search's grid, has one too.
-    """
-
-    names: list[str]
-    has_others: bool
-
-    @classmethod
-    def of(cls, estimator: Estimator) -> _Seeds:
-        settings = estimator.get_params().items()
-        names = sorted(name for name, value in settings if name.endswith("random_state") and value is None)
-        seeded = with_params(estimator, dict.fromkeys(names, 0))
-        return cls(names, bool(list(_unseeded(seeded))))
-
-    def copy_of(self, estimator: Estimator, seed: int) -> Estimator:
-        """An unfitted copy, in which each has its own number: seed, seed + 1, ..."""
-        seeded = with_params(estimator, {name: (seed + step) % 2**31 for step, name in enumerate(self.names)})
-        for step, part in enumerate(_unseeded(seeded) if self.has_others else (), len(self.names)):
-            part.random_state = (seed + step) % 2**31
-        return seeded
-
-
-def _asks_for_groups(estimator: Estimator) -> bool:
-    """Whether `fit` would hand `groups` on to a splitter, such as GroupKFold, or to a step that asks."""
-    from sklearn import config_context
-    from sklearn.utils.metadata_routing import get_routing_for_object
-
-    settings = estimator.get_params(deep=False)
-    splitter = get_routing_for_object(settings.get("cv"))
-    if "groups" in inspect.signature(estimator.fit).parameters and splitter.consumes("split", ["groups"]):
-        return True  # A search of another library, which may know nothing of routing.
-    with config_context(enable_metadata_routing=True):
-        try:
-            return bool(get_routing_for_object(estimator).consumes("fit", ["groups"]))
-        except Exception:  # Some estimators offer no routing, and each says so in its own way.
-            return False
-
-
 @dataclasses.dataclass(frozen=True)
 class EstimatorFit:
-    """The `fit` of an estimator.
+    """The `fit` of an estimator. Where it wants seeds is noted once, which takes as long as a small fit.
 
     Attributes:
         classes: a classifier's classes in the whole pool.
         pairwise: whether x is a precomputed kernel or distance matrix. A run then gets the columns of its
             training samples alone.
+        seed_names: each `random_state` that is None, and that `set_params` reaches.
+        has_other_seeds: whether a splitter, or an estimator in a search's grid, has one too.
     """
 
     estimator: Estimator
     classes: Classes | None
     pairwise: bool
-    seeds: _Seeds
+    seed_names: list[str]
+    has_other_seeds: bool
 
     @property
     def takes_groups(self) -> bool:
-        """Whether a run must give it the group of each training sample, if the design has groups."""
-        return _asks_for_groups(self.estimator)
+        """Whether `fit` would hand `groups` on to a splitter, such as GroupKFold, or to a step that asks."""
+        from sklearn import config_context
+        from sklearn.utils.metadata_routing import get_routing_for_object
+
+        splitter = get_routing_for_object(self.estimator.get_params(deep=False).get("cv"))
+        has_argument = "groups" in inspect.signature(self.estimator.fit).parameters
+        if has_argument and splitter.consumes("split", ["groups"]):
+            return True  # A search of another library, which may know nothing of routing.
+        # Some estimators offer no routing, and each says so in its own way.
+        with config_context(enable_metadata_routing=True), contextlib.suppress(Exception):
+            return bool(get_routing_for_object(self.estimator).consumes("fit", ["groups"]))
+        return False
+
+    def _seeded(self, seed: int) -> Estimator:
+        """An unfitted copy, in which each missing seed is a number of its own: seed, seed + 1, ..."""
+        seeds = (number % 2**31 for number in itertools.count(seed))
+        seeded = with_params(self.estimator, {name: next(seeds) for name in self.seed_names})
+        for part in _unseeded(seeded) if self.has_other_seeds else ():
+            part.random_state = next(seeds)
+        return seeded
 
     def __call__(self, seed: int, train: PyTree, groups: Int[np.ndarray, " size"] | None = None) -> Estimator:
         from sklearn import config_context
 
-        fitted = self.seeds.copy_of(self.estimator, seed)
-        arguments: tuple[ArrayInput, ...] = train if isinstance(train, tuple) else (train,)
+        fitted = self._seeded(seed)
+        arguments = train if isinstance(train, tuple) else (train,)
         try:
             if groups is None:
                 fitted.fit(*arguments)
@@ -140,36 +120,31 @@ class EstimatorFit:
                 with config_context(enable_metadata_routing=True):
                     fitted.fit(*arguments, groups=groups)
         except ValueError as error:
-            self._check_groups(error)
-            self._check_classes(train, error)
+            self._explain(error, train)
             raise
         return fitted
 
-    def _check_groups(self, error: ValueError) -> None:
-        """Says so if the fit failed because a splitter got no groups."""
-        if "'groups' parameter should not be None" not in str(error):
-            return
+    def _explain(self, error: ValueError, train: PyTree) -> None:
+        """Says so if the fit failed because a splitter got no groups, or perhaps for lack of a class."""
         name = type(self.estimator).__name__
-        if self.takes_groups:
+        needs_groups = "'groups' parameter should not be None" in str(error)
+        if needs_groups and self.takes_groups:
             raise Refusal(
                 f"This {name} splits by groups, but the design has none. Give `groups`, or use a splitter "
                 "that needs none."
             ) from error
-        raise Refusal(
-            f"This {name} has a splitter that needs groups, but scikit-learn cannot hand them on to it. Use "
-            "a splitter that needs none, or write a `fit` that splits the training half itself."
-        ) from error
-
-    def _check_classes(self, train: PyTree, error: ValueError) -> None:
-        """Says so if a class that the training half lacks may be why the fit failed."""
-        seen = None if self.classes is None else classes_of(train)
-        if self.classes is None or seen is None or "class" not in str(error):
+        if needs_groups:
+            raise Refusal(
+                f"This {name} has a splitter that needs groups, but scikit-learn cannot hand them on to it. "
+                "Use a splitter that needs none, or write a `fit` that splits the training half itself."
+            ) from error
+        if self.classes is None or "class" not in str(error) or (seen := classes_of(train)) is None:
             return
         if lacking := np.setdiff1d(self.classes, seen).tolist():
             raise Refusal(
-                f"This training half has no sample of the classes {lacking[:10]}, and "
-                f"{type(self.estimator).__name__} could not be fitted to it. Raise n, merge or drop rare "
-                f"classes, or write a `fit` that handles such a half. The estimator said: {error}"
+                f"This training half has no sample of the classes {lacking[:10]}, and {name} could not be "
+                "fitted to it. Raise n, merge or drop rare classes, or write a `fit` that handles such a "
+                f"half. The estimator said: {error}"
             ) from error
 
 
@@ -189,66 +164,43 @@ def _checked_fit(estimator: Estimator, data: PyTree) -> EstimatorFit:
             f"array with a row and a column for each sample, but its shape is {shape}."
         )
     classes = classes_of(data) if tags.estimator_type == "classifier" else None
-    return EstimatorFit(template, classes, tags.input_tags.pairwise, _Seeds.of(template))
+    settings = template.get_params().items()
+    names = sorted(name for name, value in settings if name.endswith("random_state") and value is None)
+    others = list(_unseeded(with_params(template, dict.fromkeys(names, 0))))
+    return EstimatorFit(template, classes, tags.input_tags.pairwise, names, has_other_seeds=bool(others))
 
 
-class _Offer:
-    """The methods of one estimator that can be used on some data."""
+def _scores_pairs(fit: EstimatorFit) -> bool:
+    return fit.classes is not None and len(fit.classes) > 2 and scores_pairs_of_classes(fit.estimator)
 
-    def __init__(self, fit: EstimatorFit, names: tuple[str, ...]) -> None:
-        self._name = type(fit.estimator).__name__
-        self.methods = offered_methods(fit.estimator, dict.fromkeys((*names, *_USUAL_METHODS)))
-        has_many_classes = fit.classes is not None and len(fit.classes) > 2
-        self._scores_pairs = has_many_classes and scores_pairs_of_classes(fit.estimator)
-        if self._scores_pairs and "decision_function" in self.methods:
-            self.methods.remove("decision_function")
 
-    def first_of(self, wanted: tuple[str, ...]) -> str:
-        """The first of the wanted methods that there is, or the only method if none is named."""
-        if not wanted:
-            return self._only_method()
-        if found := [name for name in wanted if name in self.methods]:
-            return found[0]
-        if self._scores_pairs and "decision_function" in wanted:
-            raise ValueError(
-                f"The decision_function of this {self._name} has a column for each pair of classes, not for "
-                "each class. Set decision_function_shape='ovr', or use its method predict."
-            )
+def _chosen_method(fit: EstimatorFit, offered: list[str], wanted: tuple[str, ...]) -> str:
+    """The first of the wanted methods that is offered, or the only usual one if none is named."""
+    name, usual = type(fit.estimator).__name__, [each for each in _USUAL_METHODS if each in offered]
+    if not wanted and len(usual) > 1:
         raise ValueError(
-            f"{self._name} has no method {' or '.join(wanted)}, or a search may choose a step without it. "
-            "Give `predict` as the name of one that it has, or as a function of (fitted, samples)."
+            f"A loss of your own does not say which output of {name} it reads: {', '.join(usual)}. Give the "
+            f"learner as (estimator, {usual[1]!r}), or give `output={usual[1]!r}`, with the method that you "
+            "mean."
         )
-
-    def _only_method(self) -> str:
-        usual = [name for name in _USUAL_METHODS if name in self.methods]
-        if len(usual) <= 1:
-            return self.first_of(_USUAL_METHODS)
+    wanted = wanted or _USUAL_METHODS
+    if found := [each for each in wanted if each in offered]:
+        return found[0]
+    if "decision_function" in wanted and _scores_pairs(fit):
         raise ValueError(
-            f"A loss of your own does not say which output of {self._name} it reads: {', '.join(usual)}. "
-            f"Give the learner as (estimator, {usual[1]!r}), or give `output={usual[1]!r}`, with the method "
-            "that you mean."
+            f"The decision_function of this {name} has a column for each pair of classes, not for each "
+            "class. Set decision_function_shape='ovr', or use its method predict."
         )
+    raise ValueError(
+        f"{name} has no method {' or '.join(wanted)}, or a search may choose a step without it. "
+        "Give `predict` as the name of one that it has, or as a function of (fitted, samples)."
+    )
 
 
 def _classes_by_column(data: PyTree, methods: tuple[str, ...]) -> tuple[Classes, ...]:
     """The classes in each column of the labels, if one of the methods scores classes."""
     labels = labels_in(data) if UNSEEN_SCORES.keys() & set(methods) else None
     return () if labels is None else tuple(map(np.unique, labels.reshape(len(labels), -1).T))
-
-
-def _predict_for_study(
-    fit: EstimatorFit, method: str | None, data: PyTree, wanted: MethodChoices
-) -> SeveralMethods:
-    choices = ((method,),) if method else wanted.methods
-    offer = _Offer(fit, sum(choices, ()))
-    needed = tuple(dict.fromkeys(map(offer.first_of, choices)))
-    worth_keeping = _USUAL_METHODS if fit.classes is not None else ("predict", "transform")
-    keeps_more = wanted.keep_all and not method
-    spare = tuple(
-        name for name in worth_keeping if keeps_more and name in offer.methods and name not in needed
-    )
-    ranks = not method and choices[0][:1] == ("decision_function",)
-    return SeveralMethods(needed, spare, _classes_by_column(data, needed + spare), ranks, method)
 
 
 def functions_of(
@@ -269,8 +221,16 @@ def functions_of(
     fit = _checked_fit(estimator, data)
     if callable(predict):
         return fit, predict
-    if reads:
-        return fit, _predict_for_study(fit, predict, data, reads)
-    choice = (predict,) if predict else ("predict", "transform")
-    method = _Offer(fit, choice).first_of(choice)
-    return fit, OneMethod(method, _classes_by_column(data, (method,)))
+    wanted = MethodChoices(((predict,),)) if predict else reads or MethodChoices((("predict", "transform"),))
+    offered = offered_methods(fit.estimator, set(_USUAL_METHODS).union(*wanted.methods))
+    if "decision_function" in offered and _scores_pairs(fit):
+        offered.remove("decision_function")
+    needed = tuple(dict.fromkeys(_chosen_method(fit, offered, choice) for choice in wanted.methods))
+    if reads is None:
+        return fit, OneMethod(needed[0], _classes_by_column(data, needed))
+
+    worth_keeping = _USUAL_METHODS if fit.classes is not None else ("predict", "transform")
+    others = [name for name in worth_keeping if name in offered and name not in needed]
+    spare = tuple(others) if wanted.keep_all else ()
+    ranks = not predict and wanted.methods[0][:1] == ("decision_function",)
+    return fit, SeveralMethods(needed, spare, _classes_by_column(data, needed + spare), ranks, predict)

@@ -19,7 +19,7 @@ from genbound_jax.training.file_watch import FileUse, Input, Stamp, stamp_of
 
 MISSING = "missing"
 _ASIDE = ".set-aside"
-# The files, with their stamps, that a run in this process has downloaded or has shown to be a cache.
+# The files, with their stamps, that a run in this process has shown to be a cache.
 _KNOWN_CACHES: set[tuple[str, Stamp | None]] = set()
 # The files, with their digests, that were refused. To a second attempt they would look like any other input.
 _KNOWN_LEAKS: set[tuple[str, str]] = set()
@@ -138,8 +138,6 @@ class FileLedger:
         for path in use.written:
             self._writers[path] += 0
             self._inputs.pop(path, None)
-            if use.used_network:
-                _KNOWN_CACHES.add((path, stamp_of(path)))
 
     def record(self, use: FileUse) -> None:
         """Adds a run. It is refused if a file that it needs is not the same for all runs."""

@@ -32,6 +32,8 @@ _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/null", "/etc/", "/usr/share/", "/usr
 _LIBRARIES = ("huggingface", "torch", "keras", "triton", "matplotlib", "fontconfig", "wandb")
 _CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "KERAS_HOME", "MPLCONFIGDIR")
 _MOST_SCANNED_ENTRIES = 2000
+_MOST_NAMED_PATHS = 200
+_LIKE_A_PATH = re.compile(r"[^\n\0]{0,400}(\w[/\\][^\n\0]{0,400}|\w\.[a-zA-Z]\w{0,11})")
 # A smaller number could be in a path by chance.
 _LEAST_OWN_NUMBER = 1000
 
@@ -73,12 +75,15 @@ class FileUse(NamedTuple):
 
     Attributes:
         written: those that another run could write too. Logs and temporary files are not among them.
-        used_network: whether it made a connection, so that what it wrote may be a download.
     """
 
     inputs: dict[str, Input]
     written: frozenset[str]
-    used_network: bool = False
+
+
+def like_paths(texts: Iterable[str]) -> list[str]:
+    """The first texts that look like paths."""
+    return list(itertools.islice(filter(_LIKE_A_PATH.fullmatch, dict.fromkeys(texts)), _MOST_NAMED_PATHS))
 
 
 def _entries_below(folders: Iterable[str]) -> Iterator[os.DirEntry[str]]:
@@ -114,10 +119,7 @@ def _library_folders() -> tuple[str, ...]:
 
 def _is_source_of_a_module(path: str) -> bool:
     """A warning or a traceback reads the source of code that is already loaded."""
-    if not path.endswith(".py"):
-        return False
-    files = (own_code.own_attributes(module).get("__file__") for module in list(sys.modules.values()))
-    return any(isinstance(file, str) and os.path.abspath(file) == path for file in files)
+    return path.endswith(".py") and path in map(os.path.abspath, map(own_code.file_of, list(sys.modules)))
 
 
 class FileWatch:
@@ -136,26 +138,23 @@ class FileWatch:
         self._inputs: dict[str, Input] = {}
         self._written: set[str] = set()
         self._appended: set[str] = set()
-        self._temporary: list[str] = []
-        self._used_network = False
+        self._temporary: list[str] = []  # Files and folders, each with a separator at its end.
 
     def __enter__(self) -> FileWatch:
         _listen()
         self._before = _stamps_nearby(self._named) if self._scans else {}
         self._start_ns = time.time_ns()
-        if self._scans:  # Afterwards no file that the run writes can seem older than the run.
-            time.sleep(CLOCK_TICK_SECONDS)
-        for name in self._named if self._scans else ():
-            if name.endswith(_UNSEEN_WHEN_READ) and stamp_of(name):
-                self._note_named(name)
+        if self._scans:
+            time.sleep(CLOCK_TICK_SECONDS)  # Then no file that the run writes can seem older than the run.
+            for name in self._named:
+                if name.endswith(_UNSEEN_WHEN_READ) and (stamp := stamp_of(name)):
+                    named = Input(os.path.normpath(name), stamp, is_certain=False)
+                    self._inputs[os.path.abspath(name)] = named
         _watches.append(self)
         return self
 
     def __exit__(self, *error: object) -> None:
         _watches.remove(self)
-
-    def _note_named(self, name: str) -> None:
-        self._inputs[os.path.abspath(name)] = Input(os.path.normpath(name), stamp_of(name), is_certain=False)
 
     def _is_ignored(self, path: str) -> bool:
         if path.endswith(_LOGS_AND_LOCKS) or _COMPILERS_CACHE.search(path) or own_code.is_installed(path):
@@ -167,7 +166,7 @@ class FileWatch:
         if self._is_ignored(path):
             return
         if flags & os.O_EXCL:
-            self._temporary.append(path)
+            self._temporary.append(path + os.sep)
         if flags & os.O_APPEND:
             self._appended.add(path)
         if flags & (os.O_TRUNC | os.O_EXCL) or (flags & os.O_WRONLY and not flags & os.O_APPEND):
@@ -185,24 +184,18 @@ class FileWatch:
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Takes one of Python's audit events."""
-        if event == "socket.connect":
-            self._used_network |= isinstance(arguments[1], tuple)
-        elif isinstance(arguments[0], int):
-            return
-        elif event == "open":
+        if event == "open":
             self._opened(os.fsdecode(arguments[0]), arguments[2])
         elif event == "os.rename":
             self._written.add(os.path.abspath(os.fsdecode(arguments[1])))
         else:
-            self._temporary.append(os.path.join(os.path.abspath(os.fsdecode(arguments[0])), ""))
+            self._temporary.append(os.path.abspath(os.fsdecode(arguments[0])) + os.sep)
 
     def _is_shared(self, path: str) -> bool:
         """Whether another run could write the same file."""
         numbers = re.findall(r"\d+", path.removeprefix(self._folder))
-        if self._is_ignored(path) or self._own_numbers.intersection(numbers):
-            return False
-        is_temporary = any(path.startswith(each) for each in self._temporary if each.endswith(os.sep))
-        return not is_temporary and path not in self._temporary
+        is_temporary = (path + os.sep).startswith(tuple(self._temporary))
+        return not (is_temporary or self._is_ignored(path) or self._own_numbers.intersection(numbers))
 
     def _written_unseen(self) -> set[str]:
         after = _stamps_nearby(self._named) if self._scans else {}
@@ -221,11 +214,11 @@ class FileWatch:
             written.add(path)
             if path in self._before:
                 inputs.setdefault(path, Input(path, self._before[path], is_certain=False))
-        return FileUse(inputs, frozenset(filter(self._is_shared, written)), self._used_network)
+        return FileUse(inputs, frozenset(filter(self._is_shared, written)))
 
 
 _watches: list[FileWatch] = []
-_EVENTS = frozenset({"open", "os.rename", "tempfile.mkdtemp", "socket.connect"})
+_EVENTS = frozenset({"open", "os.rename", "tempfile.mkdtemp"})
 
 
 @functools.cache
@@ -234,7 +227,7 @@ def _listen() -> None:
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if _watches and event in _EVENTS:
-            # An error here would be raised by the call that caused the event.
+            # An error here, as for a number in place of a name, would be raised by the learner's call.
             with contextlib.suppress(OSError, TypeError, ValueError):
                 for watch in _watches:
                     watch.hear(event, arguments)

@@ -75,6 +75,8 @@ def looped_trainer(key: Key, learner: Learner, data: PyTree, _: Design, chunk_si
     """The trainer of any Python learner."""
     from genbound_jax.training.looped import Looped  # A sweep in JAX need not wait for joblib.
 
+    if chunk_size is not None:
+        check_count("chunk_size", chunk_size, 1)
     if jax.distributed.is_initialized() and jax.process_count() > 1:
         raise ValueError(
             "With `jit=False`, one process hands out the runs, but JAX has joined several. "

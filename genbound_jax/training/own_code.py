@@ -1,20 +1,25 @@
-"""Which code is the user's own, and what one of their functions reads."""
+"""Which code is the user's own, and what one of their functions reads and imports."""
 
 from __future__ import annotations
 
 import copyreg
 import dis
 import functools
+import gc
+import importlib.machinery
+import importlib.util
 import inspect
+import itertools
 import sys
 import sysconfig
 import types
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 _PACKAGE = __name__.partition(".")[0]
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), "<frozen", *sys.modules[_PACKAGE].__path__)
+_COMPILED = tuple(importlib.machinery.EXTENSION_SUFFIXES)
 _LOADS_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
 _LOADS_CLOSURE = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
@@ -22,18 +27,9 @@ _CACHED_FUNCTION = type(functools.cache(len))
 _ONLY_ADD = ("append", "extend", "add")
 
 
-class Read(NamedTuple):
-    """A value that a function reads, under its dotted name, such as `args.depth`.
-
-    Attributes:
-        held_by: each module, and the name in it, through which the value was reached.
-        is_log: whether it is a list, or the like, to which the function only adds.
-    """
-
-    name: str
-    value: object
-    held_by: tuple[tuple[str, str], ...]
-    is_log: bool = False
+def package_of(module_name: str | None) -> str:
+    """The first part of a module's name."""
+    return str(module_name).partition(".")[0]
 
 
 def is_installed(path: str) -> bool:
@@ -43,17 +39,42 @@ def is_installed(path: str) -> bool:
 
 def is_this_library(module_name: str | None) -> bool:
     """Whether a module is one of this library's."""
-    return str(module_name).partition(".")[0] == _PACKAGE
+    return package_of(module_name) == _PACKAGE
 
 
 def is_users(module_name: str) -> bool:
     """Whether a module is in a package of the user's. A folder with no `__init__.py` has only a path."""
-    package = str(module_name).partition(".")[0]
+    package = package_of(module_name)
     if package == "__main__" or package not in sys.modules:
         return True
     members = own_attributes(sys.modules[package])
     places = [members["__file__"]] if members.get("__file__") else list(members.get("__path__") or ())
     return any(isinstance(place, str) and not is_installed(place) for place in places)
+
+
+def would_be_users(package: str) -> bool:
+    """Like `is_users`, for a package that need not have been imported."""
+    if package in sys.modules:
+        return is_users(package)
+    spec = importlib.util.find_spec(package)
+    if spec is None:
+        return False
+    places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
+    return any(not is_installed(str(place)) for place in places)
+
+
+def file_of(module_name: str) -> str:
+    """The file of an imported module. It is empty if there is none."""
+    return str(own_attributes(sys.modules.get(module_name)).get("__file__") or "")
+
+
+def new_modules(before: Collection[str]) -> list[str]:
+    """The modules of the user's packages that are wholly new. Compiled ones cannot be loaded twice."""
+    new = [name for name in sys.modules.keys() - before if package_of(name) not in before]
+    compiled = {package_of(name) for name in new if file_of(name).endswith(_COMPILED)}
+    importable = {name for name in new if file_of(name) or hasattr(sys.modules[name], "__path__")}
+    packages = {name for name in importable - compiled if "." not in name and is_users(name)}
+    return [name for name in new if package_of(name) in packages and not name.startswith("__")]
 
 
 def own_attributes(value: object) -> dict[str, Any]:
@@ -88,60 +109,51 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _nested(constant)
 
 
-def closed_over(function: types.FunctionType) -> dict[str, object]:
+def cells_of(function: types.FunctionType) -> dict[str, types.CellType]:
     """The variables of enclosing functions that a function holds, but for those not yet assigned."""
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            found[name] = cell.cell_contents
-        except ValueError:
-            continue
-    return found
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell for name, cell in cells if gc.get_referents(cell)}
 
 
-def _dotted_names(function: types.FunctionType) -> Iterator[tuple[bool, list[str]]]:
-    """Each outer name in the code, with the attributes that follow it, and whether it is a global."""
-    for code in _nested(function.__code__):
-        steps = _steps(code)
-        for place, step in enumerate(steps):
-            if step.opname not in (*_LOADS_GLOBAL, *_LOADS_CLOSURE):
-                continue
-            names = [step.argval]
-            while steps[place + len(names)].opname in _LOADS_ATTRIBUTE:
-                names.append(steps[place + len(names)].argval)
-            yield step.opname in _LOADS_GLOBAL, names
+def _all_steps(function: types.FunctionType) -> list[dis.Instruction]:
+    return [step for code in _nested(function.__code__) for step in _steps(code)]
 
 
-def _followed(read: Read, attributes: list[str]) -> Read:
-    """The last value along the attributes that can be had without running code."""
+def _followed(name: str, value: object, attributes: list[str]) -> tuple[str | None, object]:
+    """The last value along the attributes that can be had without running code, with its dotted name.
+
+    A list, or the like, that is only added to has no name.
+    """
     for attribute in attributes:
-        value = read.value
         if type(value) in (list, set, deque) and attribute in _ONLY_ADD:
-            return read._replace(is_log=True)
-        is_module = issubclass(type(value), types.ModuleType)
+            return None, value
         members = own_attributes(value)
+        is_library = issubclass(type(value), types.ModuleType) and not is_users(str(members.get("__name__")))
         is_computed = inspect.isdatadescriptor(inspect.getattr_static(type(value), attribute, None))
-        if attribute not in members or is_computed or (is_module and not is_users(str(members["__name__"]))):
+        if attribute not in members or is_computed or is_library:
             break
-        held_by = (*read.held_by, (str(members["__name__"]), attribute)) if is_module else read.held_by
-        read = Read(f"{read.name}.{attribute}", members[attribute], held_by)
-    return read
+        name, value = f"{name}.{attribute}", members[attribute]
+    return name, value
 
 
-def values_read(function: types.FunctionType) -> list[Read]:
-    """The globals and enclosing variables that a function reads or adds to, sorted by name.
+def values_used(function: types.FunctionType) -> tuple[dict[str, object], list[object]]:
+    """The globals and enclosing variables that a function reads, sorted by name, and those it adds to.
 
     Where it only reads `args.depth`, that is the value, and the rest of `args` is not.
     """
-    closure, module_name = closed_over(function), function.__globals__.get("__name__", "__main__")
-    found = {}
-    for is_global, (name, *attributes) in _dotted_names(function):
-        scope = function.__globals__ if is_global else closure
-        if name in scope:
-            start = Read(name, scope[name], ((module_name, name),) if is_global else ())
-            read = _followed(start, attributes)
-            found[read.name, read.is_log] = read
-    return [found[name] for name in sorted(found)]
+    closure = {name: cell.cell_contents for name, cell in cells_of(function).items()}
+    scopes = dict.fromkeys(_LOADS_GLOBAL, function.__globals__) | dict.fromkeys(_LOADS_CLOSURE, closure)
+    steps, reads, added_to = _all_steps(function), {}, []
+    for place, step in enumerate(steps):
+        if step.opname in scopes and step.argval in scopes[step.opname]:
+            loads = itertools.takewhile(lambda later: later.opname in _LOADS_ATTRIBUTE, steps[place + 1 :])
+            attributes = [load.argval for load in loads]
+            name, value = _followed(step.argval, scopes[step.opname][step.argval], attributes)
+            if name is None:
+                added_to.append(value)
+            else:
+                reads[name] = value
+    return {name: reads[name] for name in sorted(reads)}, added_to
 
 
 def names_in(function: types.FunctionType) -> set[str]:
@@ -151,34 +163,31 @@ def names_in(function: types.FunctionType) -> set[str]:
     return texts.union(*(code.co_names for code in codes))
 
 
-def members_named(function: types.FunctionType, module_name: str) -> Iterator[Read]:
+def members_named(function: types.FunctionType, module_name: str) -> Iterator[tuple[str, object]]:
     """The members of a user's module, and of its submodules, whose names occur in a function."""
     names = {name for code in _nested(function.__code__) for name in code.co_names}
     family = [name for name in list(sys.modules) if f"{name}.".startswith(f"{module_name}.")]
     for each in sorted(family):
         members = own_attributes(sys.modules[each])
         for name in sorted(names & members.keys()):
-            yield Read(f"{each}.{name}", members[name], ((each, name),))
+            yield f"{each}.{name}", members[name]
 
 
-def imports_in(function: types.FunctionType) -> set[str]:
+def imports_in(function: types.FunctionType) -> Iterator[str]:
     """The modules that a function imports when it runs. For `from a import b`, they are a and a.b."""
-    own_package = str(function.__globals__.get("__package__"))
-    names = set()
-    for steps in map(_steps, _nested(function.__code__)):
-        for place, step in enumerate(steps):
-            if step.opname == "IMPORT_NAME":
-                level, members = steps[place - 2].argval, steps[place - 1].argval
-                parent = own_package.rsplit(".", level - 1)[0] if level else ""
-                module = ".".join(filter(None, (parent, step.argval)))
-                names |= {module, *(f"{module}.{member}" for member in members or ())}
-    return names
+    own_package, steps = str(function.__globals__.get("__package__")), _all_steps(function)
+    for place, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            level, members = steps[place - 2].argval, steps[place - 1].argval
+            parent = own_package.rsplit(".", level - 1)[0] if level else ""
+            module = ".".join(filter(None, (parent, step.argval)))
+            yield from (module, *(f"{module}.{member}" for member in members or ()))
 
 
 def imported_inside(function: types.FunctionType) -> list[str]:
     """The user's own packages that a function imports when it runs, if this process has them already."""
-    packages = {name.partition(".")[0] for name in imports_in(function)}
-    return sorted(name for name in packages if name in sys.modules and is_users(name))
+    packages = set(map(package_of, imports_in(function)))
+    return sorted(filter(is_users, packages & sys.modules.keys()))
 
 
 def pickle_recipe(value: object, protocol: int) -> str | tuple[Any, ...]:

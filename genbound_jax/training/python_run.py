@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
     from genbound_jax.storage.files import Arrays
 
+# The numbers of a run's supersample, and of its mask there.
+RunPlace = tuple[int, int]
+
 
 class Learner(NamedTuple):
     """A user's functions. With no `train_epoch`, `init` does all the training."""
@@ -35,12 +38,6 @@ class Learner(NamedTuple):
 
 class Refusal(ValueError):
     """A fault of the learner or its data that a run found, and whose message names the remedy."""
-
-
-def seed_of(key_words: UInt32[np.ndarray, " 2"], run: tuple[int, int], epoch: int = 0) -> int:
-    """A seed that depends on the run's place in the design alone, and that fits a signed 32-bit integer."""
-    sequence = np.random.SeedSequence(key_words.tolist(), spawn_key=(*run, epoch))
-    return int(sequence.generate_state(1)[0] >> 1)
 
 
 def _flattened(name: str, value: PyTree, samples: PyTree = None) -> Arrays:
@@ -83,80 +80,74 @@ def _by_column(outputs: Arrays, rows: int) -> Arrays:
     return {name: array.reshape(rows, 2, *array.shape[1:]) for name, array in outputs.items()}
 
 
-def _stage(learner: Learner, state: PyTree, run: PythonRun) -> Arrays:
-    """The outputs and the summary of one state, and whether it has diverged."""
-    measured = np.asarray(run.positions.measured)
-    samples = take(run.samples, measured)
-    predicted = learner.predict(state, take(run.samples, measured))
-    summarized = learner.summarize(state) if learner.summarize else {}
-    try:
-        outputs = _by_column(_flattened("outputs", predicted, samples), len(measured) // 2)
-        summary = _flattened("summary", summarized)
-    except ValueError as error:
-        raise Refusal(error) from None
-
-    diverged = any(np.isnan(array).any() for array in outputs.values() if array.dtype.kind == "f")
-    labels = [name for name, array in outputs.items() if divergence.hides_nan(array)]
-    if labels and divergence.has_diverged(state, run.samples, len(run.positions.train)):
-        diverged = True
-        outputs |= {name: divergence.marked_as_diverged(outputs[name]) for name in labels}
-    return outputs | {"diverged": np.array(diverged)} | summary
-
-
-class Trained(NamedTuple):
-    """What one run gives: the arrays to store, and its last state."""
-
-    arrays: Arrays
-    state: PyTree
-
-
 @dataclasses.dataclass(frozen=True)
 class PythonRun:
     """One training of a Python learner.
 
     Attributes:
         key_words: the key of the whole sweep.
-        run: the number of its supersample, and of its mask there.
+        number: its position among all runs of the design.
         samples: the data at all samples of its supersample, with those of the base.
         positions: where among `samples` it trains, holds out and predicts.
         groups: the group of each training sample, if the learner is to be told.
     """
 
     key_words: UInt32[np.ndarray, " 2"]
-    run: tuple[int, int]
+    place: RunPlace
+    number: int
     samples: PyTree
     positions: RunSamples
-    groups: Int[np.ndarray, " size"] | None = None
+    groups: Int[np.ndarray, " size"] | None
 
-    def entropy(self) -> np.random.SeedSequence:
-        """The source of the seeds of global generators. Its streams are apart from those of `seed_of`."""
-        return np.random.SeedSequence(self.key_words.tolist(), spawn_key=self.run)
+    def __str__(self) -> str:
+        return f"run {self.number} (supersample {self.place[0]}, mask {self.place[1]}, seed {self.seed()})"
+
+    def entropy(self, *stream: int) -> np.random.SeedSequence:
+        """Depends on the run's place alone. Each epoch has a stream, and global generators have the root."""
+        return np.random.SeedSequence(self.key_words.tolist(), spawn_key=(*self.place, *stream))
+
+    def seed(self, epoch: int = 0) -> int:
+        """The seed that the learner is given. It fits a signed 32-bit integer."""
+        return int(self.entropy(epoch).generate_state(1)[0] >> 1)
 
     def opposite(self) -> PythonRun:
         """A run of the same size that trains on the samples which this one holds out."""
-        train, held_out, measured = map(np.asarray, self.positions)
+        train, held_out, measured = self.positions
         is_in_a_row = np.isin(train, measured)
         others = np.concatenate([held_out, train[~is_in_a_row], train])[: len(train)]
         return dataclasses.replace(self, positions=RunSamples(others, held_out, measured))
 
-    def _stages(self, learner: Learner) -> Iterator[Trained]:
-        given = (
-            [self.positions.train, self.positions.held_out] if learner.held_out else [self.positions.train]
-        )
-        halves = [take(self.samples, np.asarray(positions)) for positions in given]
+    def _stage(self, learner: Learner, state: PyTree) -> Arrays:
+        """The outputs and the summary of one state, and whether it has diverged."""
+        train, _, measured = self.positions
+        samples = take(self.samples, measured)
+        predicted = learner.predict(state, take(self.samples, measured))
+        summarized = learner.summarize(state) if learner.summarize else {}
+        try:
+            outputs = _by_column(_flattened("outputs", predicted, samples), len(measured) // 2)
+            summary = _flattened("summary", summarized)
+        except ValueError as error:
+            raise Refusal(error) from None
+
+        diverged = any(np.isnan(array).any() for array in outputs.values() if array.dtype.kind == "f")
+        labels = [name for name, array in outputs.items() if divergence.hides_nan(array)]
+        if labels and divergence.has_diverged(state, self.samples, len(train)):
+            diverged = True
+            outputs |= {name: divergence.marked_as_diverged(outputs[name]) for name in labels}
+        return outputs | {"diverged": np.array(diverged)} | summary
+
+    def train(self, learner: Learner) -> tuple[Arrays, PyTree]:
+        """The arrays to store, and the last state. With epochs, each array has an axis of stages first."""
+        train, held_out, _ = self.positions
+        halves = [take(self.samples, half) for half in ([train, held_out] if learner.held_out else [train])]
         groups = {} if self.groups is None else {"groups": self.groups.copy()}
-        state = learner.init(seed_of(self.key_words, self.run), *halves, **groups)
+        state = learner.init(self.seed(), *halves, **groups)
+        if learner.train_epoch is None:
+            return self._stage(learner, state), state
+
+        stages = []
         for start, stop in itertools.pairwise((0, *learner.epochs)):
             for epoch in range(start, stop):
-                assert learner.train_epoch, "A learner without one stops at epoch 0."
-                state = learner.train_epoch(seed_of(self.key_words, self.run, epoch + 1), state, *halves)
-            yield Trained(_stage(learner, state, self), state)
-
-    def train(self, learner: Learner) -> Trained:
-        """Trains and predicts. With epochs, every array has the stages on its first axis."""
-        stages = []
-        for last in self._stages(learner):
-            stages.append(last.arrays)
-        if learner.train_epoch is None:
-            return last
-        return last._replace(arrays={name: np.stack([stage[name] for stage in stages]) for name in stages[0]})
+                state = learner.train_epoch(self.seed(epoch + 1), state, *halves)
+            stages.append(self._stage(learner, state))
+        return {name: np.stack([stage[name] for stage in stages]) for name in stages[0]}, state

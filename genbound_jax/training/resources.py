@@ -8,16 +8,19 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 
 from genbound_jax.support.arrays import is_tensor
 
 # Workers get this share of the free memory. A later run may need more than the first one did.
 _USABLE_SHARE = 0.8
+# Sending a learner takes its size this many times: as a pickle here, in the pipe and there, and unpacked.
+_COPIES_IN_TRANSIT = 4
 _GPU_FILES = ("/dev/nvidia", "/dev/kfd")
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 # In versions 2 and 1 of control groups: the folder, and the names of the limit, the use and the spare cache.
@@ -68,13 +71,17 @@ def free_bytes() -> int:
     return min([psutil.virtual_memory().available, *_room_in_control_groups()])
 
 
-def is_on_gpu(array: Any) -> bool:
-    """Whether an array of PyTorch or JAX lies on an accelerator."""
-    if is_tensor(array):
-        return array.device.type not in ("cpu", "meta")
-    return hasattr(type(array), "addressable_shards") and any(
-        device.platform != "cpu" for device in array.devices()
-    )
+def _is_on_gpu(value: Any) -> bool:
+    if is_tensor(value):
+        return value.device.type not in ("cpu", "meta")
+    is_of_jax = hasattr(type(value), "addressable_shards")
+    return is_of_jax and any(device.platform != "cpu" for device in value.devices())
+
+
+def can_be_sent(objects: Collection[Any]) -> bool:
+    """Whether a worker can have a copy of the objects that a learner holds."""
+    size = sum(each.nbytes for each in objects if issubclass(type(each), np.ndarray))
+    return _COPIES_IN_TRANSIT * size < free_bytes() and not any(map(_is_on_gpu, objects))
 
 
 def bytes_of(array: Any) -> int:
