@@ -3,12 +3,17 @@
 Importing this package does not import JAX, which jobs in other frameworks do not need.
 """
 
-from genbound_jax.design.antithetic import antithetic_pairs, complementary_runs
-from genbound_jax.design.checks import checked_design, design_arrays, pop_design
-from genbound_jax.design.draws import draw_design, draw_traced_design, sample_design
+from genbound_jax.design.checks import check_tuples_fit, checked_design, design_arrays, n_for_rows, pop_design
+from genbound_jax.design.draws import draw_design, draw_traced_design, sample_design, training_size
 from genbound_jax.design.keys import Key, branch, key_of, key_words
-from genbound_jax.design.sizes import check_tuples_fit, n_for_rows, training_size
-from genbound_jax.design.supersamples import Design, Provenance, RunSamples, prefix
+from genbound_jax.design.supersamples import (
+    Design,
+    Provenance,
+    RunSamples,
+    antithetic_pairs,
+    complementary_runs,
+    prefix,
+)
 
 __all__ = [
     "Design",

@@ -1,4 +1,4 @@
-"""Checking a design that a user put together, or that a file held."""
+"""Checking a design that a user put together or that a file held, and whether it has enough rows."""
 
 from __future__ import annotations
 
@@ -86,6 +86,33 @@ def checked_design(design: Design) -> Design:
     if "training_samples" in checked._asdict():
         checked = _checked_groups(checked)
     return _checked_base(checked) if "base" in checked._asdict() else checked
+
+
+def n_for_rows(design: Design, rows: int) -> str:
+    """A sentence that says which n would give a design so many rows.
+
+    >>> import genbound_jax as gb
+    >>> n_for_rows(gb.draw_design(0, pool_size=100, n=0.9), 25)
+    'Use n of at most 75.'
+    """
+    has_base = design.n > design.row_count
+    known_pool = None if design.per_group else design.provenance.pool_size
+    pool = design.n + design.row_count if has_base else known_pool
+    if pool is not None and pool < 2 * rows:
+        unit = "groups" if design.per_group else "samples"
+        return f"That takes at least {2 * rows:,} {unit}, and the pool has {pool:,}."
+    if pool is not None and has_base:
+        return f"Use n of at most {pool - rows:,}."
+    return f"Use n of at least {rows:,}."
+
+
+def check_tuples_fit(design: Design, m: int) -> None:
+    """Refuses tuples of more rows than a design has."""
+    if m > design.row_count:
+        raise ValueError(
+            f"A tuple of m = {m} needs {m} distinct rows, but n = {design.n:,} gives {design.row_count:,}. "
+            f"{n_for_rows(design, m)} Or lower m."
+        )
 
 
 def design_arrays(design: Design) -> dict[str, np.ndarray]:

@@ -2,128 +2,150 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-from jaxtyping import Int, UInt8, UInt32
+from jaxtyping import Bool, Int, UInt8
 
-from genbound_jax.design.antithetic import with_complements
-from genbound_jax.design.groups import GroupedPool
 from genbound_jax.design.keys import Key, branch, key_words
-from genbound_jax.design.sizes import row_count, training_size
 from genbound_jax.design.supersamples import Design, Provenance, design_of
 from genbound_jax.reading.alignment import index_of
-from genbound_jax.reading.labels import included_positions
+from genbound_jax.reading.labels import group_numbers, included_positions
 from genbound_jax.support.arrays import (
     MAX_MASK_BITS,
+    MAX_ROWS,
     AnyArray,
     ArrayInput,
     check_count,
     check_sizes,
     is_traced,
+    namespace,
 )
 
 if TYPE_CHECKING:
     from jaxtyping import Array, PRNGKeyArray
 
 _Data = TypeVar("_Data")
+_Positions = Int[np.ndarray, " count"]
+_Rngs = Sequence[np.random.Generator]
+# The arrays of one supersample, by their names in a design.
+_Supersample = dict[str, Int[AnyArray, "..."]]
 
 
-def _check_request(n: int, rows: int, k1: int, k2: int, antithetic: bool) -> None:
+def training_size(n: float, pool: int, unit: str = "samples") -> int:
+    """The size that `n` stands for in a pool of so many samples or groups. A share is rounded down.
+
+    >>> training_size(0.9, 569), training_size(0.29, 100), training_size(512, 569)
+    (512, 29, 512)
+    """
+    size = n
+    if isinstance(n, float | np.floating):
+        if not (0 < n < 1 or (n > 1 and float(n).is_integer())):
+            raise ValueError(f"`n` must be a whole number, or a share between 0 and 1 such as 0.9, not {n}.")
+        # Through text and a rounding, 0.29 of 100 is 29, and not 28.999.
+        size = math.floor(round(float(str(n)) * pool, 6)) if n < 1 else int(n)
+        if not size:
+            raise ValueError(f"A share of {n} of {pool:,} {unit} is less than one. Raise `n`.")
+    check_count("n", size, 1, MAX_ROWS)
+    if size >= pool:
+        counted = "With `groups`, n counts groups. " if unit == "groups" else ""
+        remedy = f"Use n of at most {pool - 1:,}, or a share such as 0.9." if pool > 1 else "Use more data."
+        raise ValueError(
+            f"{counted}Some {unit} must be held out, but n is {size:,} and there are {pool:,}. {remedy}"
+        )
+    return int(size)
+
+
+def _checked_rows(n: int, pool: int, k1: int, k2: int, antithetic: bool) -> int:
+    """Each row holds one sample out, so beyond half of the pool there are fewer rows than n."""
+    rows = min(n, pool - n)
     check_sizes(k1, k2, rows)
     check_count("k1 x n", k1 * n, 1, MAX_MASK_BITS)
     if antithetic and k2 % 2:
         raise ValueError(
             f"Antithetic masks come in pairs, but k2 is {k2}. Use an even k2, or independent masks."
         )
+    return rows
 
 
-def _check_included_fit(included: int, n: int, pool: int) -> None:
-    rows, needed = row_count(n, pool), (included + 1) // 2
-    if needed > rows:
-        remedy = f"at least {needed}" if rows == n else f"at most {pool - needed}"
-        raise ValueError(
-            f"`include` has {included} samples, but at n = {n} the rows of a supersample hold {2 * rows}. "
-            f"Include fewer, or use n of {remedy}."
-        )
+def _as_masks(bits: Bool[AnyArray, "k1 drawn rows"], antithetic: bool) -> UInt8[AnyArray, "k1 k2 rows"]:
+    """If they are antithetic, each mask that was drawn is followed by its complement."""
+    if antithetic:
+        bits = namespace(bits).stack([bits, ~bits], 2).reshape(len(bits), -1, bits.shape[2])
+    return bits.astype(np.uint8)
 
 
-def _with_included(
-    drawn: Int[np.ndarray, "n 2"], included: Int[np.ndarray, " included"], rng: np.random.Generator
-) -> Int[np.ndarray, "n 2"]:
-    """Each included sample that was not drawn takes the place of a random one that is not included."""
-    missing = np.setdiff1d(included, drawn)
-    free_places = np.flatnonzero(~np.isin(drawn, included))
-    supersample = drawn.copy()
-    supersample.flat[rng.choice(free_places, len(missing), replace=False)] = missing
-    return supersample
-
-
-def _supersample_rng(words: UInt32[np.ndarray, " 2"], n: int, supersample: int) -> np.random.Generator:
-    return np.random.default_rng([*words, n, supersample])
-
-
-def _draw_masks(
-    rng: np.random.Generator, k2: int, rows: int, antithetic: bool
-) -> UInt8[np.ndarray, "k2 rows"]:
-    bits = rng.random((k2 // 2 if antithetic else k2, rows), np.float32) < 0.5
-    return (with_complements(bits) if antithetic else bits).astype(np.uint8)
-
-
-def _drawn_supersamples(
-    rngs: Sequence[np.random.Generator], pool: int, n: int, included: Int[np.ndarray, " included"]
-) -> dict[str, Int[np.ndarray, "k1 ..."]]:
+def _drawn(rngs: _Rngs, pool: int, n: int, included: _Positions) -> Iterator[_Supersample]:
     """For n up to half of the pool: n rows for each supersample, which are drawn independently."""
-    units = np.empty((len(rngs), n, 2), np.int32)
-    for supersample, rng in enumerate(rngs):
-        units[supersample] = rng.choice(pool, (n, 2), replace=False)
-        if len(included):
-            units[supersample] = _with_included(units[supersample], included, rng.spawn(1)[0])
-    return {"indices": units}
+    for rng in rngs:
+        rows = rng.choice(pool, (n, 2), replace=False)
+        if len(included):  # Each that was not drawn takes the place of a random one that is not included.
+            missing = np.setdiff1d(included, rows)
+            free_places = np.flatnonzero(~np.isin(rows, included))
+            rows.flat[rng.spawn(1)[0].choice(free_places, len(missing), replace=False)] = missing
+        yield {"indices": rows}
 
 
-def _dealt_supersamples(
-    rngs: Sequence[np.random.Generator], pool: int, n: int, included: Int[np.ndarray, " included"]
-) -> dict[str, Int[np.ndarray, "k1 ..."]]:
+def _dealt(rngs: _Rngs, pool: int, n: int, included: _Positions) -> Iterator[_Supersample]:
     """For a larger n: the rows of each supersample, its base, and the order in which they train.
 
     The rows take the samples that have been in a row least often, as if they were dealt from one deck that
     is shuffled again when it runs out.
     """
-    k1, rows = len(rngs), pool - n
-    units = np.empty((k1, rows, 2), np.int32)
-    base = np.empty((k1, n - rows), np.int32)
-    order = np.empty((k1, n), np.int32)
     times_dealt = np.zeros(pool, int)
-    for supersample, rng in enumerate(rngs):
+    for rng in rngs:
         times_dealt[included] = -1
         shuffled = rng.permutation(pool)
         deck = shuffled[times_dealt[shuffled].argsort(kind="stable")]
-        dealt, base[supersample] = np.split(deck, [2 * rows])
+        dealt, base = np.split(deck, [2 * (pool - n)])
         times_dealt[dealt] += 1
-        units[supersample] = rng.permutation(dealt).reshape(rows, 2)
-        order[supersample] = rng.permutation(n)
-    return {"indices": units, "base": base, "order": order}
+        yield {"indices": rng.permutation(dealt).reshape(-1, 2), "base": base, "order": rng.permutation(n)}
 
 
-def _with_samples_of_groups(
-    of_groups: Design, pool: GroupedPool, per_group: int, words: UInt32[np.ndarray, " 2"]
-) -> Design:
-    """From a design that has the numbers of groups, to one that has their samples."""
-    included = np.array(of_groups.provenance.included, int)
-    samples = np.empty((*of_groups.indices.shape, per_group), np.int32)
-    base = np.empty((*of_groups.base.shape, per_group), np.int32)
-    for supersample, groups in enumerate(of_groups.indices):
-        # The first stream placed the included groups.
-        _, rng = _supersample_rng(words, of_groups.n, supersample).spawn(2)
-        samples[supersample] = pool.draw_samples(groups, per_group, included, rng)
-        if base.size:
-            base[supersample] = pool.draw_samples(of_groups.base[supersample], per_group, included, rng)
+def _groups_of_included(group_of: _Positions, included: _Positions) -> _Positions:
+    """The groups that included samples stand for."""
+    groups, counts = np.unique(group_of[included], return_counts=True)
+    if (counts > 1).any():
+        first, second, *_ = included[group_of[included] == groups[counts.argmax()]]
+        raise ValueError(
+            f"`include` has the samples {first} and {second} of one group, but only one sample stands "
+            "for a group in a supersample. Include at most one of each group."
+        )
+    return groups
+
+
+def _with_samples(of_groups: Design, group_of: _Positions, per_group: int, rngs: _Rngs) -> Design:
+    """From a design that has the numbers of groups, to one that has `per_group` samples of each."""
+    group_sizes = np.bincount(group_of)
+    group_starts, by_group = group_sizes.cumsum() - group_sizes, group_of.argsort(kind="stable")
+
+    def draw(groups: Int[np.ndarray, "*places"], rng: np.random.Generator) -> Int[np.ndarray, "*places each"]:
+        """The first samples of each group in a random order, which starts again if the group is too small.
+
+        The very first stands for the group. An included sample takes that place.
+        """
+        places = groups.ravel()
+        sizes = group_sizes[places]
+        starts = sizes.cumsum() - sizes
+
+        # All samples of these groups, one group after another.
+        place_of = np.repeat(np.arange(len(places)), sizes)
+        number_in_group = np.arange(len(place_of)) - starts[place_of]
+        samples = by_group[group_starts[places][place_of] + number_in_group]
+
+        priorities = np.where(np.isin(samples, of_groups.provenance.included), -1, rng.random(len(samples)))
+        shuffled = samples[np.lexsort((priorities, place_of))]
+        taken = starts[:, None] + np.arange(per_group) % sizes[:, None]
+        return shuffled[taken].reshape(*groups.shape, per_group)
+
+    samples = np.array(list(map(draw, of_groups.indices, rngs)), np.int32)
+    base = np.array(list(map(draw, of_groups.base, rngs)), np.int32).reshape(len(samples), -1)
     design = of_groups._replace(
         indices=samples[..., 0].copy(), training_samples=samples, units=of_groups.indices
     )
-    return design._replace(base=base.reshape(len(base), -1)) if base.size else design
+    return design._replace(base=base) if base.size else design
 
 
 def draw_design(
@@ -185,46 +207,34 @@ def draw_design(
         raise ValueError("gb.draw_design cannot take a traced key. Use gb.functional.draw_design.")
 
     # Without groups, each sample is a unit of its own.
-    pool = None if groups is None else GroupedPool(groups, pool_size)
-    unit_count = len(pool.sizes) if pool else pool_size
-    n = training_size(n, unit_count, "groups" if pool else "samples")
-    rows = row_count(n, unit_count)
-    _check_request(n, rows, k1, k2, antithetic)
+    group_of = None if groups is None else group_numbers(groups, pool_size)
+    units = pool_size if group_of is None else len(np.bincount(group_of))
+    n = training_size(n, units, "samples" if group_of is None else "groups")
+    rows = _checked_rows(n, units, k1, k2, antithetic)
     included = included_positions(include, pool_size, index_of(groups))
-    included_units = pool.groups_of_included(included) if pool else included
-    _check_included_fit(len(included), n, unit_count)
+    included_units = included if group_of is None else _groups_of_included(group_of, included)
+    if (needed := math.ceil(len(included) / 2)) > rows:
+        remedy = f"at least {needed}" if rows == n else f"at most {units - needed}"
+        raise ValueError(
+            f"`include` has {len(included)} samples, but at n = {n} the rows of a supersample hold "
+            f"{2 * rows}. Include fewer, or use n of {remedy}."
+        )
 
-    rngs = [_supersample_rng(words, n, supersample) for supersample in range(k1)]
-    draw = _drawn_supersamples if rows == n else _dealt_supersamples
-    arrays = draw(rngs, unit_count, n, included_units)
-    masks = np.stack([_draw_masks(rng, k2, rows, antithetic) for rng in rngs])
-    design = design_of(masks=masks, provenance=Provenance(int(pool_size), tuple(included.tolist())), **arrays)
-    if pool is None:
+    seeds = [[*words, n, supersample] for supersample in range(k1)]
+    rngs = [np.random.default_rng(seed) for seed in seeds]
+    supersamples = list((_drawn if rows == n else _dealt)(rngs, units, n, included_units))
+    arrays = {name: np.array([each[name] for each in supersamples], np.int32) for name in supersamples[0]}
+    bits = np.stack([rng.random((k2 // 2 if antithetic else k2, rows), np.float32) < 0.5 for rng in rngs])
+    provenance = Provenance(int(pool_size), tuple(included.tolist()))
+    design = design_of(masks=_as_masks(bits, antithetic), provenance=provenance, **arrays)
+    if group_of is None:
         return design
-    per_group = pool.checked_per_group(per_group, k1, rows)
-    check_count("k1 x n x per_group", k1 * n * per_group, 1, MAX_MASK_BITS)
-    return _with_samples_of_groups(design, pool, per_group, words)
 
-
-def _dealt_in_jax(keys: PRNGKeyArray, pool: int, n: int) -> dict[str, Int[Array, "k1 ..."]]:
-    """Like `_dealt_supersamples`, with a key for each supersample."""
-    import jax
-
-    rows = pool - n
-
-    def deal(
-        times_dealt: Int[Array, " pool"], key: PRNGKeyArray
-    ) -> tuple[Int[Array, " pool"], dict[str, Int[Array, "..."]]]:
-        deck_key, rows_key, order_key = jax.random.split(key, 3)
-        shuffled = jax.random.permutation(deck_key, pool)
-        deck = shuffled[jax.numpy.argsort(times_dealt[shuffled], stable=True)]
-        dealt = jax.random.permutation(rows_key, deck[: 2 * rows])
-        order = jax.random.permutation(order_key, n)
-        arrays = {"indices": dealt.reshape(rows, 2), "base": deck[2 * rows :], "order": order}
-        return times_dealt.at[dealt].add(1), arrays
-
-    _, arrays = jax.lax.scan(deal, jax.numpy.zeros(pool, np.int32), keys)
-    return arrays
+    per_group = int(np.median(np.bincount(group_of))) if per_group is None else per_group
+    check_count("per_group", per_group, 1, MAX_MASK_BITS // (k1 * max(2 * rows, n)))
+    # The first stream of each supersample placed the included groups.
+    rngs = [np.random.default_rng(seed).spawn(2)[1] for seed in seeds]
+    return _with_samples(design, group_of, per_group, rngs)
 
 
 def draw_traced_design(
@@ -255,8 +265,7 @@ def draw_traced_design(
 
     check_count("pool_size", pool_size, 0, 2**31 - 1)
     n = training_size(n, pool_size)
-    rows = row_count(n, pool_size)
-    _check_request(n, rows, k1, k2, antithetic)
+    rows = _checked_rows(n, pool_size, k1, k2, antithetic)
     root = branch(key, "design")
     keys = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(root, number)))(np.arange(k1))
     index_keys, mask_keys = keys[:, 0], keys[:, 1]
@@ -264,17 +273,27 @@ def draw_traced_design(
     def draw_rows(key: PRNGKeyArray) -> Int[Array, "n 2"]:
         return jax.random.choice(key, pool_size, (n, 2), replace=False)
 
-    def draw_masks(key: PRNGKeyArray) -> UInt8[AnyArray, "k2 rows"]:
+    def deal(times_dealt: Int[Array, " pool"], key: PRNGKeyArray) -> tuple[Int[Array, " pool"], _Supersample]:
+        """One turn of `_dealt`."""
+        deck_key, rows_key, order_key = jax.random.split(key, 3)
+        shuffled = jax.random.permutation(deck_key, pool_size)
+        deck = shuffled[jax.numpy.argsort(times_dealt[shuffled], stable=True)]
+        dealt = jax.random.permutation(rows_key, deck[: 2 * rows])
+        order = jax.random.permutation(order_key, n)
+        arrays = {"indices": dealt.reshape(rows, 2), "base": deck[2 * rows :], "order": order}
+        return times_dealt.at[dealt].add(1), arrays
+
+    def draw_bits(key: PRNGKeyArray) -> Bool[Array, "drawn rows"]:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(k2 // 2 if antithetic else k2))
-        bits = jax.vmap(lambda key: jax.random.bernoulli(key, np.float32(0.5), (rows,)))(keys)
-        return (with_complements(bits) if antithetic else bits).astype(np.uint8)
+        return jax.vmap(lambda key: jax.random.bernoulli(key, np.float32(0.5), (rows,)))(keys)
 
     if rows == n:
         arrays = {"indices": jax.vmap(draw_rows)(index_keys)}
     else:
-        arrays = _dealt_in_jax(index_keys, pool_size, n)
+        _, arrays = jax.lax.scan(deal, jax.numpy.zeros(pool_size, np.int32), index_keys)
     arrays = {name: array.astype(np.int32) for name, array in arrays.items()}
-    return design_of(masks=jax.vmap(draw_masks)(mask_keys), provenance=Provenance(int(pool_size)), **arrays)
+    masks = _as_masks(jax.vmap(draw_bits)(mask_keys), antithetic)
+    return design_of(masks=masks, provenance=Provenance(int(pool_size)), **arrays)
 
 
 def sample_design(

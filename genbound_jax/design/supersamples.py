@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Bool, Int, UInt8
 
 from genbound_jax.support.arrays import ArrayInput, namespace
 
@@ -210,3 +210,22 @@ def prefix(design: Design, k1: int, k2: int) -> Design:
     arrays = {name: array[:k1] for name, array in design._asdict().items()}
     arrays["masks"] = arrays["masks"][:, :k2]
     return design._replace(**arrays)
+
+
+def complementary_runs(masks: Bool[np.ndarray, "k2 n"]) -> Int[np.ndarray, "pairs 2"]:
+    """The pairs among one supersample's runs, which may come in any order. No run is in two pairs."""
+    waiting: dict[bytes, list[int]] = {}
+    pairs = []
+    for run, mask in enumerate(masks):
+        if partners := waiting.get((~mask).tobytes()):
+            pairs.append((partners.pop(), run))
+        else:
+            waiting.setdefault(mask.tobytes(), []).append(run)
+    return np.array(pairs, int).reshape(-1, 2)
+
+
+def antithetic_pairs(masks: Bool[np.ndarray, "k1 k2 n"]) -> Int[np.ndarray, "k1 pairs 2"] | None:
+    """The pairs of every supersample, or None unless every run has a partner."""
+    pairs = [complementary_runs(supersample) for supersample in masks]
+    is_complete = all(each.size == masks.shape[1] for each in pairs)
+    return np.array(pairs) if is_complete else None
