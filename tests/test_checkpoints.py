@@ -51,11 +51,10 @@ def load(folder):
         {"model.safetensors": RIGHT, INDEX: {"a": FIRST, "b": SECOND}},
         {**SHARDS, INDEX: {"a": FIRST, "b": SECOND}, "model-00003-of-00003.safetensors": WRONG},
         ODD_SHARDS | ODD_INDEX,
-        SHARDS,
         {"flax_model.msgpack": RIGHT},
         {"part.msgpack": RIGHT, "flax_model.msgpack.index.json": dict.fromkeys(RIGHT, "part.msgpack")},
     ],
-    ids=["whole", "stale index", "stale shard", "any names", "no index", "flax", "flax shards"],
+    ids=["whole", "stale index", "stale shard", "any names", "flax", "flax shards"],
 )
 def test_the_main_weights_are_read_and_downloaded_whatever_lies_beside_them(tmp_path, monkeypatch, files):
     repository, cache = save(tmp_path / "repository", files | BESIDE), save(tmp_path / "cache", {})
@@ -76,8 +75,9 @@ def test_the_main_weights_are_read_and_downloaded_whatever_lies_beside_them(tmp_
     ("files", "cause"),
     [
         (BESIDE, "passed over: .*model_ema.safetensors"),
-        ({FIRST: RIGHT}, "not one whole set"),
-        ({**SHARDS, "model-00001-of-00001.safetensors": WRONG}, "not one whole set"),
+        (SHARDS, f"passed over: {FIRST}.*download their index"),
+        ({FIRST: RIGHT}, "index.json of its shards"),
+        ({**SHARDS, "model-00001-of-00001.safetensors": WRONG}, "index.json of its shards"),
         ({FIRST: RIGHT, INDEX: {"a": FIRST, "b": SECOND}}, f"lacks {SECOND}"),
         ({"model.safetensors": WRONG} | ODD_SHARDS | ODD_INDEX, "has both"),
         ({INDEX: {"a": "../model.safetensors"}}, "files beside it"),

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from flax.serialization import msgpack_restore
@@ -22,7 +19,6 @@ _TORCH_NAMES = {
     "mean": "running_mean",
     "var": "running_var",
 }
-_DOWNLOAD_AGAIN = "Download them again."
 
 
 def _read_safetensors(file: Path) -> Arrays:
@@ -30,7 +26,7 @@ def _read_safetensors(file: Path) -> Arrays:
     try:
         return require("safetensors.numpy", "pretrained").load_file(file)
     except safetensors.SafetensorError as error:
-        raise ValueError(f"The weights in {file.parent} are damaged ({error}). {_DOWNLOAD_AGAIN}") from error
+        raise ValueError(f"The weights in {file} are damaged ({error}). Download them again.") from error
     except (AttributeError, TypeError) as error:  # It looks each tensor's type up in NumPy.
         raise ValueError(
             f"{file} holds numbers of a type that NumPy lacks, such as 8-bit floats ({error}). Use a "
@@ -42,34 +38,11 @@ def _read_msgpack(file: Path) -> Arrays:
     try:
         return flatten_dict(msgpack_restore(file.read_bytes()), sep=".")
     except ValueError as error:
-        raise ValueError(f"The weights in {file.parent} are damaged ({error}). {_DOWNLOAD_AGAIN}") from error
+        raise ValueError(f"The weights in {file} are damaged ({error}). Download them again.") from error
 
 
-class _WeightsFormat(NamedTuple):
-    """A format, whose weights are in STEM.SUFFIX, or in shards that STEM.SUFFIX.index.json lists."""
-
-    stem: str
-    suffix: str
-    read: Callable[[Path], Arrays]
-
-    @property
-    def whole(self) -> str:
-        return f"{self.stem}.{self.suffix}"
-
-    @property
-    def index_name(self) -> str:
-        return f"{self.whole}.index.json"
-
-    @property
-    def shards(self) -> str:
-        """The pattern of the shards' usual names."""
-        return f"{self.stem}-[0-9]*-of-[0-9]*.{self.suffix}"
-
-
-_FORMATS = (
-    _WeightsFormat("model", "safetensors", _read_safetensors),
-    _WeightsFormat("flax_model", "msgpack", _read_msgpack),
-)
+# The weights are in one of these files, or in shards that a file of that name with .index.json lists.
+_READERS = {"model.safetensors": _read_safetensors, "flax_model.msgpack": _read_msgpack}
 
 
 def _weight_map(index: Path) -> dict[str, str]:
@@ -84,61 +57,39 @@ def _weight_map(index: Path) -> dict[str, str]:
     return shard_of
 
 
-def _read_by_index(folder: Path, shard_of: Mapping[str, str], weights: _WeightsFormat) -> Arrays:
-    """Each tensor from the shard that the index gives for it."""
-    tensors: Arrays = {}
-    for shard in sorted(set(shard_of.values())):
-        if not (folder / shard).is_file():
-            raise ValueError(f"{folder} lacks {shard}, which {weights.index_name} lists. Download it again.")
-        stored = weights.read(folder / shard)
-        tensors |= {name: array for name, array in stored.items() if shard_of.get(name) == shard}
-    return tensors
-
-
-def _numbered_shards(folder: Path, weights: _WeightsFormat) -> list[Path]:
-    """Shards whose index is lost. Their names must show them to be one whole set."""
-    numbered = re.compile(rf"{weights.stem}-(\d+)-of-(\d+)\.{weights.suffix}")
-    names = [name for path in sorted(folder.iterdir()) if (name := numbered.fullmatch(path.name))]
-    numbers = [(int(name[1]), int(name[2])) for name in names]
-    if numbers != [(place + 1, len(names)) for place in range(len(names))]:
-        raise ValueError(
-            f"{folder} has no {weights.index_name}, and its shards are not one whole set: "
-            f"{', '.join(name[0] for name in names[:6])}. {_DOWNLOAD_AGAIN}"
-        )
-    return [folder / name[0] for name in names]
-
-
-def _read_format(folder: Path, weights: _WeightsFormat) -> Arrays:
+def _read_format(folder: Path, whole: str) -> Arrays:
     """The main weights in one format, or none. Other files, such as averaged weights, are not read."""
-    shard_of = _weight_map(folder / weights.index_name)
-    shards = set(shard_of.values())
-    whole = folder / weights.whole
-    if whole.is_file() and weights.whole not in shards:
+    read, index = _READERS[whole], f"{whole}.index.json"
+    shard_of = _weight_map(folder / index)
+    shards = sorted(set(shard_of.values()))
+    lacking = [shard for shard in shards if not (folder / shard).is_file()]
+    if (folder / whole).is_file() and whole not in shards:
         # Saving into a folder again can leave either behind. An index whose shards are gone is such a rest.
-        if any((folder / shard).is_file() for shard in shards):
+        if lacking != shards:
             raise ValueError(
-                f"{folder} has both {weights.whole} and the shards that {weights.index_name} lists, which "
-                "may be different weights. Move away those that you do not want."
+                f"{folder} has both {whole} and the shards that {index} lists, which may be different "
+                "weights. Move away those that you do not want."
             )
-        return weights.read(whole)
-    if shard_of:
-        return _read_by_index(folder, shard_of, weights)
+        return read(folder / whole)
+    if lacking:
+        raise ValueError(f"{folder} lacks {lacking[0]}, which {index} lists. Download it again.")
     tensors: Arrays = {}
-    for shard in _numbered_shards(folder, weights):
-        tensors |= weights.read(shard)
+    for shard in shards:
+        stored = read(folder / shard)
+        tensors |= {name: array for name, array in stored.items() if shard_of.get(name) == shard}
     return tensors
 
 
 def _read_tensors(folder: Path) -> Arrays:
     """Every tensor by its dotted name, from the first format that the folder has."""
-    for weights in _FORMATS:
-        if tensors := _read_format(folder, weights):
+    for whole in _READERS:
+        if tensors := _read_format(folder, whole):
             return tensors
-    others = [path.name for weights in _FORMATS for path in sorted(folder.glob(f"*.{weights.suffix}"))]
+    others = [path.name for path in sorted(folder.iterdir()) if path.suffix in (".safetensors", ".msgpack")]
     remedy = "A .bin file is a pickle and is never loaded: convert it to safetensors."
     if others:
-        remedy = f"These files were passed over: {', '.join(others[:6])}. To use one, rename it."
-    raise ValueError(f"{folder} has no model.safetensors or flax_model.msgpack, whole or in shards. {remedy}")
+        remedy = f"These were passed over: {', '.join(others[:6])}. Rename one, or download their index."
+    raise ValueError(f"{folder} has no {' or '.join(_READERS)}, nor an .index.json of its shards. {remedy}")
 
 
 def _download(name: str, patterns: list[str]) -> Path:
@@ -156,13 +107,11 @@ def locate(name: str) -> Path:
     """The folder of a checkpoint. If `name` is no folder, its settings and main weights are downloaded."""
     if Path(name).is_dir():
         return Path(name)
-    for weights in _FORMATS:
-        folder = _download(name, ["*.json", "merges.txt", weights.whole, weights.shards])
-        shards = set(_weight_map(folder / weights.index_name).values())
-        if lacking := [shard for shard in sorted(shards) if not (folder / shard).is_file()]:
-            folder = _download(name, lacking)
-        if shards or (folder / weights.whole).is_file() or any(folder.glob(weights.shards)):
-            break
+    for whole in _READERS:
+        folder = _download(name, ["*.json", "merges.txt", whole])
+        shards = sorted(set(_weight_map(folder / f"{whole}.index.json").values()))
+        if shards or (folder / whole).is_file():
+            return _download(name, shards) if shards else folder
     return folder
 
 
