@@ -1,5 +1,6 @@
 """Copies of samples: what counts as one, what does not, and their way from a sweep to its report."""
 
+import jax
 import joblib
 import numpy as np
 import pandas as pd
@@ -100,3 +101,17 @@ def test_a_jax_sweep_notes_copies_too():
     design = gb.draw_design(0, pool_size=400, n=100, k1=1, k2=4)
     outputs = gb.sweep(0, lambda key, x: x.mean(), lambda mean, x: x[:, 0] > mean, X, design)
     assert "duplicates" in [note.kind for note in gb.estimate(design, gb.stored_losses(outputs)).notes]
+
+
+def test_the_pure_sweep_warns_of_copies_if_only_its_design_is_traced(recwarn):
+    def traced_sweep(x):
+        def outputs(key):
+            design = gb.functional.draw_design(key, pool_size=400, n=100, k1=1, k2=4)
+            return gb.functional.sweep(0, lambda key, x: x.mean(), lambda mean, x: x - mean, x, design)
+
+        return jax.eval_shape(outputs, jax.random.key(0))
+
+    traced_sweep(CLEAN)
+    assert not recwarn.list
+    with pytest.warns(UserWarning, match="300 of 400 samples repeat"):
+        traced_sweep(X)

@@ -8,6 +8,7 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 import genbound_jax as gb
+from genbound_jax.design import swept
 from genbound_jax.design.swept import read_swept_pool
 from genbound_jax.reading.alignment import aligned_runs, read_outputs
 from genbound_jax.reading.labels import group_numbers
@@ -213,14 +214,20 @@ def test_a_class_that_is_spelt_like_a_missing_value(tmp_path):
 
 @pytest.mark.parametrize("container", [tuple, list])
 @pytest.mark.parametrize("traces_design", [False, True])
-def test_the_pure_sweep_aligns_pandas_objects(container, traces_design):
+def test_the_pure_sweep_aligns_pandas_objects_once(container, traces_design, monkeypatch):
     index = 3 * np.arange(120) + 7
     x, y = pd.DataFrame(X, index), pd.Series(Y, index)
     design = gb.draw_design(0, pool_size=120, n=10, k1=1, k2=2)
 
     def labels_seen(design):
         data = container((x, shuffled(y)))
-        return gb.functional.sweep(0, lambda key, train: 0.0, lambda _, samples: samples[1], data, design)
+        return gb.functional.sweep(0, fit, lambda _, samples: samples[1], data, design)
 
+    def fit(key, train):
+        assert type(train) is container
+
+    calls, aligned = [], swept.aligned
+    monkeypatch.setattr(swept, "aligned", lambda *given: calls.append(given) or aligned(*given))
     seen = (jax.jit(labels_seen) if traces_design else labels_seen)(design)
     np.testing.assert_array_equal(seen[:, 0], Y[design.indices])
+    assert len(calls) == 1

@@ -24,11 +24,12 @@ from genbound_jax.reading.identifiers import hidden_groups_in
 from genbound_jax.reading.labels import labels_in
 from genbound_jax.reading.parts import as_jax_data, as_parts, check_positions, count_samples, parts_of
 from genbound_jax.report import Note
-from genbound_jax.support.arrays import ArrayInput, as_array, is_text, ranks
+from genbound_jax.support.arrays import ArrayInput, as_array, is_text, is_traced, ranks
 
 _SWEEPS_REMEDY = "To hold out whole groups, draw the design with `groups`. If rows are independent, drop it."
 _MOST_SWEEPS = 1000
 _MOST_TWINS = 200
+_NO_TWINS = np.empty((0, 2), int)
 _MOST_VALUES = 2**16
 # Copies have the same outputs if these differ by at most this share of what they vary by from run to run.
 _SAME_OUTPUTS = 0.25
@@ -59,38 +60,33 @@ def _is_list_of_parts(data: PyTree) -> bool:
     return isinstance(data, list) and all(hasattr(part, "shape") for part in data)
 
 
-def aligned_pytree(data: PyTree) -> PyTree:
-    """A JAX learner's data, with the rows of its parts in one order."""
-    if _is_list_of_parts(data):
-        return list(aligned(tuple(data), "the data's parts"))
-    return aligned(data, "the data's parts")
-
-
 def read_swept_pool(data: PyTree, design: Design, *, jit: bool) -> SweptPool:
     """The data of a sweep, whose design has been drawn already, and says what the groups are.
 
     Args:
         data: as the user gave it.
-        design: a checked design.
+        design: a checked design, which may be traced.
         jit: whether the learner is a JAX function. Its data is a pytree, in which a list may hold parts.
     """
     if jit and _is_list_of_parts(data):
         data = tuple(data)
     data = aligned(data if jit else as_parts(data), "the data's parts")
-    labels = labels_in(data)
-    hidden = None if design.per_group else hidden_groups_in(data, labels)
-    notes = [hidden.note(_SWEEPS_REMEDY)] if hidden else []
     samples = as_jax_data(data) if jit else data
     arrays = tuple(jax.tree.leaves(samples)) if jit else samples
     size = count_samples(arrays)
     check_positions(size, design.used_samples)
+    if jit and is_traced(*arrays, design.training_samples if design.per_group else None):
+        return SweptPool(samples, None, _NO_TWINS, ())
 
+    labels = labels_in(data)
+    hidden = None if design.per_group else hidden_groups_in(data, labels)
+    notes = [hidden.note(_SWEEPS_REMEDY)] if hidden else []
     groups = None
     if design.per_group:
         groups = np.full(size, -1)
         groups[design.training_samples] = design.units[..., None]
     copies = find_copies(arrays, labels, groups)
-    twins = _twins(copies.originals[design.indices[0].ravel()])
+    twins = _NO_TWINS if is_traced(design.indices) else _twins(copies.originals[design.indices[0].ravel()])
     return SweptPool(samples, labels, twins, (*notes, *copies.notes))
 
 
@@ -151,7 +147,7 @@ def remember_sweep(pool: SweptPool, design: Design, outputs: PyTree, data_digest
     if not hasattr(design.masks, "shape"):
         return
     digests = _digests(design.masks, _arrays(outputs))
-    twins = pool.twins if pool.notes else pool.twins[:0]
+    twins = pool.twins if pool.notes else _NO_TWINS
     labels = _digests(
         design.masks, [] if pool.labels is None else [pool.labels[np.asarray(design.indices, int)]]
     )

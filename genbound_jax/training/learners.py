@@ -9,12 +9,12 @@ import jax
 from jaxtyping import PyTree
 
 from genbound_jax.design import Design, Key
-from genbound_jax.reading.parts import as_jax_data, as_parts
+from genbound_jax.reading.parts import as_jax_data, as_parts, check_positions, count_samples
 from genbound_jax.support.arrays import check_count
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.estimator_methods import Estimator, MethodChoices, is_estimator
 from genbound_jax.training.estimators import functions_of
-from genbound_jax.training.program import checked_inputs, make_program
+from genbound_jax.training.program import check_precision, make_program
 from genbound_jax.training.python_run import Learner
 from genbound_jax.training.tracing import JIT_FALSE
 from genbound_jax.training.trainer import Trainer
@@ -64,8 +64,9 @@ def mapped_trainer(
     """The trainer of a JAX learner, once it is sure that JAX can trace it."""
     if chunk_size is not None:
         check_count("chunk_size", chunk_size, 1)
-    program = make_program(learner)
-    data, design, _ = checked_inputs(program, jax_data(data), design)
+    program, data = make_program(learner), jax_data(data)
+    check_positions(count_samples(tuple(jax.tree.leaves(data))), design.used_samples)
+    check_precision(program, data)
     trainer = Mapped(key, program, data, design, chunk_size=chunk_size)
     trainer.check_room()
     return trainer

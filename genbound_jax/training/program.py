@@ -14,8 +14,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt32
 
 from genbound_jax import devices
-from genbound_jax.design import Design, RunSamples, checked_design, key_of
-from genbound_jax.reading.parts import as_jax_data, check_positions, count_samples
+from genbound_jax.design import Design, RunSamples, key_of
 from genbound_jax.support.arrays import AnyArray, diverged_mark, is_broken
 from genbound_jax.support.precision import check_survives
 from genbound_jax.training.carrying import is_array, results_by_stage
@@ -176,15 +175,10 @@ def make_program(learner: Learner) -> Program:
     )
 
 
-def checked_inputs(program: Program, data: PyTree, design: Design) -> tuple[PyTree, Design, int]:
-    """A user's data and design, unless they disagree or JAX would change them, and the pool's size."""
-    design = checked_design(design)
-    data = as_jax_data(data)
-    size = count_samples(tuple(jax.tree.leaves(data)))
-    check_positions(size, design.used_samples)
+def check_precision(program: Program, data: PyTree) -> None:
+    """Refuses data and bound arrays that JAX would change by more than rounding."""
     for leaf in jax.tree.leaves(data):
         check_survives(leaf, "data", by_column=True)
     for leaf in jax.tree.leaves(program):
         if isinstance(leaf, np.ndarray | np.generic | int):
             check_survives(np.asarray(leaf), "An array that is bound with Partial")
-    return data, design, size

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 
 import jax
@@ -12,11 +13,11 @@ from jaxtyping import Array, Bool, PyTree, Shaped
 
 from genbound_jax import devices, rewriting
 from genbound_jax.design import Design, Key, checked_design, key_words
-from genbound_jax.design.swept import aligned_pytree, read_swept_pool, remember_sweep
+from genbound_jax.design.swept import read_swept_pool, remember_sweep
 from genbound_jax.support.arrays import check_count, diverged_mark, is_traced
 from genbound_jax.training import sizing
 from genbound_jax.training.digests import data_digests
-from genbound_jax.training.program import Place, Shared, checked_inputs, make_program, places_of, run_inputs
+from genbound_jax.training.program import Place, Shared, check_precision, make_program, places_of, run_inputs
 from genbound_jax.training.python_run import Learner
 from genbound_jax.training.trainer import Result
 
@@ -44,6 +45,21 @@ def _marked(output: Shaped[Array, "..."], where: Bool[Array, ""]) -> Shaped[Arra
     """An output, or else the mark of a run that diverged."""
     mark = diverged_mark(output.dtype) if output.dtype.kind in "iu" else np.nan
     return jnp.where(where, mark, output)
+
+
+def _read(data: PyTree, given: Design) -> tuple[PyTree, Design]:
+    """The aligned data and the checked design. What is amiss in the data is kept for their reports."""
+    design = checked_design(given)
+    pool = read_swept_pool(data, design, jit=True)
+    if is_traced(*jax.tree.leaves(design)):  # Then nothing will link a report to this sweep.
+        for note in pool.notes:
+            if note.is_serious:
+                warnings.warn(note, stacklevel=3)
+    elif not is_traced(*jax.tree.leaves(pool.samples)):
+        _, data_digest = data_digests(pool.samples, pool.labels)
+        remember_sweep(pool, given, outputs=(), data_digest=data_digest)
+    was_a_list = isinstance(data, list) and isinstance(pool.samples, tuple)
+    return list(pool.samples) if was_a_list else pool.samples, design
 
 
 def sweep(
@@ -90,12 +106,8 @@ def sweep(
     if chunk_size is not None:
         check_count("chunk_size", chunk_size, 1)
     program = make_program(Learner(fit, None, predict, summarize=summarize, held_out=held_out))
-    data = aligned_pytree(data)
-    if not is_traced(*jax.tree.leaves((data, design))):  # Then `gb.estimate` can tell of copies in the data.
-        pool = read_swept_pool(data, checked_design(design), jit=True)
-        _, data_digest = data_digests(pool.samples, pool.labels)
-        remember_sweep(pool, design, outputs=(), data_digest=data_digest)
-    data, design, pool_size = checked_inputs(program, data, design)
+    data, design = _read(data, design)
+    check_precision(program, data)
     k1, k2, _ = design.masks.shape
     places = places_of(design, np.argwhere(np.ones((k1, k2))))
     # Where data and design are constants, XLA would take each run's samples while it compiles, and slowly.
@@ -107,6 +119,6 @@ def sweep(
 
     samples = design.used_samples
     if is_traced(samples):  # JAX would quietly take the nearest sample that there is.
-        is_outside = (samples < 0) | (samples >= pool_size)
+        is_outside = (samples < 0) | (samples >= len(jax.tree.leaves(data)[0]))
         outputs = jax.tree.map(functools.partial(_marked, where=jnp.any(is_outside)), outputs)
     return (outputs, summary) if summarize else outputs
