@@ -12,8 +12,15 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
-from genbound_jax.langevin import masking, noise
+from genbound_jax.langevin import noise
 from genbound_jax.langevin.covariance import printed_step, valid_step
+from genbound_jax.langevin.gradient_samples import (
+    FrozenWatch,
+    own_samples,
+    same_structure,
+    start_watch,
+    watch,
+)
 from genbound_jax.runs.record import TRACKING
 from genbound_jax.support.arrays import check_choice, check_count
 
@@ -40,7 +47,7 @@ class SGLDState(NamedTuple):
     printed_steps: Int[Array, ""]
     valid: Float[Array, ""]
     valid_steps: Int[Array, ""]
-    others: masking.FrozenWatch | None = None
+    others: FrozenWatch | None = None
 
 
 class _StepSizes(NamedTuple):
@@ -102,11 +109,11 @@ def _evaluated(given: LazyTree) -> PyTree:
     return given() if is_function else given
 
 
-def _watched(state: SGLDState, all_params: LazyTree, gradient: PyTree) -> masking.FrozenWatch | None:
+def _watched(state: SGLDState, all_params: LazyTree, gradient: PyTree) -> FrozenWatch | None:
     if state.others is None:
         return None
     if all_params is not None:
-        return masking.watch(state.others, _evaluated(all_params), gradient)
+        return watch(state.others, _evaluated(all_params), gradient)
     warnings.warn(
         "sgld cannot see the parameters that are masked from it, and the valid form is a bound only if they "
         "stay frozen. Use gradient_samples, which lets it check.",
@@ -180,7 +187,7 @@ def sgld(
             printed_steps=jnp.zeros((), jnp.int32),
             valid=jnp.zeros((), dtype),
             valid_steps=jnp.zeros((), jnp.int32),
-            others=masking.start_watch(params),
+            others=start_watch(params),
         )
 
     def update(
@@ -196,17 +203,17 @@ def sgld(
         **_: object,
     ) -> tuple[PyTree, SGLDState]:
         gradient = updates
-        if params is not None and not masking.same_structure(params, gradient):
+        if params is not None and not same_structure(params, gradient):
             raise ValueError("The gradient and the parameters must be pytrees of one structure.")
         eta, sigma, a = sizes_at(state.step)
         due = state.step % track_every == 0
 
         def printed_term() -> Float[Array, " 4"]:
-            own = masking.own_samples("samples", _evaluated(samples), gradient)
+            own = own_samples("samples", _evaluated(samples), gradient)
             return printed_step(gradient, own, a * sample_scale)
 
         def valid_term() -> Float[Array, ""]:
-            own = masking.own_samples("held_out_samples", _evaluated(held_out_samples), gradient)
+            own = own_samples("held_out_samples", _evaluated(held_out_samples), gradient)
             return valid_step(gradient, own, a, a * held_out_scale, diagonal=covariance == "diagonal")
 
         def add_if_due(total: Array, term: Callable[[], Array]) -> Array:

@@ -26,16 +26,8 @@ from jax.extend.core import JaxprEqn
 from jaxtyping import Array, Float, Int
 
 from genbound_jax.rewriting.sums import sum_of_rows
-from genbound_jax.rewriting.walk import Replacement
-from genbound_jax.rewriting.windows import (
-    MOST_CELLS,
-    Padding,
-    operand_type,
-    padded,
-    result_type,
-    unfused,
-    window_cells,
-)
+from genbound_jax.rewriting.walk import Replacement, operand_type, result_type, unfused
+from genbound_jax.rewriting.windows import MOST_CELLS, Padding, padded, window_cells
 
 _Setting = TypeVar("_Setting")
 

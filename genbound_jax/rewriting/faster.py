@@ -5,17 +5,17 @@ from __future__ import annotations
 import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from genbound_jax.rewriting import convolutions, pooling, products, sums
+from genbound_jax.rewriting import convolutions, sums, windows
 from genbound_jax.rewriting.walk import Replacement, Rule, apply_rule
 
 # By an operation's name, the rule that gives its faster form.
 _RULES: dict[str, Rule] = {
     "conv_general_dilated": convolutions.convolution_rule,
-    "reduce_window_max": pooling.pooling_rule,
-    "reduce_window_min": pooling.pooling_rule,
-    "reduce_window_sum": pooling.pooling_rule,
-    "select_and_scatter_add": pooling.gradient_rule,
-    "dot_general": products.product_rule,
+    "reduce_window_max": windows.pooling_rule,
+    "reduce_window_min": windows.pooling_rule,
+    "reduce_window_sum": windows.pooling_rule,
+    "select_and_scatter_add": windows.gradient_rule,
+    "dot_general": sums.product_rule,
     "reduce_sum": sums.sum_rule,
 }
 

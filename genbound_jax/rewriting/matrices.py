@@ -21,8 +21,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fu
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, PyTree
 
-from genbound_jax.rewriting.walk import Replacement, apply_rule, original, rewritten
-from genbound_jax.rewriting.windows import operand_type
+from genbound_jax.rewriting.walk import Replacement, apply_rule, operand_type, original, rewritten
 from genbound_jax.support.jaxprs import all_equations
 
 _OF_MATRICES = (

@@ -1,14 +1,15 @@
-"""The pass over a traced program. What a rule does not know, it leaves alone."""
+"""The pass over a traced program, and what its rules are written with. It leaves all else alone."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Callable
+from typing import TypeVar, cast
 
 import jax
+import jax.numpy as jnp
+from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 _Value = TypeVar("_Value")
 # What stands in for one operation: a function of its operands that gives its result, or a list of them.
@@ -32,22 +33,41 @@ def original(equation: JaxprEqn) -> Replacement:
     return lambda *operands: primitive.bind(*operands, **primitive.get_bind_params(equation.params))
 
 
-@contextlib.contextmanager
-def _usual_settings() -> Iterator[None]:
-    """The settings that replacements are written for. The user's own have had their say in the trace."""
+def operand_type(equation: JaxprEqn) -> ShapedArray:
+    """The shape and type of an operation's first operand."""
+    return cast(ShapedArray, equation.invars[0].aval)
+
+
+def result_type(equation: JaxprEqn) -> ShapedArray:
+    """The same of its result."""
+    return cast(ShapedArray, equation.outvars[0].aval)
+
+
+def unfused(function: Callable[..., Array]) -> Callable[..., Array]:
+    """The function, with its operands computed into memory before it starts.
+
+    XLA fuses elementwise operations into the transposition or sum that reads them, and the fused loop is not
+    vectorized. On a CPU it fuses across an optimization barrier too, but not into the branch of a `cond`.
+    """
+
+    def in_a_branch(*operands: Array) -> Array:
+        result = jax.eval_shape(function, *operands)
+        always = jax.lax.optimization_barrier(True)
+        return jax.lax.cond(always, function, lambda *_: jnp.zeros_like(result), *operands)
+
+    return in_a_branch
+
+
+def _replaced(equation: JaxprEqn, replacement: Replacement) -> JaxprEqn:
+    """An equation that calls `replacement` on the same variables."""
+    operand_types = [operand.aval for operand in equation.invars]
+    # The settings that replacements are written for. The user's own have had their say in the trace.
     with (
         jax.disable_jit(False),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
         jax.default_matmul_precision(None),
     ):
-        yield
-
-
-def _replaced(equation: JaxprEqn, replacement: Replacement) -> JaxprEqn:
-    """An equation that calls `replacement` on the same variables."""
-    operand_types = [operand.aval for operand in equation.invars]
-    with _usual_settings():
         (call,) = jax.make_jaxpr(jax.jit(replacement))(*operand_types).eqns
     return equation.replace(primitive=call.primitive, params=call.params)
 
