@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Shaped
 
 from genbound_jax.core.numerics import ratio
 from genbound_jax.counting import fold, stream, wide
-from genbound_jax.counting.means import Means, Recipe, RowSums, Sums, Terms, means_by_levels
+from genbound_jax.counting.means import Means, Recipe, RowSums, Sums, means_by_levels
 from genbound_jax.counting.planning import Plan, few_tuples, plan
 from genbound_jax.counting.source import NONE_VALID, ResidentRoute, Route, Source, StreamedRoute
 from genbound_jax.counting.tile import RunSums, Sides, TileCounter, TileInput, mask_sides
@@ -25,22 +25,6 @@ from genbound_jax.support.arrays import round_up
 Masks = Bool[np.ndarray, "k1 k2 n"]
 # On the devices the rows are padded to a multiple of this, so that nearby n share a program.
 _ROWS_STEP = 128
-
-
-class RowParts(NamedTuple):
-    """Each first row's part of the means of I_difference and of both losses."""
-
-    information: Float[np.ndarray, "k1 n"]
-    train: Float[np.ndarray, "k1 n"]
-    test: Float[np.ndarray, "k1 n"]
-
-
-class Counted(NamedTuple):
-    """On one grid: the means, each row's part of them, and the share of tuples that are valid in some run."""
-
-    means: Means
-    rows: RowParts
-    ever_valid: float
 
 
 class CountedLoss(NamedTuple):
@@ -71,12 +55,11 @@ class CountedLoss(NamedTuple):
         """Whether every loss is 0 or 1, once clipped."""
         return self.recipe.grid is None
 
-    def on_grid(self, levels: int) -> Counted:
-        """The result on one of the grids. 0/1 losses have the same on all."""
-        levels, tuples = 2 if self.binary else levels, self.rows.tuples.sum()
-        train, test = self.rows.losses.sum(1) / tuples / self.source.k2
-        parts = RowParts(self.rows.information[levels] / tuples, train, test)
-        return Counted(self.means[levels], parts, self.recipe.ever_valid)
+    def row_shares(self, levels: int) -> Float[np.ndarray, "2 k1 n"]:
+        """Each first row's part of the means of I_difference and of the gap. 0/1 losses have one grid."""
+        information = self.rows.information[2 if self.binary else levels]
+        train, test = self.rows.losses.sum(1) / self.source.k2
+        return np.stack([information, test - train]) / (self.source.k1 * self.rows.tuples.sum())
 
 
 class _NotBinary(Exception):
@@ -138,13 +121,11 @@ def count_loss(
         ever_valid = 1.0 if rows.ever_valid is None else float(rows.ever_valid.sum()) / size
         if not ever_valid:
             raise ValueError(NONE_VALID)
-        further = wide.terms(chosen.route, mixed, masks, counter, rows.tuples) if mixed else {}
         if recipe.unpaired:  # A run's training risk is over its members, and cannot pass the largest loss.
             totals = totals._replace(runs=ratio(totals.runs, 1 - masks.mean(2)).clip(max=size))
-        means = {
-            levels: each._replace(terms=Terms(each.terms.core, each.terms.further | further))
-            for levels, each in means_by_levels(totals, size, recipe).items()
-        }
+        means = means_by_levels(totals, size, recipe)
+        if mixed:
+            means[2].terms.update(wide.terms(chosen.route, mixed, masks, counter, rows.tuples))
         recipe = dataclasses.replace(recipe, ever_valid=ever_valid)
         return CountedLoss(source, recipe, chosen, means, rows, by_run, held, held_losses)
 

@@ -20,17 +20,6 @@ from genbound_jax.support.arrays import namespace
 Tree = TypeVar("Tree")
 
 
-class Terms(NamedTuple):
-    """The core terms, and the `own_terms` of further bounds and of users' bounds."""
-
-    core: CoreTerms
-    further: dict[str, Values]
-
-    def by_name(self) -> NamedMeans:
-        """Both kinds together."""
-        return self.core._asdict() | self.further
-
-
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     """How losses become terms.
@@ -77,10 +66,11 @@ class Recipe:
         tables = Tables(counts, np.linspace(0, 1, self.levels), self.reference)
         return paired_with_itself(tables) if self.unpaired else tables
 
-    def apply(self, counts: Values) -> Terms:
+    def apply(self, counts: Values) -> NamedMeans:
         """The terms of counts (2, levels, levels, k1, *tuples), each with shape (groups, *tuples).
 
-        A group is one supersample, or all of them pooled.
+        A group is one supersample, or all of them pooled. The terms are the core ones, and the `own_terms` of
+        the further bounds.
         """
         if self.pool != "none":
             by_supersample = namespace(counts).moveaxis(counts, 3, 0)
@@ -88,9 +78,8 @@ class Recipe:
         if self.pool == "all" and self.ever_valid < 1:
             counts = self.with_never_valid(counts)
         tables = self.tables(counts)
-        further = own_terms(self.further, tables)
         core = CoreTerms.of_unpaired(tables) if self.unpaired else CoreTerms.of(tables)
-        terms = Terms(core, further)
+        terms = core._asdict() | own_terms(self.further, tables)
         if self.pool != "all" and self.ever_valid < 1:
             terms = jax.tree.map(lambda values: self.ever_valid * values, terms)
         return terms
@@ -127,8 +116,8 @@ class Sums(NamedTuple):
 
     Attributes:
         rows: the `RowSums`.
-        terms: `Terms` of shape (groups,), by the number of levels of each grid. Where the tuples are pooled,
-            counts of shape (2, levels, levels, k1).
+        terms: by name, with shape (groups,), for the number of levels of each grid. Where the tuples are
+            pooled, counts of shape (2, levels, levels, k1).
         runs: shape (k1, k2); the training losses of each run.
         outside: how many losses were outside the range, or NaN.
     """
@@ -155,7 +144,7 @@ class Means(NamedTuple):
     test: Values
     run_risks: Values
     clipped: Values
-    terms: Terms
+    terms: NamedMeans
     valid: Values = None
 
     @property
@@ -167,7 +156,7 @@ class Means(NamedTuple):
         """The risks and the terms, averaged over supersamples."""
         xp = namespace(self.train)
         means = {"train": self.train, "test": self.test, "train_square": self.run_risks**2}
-        means = {name: values.mean() for name, values in (means | self.terms.by_name()).items()}
+        means = {name: values.mean() for name, values in (means | self.terms).items()}
         # Rounding can put a mean of ones just above 1.
         return means | {role: xp.where(means[role] > 1, 1.0, means[role])[()] for role in RISKS}
 
@@ -214,12 +203,12 @@ def over_valid(weights: Sequence[float], parts: Sequence[Means]) -> list[Values]
 
 
 def mix(weights: Sequence[float], parts: Sequence[Means]) -> Means:
-    """The means of a mixture of losses. It has the further terms that all of its parts have."""
-    common = set.intersection(*(set(part.terms.further) for part in parts))
+    """The means of a mixture of losses. It has the terms that all of its parts have."""
+    common = set.intersection(*(set(part.terms) for part in parts))
     restricted = any(part.valid is not None for part in parts)
     alike = []
     for part in parts:
-        further = {name: part.terms.further[name] for name in common}
+        terms = {name: part.terms[name] for name in common}
         valid = np.ones(len(part.train)) if restricted and part.valid is None else part.valid
-        alike.append(part._replace(terms=Terms(part.terms.core, further), valid=valid))
+        alike.append(part._replace(terms=terms, valid=valid))
     return weighted_sum(weights, alike)

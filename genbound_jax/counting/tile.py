@@ -13,10 +13,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped, UInt32
 
 from genbound_jax import devices
+from genbound_jax.core.catalog import NamedMeans
 from genbound_jax.core.tables import Tables, count_levels
 from genbound_jax.counting import packing
 from genbound_jax.counting.fold import Stacked, TileSummary
-from genbound_jax.counting.means import Recipe, RowSums, Sums, Terms
+from genbound_jax.counting.means import Recipe, RowSums, Sums
 from genbound_jax.support.arrays import AnyArray, namespace, power_of_two
 
 # An infinite loss is cut to this, so that sums and their squares still fit in 32 bits.
@@ -183,7 +184,7 @@ class TileCounter:
 
     def _per_tuple(
         self, counts: _TileCounts, satisfied: _BySupersample | None, item: TileInput
-    ) -> tuple[RowSums, dict[int, Terms] | _TileCounts]:
+    ) -> tuple[RowSums, dict[int, NamedMeans] | _TileCounts]:
         """Each single tuple's part of `Sums.rows` and of `Sums.terms`."""
         tables = self.recipe.tables(counts)
         information, terms = {}, {}

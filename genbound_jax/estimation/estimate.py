@@ -10,7 +10,7 @@ import numpy as np
 from genbound_jax import devices
 from genbound_jax.core.catalog import LEADING_BOUND
 from genbound_jax.core.custom import CustomBounds
-from genbound_jax.counting.eager import CountedLoss, Masks, count_loss
+from genbound_jax.counting.eager import CountedLoss, count_loss
 from genbound_jax.counting.means import Recipe, mix, over_valid, weighted_sum
 from genbound_jax.design import Design
 from genbound_jax.estimation.given_runs import GivenRuns
@@ -25,26 +25,9 @@ from genbound_jax.support.arrays import ArrayInput, check_count
 from genbound_jax.uncertainty.assessment import Uncertainty, assess
 from genbound_jax.uncertainty.measured import Part
 from genbound_jax.uncertainty.runs import RunLayout
-from genbound_jax.uncertainty.subset import TupleSubset, subset_size
+from genbound_jax.uncertainty.subset import subset_size
 
 _OUT_OF_MEMORY = "Counting does not fit. Lower `grid`, or measure fewer runs or smaller outputs at a time."
-
-
-def _part(loss: CountedLoss, weight: float, levels: int, masks: Masks) -> Part:
-    """What the uncertainty needs of a loss, on one grid."""
-    recipe = loss.recipe.on_grid(None if loss.binary else levels)
-    validity = loss.source.validity
-    return Part(
-        weight=weight,
-        recipe=recipe,
-        counted=loss.on_grid(levels),
-        subset=TupleSubset(loss.few_tuples[:, 0], loss.few_losses, masks, recipe),
-        few_tuples=loss.few_tuples,
-        few_valid=validity and validity.source.dense(loss.few_tuples),
-        tuples=loss.plan.size,
-        sampled=loss.plan.sampled,
-        binary=loss.binary,
-    )
 
 
 class _Mixture:
@@ -73,7 +56,7 @@ class _Mixture:
         layout, weighted = RunLayout(masks), list(zip(self._weights, self.parts, strict=True))
 
         def on_grid(grid: int) -> Uncertainty:
-            parts = [_part(loss, weight, grid, masks) for weight, loss in weighted]
+            parts = [Part(loss, weight, grid, masks) for weight, loss in weighted]
             return assess(parts, layout, runs.sampling, seed)
 
         uncertainty = on_grid(levels[LEADING_BOUND])
@@ -98,10 +81,9 @@ class _Mixture:
 
     def row_shares(self) -> RowShares:
         """Each row's share of the information and of the gap, on the leading bound's grid."""
-        of_parts = [loss.on_grid(self._levels[LEADING_BOUND]).rows for loss in self.parts]
-        sums = weighted_sum(self._weights, of_parts)
-        k1 = len(sums.information)
-        return RowShares(information=sums.information / k1, gap=self._scale * (sums.test - sums.train) / k1)
+        of_parts = [loss.row_shares(self._levels[LEADING_BOUND]) for loss in self.parts]
+        information, gap = weighted_sum(self._weights, of_parts)
+        return RowShares(information=information, gap=self._scale * gap)
 
 
 def _report(

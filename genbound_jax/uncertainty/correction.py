@@ -163,7 +163,7 @@ def _mean(values: Float[np.ndarray, "*tables"]) -> float:
 def _core_terms(counts: CountTables, recipe: Recipe) -> CoreTerms:
     """The core terms of each table, along one axis."""
     terms = dataclasses.replace(recipe, further=()).apply(counts)
-    return jax.tree.map(np.ravel, terms.core)
+    return CoreTerms(**jax.tree.map(np.ravel, terms))
 
 
 def _reported(values: ByInformation, recipe: Recipe) -> ByInformation:
@@ -255,7 +255,7 @@ def _over_all_tuples(
     tables = part.recipe.tables(counts)
     risks = [np.ravel(tables.loss_sum(role) / tables.runs) for role in (0, 1)]
     known = np.array([*risks, *read], float)
-    overall = part.counted.means.overall()
+    overall = part.means.overall()
     over_all = np.array([overall[name] for name in (*RISKS, *CoreTerms._fields)]) / part.recipe.ever_valid
 
     centred = known - known.mean(1, keepdims=True)

@@ -90,5 +90,5 @@ def row_tables(measured: Measured, layout: RunLayout) -> tuple[Replicates, float
         by_tuple = part.subset.pseudo_values(layout.runs_of(layout.table_groups))
         tables.append(jax.tree.map(influences.table, by_tuple))
         largest_loss = float(part.subset.losses.max()) or 1.0
-        one_sample.append(largest_loss * influences.share_of_one_sample() * part.counted.means.valid_share)
+        one_sample.append(largest_loss * influences.share_of_one_sample() * part.means.valid_share)
     return measured.mixed(tables), float(weighted_sum(measured.weights, one_sample))

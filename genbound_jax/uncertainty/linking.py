@@ -69,7 +69,7 @@ def _of_tables(counts: CountTables, recipe: Recipe) -> ByTable:
         counts, share = recipe.with_never_valid(counts), 1.0
     tables = recipe.tables(counts)
     risks = {role: tables.loss_sum(place) / tables.runs for place, role in enumerate(RISKS)}
-    terms = dataclasses.replace(recipe, pool="none", ever_valid=1.0).apply(counts).by_name()
+    terms = dataclasses.replace(recipe, pool="none", ever_valid=1.0).apply(counts)
     return {name: share * np.ravel(values).astype(float) for name, values in (risks | terms).items()}
 
 

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from genbound_jax.core.catalog import NamedMeans, applicable, gap_bounds
-from genbound_jax.counting.eager import Counted
-from genbound_jax.counting.means import Recipe, Tree, mix, weighted_sum
-from genbound_jax.counting.tuples import Tuples
+from genbound_jax.counting.eager import CountedLoss, Masks
+from genbound_jax.counting.means import Tree, mix, weighted_sum
 from genbound_jax.uncertainty.subset import Replicates, TupleSubset
 
 # By the name of a figure, such as a bound, its value in each replicate.
 ByFigure: TypeAlias = dict[str, Float[np.ndarray, " replicates"]]
 
 
-class Part(NamedTuple):
-    """One measured loss of a mixture.
+class Part:
+    """One measured loss of a mixture, on one grid.
 
     Attributes:
         weight: its weight in the mixture.
         recipe: how its losses became terms.
-        counted: the result of the pass over its tuples.
+        means: those over its tuples.
         subset: some of its tuples, held whole.
         few_tuples: the rows of those.
         few_valid: for a risk over valid tuples, whether each of those is one, in each half of each run.
@@ -33,15 +32,14 @@ class Part(NamedTuple):
         binary: whether every loss is 0 or 1.
     """
 
-    weight: float
-    recipe: Recipe
-    counted: Counted
-    subset: TupleSubset
-    few_tuples: Tuples
-    few_valid: Bool[np.ndarray, "2 k1 k2 few"] | None
-    tuples: int
-    sampled: bool
-    binary: bool
+    def __init__(self, loss: CountedLoss, weight: float, levels: int, masks: Masks) -> None:
+        self.weight, self.binary = weight, loss.binary
+        self.recipe = loss.recipe.on_grid(None if loss.binary else levels)
+        self.means = loss.means[self.recipe.levels]
+        self.subset = TupleSubset(loss.few_tuples[:, 0], loss.few_losses, masks, self.recipe)
+        self.few_tuples, validity = loss.few_tuples, loss.source.validity
+        self.few_valid = validity.source.dense(loss.few_tuples) if validity else None
+        self.tuples, self.sampled = loss.plan.size, loss.plan.sampled
 
 
 class Measured:
@@ -57,7 +55,7 @@ class Measured:
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = parts
         self.weights = [part.weight for part in parts]
-        means = mix(self.weights, [part.counted.means for part in parts])
+        means = mix(self.weights, [part.means for part in parts])
         overall = means.overall()
         self.read = {name: np.float64(overall[name]) for name in (*parts[0].subset.means, "train_square")}
         binary = all(part.binary for part in parts)
@@ -93,7 +91,7 @@ class Measured:
     def hidden_sampling(self) -> float:
         """The share of a sampling error that a subset hides, by having more tuples than were counted."""
         shown = [
-            part.tuples * part.counted.ever_valid / part.subset.size for part in self.parts if part.sampled
+            part.tuples * part.recipe.ever_valid / part.subset.size for part in self.parts if part.sampled
         ]
         return float(np.sqrt(1 - min([1.0, *shown])))
 
@@ -106,7 +104,7 @@ class Measured:
         for part in self.parts:
             if part.sampled and part.subset.size > 1:
                 changes = weighted_sum([part.weight], [part.subset.without_tuples(rng)])
-                share = part.subset.size / (part.tuples * part.counted.ever_valid)
+                share = part.subset.size / (part.tuples * part.recipe.ever_valid)
                 risks = {"test_risk": changes["test"], "gap": changes["test"] - changes["train"]}
                 for name, values in (self.bounds_after(changes) | risks).items():
                     variances[name] = variances.get(name, 0.0) + share * (len(values) - 1) * values.var()

@@ -98,7 +98,7 @@ class TupleSubset:
         self._every_run = np.indices(masks.shape[:2])[1]
         self._counts = self._count(masks, self._every_run)
         self.means = self._means(self._counts)
-        terms = recipe.apply(self.tables()).further if recipe.further else {}
+        terms = recipe.apply(self.tables()) if recipe.further else {}
         self.signed = {name for name, values in terms.items() if (values < 0).any()}
 
     def _reweighted(self, counts: CountTables) -> CountTables:
@@ -118,7 +118,7 @@ class TupleSubset:
         counts = self._reweighted(counts)
         # Unpooled tables are many and small. Like the full pass, take their logarithms in float32.
         tables = counts.astype(np.float32) if self._recipe.pool == "none" else self._pooled(counts)
-        terms = {name: each.mean(dtype=float) for name, each in self._recipe.apply(tables).by_name().items()}
+        terms = {name: each.mean(dtype=float) for name, each in self._recipe.apply(tables).items()}
         whole = self._recipe.tables(counts.sum((3, 4)))
         runs = whole.runs / self._recipe.ever_valid
         return terms | {"train": ratio(whole.loss_sum(0), runs), "test": ratio(whole.loss_sum(1), runs)}
@@ -150,7 +150,7 @@ class TupleSubset:
             pooled, recipe = recipe.with_never_valid(pooled), dataclasses.replace(recipe, ever_valid=1.0)
         elif recipe.pool == "none":
             pooled = pooled.astype(np.float32)
-        terms = dataclasses.replace(recipe, pool="none").apply(pooled).by_name()
+        terms = dataclasses.replace(recipe, pool="none").apply(pooled)
         return terms | {"train": train, "test": test}
 
     def pseudo_values(self, groups: list[ChosenRuns]) -> Replicates:
