@@ -176,14 +176,14 @@ def certify_files(
     files = list(map(_read_one_model, paths))
     if threshold is not None and all("thresholds" in arrays for arrays in files):
         raise ValueError(f"{paths[0]} has a threshold of its own. Leave --threshold out.")
-    groups, *other_groups = [arrays["groups"] for arrays in files if "groups" in arrays] or [None]
-    if other_groups and not np.array_equal(groups, other_groups[0]):
+    given_groups = [arrays["groups"] for arrays in files if "groups" in arrays]
+    if len(given_groups) == 2 and not np.array_equal(given_groups[0], given_groups[1]):
         raise ValueError("The two files have different groups. Give both models the same samples.")
+    groups = given_groups[0] if given_groups else None
     start(Machine())
     measure = Measure.of_flags(vars(flags))
     first, *others = (_losses_of_one_model(arrays, measure, threshold) for arrays in files)
     against = others[0] if others else None
-    found = certify(
-        first, against=against, confidence=confidence, groups=groups, seed=measure.options["seed"]
-    )
+    seed = measure.options["seed"]
+    found = certify(first, against=against, confidence=confidence, groups=groups, seed=seed)
     print(json.dumps(dataclasses.asdict(found)) if as_json else in_flags(str(found)))

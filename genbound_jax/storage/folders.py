@@ -67,9 +67,8 @@ def task_cell(folder: Path, n: int, m: int) -> Path:
 
 def task_cells(folder: Path) -> list[Path]:
     """The cells in the folder of a `genbound run`."""
-    return sorted(
-        path for path in folder.glob("n*") if re.fullmatch(r"n\d+_m\d+", path.name) and path.is_dir()
-    )
+    parts = filter(Path.is_dir, folder.glob("n*_m*"))
+    return sorted(path for path in parts if re.fullmatch(r"n\d+_m\d+", path.name))
 
 
 def work_in(folder: Path) -> str | None:
@@ -127,13 +126,11 @@ def _lock(folder: Path) -> filelock.BaseFileLock:
 
 @contextlib.contextmanager
 def claim(folders: Sequence[Path], kind: Kind) -> Iterator[None]:
-    """Holds folders for this process. If one is in use or of another kind, none is touched."""
-    for folder in folders:
-        check_kind(folder, kind)
+    """Holds folders for this process. Those that are in use or of another kind are refused."""
     with contextlib.ExitStack() as held:
         for folder in dict.fromkeys(folders):
             held.callback(_lock(folder).release)
         for folder in folders:
-            check_kind(folder, kind)  # Another process may have finished with it since the first look.
+            check_kind(folder, kind)  # Another process may have finished with it since it was planned.
             remove_partial_files(folder)
         yield

@@ -40,6 +40,8 @@ from genbound_jax.training.estimator_methods import MethodChoices
 from genbound_jax.training.learners import checked_epochs
 from genbound_jax.training.progress import Forecast, check_progress
 
+_NO_SEQUENCES = str | bytes | Mapping | Set
+
 
 def _has_runs(cell: Cell) -> bool:
     return bool(cell.folder and chunk_files(cell.folder))
@@ -103,20 +105,18 @@ def _namesakes(
 
 def _describer(show_samples: bool | Sequence[str], pool: Pool) -> Describe | None:
     """What the results show of a sample: nothing, its label, or the user's text."""
+    row_labels = index_of(pool.samples)
+    is_sequence = isinstance(show_samples, Sized) and not isinstance(show_samples, _NO_SEQUENCES)
     if show_samples is None or isinstance(show_samples, int | np.bool_):
         if not show_samples:
             return None
         texts = [""] * pool.size if pool.labels is None else list(pool.labels)
+    elif is_sequence and len(show_samples) == pool.size and getattr(show_samples, "ndim", 1) == 1:
+        texts = list(in_order_of(row_labels, show_samples, "show_samples"))
     else:
-        is_sequence = isinstance(show_samples, Sized) and not isinstance(
-            show_samples, str | bytes | Mapping | Set
+        raise ValueError(
+            f"`show_samples` must be True, False, or a text for each of the {pool.size:,} samples."
         )
-        if not is_sequence or len(show_samples) != pool.size or getattr(show_samples, "ndim", 1) != 1:
-            raise ValueError(
-                f"`show_samples` must be True, False, or a text for each of the {pool.size:,} samples."
-            )
-        texts = list(in_order_of(index_of(pool.samples), show_samples, "show_samples"))
-    row_labels = index_of(pool.samples)
 
     def describe(cell: Cell, index: int) -> Sample:
         sample = Sample(index=index, label=str(texts[index]))
@@ -250,21 +250,21 @@ def study(
     )
 
     def record_on(design: Design) -> Record:
-        return dataclasses.replace(
-            shared, labels=None if pool.labels is None else pool.labels[design.indices]
-        )
+        arranged = None if pool.labels is None else pool.labels[design.indices]
+        return dataclasses.replace(shared, labels=arranged)
 
     def cell_of(variant: Variant, design: Design) -> Cell:
         record = dataclasses.replace(record_on(design), name=variant.name, params=variant.shown)
-        trainer, method, own = trainers.of(variant, design), variant.parts[-1], chosen
-        if isinstance(method, str):  # A loss reads the method of an estimator that was named with it.
+        trainer, own = trainers.of(variant, design), chosen
+        if isinstance(method := variant.parts[-1], str):  # A loss reads the method that was named.
             own = [each.with_options({"output": each.options.get("output", method)}) for each in chosen]
         return Cell(None, design, record, lambda: trainer, own).kept_in(folder)
 
     every = variants(learners, params)
     for measure, design in itertools.product(chosen, designs.values()):
         check_measure(measure, design, record_on(design))
-    cells, neighbours = [cell_of(variant, design) for variant in every for design in designs.values()], []
+    cells = [cell_of(variant, design) for variant in every for design in designs.values()]
+    plan = Plan(cells, [], progress=progress, announce=functools.partial(Forecast, progress))
     if folder:
         if len({cell.part.lower() for cell in cells}) < len(cells):
             raise ValueError("Names and values name folders, so must differ by more than case. Change one.")
@@ -272,11 +272,8 @@ def study(
         others = [] if trust_runs else _other_cells(folder, cells)
         _check_same_origin(others, cells, pool.samples)
         neighbours = [cell_of(variant, design) for variant, design in _namesakes(others, cells, every)]
+        plan = dataclasses.replace(plan, folders=[folder], neighbours=neighbours, trust_runs=trust_runs)
 
-    announce = functools.partial(Forecast, progress)
-    plan = Plan(
-        cells, [folder] if folder else [], neighbours, trust_runs, progress=progress, announce=announce
-    )
     config = {"key": words, "pool_size": pool.size, "n": list(designs)}
     config |= as_params({"k1": k1, "k2": k2, "antithetic": antithetic})
     config |= {"measures": {each.name: each.shown() for each in chosen}} if measures else chosen[0].shown()
