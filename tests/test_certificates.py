@@ -328,6 +328,15 @@ def test_equal_outputs_of_a_few_trees_are_not_called_copies(model):
     assert kinds(gb.certify(gb.tuple_losses("zero_one", chances, y[test]))) == ["alike_samples"]
 
 
+def test_two_mixtures_must_have_the_same_labels():
+    predicted = np.arange(20) % 2
+    first, second = (
+        gb.mixture((1, gb.tuple_losses("zero_one", predicted, y))) for y in (predicted, 1 - predicted)
+    )
+    with pytest.raises(ValueError, match="different labels"):
+        gb.certify(first, against=second)
+
+
 def test_groups_in_the_names_of_rows_get_a_note():
     names = [f"voice_S{row // 5:02}_{row % 5}" for row in range(60)]
     losses = gb.stored_losses(pd.Series(np.arange(60) < 9, names))

@@ -44,6 +44,8 @@ def _check_comparable(losses: TupleLosses, against: TupleLosses) -> None:
             f"Two models must be compared by one loss, but theirs differ in {', '.join(differences)}. "
             "Give both the same."
         )
+    for (_, part), (_, other_part) in zip(losses.parts, against.parts, strict=True):
+        _check_comparable(part, other_part)
     if losses.labels is None or against.labels is None:
         return
     first, second = (as_array(model.labels, "labels").ravel() for model in (losses, against))
@@ -115,8 +117,8 @@ def certify(
     and those of grouped samples, get `chernoff`. Other losses, and differences, get `betting`.
 
     The sample may lack a rare grade, so a certificate of "auc_error" is for the classes that the sample has,
-    unless the labels are booleans. Copies of samples show only in outputs that are real numbers, and not in
-    those of a model that gives different samples equal outputs, as a few trees do.
+    unless the labels are booleans. Copies of samples show only in outputs that are real numbers, and get
+    only a routine note if the model can give different samples equal outputs, as a few trees do.
 
     Args:
         losses: from `tuple_losses`, `stored_losses` or `mixture`, with outputs of shape (n, ...) and labels
@@ -169,9 +171,8 @@ def certify(
     risk, upper, *interval = (low + (high - low) * on_unit_scale).tolist()
 
     approximate = None
-    if margin := approximate_margin(
-        weights, [each.tally.influence for each in evidence], confidence, group_count
-    ):
+    influences = [each.tally.influence for each in evidence]
+    if margin := approximate_margin(weights, influences, confidence, group_count):
         approximate = max(risk - (high - low) * margin, low), min(risk + (high - low) * margin, high)
     clipped_share = float(weights @ [each.tally.clipped for each in evidence])
     notes = notes_of(models, bound, clipped_share, numbered)

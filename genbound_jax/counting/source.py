@@ -25,6 +25,8 @@ TileRows = Int[Array, "lines width m"]
 # The same for one tile on each device, and their losses by role: booleans, or floats on the scale of [0, 1].
 DeviceTuples = Int[np.ndarray, "devices lines width m"]
 SpreadLosses = Shaped[AnyArray, "devices runs roles lines width"]
+# For each role, which places of a tuple take the held-out sample of their row.
+Roles = tuple[tuple[int, ...], ...]
 # From so many tuples on, it pays to compile a program that keeps the whole pass on the devices.
 RESIDENT_FROM = 2**20
 # The share of valid tuples is estimated from so many of them, or from tuples with so many rows in all.
@@ -210,13 +212,18 @@ class Source(abc.ABC):
         """A faster route over all tuples, if this loss has one."""
         return None
 
+    def with_roles(self, roles: Roles) -> Source | None:
+        """The loss with these mixtures of training and held-out samples as its roles, if it is known."""
+        return None
+
     def mixed(self) -> Source | None:
         """With all 2^m mixtures of training and held-out samples as its roles, if those losses are known."""
-        return self if self.m == 1 else None
+        return self if self.m == 1 else self.with_roles(tuple(itertools.product((0, 1), repeat=self.m)))
 
     def crossed(self) -> Source | None:
         """With each tuple's first sample in its role and the others in the opposite one, if that is known."""
-        return None
+        others = self.m - 1
+        return self.with_roles(((0, *[1] * others), (1, *[0] * others)))
 
     def tile_size(self, levels: int) -> int:
         """The most tuples in a tile: a power of two that bounds the inputs, the losses and the tables."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Callable
 
@@ -17,7 +16,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Int, Shaped
 
 from genbound_jax import devices
-from genbound_jax.counting.source import Cost, LossRange, Shortcut, Source, TileRows
+from genbound_jax.counting.source import Cost, LossRange, Roles, Shortcut, Source, TileRows
 from genbound_jax.losses.halves import Halves
 from genbound_jax.losses.masked_runs import MaskedRuns, OneModel
 
@@ -49,12 +48,11 @@ class OfOneTuple:
 
 @dataclasses.dataclass(frozen=True)
 class _EveryRun:
-    """A kernel on both halves of every run, or on all mixtures of the halves, or on the two crossed ones."""
+    """A kernel on both halves of every run, or on other `roles` that mix the halves."""
 
     kernel: TileKernel
     loss_range: LossRange
-    mixed: bool = False
-    crossed: bool = False
+    roles: Roles | None = None
 
     def _half(self, half: Halves, tuples: TileRows) -> Shaped[Array, "lines width"]:
         # Accelerators multiply at lower precision by default, and a threshold turns that into flipped losses.
@@ -65,7 +63,7 @@ class _EveryRun:
         return jnp.where(half.broken[tuples].any(-1), jnp.ones_like(losses), losses)
 
     def _run(self, tuples: TileRows, run: Halves) -> Shaped[Array, "roles lines width"]:
-        if not self.mixed and not self.crossed:
+        if self.roles is None:
             return jnp.broadcast_to(jax.vmap(self._half, (0, None))(run, tuples), (2, *tuples.shape[:2]))
 
         def end_to_end(leaf: Shaped[Array, "2 ..."]) -> Shaped[Array, "..."]:
@@ -75,12 +73,7 @@ class _EveryRun:
         both = jax.tree.map(end_to_end, run)
         rows = jax.tree.leaves(run.outputs)[0].shape[1]
         # The held-out half follows the training half, so adding `rows` to a place takes its held-out sample.
-        m = tuples.shape[-1]
-        if self.crossed:
-            mixtures = np.array([[0] + [rows] * (m - 1), [rows] + [0] * (m - 1)])
-        else:
-            mixtures = np.array(list(itertools.product((0, rows), repeat=m)))
-        return jax.lax.map(lambda offsets: self._half(both, tuples + offsets), mixtures)
+        return jax.lax.map(lambda offsets: self._half(both, tuples + offsets), rows * np.array(self.roles))
 
     def __call__(self, halves: Halves, tuples: TileRows) -> Shaped[Array, "runs roles lines width"]:
         run = functools.partial(self._run, tuples)
@@ -126,12 +119,7 @@ class Computed(Source):
     def shortcut(self) -> Shortcut | None:
         return self._fast_route(self, self._halves) if self._fast_route else None
 
-    def mixed(self) -> Source:
-        mixed = copy.copy(self)
-        mixed._kernel = dataclasses.replace(self._kernel, mixed=True)
-        return mixed
-
-    def crossed(self) -> Source:
-        crossed = copy.copy(self)
-        crossed._kernel = dataclasses.replace(self._kernel, crossed=True)
-        return crossed
+    def with_roles(self, roles: Roles) -> Computed:
+        other = copy.copy(self)
+        other._kernel = dataclasses.replace(self._kernel, roles=roles)
+        return other

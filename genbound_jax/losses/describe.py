@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable
-from typing import ParamSpec
 
 import numpy as np
 from jaxtyping import PyTree
@@ -26,17 +23,6 @@ from genbound_jax.reading.alignment import read_outputs
 from genbound_jax.reading.labels import declared_order
 from genbound_jax.support.arrays import ArrayInput, check_count
 
-_Arguments = ParamSpec("_Arguments")
-
-
-def _recording_its_call(describe: Callable[_Arguments, TupleLosses]) -> Callable[_Arguments, TupleLosses]:
-    @functools.wraps(describe)
-    def recorded(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> TupleLosses:
-        origin = functools.partial(describe, *arguments, **keywords)
-        return dataclasses.replace(origin(), origin=origin)
-
-    return recorded
-
 
 def loss_name(loss: str | TupleFunction) -> str:
     """The name of a loss for a reader. A function without a name of its own is "custom".
@@ -52,39 +38,31 @@ def loss_name(loss: str | TupleFunction) -> str:
     return name if name.isidentifier() else "custom"
 
 
-def _accepts(function: TupleFunction, count: int) -> bool:
-    """Whether a function can be called with so many arguments, as far as its signature tells."""
+def _accepts(signature: inspect.Signature, count: int) -> bool:
     try:
-        inspect.signature(function).bind(*[None] * count)
+        signature.bind(*[None] * count)
     except TypeError:
         return False
-    except ValueError:  # Some compiled functions have no signature.
-        return True
     return True
 
 
-def _takes_labels(function: TupleFunction) -> bool:
-    """Whether a loss has a second argument for labels. One with a default such as 0.1 is a setting.
+def _gets_labels(function: TupleFunction, *, has_labels: bool) -> bool:
+    """Whether a user's loss is called with labels. A second argument with a default such as 0.1 is a setting.
 
-    >>> _takes_labels(lambda outputs, labels=None: 0), _takes_labels(lambda outputs, margin=0.1: 0)
-    (True, False)
+    >>> [_gets_labels(loss, has_labels=True) for loss in (lambda x, y=None: 0, lambda x, margin=0.1: 0)]
+    [True, False]
     """
     try:
-        second = list(inspect.signature(function).parameters.values())[1:2]
-    except ValueError:
-        return True
+        signature = inspect.signature(function)
+    except ValueError:  # Some compiled functions have none.
+        return has_labels
+    second = list(signature.parameters.values())[1:2]
     is_setting = any(each.default is not None and each.default is not each.empty for each in second)
-    return _accepts(function, 2) and not is_setting
-
-
-def _gets_labels(function: TupleFunction, labels: ArrayInput | None) -> bool:
-    """Whether a user's loss is called with labels. One that can be called in neither way is refused."""
-    name = loss_name(function)
-    gets_labels = labels is not None and _takes_labels(function)
-    if not gets_labels and not _accepts(function, 1):
+    gets_labels = has_labels and _accepts(signature, 2) and not is_setting
+    if not gets_labels and not _accepts(signature, 1):
         raise ValueError(
-            "A loss of your own is called with a tuple's outputs, and with its labels if there are any. The "
-            f"{name} loss takes {inspect.signature(function)}. Give `labels`, or bind the others."
+            "A loss of your own is called with a tuple's outputs, and with its labels if there are any. "
+            f"The {loss_name(function)} loss takes {signature}. Give `labels`, or bind the others."
         )
     return gets_labels
 
@@ -104,7 +82,6 @@ def _declared_range(loss_range: tuple[float, float] | None, clip: bool) -> LossR
     return LossRange(float(loss_range[0]), float(loss_range[1]), clip)
 
 
-@_recording_its_call
 def tuple_losses(
     loss: str | TupleFunction,
     outputs: PyTree[ArrayInput],
@@ -190,7 +167,8 @@ def tuple_losses(
         check_count("For a loss of your own, m", m, 1)
         Options.checked(loss_name(loss), (), **asked)
         chosen = Output(outputs) if output is None else named_output(outputs, output)
-        sources = functools.partial(function_sources, loss, gets_labels=_gets_labels(loss, labels))
+        gets_labels = _gets_labels(loss, has_labels=labels is not None)
+        sources = functools.partial(function_sources, loss, gets_labels=gets_labels)
         size = int(m or 0)
         return on_samples(name=loss_name(loss), output=chosen, m=size, loss_range=declared, sources=sources)
 
@@ -218,7 +196,6 @@ def tuple_losses(
     )
 
 
-@_recording_its_call
 def stored_losses(
     losses: ArrayInput | None = None,
     *,
@@ -265,7 +242,6 @@ def stored_losses(
     )
 
 
-@_recording_its_call
 def mixture(*parts: tuple[float, TupleLosses]) -> TupleLosses:
     """A weighted mean of losses, of any m each.
 

@@ -49,14 +49,10 @@ _BEST_FIRST: dict[Reads, tuple[str, ...]] = {
     "losses": ("losses",),
 }
 _NOT_LOSSES = ("predictions", "logits", "probabilities", "margins", "scores", "embeddings")
-# What each can read if the user asks for it.
+# What each can read if the user asks for it. The others take any numbers that are no losses.
 _TAKES: dict[Reads, tuple[str, ...]] = {
     "classes": ("predictions", "logits", "probabilities", "margins", "scores"),
     "chances": _BY_CLASS,
-    "values": _NOT_LOSSES,
-    "scores": _NOT_LOSSES,
-    "embeddings": _NOT_LOSSES,
-    "views": _NOT_LOSSES,
     "losses": ("losses", "predictions", "scores"),
 }
 
@@ -167,6 +163,6 @@ def choose_output(outputs: PyTree[ArrayInput], loss: str, wanted: tuple[str, ...
 
 def check_kind(output: Output, loss: str, reads: Reads) -> None:
     """Refuses an output whose name says that the loss cannot read it."""
-    if output.kind not in (None, *_TAKES[reads]):
+    if output.kind not in (None, *_TAKES.get(reads, _NOT_LOSSES)):
         wanted = [name for name in _BEST_FIRST[reads] if name in OUTPUT_NAMES]
         raise ValueError(f"The {loss} loss reads {' or '.join(wanted)}, but the outputs are {output.words}.")

@@ -79,9 +79,7 @@ def _predicted(binding: Binding) -> tuple[Shaped[np.ndarray, "k1 k2 n 2"], Shape
 
 
 def _broken_predictions(
-    predicted: Shaped[np.ndarray, "k1 k2 n 2"],
-    labels: Shaped[np.ndarray, "k1 n 2"],
-    binding: Binding,
+    predicted: Shaped[np.ndarray, "k1 k2 n 2"], labels: Shaped[np.ndarray, "k1 n 2"], binding: Binding
 ) -> Bool[np.ndarray, "k1 k2 n 2"]:
     """Which predicted labels are those of a run that diverged. Numbers that are no labels are refused."""
     if is_text(predicted) != is_text(labels):
@@ -308,20 +306,22 @@ def _clipped_mean(losses: Shaped[np.ndarray, " samples"], binding: Binding) -> f
     return float(np.mean(losses.clip(declared.low, declared.high) if declared and declared.clip else losses))
 
 
-def _class_shares(binding: Binding) -> Float[np.ndarray, " samples"]:
-    """For each sample that counts, the share of those that have its label."""
+def _own_class_sizes(binding: Binding) -> Int[np.ndarray, " samples"]:
+    """For each sample that counts, how many of those have its label."""
     codes = ranks(binding.labels[binding.is_counted]).ravel()
-    return np.bincount(codes)[codes] / len(codes)
+    return np.bincount(codes)[codes]
 
 
 def risk_of_commonest_class(binding: Binding) -> float:
     """The 0/1 risk of always predicting the commonest class."""
-    return float(1 - _class_shares(binding).max())
+    sizes = _own_class_sizes(binding)
+    return float((len(sizes) - sizes.max()) / len(sizes))
 
 
 def risk_of_class_shares(binding: Binding) -> float:
     """The cross-entropy of always giving each class its share of the samples."""
-    return _clipped_mean(-np.log(_class_shares(binding)), binding)
+    sizes = _own_class_sizes(binding)
+    return _clipped_mean(-np.log(sizes / len(sizes)), binding)
 
 
 def risk_of_mean_target(binding: Binding) -> float:

@@ -79,7 +79,6 @@ class TupleLosses(Given):
         parts: in their place, the weights and losses of a mixture.
         thresholds: how many thresholds of each run the losses depend on.
         notes: what is known of the data beforehand.
-        origin: the user's call, which `estimate_grid` repeats at each point.
     """
 
     name: str
@@ -88,7 +87,6 @@ class TupleLosses(Given):
     parts: tuple[tuple[float, TupleLosses], ...] = ()
     thresholds: int = 0
     notes: tuple[Note, ...] = ()
-    origin: functools.partial[TupleLosses] | None = None
 
     def __repr__(self) -> str:
         return f"TupleLosses(name={self.name!r}, thresholds={self.thresholds})"

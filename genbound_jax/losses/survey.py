@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
@@ -49,49 +48,35 @@ def _repeated_share(vectors: Float[np.ndarray, "rows d"]) -> float:
     return 1 - len(np.unique(projections)) / len(vectors)
 
 
-class _Compared(NamedTuple):
-    """Anchors with targets. Rounding is in proportion to the size of the products behind a similarity."""
+def _narrow_and_tied(
+    anchors: Float[np.ndarray, "anchors d"],
+    targets: Float[np.ndarray, "targets d"],
+    matches: Bool[np.ndarray, "anchors targets"],
+    others: Bool[np.ndarray, "anchors targets"],
+    distance: Distance,
+) -> tuple[float, float]:
+    """The shares of the anchors whose nearest match leads or trails only narrowly, and of tied similarities.
 
-    similarities: Float[np.ndarray, "anchors targets"]
-    size_in_32_bits: Float[np.ndarray, " anchors"]
-    size_here: Float[np.ndarray, " anchors"]
-
-
-def _compare(
-    anchors: Float[np.ndarray, "anchors d"], targets: Float[np.ndarray, "targets d"], distance: Distance
-) -> _Compared:
-    """Products, or else minus half the squared distances, which for unit vectors is the cosine less 1."""
+    Rounding is in proportion to the size of the products behind a similarity.
+    """
     if distance != "dot":
         point = point_among(targets[None])[0]
         anchors, targets = anchors - point, targets - point
     anchor_squares, target_squares = (anchors**2).sum(1), (targets**2).sum(1)
-    products = anchors @ targets.T
-    size_here = anchor_squares + np.median(target_squares)
+    similarities = anchors @ targets.T
     if distance == "dot":
-        return _Compared(products, np.sqrt(anchor_squares * np.median(target_squares)), size_here)
-    similarities = products - (anchor_squares[:, None] + target_squares) / 2
-    return _Compared(
-        similarities, np.ones(len(anchors)) if distance == "cosine" else anchor_squares, size_here
-    )
+        size_in_32_bits = np.sqrt(anchor_squares * np.median(target_squares))
+    else:  # Minus half the squared distances, which for unit vectors is the cosine less 1.
+        similarities -= (anchor_squares[:, None] + target_squares) / 2
+        size_in_32_bits = 1 if distance == "cosine" else anchor_squares
+    rounding_here = _EQUAL * (anchor_squares + np.median(target_squares))
 
-
-def _narrow_share(
-    compared: _Compared,
-    matches: Bool[np.ndarray, "anchors targets"],
-    others: Bool[np.ndarray, "anchors targets"],
-) -> float:
-    """The share of anchors whose nearest match and nearest other sample differ, but only narrowly."""
-    nearest_match = compared.similarities.max(1, where=matches, initial=-np.inf)
-    nearest_other = compared.similarities.max(1, where=others, initial=-np.inf)
+    nearest_match = similarities.max(1, where=matches, initial=-np.inf)
+    nearest_other = similarities.max(1, where=others, initial=-np.inf)
     lead = abs(nearest_match - nearest_other)
-    is_narrow = (lead > _EQUAL * compared.size_here) & (lead < _NARROW * compared.size_in_32_bits)
-    return is_narrow.sum() / max(np.isfinite(lead).sum(), 1)
-
-
-def _tied_share(compared: _Compared) -> float:
-    """The share of an anchor's similarities that equal the next larger one."""
-    steps = np.diff(np.sort(compared.similarities), axis=1)
-    return float((steps <= _EQUAL * compared.size_here[:, None]).mean())
+    is_narrow = (lead > rounding_here) & (lead < _NARROW * size_in_32_bits)
+    is_tied = np.diff(np.sort(similarities), axis=1) <= rounding_here[:, None]
+    return is_narrow.sum() / max(np.isfinite(lead).sum(), 1), is_tied.mean()
 
 
 def _tie_cause(repeated: float, tied: float, *, is_one_number: bool) -> str | None:
@@ -121,7 +106,7 @@ def survey_vectors(
     """
     if is_traced(vectors, codes, masked.masks):
         return False, None
-    narrow, repeated, tied = [], [], []
+    shares = []
     for half, labels in _some_halves(vectors, codes, masked):
         chosen = np.linspace(0, len(half) - 1, min(len(half), _TARGETS)).astype(int)
         asking = chosen[:: max(len(chosen) // _ANCHORS, 1)]
@@ -132,14 +117,13 @@ def survey_vectors(
         with np.errstate(all="ignore"):
             half = unit_length(half).values if distance == "cosine" else half
             anchors, targets = (half[:, 0], half[:, 1]) if codes is None else (half, half)
-            compared = _compare(anchors[asking], targets[chosen], distance)
-            narrow.append(_narrow_share(compared, matches, others))
-            repeated.append(_repeated_share(targets))
-            tied.append(_tied_share(compared))
-    if not narrow:
+            narrow_and_tied = _narrow_and_tied(anchors[asking], targets[chosen], matches, others, distance)
+            shares.append((*narrow_and_tied, _repeated_share(targets)))
+    if not shares:
         return False, None
+    narrow, tied, repeated = np.transpose(shares)
     is_one_number = distance == "cosine" and vectors.shape[-1] == 1
-    cause = _tie_cause(float(np.mean(repeated)), float(np.mean(tied)), is_one_number=is_one_number)
+    cause = _tie_cause(repeated.mean(), tied.mean(), is_one_number=is_one_number)
     return bool(max(narrow) > _NARROW_SHARE), cause
 
 

@@ -79,7 +79,7 @@ def balanced_threshold(
 
 
 def threshold_by_sorting(scores: Float[np.ndarray, " count"], related: Bool[np.ndarray, " count"]) -> float:
-    """`balanced_threshold` in NumPy, which sorts faster than XLA searches, and compiles nothing."""
+    """`balanced_threshold` in NumPy. It runs about as fast, and saves most of a second of compiling."""
     positives, negatives = np.sort(scores[related]), np.sort(scores[~related])
     if not len(positives) or not len(negatives):
         return -np.inf if len(positives) else np.inf

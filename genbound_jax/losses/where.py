@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int, Shaped
 
 from genbound_jax import devices
-from genbound_jax.counting.source import DeviceTuples, LossRange, Source, SpreadLosses, Validity
+from genbound_jax.counting.source import DeviceTuples, LossRange, Roles, Source, SpreadLosses, Validity
 from genbound_jax.counting.tuples import Tuples
 from genbound_jax.losses.computed import Computed, OfOneTuple
 from genbound_jax.losses.halves import Halves, labels_by_role
@@ -103,7 +103,7 @@ class Restricted(Source):
         all_hold = _AllHold(tuple(condition.where for condition in conditions))
         self._labels = [labels_by_role(condition.labels, masked) for condition in conditions]
         self._loss = loss
-        self._valid: Source = Computed(
+        self._valid = Computed(
             OfOneTuple(all_hold), Halves(self._labels, None, None), masked, loss.m, LossRange()
         )
         self._screen = _ValidShare(all_hold)
@@ -133,19 +133,13 @@ class Restricted(Source):
         valid = self._valid.losses(tuples)
         return devices.spread(_masked_item, None, (self._loss.losses(tuples), valid)), valid
 
-    def _on(self, loss: Source | None, valid: Source | None) -> Self | None:
-        """The same risk on another arrangement of the samples, if both of its parts have one."""
-        if loss is None or valid is None:
+    def with_roles(self, roles: Roles) -> Source | None:
+        loss = self._loss.with_roles(roles)
+        if loss is None:
             return None
         other = copy.copy(self)
-        other._loss, other._valid = loss, valid
+        other._loss, other._valid = loss, self._valid.with_roles(roles)
         return other
-
-    def mixed(self) -> Source | None:
-        return self._on(self._loss.mixed(), self._valid.mixed())
-
-    def crossed(self) -> Source | None:
-        return self._on(self._loss.crossed(), self._valid.crossed())
 
 
 def _tuples_with_each(count: int, m: int, width: int) -> Int[np.ndarray, "count trials m"]:

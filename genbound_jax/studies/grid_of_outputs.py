@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,11 +17,9 @@ from genbound_jax.estimation.estimate import estimate
 from genbound_jax.exports.collection import Reports
 from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.plugin.point import checked_losses
+from genbound_jax.reading.alignment import read_outputs
 from genbound_jax.studies.variants import grid_of
 from genbound_jax.support.arrays import ArrayInput
-
-# The arguments of `tuple_losses` and `stored_losses` that the training decides.
-_OF_RUNS = ("outputs", "thresholds", "losses", "train", "test")
 
 
 def _entry(array: ArrayInput, name: str, point: tuple[int, ...], sizes: Mapping[str, int]) -> ArrayInput:
@@ -42,24 +39,25 @@ def _entry(array: ArrayInput, name: str, point: tuple[int, ...], sizes: Mapping[
 
 
 def _losses_at(losses: TupleLosses, point: tuple[int, ...], sizes: Mapping[str, int]) -> TupleLosses:
-    """Repeats the call that described the losses, on the runs of one point."""
-    assert losses.origin, "Each public description of a loss records its call."
-    describe = losses.origin.func
-    given = inspect.signature(describe).bind(*losses.origin.args, **losses.origin.keywords).arguments
-    if "parts" in given:
-        return describe(*[(weight, _losses_at(part, point, sizes)) for weight, part in given["parts"]])
+    """The same loss on the runs of one point."""
 
     def at_point(name: str, arrays: PyTree) -> PyTree:
-        is_shared = name not in _OF_RUNS or (name == "thresholds" and not np.ndim(arrays))
-        if is_shared:
-            return arrays
         return jax.tree.map(
             lambda array: _entry(array, name, point, sizes),
             arrays,
             is_leaf=lambda node: isinstance(node, list),
         )
 
-    return describe(**{name: at_point(name, value) for name, value in given.items()})
+    outputs = at_point("losses" if losses.loss == "stored" else "outputs", losses.outputs)
+    outputs, labels, _ = read_outputs(outputs, losses.labels)  # Only now is it clear which lists are runs.
+    thresholds = losses.own_thresholds
+    return dataclasses.replace(
+        losses,
+        output=losses.output._replace(values=outputs),
+        labels=labels,
+        own_thresholds=at_point("thresholds", thresholds) if np.ndim(thresholds) else thresholds,
+        parts=tuple((weight, _losses_at(part, point, sizes)) for weight, part in losses.parts),
+    )
 
 
 def estimate_grid(
