@@ -19,7 +19,7 @@ from genbound_jax.losses.recipe import TupleLosses, Weighted
 from genbound_jax.membership.examination import examine
 from genbound_jax.plugin.point import checked_losses, listed_tuples, plug_ins, recipe_of
 from genbound_jax.report import Bound, Report, as_params
-from genbound_jax.report.refuted import refuted_bounds
+from genbound_jax.report.quoting import refuted_bounds
 from genbound_jax.report.values import RowShares
 from genbound_jax.support.arrays import ArrayInput, check_count
 from genbound_jax.uncertainty.assessment import Uncertainty, assess

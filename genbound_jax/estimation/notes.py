@@ -16,7 +16,7 @@ from genbound_jax.estimation.given_runs import GivenRuns
 from genbound_jax.losses.masked_runs import MaskedRuns
 from genbound_jax.membership.places import PlaceScores
 from genbound_jax.report import Bound, Note, Report
-from genbound_jax.report.refuted import ROUNDING, readings, refuted_bounds, withhold_refuted
+from genbound_jax.report.quoting import ROUNDING, readings, refuted_bounds, withhold_refuted
 from genbound_jax.uncertainty.assessment import Uncertainty
 from genbound_jax.uncertainty.constants import CONSTANTS
 from genbound_jax.uncertainty.spread import Error

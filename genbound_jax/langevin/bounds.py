@@ -16,7 +16,7 @@ from genbound_jax.core.numerics import Values
 from genbound_jax.langevin.information import SGLDInformation
 from genbound_jax.plugin.point import BoundValue, Extent, PlugInEstimate
 from genbound_jax.report import Bound, Note, Report
-from genbound_jax.report.refuted import refuted_bounds, withhold_refuted
+from genbound_jax.report.quoting import refuted_bounds, withhold_refuted
 from genbound_jax.support.arrays import check_count
 
 _Result = TypeVar("_Result", Report, list[Report], PlugInEstimate)

@@ -173,7 +173,7 @@ class CurvePlot:
         self.has_several_learners = len(self._colours) > 1
 
     def _coloured(self, look: Look, colour: str) -> Look:
-        return look._replace(colour=colour) if self.has_several_learners else look
+        return look._replace(color=colour) if self.has_several_learners else look
 
     def learner_keys(self) -> list[Line2D]:
         """The legend's entries for the learners' colours."""
@@ -185,7 +185,7 @@ class CurvePlot:
         keys = [self._coloured(curve.look, GREY).key(curve.label) for curve in curves]
         marks = [curve.marks(report) for curve in curves for report in self._reports]
         if any(each.plug_in is not None for each in marks):
-            keys.append(Look(GREY, "D", "none", hollow=True).key("Plug-in value"))
+            keys.append(Look(GREY, "D", "none", fillstyle="none").key("Plug-in value"))
         if any(each.floor is not None for each in marks):
             keys.append(Look(GREY, "_", ":").key("Floor"))
         return keys
@@ -216,13 +216,13 @@ class CurvePlot:
 
     def _draw_curve(self, ax: Axes, curve: Curve, own: list[Report], places: Places, shift: float) -> None:
         look = self._coloured(curve.look, self._colours[self._label(own[0])])
-        x, unjoined = list(map(places, own)), look._replace(line="none")
+        x, unjoined = list(map(places, own)), look._replace(linestyle="none")
         values, intervals, plug_ins, floors = zip(*map(curve.marks, own), strict=True)
         moved = ax.transData + ScaledTranslation(shift / _POINTS_AN_INCH, 0, ax.figure.dpi_scale_trans)
         parts = [
             (values, look if places.are_numbers else unjoined, curve.label),
-            (plug_ins, unjoined._replace(hollow=True), ""),
-            (floors, Look(look.colour, "_", ":"), ""),
+            (plug_ins, unjoined._replace(fillstyle="none"), ""),
+            (floors, Look(look.color, "_", ":"), ""),
         ]
         # Each is moved only once it is added, since an axis takes its limits from plain data alone.
         for y, part_look, label in parts:
@@ -230,7 +230,7 @@ class CurvePlot:
                 ax.add_line(part_look.drawn(x, y, label)).set_transform(moved)
         if self._has_bars and any(intervals):
             low, high = np.array([interval or (np.nan, np.nan) for interval in intervals]).T
-            ax.vlines(x, low, high, color=look.colour, alpha=0.4, linewidth=1.6).set_transform(moved)
+            ax.vlines(x, low, high, color=look.color, alpha=0.4, linewidth=1.6).set_transform(moved)
         for report, value in zip(own, values, strict=True):
             if value is not None and marks_of(report, self._notes):
                 point, beside = (places(report), value), (shift + 2.5, 1)

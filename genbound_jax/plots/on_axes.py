@@ -101,14 +101,14 @@ def plot_masks(
     ax, keys = plain_axis(ax), []
     for place, name in enumerate(bounds):
         bound, title = report.bounds[name], quoting.bound_title(name)
-        look = bound_look(name, place)._replace(hollow=True)
+        look = bound_look(name, place)._replace(fillstyle="none")
         ax.add_line(look.drawn(report.by_masks.k2, report.by_masks.bounds[name]))
         keys.append(look.key(f"{title} plug-in"))
         if bound.limit is not None:
-            ax.axhline(bound.limit, color=look.colour, linestyle="--", linewidth=1.1)
-            keys.append(Look(look.colour, "", "--").key(f"{title} limit"))
+            ax.axhline(bound.limit, color=look.color, linestyle="--", linewidth=1.1)
+            keys.append(Look(look.color, "", "--").key(f"{title} limit"))
         if bound.interval:
-            ax.axhspan(*bound.interval, color=look.colour, alpha=0.12, linewidth=0)
+            ax.axhspan(*bound.interval, color=look.color, alpha=0.12, linewidth=0)
     ax.axhline(report.gap, color="black", linewidth=1.1)
     keys.append(Look("black", "").key("Measured gap"))
 

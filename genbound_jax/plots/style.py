@@ -39,6 +39,7 @@ _CHARACTERS_AN_EM = 1.6
 # Below a legend, at least this share of an axis is left for the marks.
 _LEAST_FREE_SHARE = 0.5
 _LEGEND_STYLE: dict[str, Any] = dict(frameon=False, fontsize="small", title_fontsize="small", columnspacing=1)
+_LINE_SIZES: dict[str, Any] = dict(linewidth=1.1, markersize=3.5, markeredgewidth=0.8)
 _OTHER_MARKERS = "PX*hp<>"
 # It stands beside each result with a serious note that some other results lack.
 CAUTION_MARK = "!"
@@ -142,27 +143,16 @@ def add_legend(ax: Axes, keys: Sequence[Artist], reports: Sequence[Report]) -> N
 
 
 class Look(NamedTuple):
-    """The style of one line, in matplotlib's codes."""
+    """The style of one line, in matplotlib's names and codes."""
 
-    colour: str
+    color: str
     marker: str
-    line: Literal["-", "--", ":", "none"] = "-"
-    hollow: bool = False
+    linestyle: Literal["-", "--", ":", "none"] = "-"
+    fillstyle: Literal["full", "none"] = "full"
 
     def drawn(self, x: Sequence[float], y: Sequence[float | None], label: str = "") -> Line2D:
         """A line in this style. It has a hole where y is None."""
-        return Line2D(
-            np.array(x, float),
-            np.array(y, float),
-            color=self.colour,
-            marker=self.marker,
-            linestyle=self.line,
-            linewidth=1.1,
-            markersize=3.5,
-            markerfacecolor="none" if self.hollow else self.colour,
-            markeredgewidth=0.8,
-            label=literal(label),
-        )
+        return Line2D(x, np.array(y, float), label=literal(label), **self._asdict(), **_LINE_SIZES)
 
     def key(self, label: str) -> Line2D:
         """An entry for a legend."""

@@ -116,6 +116,10 @@ def grouped(reports: Iterable[Report], key: Callable[[Report], GroupKey]) -> dic
     return groups
 
 
+def _joined(labellers: Sequence[Labeller]) -> Labeller:
+    return lambda report: ", ".join(filter(None, (label(report) for label in labellers)))
+
+
 def _differing_params(reports: Sequence[Report]) -> list[str]:
     return [key for key in param_names(reports) if len({each.params.get(key) for each in reports}) > 1]
 
@@ -165,13 +169,9 @@ def _qualifiers(namesakes: Sequence[Report]) -> list[Labeller]:
 
 def measure_labeller(reports: Sequence[Report]) -> Labeller:
     """A function from one of these reports to a title, which it shares with those of the same measure."""
-    qualifiers = {title: _qualifiers(alike) for title, alike in grouped(reports, measure_title).items()}
-
-    def label(report: Report) -> str:
-        title = measure_title(report)
-        return ", ".join([title, *(qualify(report) for qualify in qualifiers[title])])
-
-    return label
+    by_title = grouped(reports, measure_title)
+    labellers = {title: _joined([measure_title, *_qualifiers(alike)]) for title, alike in by_title.items()}
+    return lambda report: labellers[measure_title(report)](report)
 
 
 class MeasureBlock(NamedTuple):
@@ -194,22 +194,24 @@ def into_blocks(reports: Sequence[Report]) -> list[MeasureBlock]:
     return [MeasureBlock(title, members) for title, members in blocks.items()]
 
 
+def size_label(report: Report) -> str:
+    """A report's n, in words."""
+    return f"n = {report.n}"
+
+
+def _epoch_label(report: Report) -> str:
+    return "" if report.epoch is None else f"epoch {report.epoch}"
+
+
 def line_labeller(panels: Sequence[Sequence[Report]], x: str) -> Labeller:
     """Like `learner_labeller`, with whatever else differs at one x of one learner in one panel."""
     reports = [report for panel in panels for report in panel]
-    learner, measure = learner_labeller(reports, x), measure_labeller(reports)
+    learner, others = learner_labeller(reports, x), (measure_labeller(reports), size_label, _epoch_label)
     points: list[list[Report]] = []
     for panel in panels:
         points += grouped(panel, lambda report: (learner(report), value_of(report, x))).values()
-    keys = [key for key in ("n", "epoch") if any(varies(point, key) for point in points)]
-    has_measures = any(varies(point, measure) for point in points)
-
-    def label(report: Report) -> str:
-        sizes = [f"{key} = {value_of(report, key)}" for key in keys]
-        parts = [learner(report), measure(report) if has_measures else "", *sizes]
-        return ", ".join(filter(None, parts))
-
-    return label
+    differing = [label for label in others if any(varies(point, label) for point in points)]
+    return _joined([learner, *differing])
 
 
 def last_epochs(reports: Sequence[Report]) -> list[Report]:
@@ -225,15 +227,7 @@ def last_epochs(reports: Sequence[Report]) -> list[Report]:
 
 
 def report_labeller(reports: Sequence[Report]) -> Labeller:
-    """A function that says which of these reports one is."""
-    learner, measure = learner_labeller(reports), measure_labeller(reports)
-    has_measures, has_epochs = varies(reports, measure), varies(reports, "epoch")
-    has_sizes = varies(reports, "n") or not (has_measures or has_epochs)
-
-    def label(report: Report) -> str:
-        size = f"n = {report.n}" if has_sizes else ""
-        epoch = f"epoch {report.epoch}" if has_epochs and report.epoch is not None else ""
-        parts = [learner(report), measure(report) if has_measures else "", size, epoch]
-        return ", ".join(filter(None, parts))
-
-    return label
+    """A function that says which of these reports one is: its learner, and what else differs, or its n."""
+    others = measure_labeller(reports), size_label, _epoch_label
+    differing = [label for label in others if varies(reports, label)]
+    return _joined([learner_labeller(reports), *(differing or [size_label])])

@@ -73,7 +73,7 @@ def _subject(own: Sequence[Report], reports: Sequence[Report]) -> str:
     labellers: list[series.Labeller] = [
         series.learner_labeller(reports),
         series.measure_labeller(reports),
-        lambda report: f"n = {report.n}",
+        series.size_label,
         series.report_labeller(reports),
         lambda report: f"report {places[id(report)]}",
     ]
