@@ -16,7 +16,7 @@ from genbound_jax.models.small import CNN, MLP
 from genbound_jax.tasks.clip import ClipLearner
 from genbound_jax.tasks.descent import Minibatches, Optimizer, program_of
 from genbound_jax.tasks.flags import ResolvedFlags
-from genbound_jax.tasks.images import SIDE, CnnLearner, HeadLearner
+from genbound_jax.tasks.images import SIDE, Classifier, FineTuning
 from genbound_jax.training import sizing
 from genbound_jax.training.chunks import Mapped
 
@@ -43,11 +43,11 @@ def run_memory() -> None:
     adam, sgd = (Optimizer.of(flags) for flags in (ResolvedFlags(), ResolvedFlags(optimizer="sgd")))
     labels = np.zeros(256, np.int32)
     with as_on_an_accelerator():
-        _compare("CNN", CnnLearner(adam, 128, CNN(), np.zeros((256, 28, 28, 1), np.uint8), labels))
+        _compare("CNN", Classifier(adam, 128, CNN(), np.zeros((256, 28, 28, 1), np.uint8), labels))
 
         weights = _zeros(ResNet(), np.zeros((1, SIDE, SIDE, 3), np.float32))
         pictures = np.zeros((256, 32, 32, 3), np.uint8)
-        _compare("ResNet-50", HeadLearner(sgd, 64, ResNet(), MLP((2048, 128)), pictures, labels, weights))
+        _compare("ResNet-50", FineTuning(sgd, 64, MLP((2048, 128)), pictures, labels, ResNet(), weights))
 
         model = CLIP()
         pixels, tokens = model.example()

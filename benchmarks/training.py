@@ -19,7 +19,7 @@ from genbound_jax.tasks.anchors import anchor_setup
 from genbound_jax.tasks.defaults import with_defaults
 from genbound_jax.tasks.descent import Optimizer, program_of
 from genbound_jax.tasks.flags import ResolvedFlags, RunFlags
-from genbound_jax.tasks.images import CnnLearner
+from genbound_jax.tasks.images import Classifier
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.program import Program
 from genbound_jax.training.trainer import Result
@@ -72,7 +72,7 @@ def cnn() -> None:
     """The time that each further step of each run adds to a sweep."""
     pixels, runs = np.random.default_rng(0).integers(256, size=(256, 28, 28, 1), dtype=np.uint8), 8
     design = gb.draw_design(0, pool_size=256, n=128, k1=1, k2=runs)
-    learner = CnnLearner(Optimizer.of(ResolvedFlags()), 128, CNN(2), pixels, np.arange(256) % 2)
+    learner = Classifier(Optimizer.of(ResolvedFlags()), 128, CNN(2), pixels, np.arange(256) % 2)
 
     def sweep_seconds(epochs: int) -> float:
         program = program_of(learner, ResolvedFlags(epochs=epochs))

@@ -11,9 +11,8 @@ from PIL import Image
 
 import genbound_jax as gb
 from genbound_jax.data import pictures
-from genbound_jax.models import clip_inputs
 from genbound_jax.models.checkpoints import locate
-from genbound_jax.models.clip import load_clip
+from genbound_jax.models.clip import load_clip, pixel_statistics, tokenize
 from genbound_jax.models.resnet import load_resnet, preprocess
 
 TEXTS = ["A dog's  ball, 42!", "the café", "dog " * 100]
@@ -102,12 +101,12 @@ def test_clip_matches_transformers_from_pixels_and_text(transformers, tmp_path, 
     with torch.no_grad():
         expected = theirs(**inputs)
     tokens, (mean, spread) = (
-        clip_inputs.tokenize(tmp_path, TEXTS, model.text),
-        clip_inputs.pixel_statistics(tmp_path),
+        tokenize(tmp_path, TEXTS, model.text),
+        pixel_statistics(tmp_path),
     )
     np.testing.assert_array_equal(tokens, inputs["input_ids"])
     tokenizer.save_pretrained(tmp_path)
-    np.testing.assert_array_equal(clip_inputs.tokenize(tmp_path, TEXTS, model.text), tokens)
+    np.testing.assert_array_equal(tokenize(tmp_path, TEXTS, model.text), tokens)
     ours = gb.objectives.normalize(
         jax.jit(model.apply)(variables, (pictures.stack(photos, 3, side) - mean) / spread, tokens)
     )

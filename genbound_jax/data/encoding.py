@@ -15,16 +15,12 @@ SLOTS = 32
 
 def _commonest(codes: Float[Array, " rows"], real: Bool[Array, " rows"]) -> Float[Array, " slots"]:
     """The codes that occur most, the first seen first among equals, and then -1, which none has."""
-    codes = jnp.where(real, codes, jnp.inf)
-    order = codes.argsort(stable=True)
-    # In sorted order, the rows that share a row's code run from `start` to `end`.
-    start = codes[order].searchsorted(codes, "left")
-    end = codes[order].searchsorted(codes, "right")
-    is_first = real & (order[start] == jnp.arange(len(codes)))
-    counts = jnp.where(is_first, end - start, 0)
-    counts = jnp.pad(counts, (0, SLOTS))  # There may be fewer rows than slots.
-    chosen = (-counts).argsort(stable=True)[:SLOTS]
-    return jnp.where(counts[chosen] > 0, codes.take(chosen, mode="clip"), -1)
+    codes = jnp.where(real, codes, -1)
+    size = max(len(codes), SLOTS)  # There may be fewer rows than slots.
+    distinct, first_rows, counts = jnp.unique(codes, return_index=True, return_counts=True, size=size)
+    counts = jnp.where(distinct >= 0, counts, 0)
+    chosen = jnp.lexsort((first_rows, -counts))[:SLOTS]
+    return jnp.where(counts[chosen] > 0, distinct[chosen], -1)
 
 
 class Encoder(NamedTuple):

@@ -140,9 +140,8 @@ def _names(frame: Frame, column: pd.Series, what: str, *, keep: bool = False) ->
     return np.array(names)[text.codes], is_name[text.codes]
 
 
-def _labelled_rows(frame: Frame, label: int, *, keep: bool) -> tuple[_Text, _Flags, list[Note]]:
+def _labelled_rows(frame: Frame, column: pd.Series, *, keep: bool) -> tuple[_Text, _Flags, list[Note]]:
     """Each row's label, whether it has one, and a note on the rows that have none."""
-    column = frame.columns[label]
     names, has_label = _names(frame, column, "labels", keep=keep)
     if not has_label.any():
         raise ValueError(f"No row of {frame.name} has a label in the column {column.name!r}. Check `label`.")
@@ -177,7 +176,9 @@ def _group_numbers(frame: Frame, column: pd.Series) -> Int[np.ndarray, " rows"]:
     return numbers.astype(np.int32)
 
 
-def _read_columns(frame: Frame, labels: _Text, skipped: Collection[int], kept: Collection[int]) -> _Readings:
+def _read_columns(
+    frame: Frame, labels: _Text, *, skipped: Collection[int], kept: Collection[int]
+) -> _Readings:
     """What each column that is not `skipped` is. One error names all the columns that cannot be read."""
     classes, _ = pd.factorize(labels)
     readings, faults = {}, []
@@ -312,15 +313,17 @@ def read_table(
     kept = _find_all(frame, keep)
     if groups is not None and frame.find(groups) in kept:
         raise ValueError(f"The column {groups!r} is in both `groups` and `keep`. Name it in one of them.")
-    _check_no_headings(frame, frame.columns[frame.find(label)])
-    labels, has_label, unlabelled = _labelled_rows(frame, frame.find(label), keep=frame.find(label) in kept)
+    label_column = frame.columns[frame.find(label)]
+    _check_no_headings(frame, label_column)
+    labels, has_label, unlabelled = _labelled_rows(frame, label_column, keep=frame.find(label) in kept)
     _check_no_totals(frame)
     if unlabelled:
         labels = labels[has_label]
         frame = frame._replace(columns=[column[has_label] for column in frame.columns])
 
     numbered = None if groups is None else _group_numbers(frame, frame.columns[frame.find(groups)])
-    readings = _read_columns(frame, labels, _find_all(frame, named) | _find_all(frame, ignore), kept)
+    skipped = _find_all(frame, named) | _find_all(frame, ignore)
+    readings = _read_columns(frame, labels, skipped=skipped, kept=kept)
     _check_no_repeated_identifier(frame, readings, has_groups=groups is not None)
     features = _features(frame, readings)
 

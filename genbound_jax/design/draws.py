@@ -222,9 +222,11 @@ def draw_design(
 
     seeds = [[*words, n, supersample] for supersample in range(k1)]
     rngs = [np.random.default_rng(seed) for seed in seeds]
-    supersamples = list((_drawn if rows == n else _dealt)(rngs, units, n, included_units))
+    draw = _drawn if rows == n else _dealt
+    supersamples = list(draw(rngs, units, n, included_units))
     arrays = {name: np.array([each[name] for each in supersamples], np.int32) for name in supersamples[0]}
-    bits = np.stack([rng.random((k2 // 2 if antithetic else k2, rows), np.float32) < 0.5 for rng in rngs])
+    drawn_masks = k2 // 2 if antithetic else k2
+    bits = np.stack([rng.random((drawn_masks, rows), np.float32) < 0.5 for rng in rngs])
     provenance = Provenance(int(pool_size), tuple(included.tolist()))
     design = design_of(masks=_as_masks(bits, antithetic), provenance=provenance, **arrays)
     if group_of is None:

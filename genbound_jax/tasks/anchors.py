@@ -113,12 +113,13 @@ class AnchorLearner(struct.PyTreeNode):
         self, encoder: Encoder | None, params: Variables, batch: _Labelled, weights: objectives.Weights = None
     ) -> Float[Array, ""]:
         x, labels = batch
+        m = labels.shape[1]
         outputs = self._apply(params, encoder, x.reshape(-1, x.shape[-1]))
-        if labels.shape[1] == 1:
+        if m == 1:
             return objectives.cross_entropy(outputs["logits"], labels[:, 0], weights=weights)
         # The gradient of a split is one concatenation, where that of each slice is a padded copy.
         anchor, second, rest = jnp.split(outputs["embeddings"].reshape(*labels.shape, -1), [1, 2], 1)
-        if labels.shape[1] == 2:
+        if m == 2:
             same_class = labels[:, 0] == labels[:, 1]
             return objectives.contrastive(anchor[:, 0], second[:, 0], same_class, weights=weights)
         return objectives.npair(anchor[:, 0], second[:, 0], rest, weights=weights)

@@ -16,9 +16,8 @@ from genbound_jax.data import pictures
 from genbound_jax.data.captions import read_captioned
 from genbound_jax.exports.results import Sample
 from genbound_jax.losses.builtin import suitable
-from genbound_jax.models import clip_inputs
 from genbound_jax.models.checkpoints import locate
-from genbound_jax.models.clip import CLIP, Tower, load_clip
+from genbound_jax.models.clip import CLIP, Tower, hash_words, load_clip, pixel_statistics, tokenize
 from genbound_jax.models.initial import Variables, uniform_variables
 from genbound_jax.models.small import Outputs
 from genbound_jax.studies.cells import Cell
@@ -60,7 +59,8 @@ class ClipLearner(Minibatches):
 
     def outputs(self, variables: Variables, positions: Positions) -> Outputs:
         if isinstance(self.inputs, tuple):
-            (pixels, tokens), (mean, spread) = self.inputs, self.pixel_statistics
+            pixels, tokens = self.inputs
+            mean, spread = self.pixel_statistics
             embeddings = self.model.apply(variables, (pixels[positions] - mean) / spread, tokens[positions])
         else:
             features = jnp.split(self.inputs[positions], [self.model.vision.hidden_size], 1)
@@ -101,12 +101,12 @@ class Clip(Task):
         self.summary = f"{self.size:,} captioned images."
         self._used_inputs: _Batch | None = None
         folder = _checkpoint_folder(flags)
-        self._statistics = clip_inputs.pixel_statistics(folder)
+        self._statistics = pixel_statistics(folder)
         self._model, self._variables = load_clip(folder) if folder else (SMALL, None)
         if folder is None:
-            self._tokens = clip_inputs.hash_words(self._captions, SMALL.text)
+            self._tokens = hash_words(self._captions, SMALL.text)
             return
-        self._tokens = clip_inputs.tokenize(folder, self._captions, self._model.text)
+        self._tokens = tokenize(folder, self._captions, self._model.text)
         inputs = self._tokens, self._statistics
         self.files["the checkpoint"] = checkpoint_digest(folder, (self._variables, inputs))
 
@@ -142,7 +142,8 @@ class Clip(Task):
             inputs = workspace.features(self._extract, variables, self._batch, self.size)
             variables = {"params": {name: variables["params"][name] for name in _PROJECTIONS}}
         else:
-            inputs = self._used_inputs = self._used_inputs or self._batch(workspace.used)
+            self._used_inputs = self._used_inputs or self._batch(workspace.used)
+            inputs = self._used_inputs
             places = workspace.used.searchsorted(places).astype(np.int32)
         optimizer = Optimizer.of(flags, _ADAM)
         learner = ClipLearner(optimizer, flags.batch, self._model, inputs, variables, self._statistics)

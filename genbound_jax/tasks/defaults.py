@@ -17,13 +17,16 @@ TaskName = Literal["synthetic", "table", "mnist", "cifar10", "clip"]
 _MODULES = {"mnist": "images", "cifar10": "images"}  # Any other task has a module of its name.
 
 # What a task does not set here has its default in `ResolvedFlags`.
-_FEW_RUNS: dict[str, object] = {"k1": 1, "k2": 20}
-_PRETRAINED = _FEW_RUNS | {"m": (2,), "batch_size": 64, "backbone": "frozen"}
-_SHARED = {"mnist": _FEW_RUNS, "cifar10": _PRETRAINED, "clip": _PRETRAINED}
 _SMALL: dict[str, dict[str, object]] = {
     "synthetic": {"n": (20, 40, 60, 80, 100), "m": (1, 2, 3, 4), "epochs": 200, "learning_rate": 0.01},
     "table": {"m": (1, 2), "epochs": 200, "batch_size": 32},
-    "mnist": {"data": "tfds:mnist", "n": (75, 250, 1000), "m": (1, 2), "epochs": 40, "batch_size": 128},
+    "mnist": {
+        "data": "tfds:mnist",
+        "n": (75, 250, 1000),
+        "m": (1, 2),
+        "epochs": 40,
+        "batch_size": 128,
+    },
     "cifar10": {
         "data": "tfds:cifar10",
         "n": (100, 250, 500),
@@ -39,6 +42,10 @@ _SMALL: dict[str, dict[str, object]] = {
         "checkpoint": "openai/clip-vit-base-patch32",
     },
 }
+# A task with a large network makes fewer runs, and one with a checkpoint starts from frozen features.
+_FEW_RUNS: dict[str, object] = {"k1": 1, "k2": 20}
+_PRETRAINED = _FEW_RUNS | {"m": (2,), "batch_size": 64, "backbone": "frozen"}
+_BY_NETWORK = {"mnist": _FEW_RUNS, "cifar10": _PRETRAINED, "clip": _PRETRAINED}
 _PAPER: dict[str, dict[str, object]] = {
     "mnist": {"n": (75, 250, 1000, 4000), "m": (2,), "k1": 5, "k2": 30, "epochs": 100},
     "cifar10": {"n": (1000, 5000, 20000), "k2": 40, "epochs": 40, "backbone": "full"},
@@ -57,7 +64,9 @@ _OWN_FLAGS = {
 
 def _defaults(task: str, flags: RunFlags) -> dict[str, object]:
     paper = flags.scale == "paper"
-    defaults = _SHARED.get(task, {}) | _SMALL[task] | (_PAPER.get(task, {}) if paper else {})
+    defaults = _BY_NETWORK.get(task, {}) | _SMALL[task]
+    if paper:
+        defaults |= _PAPER.get(task, {})
     if flags.optimizer == "sgld" and task == "mnist":
         defaults |= {"n": (4000,) if paper else (500,), "m": (2,), "epochs": 40, "report_every": 4}
         defaults |= {"batch_size": 100, "learning_rate": 0.004}

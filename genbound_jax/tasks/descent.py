@@ -127,7 +127,8 @@ class Minibatches(struct.PyTreeNode, abc.ABC):
 
     def _step(self, state: _State, item: tuple[PRNGKeyArray, list[Positions]]) -> tuple[_State, None]:
         """One step on the first batch. A second one, from the held-out half, is for SGLD's tracking."""
-        (variables, optimizer_state), (key, batches) = state, item
+        variables, optimizer_state = state
+        key, batches = item
         params = variables["params"]
 
         def loss_and_updates(params: PyTree, positions: Positions) -> LossAndUpdates:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt8
 from genbound_jax import objectives
 from genbound_jax.data.labelled import read_labelled
 from genbound_jax.models.checkpoints import locate
-from genbound_jax.models.initial import Images, Variables, uniform_variables
+from genbound_jax.models.initial import Variables, uniform_variables
 from genbound_jax.models.resnet import ResNet, load_resnet, preprocess
 from genbound_jax.models.small import CNN, MLP, Outputs
 from genbound_jax.support.arrays import AnyArray
@@ -28,32 +28,33 @@ _Pixels = UInt8[Array, "batch height width channels"]
 _Image = UInt8[Array, "height width channels"]
 
 
-def _objective(outputs: Outputs, labels: Int[Array, " batch"]) -> Float[Array, ""]:
-    """Cross-entropy for a model with logits, else the supervised contrastive loss."""
-    if "logits" in outputs:
-        return objectives.cross_entropy(outputs["logits"], labels)
-    return objectives.supervised_contrastive(outputs["embeddings"], labels)
+class Classifier(Minibatches):
+    """A new model, with the inputs and classes of all samples: the CNN on pixels, or an MLP on features."""
 
-
-class CnnLearner(Minibatches):
-    """The CNN, with the pixels and classes of all samples."""
-
-    model: CNN = struct.field(pytree_node=False)
-    pixels: UInt8[AnyArray, "samples height width channels"]
+    model: CNN | MLP = struct.field(pytree_node=False)
+    inputs: Shaped[AnyArray, "samples ..."]
     labels: Int[AnyArray, " samples"]
 
-    def _images(self, positions: Positions) -> Images:
-        return (jnp.asarray(self.pixels)[positions] - _MEAN) / _SPREAD
+    def _batch(self, positions: Positions) -> Float[Array, "batch ..."]:
+        x = jnp.asarray(self.inputs)[positions]
+        return (x - _MEAN) / _SPREAD if isinstance(self.model, CNN) else x
+
+    def _apply(self, variables: Variables, positions: Positions, key: PRNGKeyArray | None) -> PyTree:
+        """The outputs and the new batch statistics. With a key it is in training mode."""
+        return self.model.apply(variables, self._batch(positions), key is not None, mutable=["batch_stats"])
 
     def start(self, key: PRNGKeyArray) -> Variables:
-        return uniform_variables(key, self.model, self._images(jnp.arange(2)))
+        return uniform_variables(key, self.model, self._batch(jnp.arange(2)))
 
     def loss(self, variables: Variables, positions: Positions, key: PRNGKeyArray) -> LossAndUpdates:
-        outputs, updated = self.model.apply(variables, self._images(positions), True, mutable=["batch_stats"])
-        return _objective(outputs, jnp.asarray(self.labels)[positions]), dict(updated)
+        outputs, updated = self._apply(variables, positions, key)
+        labels = jnp.asarray(self.labels)[positions]
+        if self.model.classes:
+            return objectives.cross_entropy(outputs["logits"], labels), updated
+        return objectives.supervised_contrastive(outputs["embeddings"], labels), updated
 
     def outputs(self, variables: Variables, positions: Positions) -> Outputs:
-        return cast(Outputs, self.model.apply(variables, self._images(positions)))
+        return self._apply(variables, positions, None)[0]
 
 
 class Mnist(LabelledTask):
@@ -72,7 +73,7 @@ class Mnist(LabelledTask):
 
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
         model = CNN(self.classes if m == 1 else 0)
-        learner = CnnLearner(Optimizer.of(flags), flags.batch, model, self.samples, self.codes)
+        learner = Classifier(Optimizer.of(flags), flags.batch, model, self.samples, self.codes)
         return Setup(program_of(learner, flags), np.arange(self.size, dtype=np.int32))
 
 
@@ -90,41 +91,22 @@ def augment(key: PRNGKeyArray, pixels: _Pixels) -> _Pixels:
     return jax.vmap(one)(jax.random.split(key, len(pixels)), pixels)
 
 
-class HeadLearner(Minibatches):
-    """A new head on a ResNet.
-
-    Attributes:
-        inputs: the pixels of all samples, or their features if the backbone is frozen.
-        pretrained: the backbone's variables, or None if it is frozen.
-    """
+class FineTuning(Classifier):
+    """An MLP as the new head of a pretrained ResNet, which trains with it on the pixels."""
 
     backbone: ResNet = struct.field(pytree_node=False)
-    head: MLP = struct.field(pytree_node=False)
-    inputs: Shaped[AnyArray, "samples ..."]
-    labels: Int[AnyArray, " samples"]
-    pretrained: Variables | None
+    pretrained: Variables
 
-    def _apply_head(self, variables: Variables, features: Float[Array, "batch width"]) -> Outputs:
-        return cast(Outputs, self.head.apply({"params": variables["params"]["head"]}, features))
+    def _apply(self, variables: Variables, positions: Positions, key: PRNGKeyArray | None) -> PyTree:
+        pixels = self._batch(positions)
+        images = preprocess(pixels if key is None else augment(key, pixels), SIDE)
+        features, updated = self.backbone.apply(variables, images, key is not None, mutable=["batch_stats"])
+        return self.model.apply({"params": variables["params"]["head"]}, features), updated
 
     def start(self, key: PRNGKeyArray) -> Variables:
-        new_head = uniform_variables(key, self.head, jnp.zeros((1, self.head.widths[0])))["params"]
-        pretrained = self.pretrained or {"params": {}}
-        return pretrained | {"params": pretrained["params"] | {"head": new_head}}
-
-    def loss(self, variables: Variables, positions: Positions, key: PRNGKeyArray) -> LossAndUpdates:
-        x = jnp.asarray(self.inputs)[positions]
-        updated: PyTree = {}
-        if self.pretrained:
-            images = preprocess(augment(key, x), SIDE)
-            x, updated = self.backbone.apply(variables, images, True, mutable=["batch_stats"])
-        return _objective(self._apply_head(variables, x), jnp.asarray(self.labels)[positions]), updated
-
-    def outputs(self, variables: Variables, positions: Positions) -> Outputs:
-        x = jnp.asarray(self.inputs)[positions]
-        if self.pretrained:
-            x = cast(Array, self.backbone.apply(variables, preprocess(x, SIDE)))
-        return self._apply_head(variables, x)
+        head = uniform_variables(key, self.model, jnp.zeros((1, self.backbone.hidden_sizes[-1])))
+        params = self.pretrained["params"] | {"head": head["params"]}
+        return self.pretrained | {"params": params}
 
 
 class Cifar10(LabelledTask):
@@ -144,10 +126,11 @@ class Cifar10(LabelledTask):
         return cast(Array, self._backbone.apply(variables, preprocess(pixels, SIDE)))
 
     def setup(self, n: int, m: int, flags: ResolvedFlags, workspace: Workspace) -> Setup:
-        inputs, pretrained = self.samples, self._variables if flags.backbone == "full" else None
-        if pretrained is None:
-            inputs = workspace.features(self._extract, self._variables, self.samples.__getitem__, self.size)
-        head = MLP((self._backbone.hidden_sizes[-1], 128), self.classes if m == 1 else 0)
-        optimizer = Optimizer.of(flags)
-        learner = HeadLearner(optimizer, flags.batch, self._backbone, head, inputs, self.codes, pretrained)
+        optimizer, backbone, variables = Optimizer.of(flags), self._backbone, self._variables
+        head = MLP((backbone.hidden_sizes[-1], 128), self.classes if m == 1 else 0)
+        if flags.backbone == "frozen":
+            features = workspace.features(self._extract, variables, self.samples.__getitem__, self.size)
+            learner = Classifier(optimizer, flags.batch, head, features, self.codes)
+        else:
+            learner = FineTuning(optimizer, flags.batch, head, self.samples, self.codes, backbone, variables)
         return Setup(program_of(learner, flags), np.arange(self.size, dtype=np.int32))
