@@ -527,3 +527,16 @@ def test_a_released_run_of_a_table_resumes(genbound, tmp_path):
     genbound(*command, "--out", tmp_path / "fresh")
     for (after,) in map(gb.load_reports, (folder, tmp_path / "fresh")):
         assert (after.train_risk, after.test_risk) == pytest.approx((before.train_risk, before.test_risk))
+
+
+@pytest.mark.parametrize("row", ["{0}.5,{1},person{2}", "colour{1},shape{1},person{2}"])
+def test_a_first_row_of_a_class_that_comes_again_much_later_is_no_header(saved, row):
+    rows = "".join(row.format(index, index % 3, index % 400) + "\n" for index in range(800))
+    table, notes = read(saved(rows), 3)
+    assert len(table.values) == 800 and "no header" in notes
+    assert read(saved("a,b,kind\n" + rows), 3)[0].columns == ("a", "b")
+
+
+def test_a_header_of_numbers_is_found_by_the_position_of_its_label(saved):
+    rows = "".join(f"{index}.5,{index % 3},c{index % 2}\n" for index in range(30))
+    assert read(saved("400,402,kind\n" + rows), -1)[0].columns == ("400", "402")

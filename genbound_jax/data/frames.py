@@ -141,8 +141,11 @@ def _is_word_above_numbers(cell: str, column: Line) -> bool:
     return is_word and numbers > 0.9 * len(values)
 
 
-def _is_header(line: Line, below: Sequence[Line], label: int) -> bool:
-    """Whether a line differs in kind from the rows below it. `label` is the index of the label's column."""
+def _is_header(line: Line, below: Sequence[Line], label: int, *, is_named: bool) -> bool:
+    """Whether a line differs in kind from the rows below it.
+
+    `label` is the index of the label's column, and `is_named` says that the line has that column's name.
+    """
     named = [cell for cell in line if cell]
     numberings = [[str(first + index) for index in range(len(named))] for first in (0, 1)]
     if named in numberings and line not in below:  # Columns that were numbered, as pandas does.
@@ -151,6 +154,11 @@ def _is_header(line: Line, below: Sequence[Line], label: int) -> bool:
     columns = [[row[index] for row in rows if index < len(row)] for index in range(len(line))]
     if any(map(_is_word_above_numbers, line, columns)):
         return True
+    # Where classes stand only once, a sample's label may well be new. Then its other cells give it away.
+    has_rare_classes = list(collections.Counter(columns[label]).values()).count(1) > 1
+    fits = any(marks_of(cell) or cell in column for cell, column in zip(line, columns, strict=True) if cell)
+    if has_rare_classes and fits and not is_named:
+        return False
     return not marks_of(line[label]) and line[label] not in columns[label]
 
 
@@ -168,7 +176,7 @@ def _by_name(lines: Sequence[Line], delimiter: str, label: str) -> _Layout | Non
         # A title can hold the label's name, but does not split into as many words as the rows do.
         if delimiter == " " and any(len(row) != len(line) for row in below):
             continue
-        is_header = _is_header(line, below, folded.index(label.casefold()))
+        is_header = _is_header(line, below, folded.index(label.casefold()), is_named=True)
         return _Layout(delimiter, line, True, place + 1, below) if is_header else None
     return None
 
@@ -191,7 +199,7 @@ def _by_position(lines: Sequence[Line], delimiter: str, label: str) -> _Layout |
         if len(line) != width or 2 * filled_cells[place] <= max(filled_cells):
             continue
         below = _filled(lines[place + 1 :])
-        if _is_header(line, below, column):
+        if _is_header(line, below, column, is_named=False):
             return _Layout(delimiter, line, True, place + 1, below)
         numbers = [str(index + 1) for index in range(width)]
         return _Layout(delimiter, numbers, False, place, [line, *below])
