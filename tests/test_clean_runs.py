@@ -127,6 +127,16 @@ def test_nor_does_it_in_workers(name, module_with):
     assert (states(module_with(COUNTERS[name]).fit, 2) == 1).all()
 
 
+@pytest.mark.slow
+def test_a_worker_that_imports_a_module_keeps_its_markers_and_gets_what_is_read_by_name(module_with):
+    module = module_with(
+        "LOCK, UNSET, RATE = threading.Lock(), object(), 0\n"
+        "def fit(*_, given=UNSET):\n  with LOCK: return [given is UNSET, globals()['RATE']]"
+    )
+    module.RATE = 1
+    assert (states(module.fit, 2) == 1).all()
+
+
 def test_threads_take_turns(module_with):
     fit = module_with("import time\nL = [0]\ndef fit(*_): L[0] += 1; time.sleep(0.01); return L[0]").fit
     with joblib.parallel_config(backend="threading"):

@@ -14,6 +14,9 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import genbound_jax as gb
 from genbound_jax.training import progress, resources, schedule, workers
+from genbound_jax.training.estimators import functions_of
+from genbound_jax.training.isolation import contents_of
+from genbound_jax.training.python_run import Learner
 from genbound_jax.training.resources import Usage
 
 GIB = 2**30
@@ -108,7 +111,8 @@ class OwnModel(LogisticRegression):
     ],
 )
 def test_only_scikit_learns_own_code_is_tried_here_first(model, is_known):
-    assert schedule._is_known(model) == is_known
+    fit, predict = functions_of(model, None, (np.ones((4, 1)), np.arange(4) % 2), None)
+    assert workers._is_known(contents_of(Learner(fit, None, predict))) == is_known
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ def _in_a_loop(
 
     def one_epoch(number: Int[Array, ""], arrays: dict[int, Array]) -> dict[int, Array]:
         with_paths, new_structure = jax.tree.flatten_with_path(epoch(number, state_with(arrays)))
-        if new_structure != structure:
+        if new_structure != structure:  # type: ignore[operator]
             raise _FrameChanges("its structure, or a setting that it holds")
         for place, (path, new) in enumerate(with_paths):
             old = arrays.get(place, leaves[place])

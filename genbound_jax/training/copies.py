@@ -202,8 +202,9 @@ class Reach:
             if id(code) not in opened:
                 opened.add(id(code))
                 self._open(code)
-            for module in () if self._waiting else self._whole_modules:
-                self._add_globals(vars(module), self._names, f"{module.__name__}.")
+            if not self._waiting:
+                for module in self._whole_modules:
+                    self._add_globals(vars(module), self._names, f"{module.__name__}.")
 
     def _is_own(self, module_name: str) -> bool:
         return module_name in self._homes or own_code.is_users(module_name)

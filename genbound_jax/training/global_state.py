@@ -162,7 +162,7 @@ def _state(generator: RandomSource) -> _Setting:
     return _Setting(core.__getstate__, core.__setstate__)
 
 
-def state_of(generator: RandomSource) -> object:
+def state_of(generator: RandomSource) -> Any:
     """A copy of what decides a generator's next numbers."""
     core = _core(generator)
     return core.state if isinstance(core, np.random.BitGenerator) else _state(core).read()

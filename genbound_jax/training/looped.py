@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
@@ -123,7 +124,7 @@ class Looped(Trainer):
                 _BEFORE_ITS_RUNS[Digester().fingerprint(by_role(self._learner)).digest] = self.fingerprint
 
     def fill(self, store: Store) -> Generator[int, None, None]:
-        pending = dict.fromkeys((i, j) for i, j in store.missing().tolist())
+        pending = collections.OrderedDict.fromkeys((i, j) for i, j in store.missing().tolist())
         if not pending:
             return
         waiting: list[Outcome] = []

@@ -13,18 +13,15 @@ import itertools
 import math
 import statistics
 import time
-import types
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 
 from threadpoolctl import ThreadpoolController
 
-from genbound_jax.training import own_code, resources
+from genbound_jax.training import resources
 from genbound_jax.training.agreement import output_distance
-from genbound_jax.training.estimator_methods import OneMethod, SeveralMethods, is_estimator
-from genbound_jax.training.estimators import EstimatorFit
 from genbound_jax.training.file_ledger import FileLedger, file_digest, leak_through, set_aside
 from genbound_jax.training.isolation import Isolation, Outcome
-from genbound_jax.training.python_run import Learner, PythonRun, RunPlace
+from genbound_jax.training.python_run import PythonRun, RunPlace
 from genbound_jax.training.workers import Workers
 
 # The first run may fill a cache. If the second writes files too, they all will.
@@ -33,24 +30,8 @@ _MOST_PROBES = 2
 _WORKERS_PAY_FROM_SECONDS = 5.0
 # The very first fit is slow, so fits are timed for this long before the rest is forecast.
 _TIMED_SECONDS = 0.1
-_KNOWN_LIBRARIES = ("sklearn", "scipy", "numpy", "builtins")
 # How long this process has fitted in place of workers, over all learners. Once they take over it is infinite.
 _seconds_here = 0.0
-
-
-def _is_known(value: object) -> bool:
-    """Whether a value holds no code but scikit-learn's, which leaves no GPU in use."""
-    if isinstance(value, Mapping | list | tuple):
-        return all(map(_is_known, value.values() if isinstance(value, Mapping) else value))
-    owner = value if isinstance(value, type | types.FunctionType | types.MethodType) else type(value)
-    if own_code.package_of(owner.__module__) not in _KNOWN_LIBRARIES:
-        return False
-    return isinstance(value, type) or not is_estimator(value) or _is_known(vars(value))
-
-
-def _may_be_quick(learner: Learner) -> bool:
-    is_plain = isinstance(learner.predict, OneMethod | SeveralMethods) and learner.summarize is None
-    return is_plain and isinstance(learner.init, EstimatorFit) and _is_known(learner.init.estimator)
 
 
 @dataclasses.dataclass
@@ -60,7 +41,8 @@ class Schedule:
     Attributes:
         here: trains them in this process.
         run_at: the run at a place of the design.
-        pending: the places of the runs that have not finished.
+        pending: the places of the runs that have not finished. Only an `OrderedDict` finds its first quickly
+            once many have been deleted.
         runs_at_once: how many runs are trained at a time from now on.
     """
 
@@ -165,8 +147,7 @@ class Schedule:
 
     def outcomes(self) -> Generator[Outcome, None, None]:
         """The runs in the order in which they finish. Nothing more starts until the first has been taken."""
-        has_a_choice = self.workers.packed and not self.workers.count_was_chosen
-        if has_a_choice and _seconds_here < _WORKERS_PAY_FROM_SECONDS and _may_be_quick(self.here.learner):
+        if self.workers.are_optional and _seconds_here < _WORKERS_PAY_FROM_SECONDS:
             yield from self._while_quick()
         for _ in range(min(_MOST_PROBES, len(self.pending))):
             probe = self._next_alone(is_probe=True)

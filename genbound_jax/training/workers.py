@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from jaxtyping import PyTree
 
 _PARENT_POLL_SECONDS = 0.5
+_KNOWN_LIBRARIES = {"sklearn", "scipy", "numpy", "builtins"}
 _PLAIN_VALUES = (type(None), bool, int, float, str, list, dict, set)
 # It grows whenever the present workers must serve no further sweep or study.
 _generation = 0
@@ -96,10 +97,11 @@ def _pickled(value: object) -> bytes:
     return file.getvalue()
 
 
-def _is_to_be_assigned(variable: Variable) -> bool:
+def _is_to_be_assigned(variable: Variable, modules: set[str]) -> bool:
     """Whether a worker that imports the user's modules needs a value, which may have been set since."""
     if isinstance(variable.owner, Globals):
-        is_wanted = vars(variable.owner).get("__name__") in sys.modules.keys() - {"__main__"}
+        # A marker must stay the object that the default arguments of the worker's functions hold.
+        is_wanted = vars(variable.owner).get("__name__") in modules and type(variable.value) is not object
     else:
         is_plain = type(variable.value) in _PLAIN_VALUES and not variable.name.startswith("_")
         is_wanted = is_plain and isinstance(variable.owner, type | types.FunctionType)
@@ -120,7 +122,8 @@ def _packed(isolation: Isolation, contents: Digester, samples: PyTree) -> bytes:
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
             return _pickled((isolation, []))
-    return _pickled((isolation, list(filter(_is_to_be_assigned, reach.variables.values()))))
+    assignments = [each for each in reach.variables.values() if _is_to_be_assigned(each, modules)]
+    return _pickled((isolation, assignments))
 
 
 # By its token, the learner that this worker trained last.
@@ -146,6 +149,12 @@ def _train_in_worker(token: str, packed: bytes, run: PythonRun, *, is_probe: boo
     return outcome._replace(taints_worker=_has_a_module_of_the_user(len(sys.modules)))
 
 
+def _is_known(contents: Digester) -> bool:
+    """Whether a learner holds no code but scikit-learn's, which leaves no GPU in use."""
+    code = [each for each in contents.objects() if issubclass(type(each), type | types.FunctionType)]
+    return {own_code.package_of(each.__module__) for each in code} <= _KNOWN_LIBRARIES
+
+
 class WorkerError(RuntimeError):
     """A worker died, or the learner could not be sent to it."""
 
@@ -163,6 +172,7 @@ class Workers:
         most: how many runs there can be at a time. By default it is the number of cores.
         count_was_chosen: whether that is the caller's own number.
         packed: the learner as a pickle. It is empty if the runs must be trained in this process.
+        are_optional: whether this process may as well train the runs, as long as they are quick.
     """
 
     def __init__(self, isolation: Isolation, contents: Digester, samples: PyTree, surroundings: str) -> None:
@@ -191,6 +201,7 @@ class Workers:
             except Exception as error:
                 if self.count_was_chosen:
                     raise WorkerError(str(error)) from error
+        self.are_optional = bool(self.packed) and not self.count_was_chosen and _is_known(contents)
 
     def outcomes(
         self, runs: Iterable[PythonRun], count: int, *, is_probe: bool
