@@ -83,6 +83,12 @@ def test_a_line_never_joins_two_measures():
     assert joined(ax, "Measured gap")[1] == [[each.n, 5 * each.gap] for each in errors]
 
 
+def test_a_line_never_joins_two_epochs():
+    reports = [dataclasses.replace(leaky(n, 0.9), name="net", epoch=at) for at in (1, None) for n in (20, 40)]
+    ax = drawn(reports)
+    assert legend(ax.get_legend())[:2] == ["net, epoch 1", "net"] and len(joined(ax, "Measured gap")) == 2
+
+
 def test_any_parameter_is_an_axis_and_the_rest_make_lines():
     reports = [named(leaky(n, leak), None, leak=leak, fixed=1) for n, leak in GRID]
     ax = drawn(reports, x="leak")

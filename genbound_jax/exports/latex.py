@@ -133,6 +133,7 @@ _Headed = tuple[str, str, str, str]
 def _headed(columns: Sequence[Column], lines: Sequence[_Line], *, has_learners: bool) -> Iterator[_Headed]:
     names = _learner_column(lines)
     in_column = has_learners and _has_room_for(names, columns, lines)
+    # Each is a list of one cell, or of none where the names stand above their lines.
     above_names, *name_cells = ([latex_text(name)] if in_column else [] for name in names)
     headings = [*above_names, "$n$", *map(_heading, columns)]
     alignment = ("l" if in_column else "") + "r" * (1 + len(columns))
