@@ -81,7 +81,7 @@ class Workspace:
             all_hosts_have_it = devices.least_over_hosts(block is not None)
             if block is None or not all_hosts_have_it:
                 block = compute(positions)
-                stored = {"format": FORMAT, "features": block}
+                stored = {"format": np.array(FORMAT), "features": block}
                 devices.on_first_host(functools.partial(write_npz, path, stored))
             return block
 
