@@ -51,11 +51,13 @@ def _losses_at(losses: TupleLosses, point: tuple[int, ...], sizes: Mapping[str, 
     outputs = at_point("losses" if losses.loss == "stored" else "outputs", losses.outputs)
     outputs, labels, _ = read_outputs(outputs, losses.labels)  # Only now is it clear which lists are runs.
     thresholds = losses.own_thresholds
+    if thresholds is not None and np.ndim(thresholds):  # One number serves every point.
+        thresholds = at_point("thresholds", thresholds)
     return dataclasses.replace(
         losses,
         output=losses.output._replace(values=outputs),
         labels=labels,
-        own_thresholds=at_point("thresholds", thresholds) if np.ndim(thresholds) else thresholds,
+        own_thresholds=thresholds,
         parts=tuple((weight, _losses_at(part, point, sizes)) for weight, part in losses.parts),
     )
 
