@@ -59,8 +59,10 @@ def class_pictures(folder: Path) -> tuple[list[Path], list[str]]:
             is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
             if is_hidden or path.is_dir():
                 continue
-            is_sample = path != entry and _is_picture(path)
-            (paths if is_sample else left_out).append(path)
+            if path != entry and _is_picture(path):
+                paths.append(path)
+            else:
+                left_out.append(path)
     labels = [path.relative_to(folder).parts[0] for path in paths]
     if not paths:
         raise ValueError(

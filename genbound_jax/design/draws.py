@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -31,7 +31,7 @@ _Data = TypeVar("_Data")
 _Positions = Int[np.ndarray, " count"]
 _Rngs = Sequence[np.random.Generator]
 # The arrays of one supersample, by their names in a design.
-_Supersample = dict[str, Int[AnyArray, "..."]]
+_Supersample = Mapping[str, Int[AnyArray, "..."]]
 
 
 def training_size(n: float, pool: int, unit: str = "samples") -> int:
@@ -290,7 +290,7 @@ def draw_traced_design(
         return jax.vmap(lambda key: jax.random.bernoulli(key, np.float32(0.5), (rows,)))(keys)
 
     if rows == n:
-        arrays = {"indices": jax.vmap(draw_rows)(index_keys)}
+        arrays: _Supersample = {"indices": jax.vmap(draw_rows)(index_keys)}
     else:
         _, arrays = jax.lax.scan(deal, jax.numpy.zeros(pool_size, np.int32), index_keys)
     arrays = {name: array.astype(np.int32) for name, array in arrays.items()}

@@ -91,7 +91,7 @@ def tables_in(data: PyTree) -> list[pandas.DataFrame | pandas.Series]:
 def map_parts(change: Callable[[ArrayInput], ArrayInput], data: PyTree) -> PyTree:
     """The data with each part changed, and with dicts for mappings. It is the same object if none changes."""
     if isinstance(data, Mapping):
-        changed = {name: map_parts(change, part) for name, part in data.items()}
+        changed: PyTree = {name: map_parts(change, part) for name, part in data.items()}
     elif isinstance(data, tuple):
         changed = getattr(data, "_make", tuple)(map_parts(change, part) for part in data)
     else:

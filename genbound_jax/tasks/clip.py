@@ -100,6 +100,7 @@ class Clip(Task):
         self.files["the pictures"] = fingerprint(self._pictures)
         self.summary = f"{self.size:,} captioned images."
         self._used_inputs: _Batch | None = None
+        self._variables: Variables | None
         folder = _checkpoint_folder(flags)
         self._statistics = pixel_statistics(folder)
         self._model, self._variables = load_clip(folder) if folder else (SMALL, None)
