@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import html
 import itertools
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,17 +24,6 @@ def number_cell(value: float | None) -> str:
 def interval_cell(interval: tuple[float, float] | None) -> str:
     """Both ends, or nothing."""
     return "[{:.4f}, {:.4f}]".format(*interval) if interval else ""
-
-
-def _width(text: str) -> int:
-    """How many places a terminal gives a text: two to a Chinese character, and none to a combining mark."""
-    spacing = [each for each in text if unicodedata.category(each) not in ("Mn", "Me", "Cf")]
-    return len(spacing) + sum(unicodedata.east_asian_width(each) in ("W", "F") for each in spacing)
-
-
-def _padded(column: Sequence[str], *, to_the_left: bool) -> list[str]:
-    pad, width = str.ljust if to_the_left else str.rjust, max(map(_width, column))
-    return [pad(cell, len(cell) + width - _width(cell)) for cell in column]
 
 
 def _escaped(text: str) -> str:
@@ -81,13 +69,11 @@ class TextTable(NamedTuple):
         small    10
         large  1000
         """
-        lines: list[tuple[str, ...]] = []
-        for row in self._shown_rows():
-            lines += itertools.zip_longest(*(cell.split("\n") for cell in row), fillvalue="")
-        columns = enumerate(zip(*lines, strict=True))
-        padded = [_padded(cells, to_the_left=place == 0 or cells[0] in _WORDS) for place, cells in columns]
-        table = ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]
-        return "\n".join(filter(None, [self.title, *table, *self.legend]))
+        rows = self._shown_rows()
+        alignment = ["left"] + ["left" if title in _WORDS else "right" for title in rows[0][1:]]
+        # The header goes in as a row, since tabulate would widen the columns of a true header.
+        table = tabulate(rows, tablefmt="plain", colalign=alignment, disable_numparse=True)
+        return "\n".join(filter(None, [self.title, table, *self.legend]))
 
     def html(self) -> str:
         """The same for a notebook. All text is escaped."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from genbound_jax.report import Note, Pairing, Report
 from genbound_jax.report.shared_notes import shared_notes
-from genbound_jax.report.tabular import CAUTION, TextTable, interval_cell, number_cell
+from genbound_jax.report.tabular import PrintedAsTable, TextTable, interval_cell, number_cell
 from genbound_jax.uncertainty import stored_changes
 from genbound_jax.uncertainty.constants import CONSTANTS
 from genbound_jax.uncertainty.spread import Error, Sampling, error_of
@@ -27,7 +27,7 @@ class Difference(NamedTuple):
     p_value: float
 
 
-class Comparison(Mapping[str, Difference]):
+class Comparison(PrintedAsTable, Mapping[str, Difference]):
     """The differences by name: "test_risk", "gap", and each bound with a limit in both reports."""
 
     def __init__(self, differences: Mapping[str, Difference], title: str, notes: tuple[Note, ...]) -> None:
@@ -42,27 +42,20 @@ class Comparison(Mapping[str, Difference]):
     def __len__(self) -> int:
         return len(self._differences)
 
-    def __repr__(self) -> str:
-        return self._table(routine=True).text()
-
-    def _repr_html_(self) -> str:
-        return self._table(routine=True).html()
-
     def table(self) -> str:
         """The comparison as printed, with its serious notes and without the routine ones."""
-        return self._table(routine=False).text()
+        return self._figures().with_notes([note for note in self.notes if note.is_serious]).text()
 
-    def _table(self, *, routine: bool) -> TextTable:
+    def _table(self) -> TextTable:
+        return self._figures().with_notes(self.notes)
+
+    def _figures(self) -> TextTable:
         rows = [["", "difference", "95% interval", "p"]]
         for name, (difference, interval, p_value) in self.items():
             label = _LABELS.get(name, f"{name} limit")
             chance = "<0.0001" if p_value < 1e-4 else number_cell(p_value)
             rows.append([label, number_cell(difference), interval_cell(interval), chance])
-        serious = [f"Note: {note}" for note in self.notes if note.is_serious]
-        title = "\n".join([self._title, CAUTION, *serious] if serious else [self._title])
-        return TextTable(
-            title, rows, [f"Note: {note}" for note in self.notes if routine and not note.is_serious]
-        )
+        return TextTable(self._title, rows)
 
 
 def _pairing(report: Report, which: str) -> Pairing:
