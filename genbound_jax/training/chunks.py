@@ -58,7 +58,8 @@ class TracedRun:
 
         def one_run(place: Place) -> Result:
             inputs = jax.tree.leaves((shared.program, run_inputs(shared, place)))
-            return jax.tree.unflatten(jax.tree.structure(self.shapes), jaxpr_as_fun(self.rewritten)(*inputs))
+            results = jaxpr_as_fun(self.rewritten)(*inputs)
+            return jax.tree.unflatten(jax.tree.structure(self.shapes), results)
 
         one_group = jax.vmap(one_run) if needs_vmap else functools.partial(_alone, one_run)
         return jax.lax.map(one_group, places) if groups > 1 else _alone(one_group, places)

@@ -138,7 +138,8 @@ class EstimatorFit:
                 f"This {name} has a splitter that needs groups, but scikit-learn cannot hand them on to it. "
                 "Use a splitter that needs none, or write a `fit` that splits the training half itself."
             ) from error
-        if self.classes is None or "class" not in str(error) or (seen := classes_of(train)) is None:
+        seen = None if self.classes is None else classes_of(train)
+        if self.classes is None or seen is None or "class" not in str(error):
             return
         if lacking := np.setdiff1d(self.classes, seen).tolist():
             raise Refusal(
@@ -176,7 +177,8 @@ def _scores_pairs(fit: EstimatorFit) -> bool:
 
 def _chosen_method(fit: EstimatorFit, offered: list[str], wanted: tuple[str, ...]) -> str:
     """The first of the wanted methods that is offered, or the only usual one if none is named."""
-    name, usual = type(fit.estimator).__name__, [each for each in _USUAL_METHODS if each in offered]
+    name = type(fit.estimator).__name__
+    usual = [each for each in _USUAL_METHODS if each in offered]
     if not wanted and len(usual) > 1:
         raise ValueError(
             f"A loss of your own does not say which output of {name} it reads: {', '.join(usual)}. Give the "
@@ -221,7 +223,9 @@ def functions_of(
     fit = _checked_fit(estimator, data)
     if callable(predict):
         return fit, predict
-    wanted = MethodChoices(((predict,),)) if predict else reads or MethodChoices((("predict", "transform"),))
+    wanted = reads or MethodChoices((("predict", "transform"),))
+    if predict:
+        wanted = MethodChoices(((predict,),))
     offered = offered_methods(fit.estimator, set(_USUAL_METHODS).union(*wanted.methods))
     if "decision_function" in offered and _scores_pairs(fit):
         offered.remove("decision_function")

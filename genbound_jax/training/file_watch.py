@@ -119,7 +119,10 @@ def _library_folders() -> tuple[str, ...]:
 
 def _is_source_of_a_module(path: str) -> bool:
     """A warning or a traceback reads the source of code that is already loaded."""
-    return path.endswith(".py") and path in map(os.path.abspath, map(own_code.file_of, list(sys.modules)))
+    if not path.endswith(".py"):
+        return False
+    files = map(own_code.file_of, list(sys.modules))
+    return path in map(os.path.abspath, files)
 
 
 class FileWatch:

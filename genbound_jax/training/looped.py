@@ -104,7 +104,8 @@ class Looped(Trainer):
     def _outcomes(self, design: Design, pending: dict[RunPlace, None]) -> Generator[Outcome, None, None]:
         """The pending runs, in the order in which they finish."""
         run_at, contents = self._runs_of(design), contents_of(self._learner)
-        here, some_samples = Isolation(self._learner, contents), take(self.data, design.indices[0, 0])
+        here = Isolation(self._learner, contents)
+        some_samples = take(self.data, design.indices[0, 0])
         try:
             pool = workers.Workers(here, contents, some_samples, self._surroundings)
             del contents  # It holds a copy of each tensor that lies on a GPU.

@@ -119,6 +119,7 @@ def sweep(
 
     samples = design.used_samples
     if is_traced(samples):  # JAX would quietly take the nearest sample that there is.
-        is_outside = (samples < 0) | (samples >= len(jax.tree.leaves(data)[0]))
+        pool_size = len(jax.tree.leaves(data)[0])
+        is_outside = (samples < 0) | (samples >= pool_size)
         outputs = jax.tree.map(functools.partial(_marked, where=jnp.any(is_outside)), outputs)
     return (outputs, summary) if summarize else outputs

@@ -100,7 +100,8 @@ class PythonRun:
     groups: Int[np.ndarray, " size"] | None
 
     def __str__(self) -> str:
-        return f"run {self.number} (supersample {self.place[0]}, mask {self.place[1]}, seed {self.seed()})"
+        supersample, mask = self.place
+        return f"run {self.number} (supersample {supersample}, mask {mask}, seed {self.seed()})"
 
     def entropy(self, *stream: int) -> np.random.SeedSequence:
         """Depends on the run's place alone. Each epoch has a stream, and global generators have the root."""
@@ -139,7 +140,8 @@ class PythonRun:
     def train(self, learner: Learner) -> tuple[Arrays, PyTree]:
         """The arrays to store, and the last state. With epochs, each array has an axis of stages first."""
         train, held_out, _ = self.positions
-        halves = [take(self.samples, half) for half in ([train, held_out] if learner.held_out else [train])]
+        given = [train, held_out] if learner.held_out else [train]
+        halves = [take(self.samples, positions) for positions in given]
         groups = {} if self.groups is None else {"groups": self.groups.copy()}
         state = learner.init(self.seed(), *halves, **groups)
         if learner.train_epoch is None:

@@ -113,7 +113,8 @@ def _is_to_be_assigned(variable: Variable, modules: set[str]) -> bool:
 def _packed(isolation: Isolation, contents: Digester, samples: PyTree) -> bytes:
     """The user's modules travel whole if they can. If not, workers import them and get their values."""
     reach = Reach(isolation.learner._asdict(), {})
-    modules = set(filter(own_code.is_users, reach.modules & sys.modules.keys())) - {"__main__"}
+    importable = (reach.modules & sys.modules.keys()) - {"__main__"}
+    modules = set(filter(own_code.is_users, importable))
     # The classes in the data travel by name, and must stay the ones that the learner knows.
     shares_classes = modules & Reach({"samples": samples}, {}).modules
     if not shares_classes and not any(map(own_code.imported_inside, contents.functions)):
