@@ -13,10 +13,11 @@ from benchmarks.measuring import as_on_an_accelerator, show
 from genbound_jax.models.clip import CLIP
 from genbound_jax.models.resnet import ResNet
 from genbound_jax.models.small import CNN, MLP
+from genbound_jax.tasks.cifar10 import SIDE, FineTuning
 from genbound_jax.tasks.clip import ClipLearner
 from genbound_jax.tasks.descent import Minibatches, Optimizer, program_of
 from genbound_jax.tasks.flags import ResolvedFlags
-from genbound_jax.tasks.images import SIDE, Classifier, FineTuning
+from genbound_jax.tasks.mnist import Classifier
 from genbound_jax.training import sizing
 from genbound_jax.training.chunks import Mapped
 

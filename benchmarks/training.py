@@ -19,7 +19,7 @@ from genbound_jax.tasks.anchors import anchor_setup
 from genbound_jax.tasks.defaults import with_defaults
 from genbound_jax.tasks.descent import Optimizer, program_of
 from genbound_jax.tasks.flags import ResolvedFlags, RunFlags
-from genbound_jax.tasks.images import Classifier
+from genbound_jax.tasks.mnist import Classifier
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.program import Program
 from genbound_jax.training.trainer import Result

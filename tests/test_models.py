@@ -147,7 +147,7 @@ def test_pretrained_tasks_learn_their_training_half(
         transformers.ResNetForImageClassification(
             transformers.ResNetConfig(depths=[1], hidden_sizes=[64], embedding_size=16)
         ).save_pretrained(model)
-        monkeypatch.setattr("genbound_jax.tasks.images.SIDE", 16)
+        monkeypatch.setattr("genbound_jax.tasks.cifar10.SIDE", 16)
         np.savez(data := tmp_path / "images.npz", image=pixels, label=np.arange(16) % 2)
     flags = ("--n", 8, "--k2", 2, "--epochs", 150, "--optimizer", "adam", "--learning-rate", 0.005)
     flags += ("--out", tmp_path / "run")

@@ -263,7 +263,7 @@ def test_a_run_keeps_its_loss_and_knows_its_data(genbound, tmp_path):
 
 @pytest.mark.slow
 def test_a_run_refuses_another_checkpoint_at_any_n(genbound, tmp_path, monkeypatch):
-    monkeypatch.setattr("genbound_jax.tasks.images.SIDE", 8)
+    monkeypatch.setattr("genbound_jax.tasks.cifar10.SIDE", 8)
     np.savez(tmp_path / "data.npz", image=np.random.default_rng(0).integers(256, size=(36, 8, 8, 3)), label=Y)
     config = {"model_type": "resnet", "depths": [1], "hidden_sizes": [8], "embedding_size": 4}
     (tmp_path / "config.json").write_text(json.dumps(config))

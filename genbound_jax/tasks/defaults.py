@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from genbound_jax.tasks.task import Task
 
 TaskName = Literal["synthetic", "table", "mnist", "cifar10", "clip"]
-_MODULES = {"mnist": "images", "cifar10": "images"}  # Any other task has a module of its name.
 
 # What a task does not set here has its default in `ResolvedFlags`.
 _SMALL: dict[str, dict[str, object]] = {
@@ -137,5 +136,5 @@ def with_defaults(task: str, flags: RunFlags) -> ResolvedFlags:
 def load_task(name: str, flags: RunFlags) -> Task:
     """A built-in task with its data."""
     resolved = with_defaults(name, flags)
-    module = importlib.import_module(f"genbound_jax.tasks.{_MODULES.get(name, name)}")
+    module = importlib.import_module(f"genbound_jax.tasks.{name}")
     return getattr(module, name.capitalize())(resolved)
