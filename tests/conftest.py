@@ -1,6 +1,4 @@
-import functools
 import os
-import tempfile
 from pathlib import Path
 
 import jax
@@ -34,15 +32,6 @@ def own_compilation_cache(tmp_path_factory):
     own = tmp_path_factory.getbasetemp()
     os.environ["XDG_CACHE_HOME"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def saved_runs(tmp_path_factory):
-    """Where the studies that fail without `out` save their runs, in place of the system's folder."""
-    folder = tmp_path_factory.mktemp("saved")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("genbound_jax.studies.runner.mkdtemp", functools.partial(tempfile.mkdtemp, dir=folder))
-        yield folder
 
 
 @pytest.fixture(scope="module")

@@ -26,6 +26,7 @@ from genbound_jax.models.initial import uniform_variables
 from genbound_jax.models.resnet import ResNet
 from genbound_jax.storage.folder_store import FolderStore
 from genbound_jax.storage.store import MemoryStore
+from genbound_jax.studies import runner
 from genbound_jax.support import scratch
 
 pytestmark = pytest.mark.usefixtures("plug_in_only", "quick_compilation")
@@ -83,12 +84,20 @@ def test_the_notes_of_a_sweeps_data_come_once_by_each_way(genbound, tmp_path):
         assert [note.kind for note in report.notes].count("duplicates") == 1
 
 
-def test_a_study_without_out_makes_no_folder_and_takes_any_names(monkeypatch, saved_runs):
-    before = set(saved_runs.iterdir())
-    monkeypatch.setattr(tempfile, "mkdtemp", lambda *_, **__: pytest.fail("It made a folder."))
+def test_a_quick_study_without_out_makes_no_folder_and_takes_any_names(monkeypatch):
+    for module in (tempfile, runner):
+        monkeypatch.setattr(module, "mkdtemp", lambda *_, **__: pytest.fail("It made a folder."))
     lower, upper = study({"nb": GaussianNB(), "NB": GaussianNB()})
     assert (lower.name, upper.name, lower.gap) == ("nb", "NB", upper.gap)
-    assert set(saved_runs.iterdir()) == before
+    with pytest.raises(ValueError, match="range"):
+        study((GaussianNB(), "predict"), m=1, loss=lambda outputs: 5 + 0 * outputs[0])
+
+
+@pytest.fixture
+def long_training(monkeypatch, tmp_path):
+    """Any training counts as long, and the runs of a failure are saved under `tmp_path`."""
+    monkeypatch.setattr(runner, "_SECONDS_WORTH_SAVING", 0)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
 def saved_in(failure):
@@ -96,7 +105,7 @@ def saved_in(failure):
 
 
 @pytest.mark.parametrize("learner", ["jax", "python", "estimator"])
-def test_a_study_without_out_that_is_refused_late_loses_no_run(learner, capsys):
+def test_a_study_without_out_that_is_refused_late_loses_no_run(learner, capsys, long_training):
     functions = lambda key, train: train[0].mean(), lambda mean, samples: samples[0][:, 0] + mean
     options = {"m": 1, "k1": 2, "jit": learner == "jax", "loss": lambda outputs: 5 + 0 * outputs[0]}
     given = (GaussianNB(), "predict") if learner == "estimator" else functions
@@ -104,13 +113,14 @@ def test_a_study_without_out_that_is_refused_late_loses_no_run(learner, capsys):
         study(given, **options)
     (stored,) = gb.load_outputs(saved_in(refusal))
     assert stored.design.masks.shape == (2, 4, 8)
+    assert Path(saved_in(refusal)).parent.stat().st_mode & 0o077 == 0
     capsys.readouterr()
     mended = study(given, loss_range=(0, 9), out=saved_in(refusal), **options)
     assert "new run" not in capsys.readouterr().err
     assert len(chunks(Path(saved_in(refusal)))) == 2 and mended == study(given, loss_range=(0, 9), **options)
 
 
-def test_an_estimators_first_run_is_saved_when_a_range_is_missing(capsys):
+def test_an_estimators_first_run_is_saved_when_a_range_is_missing(capsys, long_training):
     measures = {"error": "zero_one", "entropy": {"loss": "cross_entropy", "clip": True}}
     with pytest.raises(ValueError, match="losses span") as refusal:
         study(GaussianNB(), loss=None, measures=measures)
@@ -120,7 +130,7 @@ def test_an_estimators_first_run_is_saved_when_a_range_is_missing(capsys):
     assert mended == study(GaussianNB(), loss=None, measures=measures)
 
 
-def test_a_sweep_without_out_whose_learner_fails_loses_no_run(monkeypatch):
+def test_a_sweep_without_out_whose_learner_fails_loses_no_run(monkeypatch, long_training):
     design = gb.draw_design(0, pool_size=36, n=8, k1=2, k2=2)
 
     def fit(seed, train):

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -33,6 +34,8 @@ from genbound_jax.training.trainer import Trainer
 
 # What the page shows of a sample, from a cell and the sample's place in the user's data.
 Describe = Callable[[Cell, int], Sample]
+# Quicker runs are easily made again, so a failure leaves none of their labels or outputs on disk.
+_SECONDS_WORTH_SAVING = 60
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +128,7 @@ def _save_finished_runs(cells: Sequence[Cell], stores: Sequence[Store]) -> Path:
 def trained(plan: Plan) -> Iterator[tuple[Sequence[Store], Iterator[int]]]:
     """Holds a plan's folders. It gives each cell's store, and the cells' numbers as training fills them.
 
-    If any folder is refused, none is touched. If a plan without folders fails, its finished runs get one.
+    If any folder is refused, none is touched. If a long plan without folders fails, its runs get one.
     """
     with contextlib.ExitStack() as held:
         opened, neighbours = [], []
@@ -154,11 +157,13 @@ def trained(plan: Plan) -> Iterator[tuple[Sequence[Store], Iterator[int]]]:
         if plan.folders:
             devices.on_first_host(lambda: None)  # Hosts must agree on what is missing, so all look first.
             devices.on_first_host(write)
+        start = time.monotonic()
         try:
             with contextlib.closing(_train(plan, stores, workload, forecast)) as full:
                 yield stores, full
         except Exception as error:
-            if not plan.folders and any(store.finished().any() for store in stores):
+            took_long = time.monotonic() - start >= _SECONDS_WORTH_SAVING
+            if took_long and not plan.folders and any(store.finished().any() for store in stores):
                 with contextlib.suppress(OSError):  # A full disk must not hide the cause.
                     out = str(_save_finished_runs(plan.cells, stores))
                     error.add_note(f"The finished runs are saved. To use them, call again with `{out=}`.")
