@@ -25,6 +25,7 @@ _MOST_COLUMNS = 256
 _LARGEST_SET = 6
 # Steps are sought among so many values, in outputs that are not as wide as an embedding.
 _MOST_VALUES, _MOST_CLASSES = 256, 32
+_FLOATS = jnp.bfloat16, np.float16, np.float32, np.float64
 _HARM = "Only the outputs were compared. Copies are not independent, so they make the bound too tight."
 _MAY_BE_LUMPED = "The outputs move in steps, so different samples can share one. If not, give `groups`."
 
@@ -97,13 +98,9 @@ def _steps_repeat(values: Float[np.ndarray, " n"], precision: float) -> bool:
 def _moves_in_steps(outputs: Float[np.ndarray, "n columns"]) -> bool:
     """Sums over trees, shares of neighbours and rounded numbers do, as they are or as logits."""
     with np.errstate(all="ignore"):
-        narrowest = next(
-            kind
-            for kind in (np.float16, np.float32, float)
-            if np.array_equal(outputs.astype(kind), outputs, True)
-        )
+        holding = [kind for kind in _FLOATS if np.array_equal(outputs.astype(kind), outputs, equal_nan=True)]
         scales = outputs[:, -1], np.log(outputs[:, -1] / outputs[:, 0])
-    return any(_steps_repeat(values, float(np.finfo(narrowest).eps)) for values in scales)
+    return any(_steps_repeat(values, float(jnp.finfo(holding[0]).eps)) for values in scales)
 
 
 def _copies_note(models: Sequence[TupleLosses], groups: Int[np.ndarray, " n"] | None) -> Note | None:

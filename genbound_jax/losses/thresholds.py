@@ -223,9 +223,10 @@ def given_thresholds(
     They come on the scale of the scores. One that no score could reach is refused.
     """
     thresholds, distance = _one_for_each_run(binding), binding.given.options.distance
+    size = namespace(thresholds).abs(thresholds)
     if distance == "euclidean" and not subtracted:
         binding.read_as = f"{binding.read_as}, which match up to the distance that the threshold gives"
-        return -abs(thresholds.astype(np.float32))  # Whatever its sign, it can only mean a distance.
+        return -size.astype(np.float32)  # Whatever its sign, it can only mean a distance.
     if distance == "cosine":
         highest = 1.0 + subtracted
         reach = f"With cosines, this loss's scores lie between {-highest:g} and {highest:g}"
@@ -233,7 +234,7 @@ def given_thresholds(
         longest = _longest(vectors)
         highest = 2 * subtracted * longest if distance == "euclidean" else (1 + subtracted) * longest**2
         reach = f"With embeddings of these lengths, no score of this loss is above {highest:.3g}"
-    is_outside = (abs(thresholds) if distance == "cosine" else thresholds) > highest * (1 + _ROUNDING)
+    is_outside = (size if distance == "cosine" else thresholds) > highest * (1 + _ROUNDING)
     binding.require(
         ~is_outside.any(),
         lambda: (
