@@ -19,7 +19,7 @@ from genbound_jax import devices
 from genbound_jax.core.numerics import Values
 from genbound_jax.counting import tuples as streams
 from genbound_jax.counting.tuples import Tile, Tiling, Tuples, ValidShares
-from genbound_jax.support.arrays import AnyArray, check_m, namespace, power_of_two
+from genbound_jax.support.arrays import AnyArray, check_m, namespace, power_of_two, round_up
 
 TileRows = Int[Array, "lines width m"]
 # The same for one tile on each device, and their losses by role: booleans, or floats on the scale of [0, 1].
@@ -31,6 +31,8 @@ Roles = tuple[tuple[int, ...], ...]
 RESIDENT_FROM = 2**20
 # The share of valid tuples is estimated from so many of them, or from tuples with so many rows in all.
 _ENOUGH_VALID, _MOST_ENTRIES = 200, 2**27
+# Finding the valid tuples can take longer than counting them, so up to so many of their rows are kept.
+_KEPT_ENTRIES = 2**22
 NONE_VALID = (
     "None of the tuples that were tried is valid in any run, so there is no risk to measure. "
     "Check `where` and the labels, or raise n or `tuples`."
@@ -242,7 +244,8 @@ class Source(abc.ABC):
         is_shared = self.m > 1 and self.n <= 256 and size >= 2**12
         width = 32 if is_shared else min(32, size, power_of_two(count / self.n))
         lines = min(size // width, max(128, power_of_two(count / width)))
-        return lines, width
+        # Padding costs as much as real tuples do, so 17 a row get lines of 20 and not of 32.
+        return lines, width if is_shared else min(width, round_up(math.ceil(count / self.n), 4))
 
     def route(self, blocks: Callable[[], Iterable[Tuples]], count: int, levels: int) -> StreamedRoute:
         """The route that the host leads, for any `count` tuples that come sorted by first row."""
@@ -254,6 +257,8 @@ class Source(abc.ABC):
                 return streams.tile(blocks(), lines, width)
             return streams.screened_tiles(self.validity.shares, blocks(), self.n, lines, width)
 
+        if self.validity and size * self.m <= _KEPT_ENTRIES:
+            return StreamedRoute(functools.cache(lambda: list(tiles())), size)
         return StreamedRoute(tiles, size)
 
     def resident_route(self, levels: int) -> ResidentRoute | None:
