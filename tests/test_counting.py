@@ -330,6 +330,9 @@ def test_packing(k2):
     np.testing.assert_array_equal(packing.pack(bits), words, strict=True)
     np.testing.assert_array_equal(packing.unpack(words, k2), bits)
     np.testing.assert_array_equal(packing.count_by_run(words, k2), bits.sum(-1))
+    for width in (1, 20, 60, 150):
+        lines = np.asarray(words).reshape(*words.shape[:2], -1, width)
+        np.testing.assert_array_equal(packing.count_by_run(lines, k2), bits.reshape(2, k2, -1, width).sum(-1))
 
 
 @pytest.mark.slow

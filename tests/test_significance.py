@@ -12,7 +12,7 @@ from scipy import stats
 from sklearn.datasets import load_digits
 
 import genbound_jax as gb
-from genbound_jax.counting import planning
+from genbound_jax.counting import planning, source
 from genbound_jax.membership import run_losses, significance
 from genbound_jax.report.per_sample import Samples
 
@@ -126,6 +126,25 @@ def test_a_pass_that_stays_on_the_devices_gives_the_same_tests_and_leakage(monke
     resident = gb.estimate(design, losses)
     assert resident.samples.p_value == pytest.approx(streamed.samples.p_value, rel=1e-5)
     assert resident.leakage == streamed.leakage and streamed.samples.p_value.min() < 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("plug_in_only")
+def test_the_leakage_of_a_pass_on_the_devices_comes_from_all_its_tuples(monkeypatch):
+    """Each sample's loss in a run is then known exactly, whatever few tuples the tests take."""
+    monkeypatch.setattr(source, "RESIDENT_FROM", 0)
+    monkeypatch.setattr(run_losses, "_MOST_A_ROW", 16)
+    design, rng = gb.draw_design(0, pool_size=1200, n=600, k1=1, k2=4), np.random.default_rng(0)
+    trained = design.masks[..., None] == np.arange(2)
+    outputs = rng.integers(8, size=trained.shape) + ~trained
+    found = gb.estimate(design, gb.tuple_losses(lambda x: x[0] + x[1] > 7, outputs, m=2), tuples="all")
+    means = np.zeros(outputs.shape)
+    for role in (trained, ~trained):
+        half = outputs[role].reshape(4, 600)
+        errors = (half[:, :, None] + half[:, None] > 7).sum(-1) - (2 * half > 7)
+        means[role] = errors.ravel() / 599
+    expected = runs_by_hand.leakage(design.masks, means, m=2)
+    assert found.leakage.auc == pytest.approx(expected.auc) and expected.auc > 0.6
 
 
 @pytest.mark.slow

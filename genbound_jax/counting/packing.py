@@ -98,18 +98,19 @@ def count_cells(
 def count_by_run(words: UInt32[AnyArray, "k1 words *batch tuples"], k2: int) -> Int[AnyArray, "k1 k2 *batch"]:
     """The number of tuples at which each run's bit is set.
 
-    Each byte of a word counts for one run, so four runs share an addition. A block of 128 tuples cannot
-    overflow a byte.
+    Each half of a byte counts for one run, so eight runs share an addition, for up to 8 tuples. Then each
+    byte counts for one run, and a block of 128 tuples cannot overflow it.
     """
     k1, word_count, *batch, tuples = words.shape
     in_a_block = min(tuples, 128)
     if spare := -tuples % in_a_block:
         words = namespace(words).pad(words, [(0, 0)] * (words.ndim - 1) + [(0, spare)])
-    blocks = words.reshape(k1, word_count, 1, math.prod(batch), -1, in_a_block)
-    shifts = np.arange(8, dtype=np.uint32)[:, None, None, None]
-    one_bit_a_byte = (blocks >> shifts) & np.uint32(0x01010101)
-    four_counts = one_bit_a_byte.sum(-1, dtype=np.uint32)
-    by_block = (four_counts[:, :, None] >> 8 * shifts[:4]) & 255
+    parts = math.gcd(in_a_block, 8) if in_a_block > 32 else 1  # Shorter parts would not fill a CPU's vectors.
+    blocks = words.reshape(k1, word_count, 1, math.prod(batch), -1, parts, in_a_block // parts)
+    places = np.arange(4, dtype=np.uint32)[:, None, None, None]
+    eight_counts = sum((blocks[..., part, :] >> places) & np.uint32(0x11111111) for part in range(parts))
+    four_counts = (eight_counts[:, :, None] >> 4 * places[:2, None]) & np.uint32(0x0F0F0F0F)
+    by_block = (four_counts.sum(-1, dtype=np.uint32)[:, :, None] >> 8 * places[:, None]) & 255
     by_bit = by_block.sum(-1, dtype=np.uint32).reshape(k1, word_count, 32, *batch)
     _, used = word_shape(k2)
     return by_bit[:, :, :used].reshape(k1, -1, *batch)[:, :k2]
