@@ -42,7 +42,7 @@ class TileSummary(NamedTuple):
     sums: PyTree
     peaks: Float[AnyArray, " peaks"]
     by_line: PyTree = None
-    first: Int[AnyArray, " lines"] | None = None
+    first: Values = None
 
 
 @jax.tree_util.register_dataclass

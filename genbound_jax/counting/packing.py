@@ -108,7 +108,8 @@ def count_by_run(words: UInt32[AnyArray, "k1 words *batch tuples"], k2: int) -> 
     parts = math.gcd(in_a_block, 8) if in_a_block > 32 else 1  # Shorter parts would not fill a CPU's vectors.
     blocks = words.reshape(k1, word_count, 1, math.prod(batch), -1, parts, in_a_block // parts)
     places = np.arange(4, dtype=np.uint32)[:, None, None, None]
-    eight_counts = sum((blocks[..., part, :] >> places) & np.uint32(0x11111111) for part in range(parts))
+    one_bit_each = [(blocks[..., part, :] >> places) & np.uint32(0x11111111) for part in range(parts)]
+    eight_counts = sum(one_bit_each[1:], one_bit_each[0])
     four_counts = (eight_counts[:, :, None] >> 4 * places[:2, None]) & np.uint32(0x0F0F0F0F)
     by_block = (four_counts.sum(-1, dtype=np.uint32)[:, :, None] >> 8 * places[:, None]) & 255
     by_bit = by_block.sum(-1, dtype=np.uint32).reshape(k1, word_count, 32, *batch)

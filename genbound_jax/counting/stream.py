@@ -104,7 +104,7 @@ def summaries(
     """The summary of each tile of a route, with its sums in float64."""
 
     def inputs(batch: Tile) -> TileInput:
-        sides_by_device = np.moveaxis(sides[..., batch.first], 3, 0)
+        sides_by_device = sides[..., batch.first].transpose(3, 0, 1, 2, 4)
         losses, satisfied = source.losses_and_validity(batch.where)
         return TileInput(losses, sides_by_device, batch.valid, satisfied)
 

@@ -66,7 +66,7 @@ def terms(
 ) -> dict[str, Float[np.ndarray, " k1"]]:
     """The means over a route's tuples, within each supersample, from the losses of all mixtures of halves."""
     assert isinstance(route, StreamedRoute), "No other route is planned for wide terms."
-    held_out = packing.pack(masks)
+    held_out = np.asarray(packing.pack(masks))
 
     def inputs(batch: Tile) -> PyTree:
         return mixed.losses(batch.where), np.moveaxis(held_out[:, :, batch.where], 2, 0), batch.valid

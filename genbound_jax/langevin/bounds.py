@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +19,7 @@ from genbound_jax.report import Bound, Note, Report
 from genbound_jax.report.quoting import refuted_bounds, withhold_refuted
 from genbound_jax.support.arrays import check_count
 
-_Result = TypeVar("_Result", Report, list[Report], PlugInEstimate)
+_Result = TypeVar("_Result", bound=Report | list[Report] | PlugInEstimate)
 
 _NATS_A_FLOAT = 32 * float(np.log(2))
 # The KL form nears the largest loss without reaching it. From this share of the range on, it says nothing.
@@ -221,11 +221,11 @@ def with_sgld_bounds(report: _Result, information: SGLDInformation, *, fitted_nu
             "the sweep `summarize=gb.sgld_information`."
         )
     if isinstance(report, Report):
-        return _of_report(report, information, fitted_numbers)
+        return cast(_Result, _of_report(report, information, fitted_numbers))
     if isinstance(report, list):
-        return _of_grid(report, information, fitted_numbers)
+        return cast(_Result, _of_grid(report, information, fitted_numbers))
     if isinstance(report, PlugInEstimate):
-        return _of_pure_result(report, information, fitted_numbers)
+        return cast(_Result, _of_pure_result(report, information, fitted_numbers))
     raise ValueError(
         f"`report` must come from gb.estimate, gb.estimate_grid or gb.functional.estimate, but is a "
         f"{type(report).__name__}."

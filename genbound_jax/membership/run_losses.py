@@ -51,7 +51,8 @@ class Block(NamedTuple):
 
 def block_of(by_role: _ByRole, masked: MaskedRuns, rows: Rows) -> Block:
     """Losses by role, rearranged by column. Without pairs a row holds one sample."""
-    train, test = by_role.reshape(-1, masked.k1, 1, masked.k2, 2).transpose(4, 1, 0, 2, 3)
+    by_row = by_role.reshape(-1, masked.k1, 1, masked.k2, 2).swapaxes(0, 1)
+    train, test = by_row[..., 0], by_row[..., 1]
     bits = np.ascontiguousarray(masked.masks[:, :, rows].swapaxes(1, 2))
     held_out = np.stack([bits] if masked.unpaired else [bits, ~bits], 2)
     return Block(rows, np.where(held_out, test, train), bits)
@@ -72,7 +73,7 @@ def _means(*passes: RunSums) -> RowLosses:
         counts = sum(each.counts[rows] for each in passes)
         means = sum(each.losses[rows] for each in passes) / np.where(counts > 0, counts, np.nan)
         jax.tree.map(release, passes)
-        return means
+        return np.asarray(means)
 
     return of_rows
 
