@@ -101,7 +101,8 @@ def _from_document(document: Json) -> Iterator[_Caption]:
     else:
         for record in document if isinstance(document, list) else [document]:
             captions = record["captions"] if "captions" in record else record["caption"]
-            yield _Caption(record["image"], 0, captions if isinstance(captions, str) else captions[0])
+            first = captions if isinstance(captions, str) else captions[0]
+            yield _Caption(record["image"], 0, first)
 
 
 def _from_json(text: str, path: Path) -> list[_Caption]:

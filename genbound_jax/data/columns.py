@@ -70,7 +70,8 @@ class Feature(NamedTuple):
         >>> Feature(5.0 - classes).copies_label(classes), Feature(5.0 - classes[:4]).copies_label(classes[:4])
         (True, False)
         """
-        present = np.flatnonzero(~np.isnan(self.values) & ~np.isin(self.values, self.missing_codes))
+        is_missing = np.isnan(self.values) | np.isin(self.values, self.missing_codes)
+        present = np.flatnonzero(~is_missing)
         for rows in (present[:: len(present) // 100 + 1], present):  # A few rows rule out most columns.
             if not identifiers.pair_off(self.values[rows], classes[rows]):
                 return False
@@ -206,7 +207,8 @@ def _of_cells(column: pd.Series, marks: tuple[Mark, ...], *, keep: bool) -> Colu
         truths = np.array([cells.TRUTH.get(cell.casefold()) for cell in text.distinct], float)
         return Feature(truths[text.codes])
     some = cells.sample_of(present)
-    if np.mean([bool(cells.DATE.fullmatch(cell)) for cell in some]) > 0.9:
+    date_count = sum(bool(cells.DATE.fullmatch(cell)) for cell in some)
+    if date_count > 0.9 * len(some):
         dates = pd.Series(text.distinct).where(is_present)
         return _of_dates(dates.take(text.codes), keep=keep)
 

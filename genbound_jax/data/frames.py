@@ -155,7 +155,8 @@ def _is_header(line: Line, below: Sequence[Line], label: int, *, is_named: bool)
     if any(map(_is_word_above_numbers, line, columns)):
         return True
     # Where classes stand only once, a sample's label may well be new. Then its other cells give it away.
-    has_rare_classes = list(collections.Counter(columns[label]).values()).count(1) > 1
+    class_sizes = collections.Counter(columns[label])
+    has_rare_classes = list(class_sizes.values()).count(1) > 1
     fits = any(marks_of(cell) or cell in column for cell, column in zip(line, columns, strict=True) if cell)
     if has_rare_classes and fits and not is_named:
         return False
@@ -289,7 +290,8 @@ def _read_delimited(path: Path, verbatim: Sequence[str], decimal: Mark | None, e
         for delimiter, split in splits.items():
             # With the right delimiter, the pass over all rows names this fault.
             with contextlib.suppress(ValueError):
-                split.extend(list(map(tidy, cells)) for _, cells in _records(first_lines, delimiter, name))
+                for _, cells in _records(first_lines, delimiter, name):
+                    split.append([tidy(cell) for cell in cells])
         layout = _find_layout(splits, "".join(first_lines), verbatim[0], name)
         file.seek(0)
         lines, skipped = _find_rows(_records(file, layout.delimiter, name), layout, name)
@@ -349,7 +351,8 @@ def _read_workbook(path: Path, label: str, decimal: Mark | None) -> Frame:
     layout = _find_layout({"": lines[:_FIRST_LINES]}, start, label, name)
     rows, _ = _find_rows(enumerate(lines, 1), layout, name)
     table = sheet.iloc[rows - 1, : layout.width].set_axis(rows)
-    text = [tidy(cell) for cell in table.head(_FIRST_LINES).to_numpy().flat if isinstance(cell, str)]
+    first_cells = table.head(_FIRST_LINES).to_numpy().ravel()
+    text = [tidy(cell) for cell in first_cells if isinstance(cell, str)]
     columns = [table[index].rename(layout.names[index]) for index in table]
     return Frame(name, columns, layout.width, "row", _needed_marks(text, decimal))
 

@@ -153,7 +153,9 @@ def read_labelled(source: str, most_side: int) -> Labelled:
         data = _stacked(*read_dataset(source.removeprefix("tfds:")), most_side)
     elif path.is_dir():
         data = _from_folder(path, most_side)
+    elif "idx3" in path.name and path.is_file():
+        data = _from_idx(path)
     else:
-        data = _from_idx(path) if "idx3" in path.name and path.is_file() else _from_npz(path)
+        data = _from_npz(path)
     notes = _doubted_pixels(data.samples, source) if data.samples.ndim == 4 else ()
     return data._replace(notes=(*notes, *doubted_labels(data.labels)))

@@ -87,7 +87,8 @@ def _check_no_headings(frame: Frame, labels: pd.Series) -> None:
         return
     columns = frame.columns[: frame.width]
     headings: list[int] = []
-    for row, verdicts in enumerate(zip(*(_belong(column, top) for column in columns), strict=True)):
+    by_column = [_belong(column, top) for column in columns]
+    for row, verdicts in enumerate(zip(*by_column, strict=True)):
         strangers, natives = verdicts.count(False), verdicts.count(True)
         # One odd cell is a fault of that cell. Under a heading, a row of flags may have no more.
         least = 1 if headings else 2
@@ -147,7 +148,8 @@ def _labelled_rows(frame: Frame, column: pd.Series, *, keep: bool) -> tuple[_Tex
         raise ValueError(f"No row of {frame.name} has a label in the column {column.name!r}. Check `label`.")
     if has_label.all():
         return names, has_label, []
-    lacking, spellings = (~has_label).sum(), dict.fromkeys(names[~has_label].tolist())
+    lacking = (~has_label).sum()
+    spellings = dict.fromkeys(names[~has_label].tolist())
     remedy = f" If that is the name of a class, give `keep={column.name!r}`." if any(spellings) else ""
     warnings.warn(
         f"{lacking:,} of {len(names):,} rows have no label (written as {', '.join(map(repr, spellings))}) "

@@ -73,7 +73,8 @@ def _checked_rows(n: int, pool: int, k1: int, k2: int, antithetic: bool) -> int:
 def _as_masks(bits: Bool[AnyArray, "k1 drawn rows"], antithetic: bool) -> UInt8[AnyArray, "k1 k2 rows"]:
     """If they are antithetic, each mask that was drawn is followed by its complement."""
     if antithetic:
-        bits = namespace(bits).stack([bits, ~bits], 2).reshape(len(bits), -1, bits.shape[2])
+        pairs = namespace(bits).stack([bits, ~bits], 2)
+        bits = pairs.reshape(len(bits), -1, bits.shape[2])
     return bits.astype(np.uint8)
 
 
@@ -84,7 +85,8 @@ def _drawn(rngs: _Rngs, pool: int, n: int, included: _Positions) -> Iterator[_Su
         if len(included):  # Each that was not drawn takes the place of a random one that is not included.
             missing = np.setdiff1d(included, rows)
             free_places = np.flatnonzero(~np.isin(rows, included))
-            rows.flat[rng.spawn(1)[0].choice(free_places, len(missing), replace=False)] = missing
+            (placing,) = rng.spawn(1)
+            rows.flat[placing.choice(free_places, len(missing), replace=False)] = missing
         yield {"indices": rows}
 
 
@@ -101,7 +103,8 @@ def _dealt(rngs: _Rngs, pool: int, n: int, included: _Positions) -> Iterator[_Su
         deck = shuffled[times_dealt[shuffled].argsort(kind="stable")]
         dealt, base = np.split(deck, [2 * (pool - n)])
         times_dealt[dealt] += 1
-        yield {"indices": rng.permutation(dealt).reshape(-1, 2), "base": base, "order": rng.permutation(n)}
+        rows = rng.permutation(dealt).reshape(-1, 2)
+        yield {"indices": rows, "base": base, "order": rng.permutation(n)}
 
 
 def _groups_of_included(group_of: _Positions, included: _Positions) -> _Positions:

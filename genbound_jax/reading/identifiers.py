@@ -220,7 +220,8 @@ def groups_in_row_names(data: PyTree, labels: Shaped[np.ndarray, "rows ..."] | N
     """The first column or index of names that start with a group's, such as voice_S07_3."""
     for name, column in _named_columns(data):
         names = column.tolist() if column.dtype.kind in "OU" else []
-        groups = _groups_in_names(names) if names and all(isinstance(each, str) for each in names) else None
+        are_text = names and all(isinstance(each, str) for each in names)
+        groups = _groups_in_names(names) if are_text else None
         if groups is None or (labels is not None and labels.ndim == 1 and pair_off(groups, labels)):
             continue  # Names such as cat_001 start with the class.
         place = repr(name) if name else "the index"

@@ -147,7 +147,8 @@ class AnchorLearner(struct.PyTreeNode):
 
 def _schedule(samples: int, flags: ResolvedFlags) -> tuple[int, int]:
     """As published: min(50, n) // 5 anchors a step, and max(n // 50, 1) steps an epoch."""
-    return flags.batch_size or max(min(50, samples) // 5, 2), max(samples // 50, 1)
+    anchors = flags.batch_size or max(min(50, samples) // 5, 2)
+    return anchors, max(samples // 50, 1)
 
 
 def padded_rows(n: int) -> int:

@@ -61,7 +61,8 @@ class ClipLearner(Minibatches):
         if isinstance(self.inputs, tuple):
             pixels, tokens = self.inputs
             mean, spread = self.pixel_statistics
-            embeddings = self.model.apply(variables, (pixels[positions] - mean) / spread, tokens[positions])
+            images = (pixels[positions] - mean) / spread
+            embeddings = self.model.apply(variables, images, tokens[positions])
         else:
             features = jnp.split(self.inputs[positions], [self.model.vision.hidden_size], 1)
             embeddings = self.model.apply(variables, *features, method=CLIP.project)
