@@ -73,7 +73,10 @@ class _EveryRun:
         both = jax.tree.map(end_to_end, run)
         rows = jax.tree.leaves(run.outputs)[0].shape[1]
         # The held-out half follows the training half, so adding `rows` to a place takes its held-out sample.
-        return jax.lax.map(lambda offsets: self._half(both, tuples + offsets), rows * np.array(self.roles))
+        offsets = rows * np.array(self.roles)
+        # XLA copies the whole run for a loop, which takes longer than two roles of short tuples do.
+        at_once = 2 if len(offsets) == 2 and tuples.shape[-1] <= 4 else None
+        return jax.lax.map(lambda offset: self._half(both, tuples + offset), offsets, batch_size=at_once)
 
     def __call__(self, halves: Halves, tuples: TileRows) -> Shaped[Array, "runs roles lines width"]:
         run = functools.partial(self._run, tuples)
