@@ -226,3 +226,26 @@ def test_a_jax_learners_outputs_are_refused_after_its_first_chunk(measure, compl
         study(learner, k2=40, chunk_size=1, out=tmp_path, **measure)
     (chunk,) = tmp_path.glob("*/runs/*")
     assert len(np.load(chunk)["runs"]) < 80
+
+
+@pytest.mark.parametrize("jit", [True, False])
+def test_a_first_run_that_never_answers_does_not_stop_the_study(jit):
+    places, signs = np.arange(40), 2 * Y - 1
+    first = DESIGN.train_indices[0, 0]
+
+    def is_alive(key, train):
+        return (train[0] != first).any()
+
+    def predict(alive, samples):
+        return alive * samples[1]
+
+    (report,) = gb.study(0, (is_alive, predict), (places, signs), loss="zero_one", jit=jit, **SIZES)
+    assert report.test_risk == 1 / 8 and "strays" in [note.kind for note in report.notes]
+
+
+def test_runs_whose_design_is_lost_are_not_said_to_be_absent(genbound, tmp_path):
+    gb.sweep(0, DummyClassifier(), "predict", (X, Y), DESIGN, jit=False, out=tmp_path)
+    (tmp_path / "design.npz").unlink()
+    with pytest.raises(ValueError, match=r"no file .*design\.npz"):
+        gb.load_outputs(tmp_path)
+    assert "design.npz" in genbound("estimate", tmp_path, status=2).err

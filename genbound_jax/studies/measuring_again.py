@@ -10,7 +10,7 @@ from genbound_jax.losses.builtin import default_loss
 from genbound_jax.report import Note, Report, as_params
 from genbound_jax.runs.record import Kind, Record
 from genbound_jax.storage.files import DESIGN_FILE, read_npz
-from genbound_jax.storage.folder_store import FolderStore
+from genbound_jax.storage.folder_store import FolderStore, chunk_files
 from genbound_jax.storage.folders import Folder, run_parts, sweep_parts, task_cells
 from genbound_jax.storage.run_folder import TUNED, read_settings
 from genbound_jax.studies.audits import read_audit
@@ -52,7 +52,7 @@ def _place_in_order(store: FolderStore) -> tuple[object, ...]:
 
 def _stores_in(folder: Path) -> list[FolderStore]:
     """A design folder itself, or those of a study or a run that have runs to measure."""
-    if (folder / DESIGN_FILE).is_file():
+    if (folder / DESIGN_FILE).is_file() or chunk_files(folder):
         return [FolderStore(folder)]
     cells = _planned_cells(folder)
     started = [FolderStore(cell) for cell in cells if any(cell.glob("*"))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
+import jax
 import numpy as np
 from jaxtyping import PyTree, Shaped
 
@@ -130,6 +131,11 @@ def outputs_in(store: Store, record: Record, restore: Restore = None) -> list[St
     return found
 
 
+def _is_constant(outputs: PyTree) -> bool:
+    """A run that always gives one value, as a dead model does, does not show how others code their labels."""
+    return all((leaf == leaf.flat[:1]).all() for leaf in jax.tree.leaves(outputs))
+
+
 def check_first_run(
     arrays: Arrays, design: Design, record: Record, measure: Measure, restore: Restore
 ) -> None:
@@ -150,10 +156,10 @@ def check_first_run(
     *_, stored = outputs_in(store, dataclasses.replace(record, labels=labels), restore)
     losses = stored.losses(loss.name, **measure.of_loss)
     masked = MaskedRuns(store.design.masks, traced=False)
-    if loss.most_m == 1:
-        losses.bound_to(masked)
-    else:
+    if loss.most_m != 1:
         check_shape(loss, losses.binding(masked))
+    elif loss.takes_range or not _is_constant(stored.outputs):
+        losses.bound_to(masked)
 
 
 def _as_input_file(stored: StoredOutputs, measure: Measure) -> Arrays:
