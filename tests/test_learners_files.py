@@ -210,6 +210,25 @@ def test_stored_runs_are_refused_once_a_file_that_only_a_later_run_reads_has_cha
     np.testing.assert_array_equal(states(fit, out="out"), first)
 
 
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_file_that_only_a_failed_run_has_read_may_be_mended_and_no_other(workers):
+    def fit(seed, train):
+        return float(Path("late" if train.sum() == SUMS[1, 3] else "usual").read_text())
+
+    def resumed(usual, late):
+        save_seen("usual", usual)
+        save_seen("late", late)
+        return states(fit, workers, out="out")
+
+    with pytest.raises(RuntimeError, match="run 7"):
+        resumed(1, "no number")
+    with pytest.raises(ValueError, match=r"what changed: usual\)"):
+        resumed(5, 2)
+    assert resumed(1, 2).ravel().tolist() == [1] * 7 + [2]
+    with pytest.raises(ValueError, match=r"what changed: late\)"):
+        resumed(1, 3)
+
+
 def test_a_table_that_compiled_code_reads_is_known_by_its_name():
     parquet = pytest.importorskip("pyarrow.parquet")
 

@@ -133,7 +133,8 @@ def _csv(rows: Sequence[Row]) -> str:
     writer.writerow(map(_inert, header))
     for row in rows:
         cells = [np.asarray(_inert(row.get(name)), object) for name in header]
-        writer.writerows(zip(*np.broadcast_arrays(*np.atleast_1d(*cells)), strict=True))
+        columns = np.broadcast_arrays(*np.atleast_1d(*cells))
+        writer.writerows(zip(*columns, strict=True))
     return file.getvalue()
 
 

@@ -38,7 +38,8 @@ def _key_columns(reports: Sequence[Report]) -> dict[str, series.Labeller]:
 def _bound_cell(bound: Bound | None, *, brief: bool) -> str:
     if bound is None or bound.withheld:
         return "withheld" if bound else ""
-    limit, plug_in = number_cell(bound.limit), "(vacuous)" if bound.vacuous else f"({number_cell(bound.gap)})"
+    limit = number_cell(bound.limit)
+    plug_in = "(vacuous)" if bound.vacuous else f"({number_cell(bound.gap)})"
     return (limit or plug_in) if brief else f"{limit} {plug_in}\n{interval_cell(bound.interval)}".strip()
 
 

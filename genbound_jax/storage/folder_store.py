@@ -197,7 +197,8 @@ class FolderStore(Store):
         """The (k1, k2) of a finished start of the design: all its supersamples if it can, else most runs."""
         for path in self._files():  # The runs of a damaged one would pass for ones that were never trained.
             self._runs_in(path)
-        k2_by_k1 = np.minimum.accumulate(self.finished().cumprod(1).sum(1))
+        masks_in_a_row = self.finished().cumprod(1).sum(1)
+        k2_by_k1 = np.minimum.accumulate(masks_in_a_row)
         if antithetic_pairs(self.design.masks.astype(bool)) is not None:
             k2_by_k1 -= k2_by_k1 % 2
         usable = [(k1, int(k2)) for k1, k2 in enumerate(k2_by_k1, 1) if k2 >= 2]

@@ -193,7 +193,8 @@ def study(
         chunk_size: how many runs a device trains at a time. By default it follows from the memory.
         out: a folder that keeps the runs and `results.json`. The same call resumes it, more learners,
             values, n, k1 or k2 add to it, and a further measure uses the runs that it has. Without it,
-            a study that fails saves its finished runs in a temporary folder, which the error names.
+            a study that fails after a minute or more saves its finished runs in a temporary folder, which
+            the error names.
         trust_runs: keep the runs in `out` though the key, the data or a learner has changed.
         progress: whether to show a bar. By default there is one in terminals and notebooks. Unless it is
             False, the study also says how many trainings it will do, and how long they will take.

@@ -121,8 +121,8 @@ def sweep(
             carries state from run to run, such as a global model that is trained in place, is refused.
         out: a folder that keeps finished runs. The same call resumes it, and a larger k1 or k2 adds to it.
             It is refused if the key, the data or the learner has changed. To find out, one stored run of a
-            learner with `jit=False` is trained again. Without it, a sweep that fails saves its finished
-            runs in a temporary folder, which the error names.
+            learner with `jit=False` is trained again. Without it, a sweep that fails after a minute or
+            more saves its finished runs in a temporary folder, which the error names.
         trust_runs: keep the runs in `out` though the key, the data or the learner has changed, and train
             none of them again.
         progress: whether to show a bar. By default there is one in terminals and notebooks.

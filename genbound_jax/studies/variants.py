@@ -134,7 +134,8 @@ def grid_of(params: object) -> dict[str, dict[Setting, object]]:
 
 def variants(learners: GivenLearner | Mapping[str, GivenLearner], params: object) -> list[Variant]:
     """Each learner with every combination of the hyper-parameters that it takes."""
-    grid, found = {} if params is None else grid_of(params), []
+    grid = {} if params is None else grid_of(params)
+    found = []
     for name, parts in _named(learners).items():
         own = [param for param in grid if _takes_at_all(parts, param)]
         for labels in itertools.product(*(grid[param] for param in own)):
@@ -186,7 +187,7 @@ def _with_tracking(learner: Learner, variant: Variant) -> Learner:
     training = [[each.name for each in _arguments_of(function)] for function in variant.parts[:-1]]
     if "held_out" in variant.values or not any("held_out" in names for names in training):
         return learner
-    for place, names in enumerate(training, 2):
+    for place, names in enumerate(training, 2):  # It follows (key, train), and then (key, state, train).
         if names[place : place + 1] != ["held_out"]:
             raise ValueError(
                 "To get the held-out half, write fit(key, train, held_out, ...), or both "
@@ -260,7 +261,9 @@ class Trainers:
         def bind(function: Function, values: dict[str, object]) -> Function:
             fixed = {name: value for name, value in values.items() if name not in traced}
             arguments = {name: value for name, value in values.items() if name in traced}
-            which = id(function), repr([(name, type(fixed[name]), variant.shown[name]) for name in fixed])
+            # Only the values that are not traced tell one variant's program from another's.
+            settings = [(name, type(value), variant.shown[name]) for name, value in fixed.items()]
+            which = id(function), repr(settings)
             caller = self._callers.setdefault(which, devices.fresh(functools.partial(_call, fixed)))
             return Partial(caller, self._shared(function), arguments)
 

@@ -26,13 +26,14 @@ from genbound_jax.training.divergence import weights_of
 from genbound_jax.training.estimator_methods import OneMethod, SeveralMethods
 from genbound_jax.training.estimators import EstimatorFit
 from genbound_jax.training.file_watch import FileUse, FileWatch, Input, like_paths, stamp_of
-from genbound_jax.training.python_run import Learner, PythonRun, Refusal, RunPlace
+from genbound_jax.training.python_run import Learner, PythonRun, Refusal
 
 if TYPE_CHECKING:
     from jaxtyping import PyTree
 
     from genbound_jax.runs.record import Fingerprint
     from genbound_jax.storage.files import Arrays
+    from genbound_jax.storage.store import RunPlace
 
 # Globals and generators belong to the whole process, so the runs in its threads take turns.
 ONE_RUN_AT_A_TIME = threading.RLock()
@@ -121,7 +122,7 @@ def _forget(module_names: list[str]) -> None:
 
 
 def _with_weights(arrays: Arrays, state: PyTree) -> Arrays:
-    """A run's arrays, with a copy of its weights among the outputs."""
+    """A run's arrays and a copy of its weights, under names that `output_distance` takes for outputs."""
     weights = enumerate(weights_of(state))
     return arrays | {f"outputs and weights {number}": np.array(array) for number, array in weights}
 

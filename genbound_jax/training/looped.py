@@ -14,14 +14,14 @@ from genbound_jax.design import Design, Key, RunSamples, key_words
 from genbound_jax.reading.parts import take, take_columns
 from genbound_jax.runs.record import Fingerprint
 from genbound_jax.storage.files import Arrays
-from genbound_jax.storage.store import Store, check_room
+from genbound_jax.storage.store import RunPlace, Store, check_room
 from genbound_jax.training import workers
 from genbound_jax.training.digests import Digester
 from genbound_jax.training.estimator_methods import OneMethod, SeveralMethods
 from genbound_jax.training.estimators import EstimatorFit
 from genbound_jax.training.file_ledger import FileLedger
 from genbound_jax.training.isolation import Isolation, Outcome, by_role, contents_of
-from genbound_jax.training.python_run import Learner, PythonRun, RunPlace, unflattened
+from genbound_jax.training.python_run import Learner, PythonRun, unflattened
 from genbound_jax.training.schedule import Schedule
 from genbound_jax.training.trainer import Result, Trainer
 

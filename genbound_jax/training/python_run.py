@@ -20,9 +20,7 @@ if TYPE_CHECKING:
     from jaxtyping import PyTree
 
     from genbound_jax.storage.files import Arrays
-
-# The numbers of a run's supersample, and of its mask there.
-RunPlace = tuple[int, int]
+    from genbound_jax.storage.store import RunPlace
 
 
 class Learner(NamedTuple):

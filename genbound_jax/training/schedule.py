@@ -17,11 +17,12 @@ from collections.abc import Callable, Generator, Iterator
 
 from threadpoolctl import ThreadpoolController
 
+from genbound_jax.storage.store import RunPlace
 from genbound_jax.training import resources
 from genbound_jax.training.agreement import output_distance
 from genbound_jax.training.file_ledger import FileLedger, file_digest, leak_through, set_aside
 from genbound_jax.training.isolation import Isolation, Outcome
-from genbound_jax.training.python_run import PythonRun, RunPlace
+from genbound_jax.training.python_run import PythonRun
 from genbound_jax.training.workers import Workers
 
 # The first run may fill a cache. If the second writes files too, they all will.
@@ -94,7 +95,7 @@ class Schedule:
         self.files.clear(rewritten)
 
     def _accepted(self, outcome: Outcome) -> Outcome:
-        if outcome.failure:
+        if outcome.failure:  # Nothing of it is stored, so a file that only it has read may be mended.
             raise outcome.failure
         self.files.record(outcome.files)
         self._first = self._first or outcome
@@ -126,7 +127,8 @@ class Schedule:
         It counts CPU time, since a busy machine is as slow to start workers as it is to fit.
         """
         global _seconds_here
-        libraries, seconds, self._is_quick = ThreadpoolController(), [], True
+        libraries, seconds = ThreadpoolController(), []
+        self._is_quick = True
         while self.pending and self._is_quick:
             start = time.process_time()
             with libraries.limit(limits=1):  # As in a worker, so that no rounding depends on where a run is.
@@ -135,7 +137,8 @@ class Schedule:
             _seconds_here += seconds[-1]
             forecast = len(self.pending) * statistics.median(seconds) if sum(seconds) > _TIMED_SECONDS else 0
             if _seconds_here + forecast >= _WORKERS_PAY_FROM_SECONDS:
-                _seconds_here, self._is_quick, self.runs_at_once = math.inf, False, self.workers.most
+                _seconds_here = math.inf
+                self._is_quick, self.runs_at_once = False, self.workers.most
             yield outcome
 
     def _count(self, probe: Outcome) -> int:
