@@ -137,6 +137,19 @@ def test_a_worker_that_imports_a_module_keeps_its_markers_and_gets_what_is_read_
     assert (states(module.fit, 2) == 1).all()
 
 
+@pytest.mark.slow
+def test_such_a_worker_gets_markers_wherever_they_lie_and_a_classs_tuples_and_arrays(module_with):
+    module = module_with(
+        "LOCK, MODE, UNSET = threading.Lock(), 0, object()\n"
+        "RATES = {UNSET: 1}\n"
+        "class Settings: widths = scale = None\n"
+        "def fit(*_, given=UNSET):\n"
+        "  with LOCK: return [RATES[given], MODE is given, *Settings.widths, *Settings.scale]"
+    )
+    module.MODE, module.Settings.widths, module.Settings.scale = module.UNSET, (1,), np.ones(1)
+    assert (states(module.fit, 2) == 1).all()
+
+
 def test_threads_take_turns(module_with):
     fit = module_with("import time\nL = [0]\ndef fit(*_): L[0] += 1; time.sleep(0.01); return L[0]").fit
     with joblib.parallel_config(backend="threading"):

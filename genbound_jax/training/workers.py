@@ -16,11 +16,12 @@ import time
 import types
 import uuid
 import warnings
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import joblib
+import numpy as np
 from joblib.externals import loky
 from joblib.parallel import BACKENDS
 
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
 _PARENT_POLL_SECONDS = 0.5
 _KNOWN_LIBRARIES = {"sklearn", "scipy", "numpy", "builtins"}
-_PLAIN_VALUES = (type(None), bool, int, float, str, list, dict, set)
+_PLAIN_VALUES = (type(None), bool, int, float, str, tuple, list, dict, set, np.ndarray)
 # It grows whenever the present workers must serve no further sweep or study.
 _generation = 0
 
@@ -66,20 +67,36 @@ def _global_generator(library: str, place: int) -> global_state.RandomSource:
     return global_state.global_generators()[place]
 
 
+def _marker(places: list[tuple[str, str]]) -> object:
+    """The worker's own `object()` under one of these names, since its functions' defaults hold that one."""
+    members = (vars(importlib.import_module(module)).get(name) for module, name in places)
+    return next((member for member in members if type(member) is object), object())
+
+
 class _Pickler(cloudpickle.Pickler):
     """Where the learner holds a global generator, as SciPy's distributions do, it gets the worker's own.
 
     It also takes two things that cloudpickle does not: a cached function of the user's, and a module of a
     class of its own, such as `torch.backends.cudnn`. `Globals` arrive as their module.
+
+    Args:
+        imported: the user's modules that the worker imports. Their markers arrive as its own.
     """
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, imported: Collection[str]) -> None:
         super().__init__(file)
+        self._members = {
+            (module, name): member
+            for module in imported
+            for name, member in vars(sys.modules[module]).items()
+        }
         self._places = {id(each): place for place, each in enumerate(global_state.global_generators())}
 
     def reducer_override(self, value: object) -> object:
         if id(value) in self._places:
             return _global_generator, (own_code.package_of(type(value).__module__), self._places[id(value)])
+        if type(value) is object:
+            return _marker, ([place for place, member in self._members.items() if member is value],)
         if type(value) is Globals:
             return importlib.import_module, (vars(value)["__name__"],)
         if own_code.is_users_cache(value):
@@ -91,17 +108,16 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def _pickled(value: object) -> bytes:
+def _pickled(value: object, imported: Collection[str] = ()) -> bytes:
     file = io.BytesIO()
-    _Pickler(file).dump(value)
+    _Pickler(file, imported).dump(value)
     return file.getvalue()
 
 
 def _is_to_be_assigned(variable: Variable, modules: set[str]) -> bool:
     """Whether a worker that imports the user's modules needs a value, which may have been set since."""
     if isinstance(variable.owner, Globals):
-        # A marker must stay the object that the default arguments of the worker's functions hold.
-        is_wanted = vars(variable.owner).get("__name__") in modules and type(variable.value) is not object
+        is_wanted = vars(variable.owner).get("__name__") in modules
     else:
         is_plain = type(variable.value) in _PLAIN_VALUES and not variable.name.startswith("_")
         is_wanted = is_plain and isinstance(variable.owner, type | types.FunctionType)
@@ -124,7 +140,7 @@ def _packed(isolation: Isolation, contents: Digester, samples: PyTree) -> bytes:
                 registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
             return _pickled((isolation, []))
     assignments = [each for each in reach.variables.values() if _is_to_be_assigned(each, modules)]
-    return _pickled((isolation, assignments))
+    return _pickled((isolation, assignments), imported=modules)
 
 
 # By its token, the learner that this worker trained last.
