@@ -150,6 +150,21 @@ def test_such_a_worker_gets_markers_wherever_they_lie_and_a_classs_tuples_and_ar
     assert (states(module.fit, 2) == 1).all()
 
 
+@pytest.mark.slow
+def test_such_a_worker_gets_a_default_that_is_a_global(module_with):
+    module = module_with(
+        "from dataclasses import dataclass, field\n"
+        "class Unset: pass\n"
+        "LOCK, CONFIG, UNSET, SHAPE = threading.Lock(), {'rate': 0}, Unset(), (1,)\n"
+        "@dataclass\n"
+        "class Model:\n  shape: tuple = SHAPE\n  layers: list = field(default_factory=list)\n"
+        "def fit(seed, train, config=CONFIG, *, given=UNSET):\n"
+        "  with LOCK: return [config['rate'], given is UNSET, Model().layers == []]"
+    )
+    module.CONFIG["rate"] = 1
+    assert (states(module.fit, 2) == 1).all()
+
+
 def test_threads_take_turns(module_with):
     fit = module_with("import time\nL = [0]\ndef fit(*_): L[0] += 1; time.sleep(0.01); return L[0]").fit
     with joblib.parallel_config(backend="threading"):

@@ -27,7 +27,7 @@ from joblib.parallel import BACKENDS
 
 from genbound_jax.training import global_state, own_code, resources
 from genbound_jax.training.copies import Globals, Reach, Variable
-from genbound_jax.training.digests import Digester, digest
+from genbound_jax.training.digests import ATOMS, Digester, digest
 from genbound_jax.training.isolation import ONE_RUN_AT_A_TIME, Isolation, Outcome
 from genbound_jax.training.python_run import PythonRun
 
@@ -114,10 +114,20 @@ def _pickled(value: object, imported: Collection[str] = ()) -> bytes:
     return file.getvalue()
 
 
+def _has_a_global_as_default(function: types.FunctionType) -> bool:
+    """As in `config=CONFIG`. Made-up code, such as a dataclass's, has defaults that must not be copied."""
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    addresses = {id(each) for each in defaults if type(each) not in ATOMS}
+    is_made_up = function.__code__.co_filename.startswith("<")
+    return not is_made_up and not addresses.isdisjoint(map(id, function.__globals__.values()))
+
+
 def _is_to_be_assigned(variable: Variable, modules: set[str]) -> bool:
     """Whether a worker that imports the user's modules needs a value, which may have been set since."""
     if isinstance(variable.owner, Globals):
         is_wanted = vars(variable.owner).get("__name__") in modules
+    elif isinstance(variable.owner, types.FunctionType) and variable.name.endswith("defaults__"):
+        is_wanted = _has_a_global_as_default(variable.owner)
     else:
         is_plain = type(variable.value) in _PLAIN_VALUES and not variable.name.startswith("_")
         is_wanted = is_plain and isinstance(variable.owner, type | types.FunctionType)
