@@ -1,7 +1,7 @@
 """Learners that played no part in choosing any rule or constant of the limits and their intervals.
 
 Keep it so. If a change is made because of what these show, they have become tuning learners, and
-`benchmarks.coverage` needs others. That is so for the first four of `FEW_CHOICES` at n = 0.9.
+`benchmarks.coverage` needs others. That is so for the first six of `FEW_CHOICES` at n = 0.9.
 
 Each rule trains on many training sets at once, in NumPy.
 """
@@ -124,6 +124,26 @@ def _best_plane(rng: Generator, train: TrainPoints, labels: TrainLabels, points:
     return points.T[np.sort(kept)].swapaxes(1, 2)
 
 
+def _best_window(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    """Of the windows of the first feature that end at quarters, the one with the fewest training errors."""
+    ends = np.arange(-8, 9) / 4
+    low, high = (ends[places] for places in np.triu_indices(len(ends), 1))
+    votes, answers = (np.sign((each[..., :1] - low) * (high - each[..., :1])) for each in (train, points))
+    return answers.T[(_signs(labels) * votes).sum(1).argmax(1)][..., None]
+
+
+def _best_three(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    """A vote by the sum of the three features that vary most with the label."""
+    kept = ((train - train.mean(1, keepdims=True)) * _signs(labels)).sum(1).argsort(1)[:, -3:]
+    return points.T[np.sort(kept)].sum(1)[..., None] - 2
+
+
+def _best_of_each_class(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
+    """Each class scores by the feature in which it is highest, less half of that in which it is lowest."""
+    centres = _class_centres(train, labels)
+    return (points.T[centres.argmax(2)] - points.T[centres.argmin(2)] / 2).swapaxes(1, 2)
+
+
 def _perceptron(rng: Generator, train: TrainPoints, labels: TrainLabels, points: Queries) -> Answers:
     signed, weights = train * _signs(labels), np.zeros_like(train[:, 0])
     for rows in rng.integers(train.shape[1], size=(100, len(train))):
@@ -239,8 +259,11 @@ FEW_CHOICES = {
     "best feature, Brier score": Learner(_best_feature, _rare_class, _brier, 1),
     "majority of a cell": Learner(_majority_of_cell, _rare_class, _wrong_sign, 1),
     "best corner": Learner(_best_corner, _rare_class, _wrong_sign, 1),
-    "scorecard": Learner(_rounded_weights, _moons, _wrong_sign, 1),
     "best feature, 1 - AUC": Learner(_best_feature, _rare_class, _misordered, 2, _labels_differ),
+    "scorecard": Learner(_rounded_weights, _moons, _wrong_sign, 1),
+    "best window": Learner(_best_window, _moons, _wrong_sign, 1),
+    "best three features": Learner(_best_three, _rare_class, _wrong_sign, 1),
+    "best feature of a class, matching": Learner(_best_of_each_class, _heavy_tails, _wrong_about_a_match, 2),
     "best plane, triplets": Learner(_best_plane, _heavy_tails, _wrong_triplet, 3),
 }
 # Real-valued losses on the default grids, which use all, a tenth and a hundredth of their range.

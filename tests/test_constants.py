@@ -132,7 +132,7 @@ def report_of_one_rule(n, m, k2=8, runs_differ=0.0, antithetic=True):
 def test_equal_runs_on_a_large_base_widen_the_gaps_interval(n, m, runs_differ, antithetic, widened):
     report = report_of_one_rule(n, m, runs_differ=runs_differ, antithetic=antithetic)
     of_test_risk = m * 0.7 ** (m - 1) * np.sqrt(0.3 * 0.7 / 200)
-    assert report.pairing.errors["gap"] == pytest.approx(widened * 0.5 * 160 / 180 * of_test_risk, rel=0.6)
+    assert report.pairing.errors["gap"] == pytest.approx(widened * 0.75 * 160 / 180 * of_test_risk, rel=0.6)
     assert report.gap_interval[1] >= report.gap + 1.96 * report.pairing.errors["gap"]
 
 

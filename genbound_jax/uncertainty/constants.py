@@ -31,10 +31,10 @@ class Constants:
         root_error: the standard error of the square-root limit from how evenly the tuples leak, as a share
             of sqrt(2 bias). It was chosen for coverage on the tuning learners that are networks.
         choice_error: the standard error of a gap that equal runs hide, as a share of the test risk's. It was
-            chosen for coverage at n = 0.9, on the first four of `benchmarks.new_learners.FEW_CHOICES`.
-        choice_leak: the information that comes with such a gap, as a share of it. On those four learners the
-            true informations are 0.1 to 0.3 times the true gaps.
-        choice_root: the same for the mean of sqrt(2 I_difference), which is 1.3 to 2.1 times those gaps.
+            chosen for coverage at n = 0.9, on the first six of `benchmarks.new_learners.FEW_CHOICES`.
+        choice_leak: the information that comes with such a gap, as a share of it. On those learners the true
+            informations are 0.1 to 0.4 times the true gaps.
+        choice_root: the same for the mean of sqrt(2 I_difference), which is 1.3 to 2.9 times those gaps.
         fit_correlation: the correlation of the fit's errors in two reports of one design. Both lean the
             same way, and each has errors of its own, so it is halfway between none and 1. It is a
             judgement, whose false alarms `benchmarks.coverage` counts.
@@ -52,8 +52,8 @@ class Constants:
     quiet_leak: float = 1 / 8
     fit_error: float = 0.08
     root_error: float = 0.1
-    choice_error: float = 0.5
-    choice_leak: float = 0.25
+    choice_error: float = 0.75
+    choice_leak: float = 0.35
     choice_root: float = 1.5
     fit_correlation: float = 0.5
     least_masks: int = 16
