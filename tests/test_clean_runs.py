@@ -151,6 +151,28 @@ def test_such_a_worker_gets_markers_wherever_they_lie_and_a_classs_tuples_and_ar
 
 
 @pytest.mark.slow
+def test_such_a_worker_gets_whatever_a_class_or_a_default_was_set_to(module_with):
+    module = module_with(
+        "import enum, types\n"
+        "from sklearn.base import BaseEstimator\n"
+        "class Mode(enum.Enum): A, B = 0, 1\n"
+        "LOCK, MODE = threading.Lock(), Mode.A\n"
+        "class Model(BaseEstimator):\n"
+        "  _private, mode, options = 0, Mode.A, types.SimpleNamespace(rate=0)\n"
+        "  def depth(self): return 0\n"
+        "  @property\n"
+        "  def is_b(self): return self.mode is Mode.B\n"
+        "def fit(seed, train, rate=0, *, width=0):\n"
+        "  with LOCK: model = Model()\n"
+        "  return [rate, width, model._private, model.is_b, model.options.rate, model.depth()]"
+    )
+    model = module.Model
+    module.fit.__defaults__, module.fit.__kwdefaults__ = (1,), {"width": 1}
+    model._private, model.mode, model.options.rate, model.depth = 1, module.Mode.B, 1, lambda self: 1
+    assert (states(module.fit, 2) == 1).all()
+
+
+@pytest.mark.slow
 def test_such_a_worker_gets_a_default_that_is_a_global(module_with):
     module = module_with(
         "from dataclasses import dataclass, field\n"

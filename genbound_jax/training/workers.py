@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import inspect
 import io
 import os
 import sys
@@ -21,7 +22,6 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import joblib
-import numpy as np
 from joblib.externals import loky
 from joblib.parallel import BACKENDS
 
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 
 _PARENT_POLL_SECONDS = 0.5
 _KNOWN_LIBRARIES = {"sklearn", "scipy", "numpy", "builtins"}
-_PLAIN_VALUES = (type(None), bool, int, float, str, tuple, list, dict, set, np.ndarray)
 # It grows whenever the present workers must serve no further sweep or study.
 _generation = 0
 
@@ -114,26 +113,36 @@ def _pickled(value: object, imported: Collection[str] = ()) -> bytes:
     return file.getvalue()
 
 
-def _has_a_global_as_default(function: types.FunctionType) -> bool:
-    """As in `config=CONFIG`. Made-up code, such as a dataclass's, has defaults that must not be copied."""
-    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    addresses = {id(each) for each in defaults if type(each) not in ATOMS}
-    is_made_up = function.__code__.co_filename.startswith("<")
-    return not is_made_up and not addresses.isdisjoint(map(id, function.__globals__.values()))
-
-
-def _is_to_be_assigned(variable: Variable, modules: set[str]) -> bool:
+def _is_to_be_sent(variable: Variable, modules: set[str]) -> bool:
     """Whether a worker that imports the user's modules needs a value, which may have been set since."""
-    if isinstance(variable.owner, Globals):
-        is_wanted = vars(variable.owner).get("__name__") in modules
-    elif isinstance(variable.owner, types.FunctionType) and variable.name.endswith("defaults__"):
-        is_wanted = _has_a_global_as_default(variable.owner)
+    _, owner, _, value = variable
+    if isinstance(owner, Globals):
+        is_wanted = vars(owner).get("__name__") in modules
+    elif isinstance(owner, types.FunctionType):
+        is_wanted = not owner.__code__.co_filename.startswith("<")  # A dataclass needs its own defaults.
     else:
-        is_plain = type(variable.value) in _PLAIN_VALUES and not variable.name.startswith("_")
-        is_wanted = is_plain and isinstance(variable.owner, type | types.FunctionType)
+        is_descriptor = hasattr(type(value), "__get__") and type(value) is not types.FunctionType
+        is_wanted = isinstance(owner, type) and not is_descriptor
     with contextlib.suppress(Exception):
-        return is_wanted and bool(_pickled(variable.value))
+        return is_wanted and bool(_pickled(value))
     return False
+
+
+def _assign(variables: list[Variable]) -> None:
+    """Gives a worker's modules their values, and then its classes and functions those that differ.
+
+    Libraries keep things of their own in classes, and may ask for them by `is`, so equal values stay. But one
+    that is also a global, as in `config=CONFIG`, must remain that global.
+    """
+    of_globals = set()
+    for _, owner, name, value in sorted(variables, key=lambda each: not inspect.ismodule(each.owner)):
+        if inspect.ismodule(owner):
+            setattr(owner, name, value)
+            of_globals |= set() if type(value) in ATOMS else {id(value)}
+        elif (own := getattr(owner, name, None)) is not value:
+            parts = value.values() if type(value) is dict else value if type(value) is tuple else ()
+            if not of_globals.isdisjoint(map(id, [value, *parts])) or digest(own) != digest(value):
+                setattr(owner, name, value)
 
 
 def _packed(isolation: Isolation, contents: Digester, samples: PyTree) -> bytes:
@@ -149,8 +158,8 @@ def _packed(isolation: Isolation, contents: Digester, samples: PyTree) -> bytes:
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
             return _pickled((isolation, []))
-    assignments = [each for each in reach.variables.values() if _is_to_be_assigned(each, modules)]
-    return _pickled((isolation, assignments), imported=modules)
+    variables = [each for each in reach.variables.values() if _is_to_be_sent(each, modules)]
+    return _pickled((isolation, variables), imported=modules)
 
 
 # By its token, the learner that this worker trained last.
@@ -168,9 +177,8 @@ def _train_in_worker(token: str, packed: bytes, run: PythonRun, *, is_probe: boo
         if token not in _unpacked:
             while _unpacked:
                 _unpacked.popitem()[1].close()
-            isolation, assignments = cloudpickle.loads(packed)
-            for _, owner, name, value in assignments:
-                setattr(owner, name, value)
+            isolation, variables = cloudpickle.loads(packed)
+            _assign(variables)
             _unpacked[token] = isolation
         outcome = _unpacked[token].outcome(run, is_probe=is_probe)
     return outcome._replace(taints_worker=_has_a_module_of_the_user(len(sys.modules)))
