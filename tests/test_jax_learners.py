@@ -13,7 +13,8 @@ from helpers import compilations, finish, start
 
 import genbound_jax as gb
 from genbound_jax.storage.store import MemoryStore
-from genbound_jax.studies.variants import Trainers, variants
+from genbound_jax.studies.trainers import Trainers
+from genbound_jax.studies.variants import variants
 from genbound_jax.training import sizing
 from genbound_jax.training.chunks import Mapped
 from genbound_jax.training.program import make_program

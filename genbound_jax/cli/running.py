@@ -25,8 +25,9 @@ from genbound_jax.losses.outputs import OUTPUT_NAMES
 from genbound_jax.losses.recipe import TupleLosses
 from genbound_jax.report import Report
 from genbound_jax.storage.files import Arrays, read_npz
-from genbound_jax.studies.measures import Measure, requested_losses
+from genbound_jax.studies.measures import Measure
 from genbound_jax.studies.measuring_again import measure_path
+from genbound_jax.studies.named_arrays import requested_losses
 from genbound_jax.tasks.defaults import load_task
 from genbound_jax.tasks.flags import Machine, RunFlags
 from genbound_jax.tasks.planning import run_task

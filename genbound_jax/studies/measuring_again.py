@@ -14,7 +14,8 @@ from genbound_jax.storage.folder_store import FolderStore, chunk_files
 from genbound_jax.storage.folders import Folder, run_parts, sweep_parts, task_cells
 from genbound_jax.storage.run_folder import TUNED, read_settings
 from genbound_jax.studies.audits import read_audit
-from genbound_jax.studies.measures import Measure, measure_arrays, requested_measures
+from genbound_jax.studies.measures import Measure, requested_measures
+from genbound_jax.studies.named_arrays import measure_arrays
 from genbound_jax.studies.stored_outputs import StoredOutputs, measure_store, outputs_in
 
 

@@ -20,7 +20,8 @@ from genbound_jax.reading.labels import with_order
 from genbound_jax.report import Note, Report, Setting
 from genbound_jax.runs.record import Arrays, Kind, Record
 from genbound_jax.storage.store import MemoryStore, Store
-from genbound_jax.studies.measures import STORED, Loss, Measure, measure_arrays
+from genbound_jax.studies.measures import STORED, Loss, Measure
+from genbound_jax.studies.named_arrays import measure_arrays
 from genbound_jax.support.wording import first_few
 from genbound_jax.training.python_run import unflattened
 from genbound_jax.training.trainer import Result

@@ -33,7 +33,8 @@ from genbound_jax.storage.folders import Folder, checked_folder, sweep_parts
 from genbound_jax.studies.cells import Cell
 from genbound_jax.studies.measures import GivenMeasure, Loss, check_measure, given_measures
 from genbound_jax.studies.runner import Describe, Plan, carry_out
-from genbound_jax.studies.variants import GivenLearner, Trainers, Variant, variant_shown_as, variants
+from genbound_jax.studies.trainers import Trainers
+from genbound_jax.studies.variants import GivenLearner, Variant, variant_shown_as, variants
 from genbound_jax.support.arrays import ArrayInput, check_count
 from genbound_jax.training.digests import data_digests, digest, has_lasting_digest
 from genbound_jax.training.estimator_methods import MethodChoices
