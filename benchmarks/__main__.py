@@ -37,6 +37,7 @@ CASES = {
     "limit": "limit_cost",
     "lira": "audits",
     "membership": "membership",
+    "leakage_intervals": "membership",
     "groups": "groups",
     "steadiness": "steadiness",
     "certificate_coverage": "certificates",

@@ -20,6 +20,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 import genbound_jax as gb
 from genbound_jax.losses.recipe import TupleLosses
+from genbound_jax.report.leakage import BY_CHANCE
 from genbound_jax.uncertainty.assessment import Uncertainty
 
 RUNS = (4, 8, 16, 40, 200)
@@ -80,10 +81,12 @@ class Trained(NamedTuple):
             yield self._replace(design=design, outputs=self.outputs[runs])
 
 
-def _train(fit: Callable[[Kernel, Labels, np.random.Generator], np.ndarray], seed: int) -> Trained:
+def _train(
+    fit: Callable[[Kernel, Labels, np.random.Generator], np.ndarray], seed: int, k2: int = max(RUNS)
+) -> Trained:
     rng = np.random.default_rng(seed)
     pixels, clean = load_digits(return_X_y=True)
-    design = gb.draw_design(seed, pool_size=len(clean), n=ROWS, k1=1, k2=max(RUNS))
+    design = gb.draw_design(seed, pool_size=len(clean), n=ROWS, k1=1, k2=k2)
     chosen = design.indices.ravel()
     flipped, ignored = rng.random(len(chosen)) < FLIPPED, rng.random(len(chosen)) < IGNORED
     labels = (clean[chosen] + flipped * rng.integers(1, CLASSES, len(chosen))) % CLASSES
@@ -215,3 +218,24 @@ def membership() -> None:
                     studies += [_figures(runs, *loss(runs)) for runs in trained.slices(k2)]
         for loss, by_runs in zip(case.losses, figures, strict=True):
             _print_table(f"{name}, {loss.__name__.strip('_')}", by_runs)
+
+
+@mock.patch("genbound_jax.estimation.estimate.assess", lambda *_, **__: Uncertainty())
+def leakage_intervals() -> None:
+    """How often the intervals of the leakage hold its mean over 100 data sets, from 4 and from 16 runs."""
+    for name, fit, loss in (
+        ("classifier", _fit_classes, _cross_entropy),
+        ("pair learner", _fit_pairs, _pairs),
+    ):
+        # The pair learner's seeds from 200 to 259 were looked at while the intervals were tuned.
+        data_sets = [_train(fit, seed, 16) for seed in range(300, 400)]
+        for k2 in (4, 16):
+            studies = [next(trained.slices(k2)) for trained in data_sets]
+            found = [gb.estimate(runs.design, loss(runs)[0], grid=2).leakage for runs in studies]
+            for figure in BY_CHANCE:
+                mean = np.mean([getattr(each, figure) for each in found])
+                low, high = np.transpose([getattr(each, f"{figure}_interval") for each in found])
+                print(
+                    f"  {name}, {k2} runs, {figure}: {np.mean((low <= mean) & (mean <= high)):.0%}",
+                    flush=True,
+                )

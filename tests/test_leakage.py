@@ -119,6 +119,19 @@ def test_leakage_needs_no_range_and_a_note_says_what_the_grid_hides():
     )
 
 
+def test_a_samples_luck_counts_for_both_places_of_a_pair_and_for_its_training():
+    rows, pairs = 2000, 400
+    row, run = np.divmod(np.arange(rows * pairs), pairs)
+    successes = np.random.default_rng(0).normal(0.5, 0.1, rows)[row]
+
+    def margin(places):
+        targets = leakage_module._Targets(*[None] * 4, row, run, leakage_module.Reach(1, places))
+        return np.ptp(leakage_module._rate(successes, targets).interval) / 2
+
+    assert margin(1) == pytest.approx(1.96 * 0.1 / np.sqrt(rows), rel=0.05)
+    assert margin(2) == pytest.approx(np.sqrt(3 * 2**2) * margin(1), rel=0.05)
+
+
 def test_larger_tuples_leak_by_each_samples_mean_loss():
     """Each pair is mostly noise, so it is no fault of the grid that pairs reveal less than their means do."""
     design, rng = gb.draw_design(0, pool_size=80, n=40, k1=1, k2=8), np.random.default_rng(0)

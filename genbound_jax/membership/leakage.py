@@ -35,6 +35,9 @@ _LOSSES_A_PAIR = 16
 _FOLDS = 5
 # The folds share their choice of a test, which the rows do not show. This was tuned on pure noise.
 _CHOICE_WIDENING = 1.4
+# Through a loss on tuples, a sample also moves its partners by training. This factor on the variance that
+# samples bring was tuned on the pair learner of `benchmarks.membership`.
+_PARTNER_WIDENING = 3.0
 # A loss that is so many times its range stands for an infinite one.
 _INFINITE = 1e8
 
@@ -167,7 +170,8 @@ def _rate(successes: ByPair, targets: _Targets, widening: float = 1) -> Rate:
     of_samples = max(of_rows - successes.var() / len(successes), 0)
     repeats, places = targets.reach
     of_runs = _variance_of_mean(successes, targets.run)
-    variance = widening * (of_rows + (repeats * places**2 - 1) * of_samples + of_runs)
+    times_counted = repeats * places**2 * (_PARTNER_WIDENING if places > 1 else 1)
+    variance = widening * (of_rows + (times_counted - 1) * of_samples + of_runs)
 
     # Where every attack ends alike there is no spread to see, and each row is taken for one trial.
     rows = int(np.count_nonzero(np.bincount(targets.row)))
