@@ -9,8 +9,10 @@ turns on differences as large as the test risk's standard error, so a gap of tha
 from __future__ import annotations
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from genbound_jax.core.catalog import CoreTerms
+from genbound_jax.counting.tuples import Tuples
 from genbound_jax.uncertainty.constants import Constants
 from genbound_jax.uncertainty.intervals import Spread
 from genbound_jax.uncertainty.measured import Part
@@ -20,25 +22,38 @@ from genbound_jax.uncertainty.runs import RunLayout
 _COMPARED_UNITS = 8
 
 
-def share_of_equal_runs(part: Part, layout: RunLayout) -> float:
-    """The chance that two runs of a supersample have the same (minus, plus) wherever they can be compared.
+def _are_equal(
+    masks: Bool[np.ndarray, "runs rows"], losses: Float[np.ndarray, "2 runs tuples"], tuples: Tuples
+) -> Bool[np.ndarray, " pairs"]:
+    """For each two runs that can be compared, whether they have the same (minus, plus) wherever they can.
 
     Two runs measure the same samples on a tuple if their masks agree on all its rows, or differ on all.
     """
-    (runs,) = layout.runs_of([layout.unit_order[:_COMPARED_UNITS]])
-    supersamples = np.arange(layout.k1)[:, None]
-    bits = layout.masks[supersamples, runs][:, :, part.few_tuples.T]
-    losses = part.subset.losses[:, supersamples, runs]
-    by_column = np.where(bits[:, :, 0], losses[::-1], losses)
+    first_bits = masks[:, tuples[:, 0]]
+    # A gallery has thousands of rows, so a tuple's bits are packed before runs are paired.
+    patterns = np.packbits(masks.take(tuples, 1) != first_bits[..., None], -1)
+    by_column = np.where(first_bits, losses[::-1], losses)
 
-    first, second = np.triu_indices(runs.shape[1], 1)
-    differs = bits[:, first] != bits[:, second]
-    is_comparable = differs.all(2) | ~differs.any(2)
-    has_moved = (by_column[:, :, first] != by_column[:, :, second]).any(0)
-    is_equal = ~(is_comparable & has_moved).any(2)
+    first, second = np.triu_indices(len(masks), 1)
+    is_comparable = np.array(
+        [(patterns[a] == patterns[b]).all(1) for a, b in zip(first, second, strict=True)]
+    )
+    has_moved = (by_column[:, first] != by_column[:, second]).any(0)
+    is_equal = ~(is_comparable & has_moved).any(1)
     # A few tuples would agree by chance.
-    has_enough = is_comparable.sum(2) >= min(layout.rows, part.subset.size)
-    return float(is_equal[has_enough].mean()) if has_enough.any() else 0.0
+    has_enough = is_comparable.sum(1) >= min(masks.shape[1], len(tuples))
+    return is_equal[has_enough]
+
+
+def share_of_equal_runs(part: Part, layout: RunLayout) -> float:
+    """The chance that two runs of a supersample are equal."""
+    (compared,) = layout.runs_of([layout.unit_order[:_COMPARED_UNITS]])
+    by_supersample = [
+        _are_equal(layout.masks[place, runs], part.subset.losses[:, place, runs], part.few_tuples)
+        for place, runs in enumerate(compared)
+    ]
+    are_equal = np.concatenate(by_supersample)
+    return float(are_equal.mean()) if len(are_equal) else 0.0
 
 
 def errors_of_choice(spread: Spread, layout: RunLayout, constants: Constants) -> dict[str, float]:
