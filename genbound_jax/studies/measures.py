@@ -28,7 +28,7 @@ Loss = str | TupleFunction
 # The value of one entry of `measures`: a loss, or a dict with `loss` and its options.
 GivenMeasure = Loss | Mapping[str, object]
 # The keywords of each function, with their defaults.
-_OF_LOSS, _OF_ESTIMATE = (inspect.unwrap(function).__kwdefaults__ for function in (tuple_losses, estimate))
+_OF_LOSS, _OF_ESTIMATE = tuple_losses.__kwdefaults__ or {}, estimate.__kwdefaults__ or {}
 _KNOWN = {*_OF_LOSS, *_OF_ESTIMATE} - {"members", "name", "params"}
 # In place of a loss, for arrays that hold the losses themselves.
 STORED = "stored"
