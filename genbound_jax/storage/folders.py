@@ -20,8 +20,8 @@ import filelock
 
 from genbound_jax.runs.older import TELLING_KEYS, kind_of
 from genbound_jax.runs.record import Kind
+from genbound_jax.storage.design_file import chunk_files
 from genbound_jax.storage.files import DESIGN_FILE, SETTINGS_FILE, not_ours, read_npz, remove_partial_files
-from genbound_jax.storage.folder_store import chunk_files
 
 Folder = str | os.PathLike[str]
 _LONGEST = 120  # Bytes. File systems allow 255.

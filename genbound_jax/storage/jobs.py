@@ -11,8 +11,9 @@ from jaxtyping import Int
 from genbound_jax.design import Design
 from genbound_jax.runs.decision import Contents
 from genbound_jax.runs.record import Kind, Record
+from genbound_jax.storage.design_file import write_design
 from genbound_jax.storage.files import DESIGN_FILE
-from genbound_jax.storage.folder_store import FolderStore, write_design
+from genbound_jax.storage.folder_store import FolderStore
 from genbound_jax.storage.folders import Folder, check_kind
 from genbound_jax.support.arrays import ArrayInput, as_array
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from genbound_jax.report import FORMAT, check_format
 from genbound_jax.runs.decision import other_settings
 from genbound_jax.runs.record import Kind
+from genbound_jax.storage.design_file import chunk_files
 from genbound_jax.storage.files import RESULTS_FILE, SETTINGS_FILE, read_json, write_json
-from genbound_jax.storage.folder_store import chunk_files
 from genbound_jax.storage.folders import check_kind, part_name, run_parts, task_cell, work_in
 
 # The settings that may have several values, each with a subfolder.

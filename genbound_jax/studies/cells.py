@@ -20,7 +20,8 @@ from genbound_jax.report import Note, Report
 from genbound_jax.runs import decision
 from genbound_jax.runs.decision import Contents, Finding, Retraining, Stored, Verdict, decide
 from genbound_jax.runs.record import UNKNOWN, Arrays, Identity, Kind, Record
-from genbound_jax.storage.folder_store import FolderStore, chunk_files, stored_runs
+from genbound_jax.storage.design_file import chunk_files
+from genbound_jax.storage.folder_store import FolderStore, stored_runs
 from genbound_jax.storage.folders import check_kind, part_name
 from genbound_jax.storage.run_folder import read_settings
 from genbound_jax.storage.store import MemoryStore, RunPlace, RunPlaces, Store

@@ -9,8 +9,9 @@ from pathlib import Path
 from genbound_jax.losses.builtin import default_loss
 from genbound_jax.report import Note, Report, as_params
 from genbound_jax.runs.record import Kind, Record
+from genbound_jax.storage.design_file import chunk_files
 from genbound_jax.storage.files import DESIGN_FILE, read_npz
-from genbound_jax.storage.folder_store import FolderStore, chunk_files
+from genbound_jax.storage.folder_store import FolderStore
 from genbound_jax.storage.folders import Folder, run_parts, sweep_parts, task_cells
 from genbound_jax.storage.run_folder import TUNED, read_settings
 from genbound_jax.studies.audits import read_audit

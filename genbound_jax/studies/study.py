@@ -28,7 +28,8 @@ from genbound_jax.reading.pool import Pool, read_pool
 from genbound_jax.report import as_params
 from genbound_jax.runs.decision import REMEDY
 from genbound_jax.runs.record import Identity, Kind, Record
-from genbound_jax.storage.folder_store import FolderStore, chunk_files, stored_runs
+from genbound_jax.storage.design_file import chunk_files
+from genbound_jax.storage.folder_store import FolderStore, stored_runs
 from genbound_jax.storage.folders import Folder, checked_folder, sweep_parts
 from genbound_jax.studies.cells import Cell
 from genbound_jax.studies.measures import GivenMeasure, Loss, check_measure, given_measures

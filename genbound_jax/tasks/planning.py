@@ -17,8 +17,9 @@ from genbound_jax.exports.results import Results, check_replaceable
 from genbound_jax.reading.pool import read_pool
 from genbound_jax.runs.record import Identity, Kind, Record
 from genbound_jax.storage import run_folder
+from genbound_jax.storage.design_file import is_damaged, read_design
 from genbound_jax.storage.files import DESIGN_FILE, remove_partial_files
-from genbound_jax.storage.folder_store import is_damaged, read_design, stored_runs
+from genbound_jax.storage.folder_store import stored_runs
 from genbound_jax.storage.folders import task_cell, task_cells
 from genbound_jax.storage.run_folder import Settings
 from genbound_jax.studies.cells import Cell, open_cell
